@@ -1,0 +1,1 @@
+"""ML-guided register allocation on an exact twin of LLVM 22's greedy allocator."""

@@ -1,0 +1,1 @@
+"""Advisors that join features, a runner and a logger."""

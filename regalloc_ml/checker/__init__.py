@@ -1,0 +1,1 @@
+"""Prove that a rewritten function computes what its input did."""

@@ -1,0 +1,1 @@
+"""The regalloc-ml command: flags and gin bindings."""

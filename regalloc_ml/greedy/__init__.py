@@ -1,0 +1,1 @@
+"""LLVM's greedy register allocator, a file per stage."""

@@ -1,0 +1,1 @@
+"""Slot indexes, live intervals and the interference matrix."""

@@ -1,0 +1,1 @@
+"""MLGO's training log format."""

@@ -1,0 +1,1 @@
+"""A function before and after allocation: registers, instructions, blocks and loops."""

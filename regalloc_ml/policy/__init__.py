@@ -1,0 +1,1 @@
+"""Frozen policies: their format, their compiler and their runners."""

@@ -1,0 +1,1 @@
+"""Episodes: one function, or many on many workers."""

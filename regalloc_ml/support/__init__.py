@@ -1,0 +1,1 @@
+"""Errors, files and caches that every other package may use."""

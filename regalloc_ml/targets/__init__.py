@@ -1,0 +1,1 @@
+"""Target rules that depend on the allocator's state."""
