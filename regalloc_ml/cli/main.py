@@ -1,0 +1,131 @@
+"""The `regalloc-ml` program: pick a command, parse its flags and turn errors into one message.
+
+A command is a module of this package with
+
+    a docstring                            its help, with an example
+    define_flags(flags)                    declares absl flags on a FlagValues of its own
+    run(flags, arguments, passthrough)     returns the exit status; `passthrough` is what follows `--`
+
+Only the chosen command is imported, because `cc` starts once for every file of a build.
+"""
+
+import importlib
+import os
+import signal
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import Final
+
+from absl import flags as absl_flags
+
+from regalloc_ml.support.errors import RegallocError
+
+PROGRAM: Final = "regalloc-ml"
+
+COMMANDS: Final = {
+    "capture": "Write traces of C, C++ or LLVM IR, with your LLVM 22",
+    "allocate": "Allocate, check and score traces under a policy",
+    "fidelity": "Compare this allocator with the installed LLVM",
+    "cc": "Run a stock clang or llc under a policy",
+}
+
+_HELP_FLAGS: Final = ("-h", "-help", "--help")
+_HELP_WIDTH: Final = 100
+_ABSL_REPEATABLE: Final = ";\n    repeat this option to specify a list of values"
+
+
+class UsageError(RegallocError):
+    """The command line itself is wrong."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, given without the program's name, and return the exit status."""
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        # A full disk or a closed pipe may show only now, while it can still be reported.
+        sys.stdout.flush()
+    except RegallocError as error:
+        report(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        _discard_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        cause = error.strerror or str(error)
+        report(f"{error.filename}: {cause}" if error.filename else cause)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
+        return 1
+    except KeyboardInterrupt:
+        report("interrupted")
+        return 128 + signal.SIGINT
+    return status
+
+
+def report(message: str) -> None:
+    """Tell the user something, on standard error."""
+    print(f"{PROGRAM}: {message}", file=sys.stderr)
+
+
+def _discard_output() -> None:
+    """Keep Python from failing again, with a traceback, when it flushes standard output at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words:
+        print(_overview(), file=sys.stderr)
+        return 2
+    name, *words = words
+    if name == "help" and words:
+        return _dispatch([words[0], "--help"])
+    if name in ("help", *_HELP_FLAGS):
+        print(_overview())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(PROGRAM, version(PROGRAM))
+        return 0
+    if name not in COMMANDS:
+        raise UsageError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
+
+    command = importlib.import_module(f"regalloc_ml.cli.{name}")
+    flags = absl_flags.FlagValues()
+    command.define_flags(flags)
+    end = words.index("--") if "--" in words else len(words)
+    if any(word in _HELP_FLAGS for word in words[:end]):
+        print(_command_help(command.__doc__ or COMMANDS[name], flags))
+        return 0
+    try:
+        arguments = flags([PROGRAM, *words[:end]])[1:]
+    except absl_flags.Error as error:
+        raise UsageError(f"{str(error).rstrip('.')} (see `{PROGRAM} {name} --help`)") from error
+    status: int = command.run(flags, arguments, words[end + 1 :])
+    return status
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return (
+        f"Usage: {PROGRAM} COMMAND ...\n\n{commands}\n\n"
+        f"`{PROGRAM} COMMAND --help` shows a command's flags and an example."
+    )
+
+
+def _command_help(description: str, flags: absl_flags.FlagValues) -> str:
+    # A flag with a short name is listed under both of its names.
+    own = [flags[name] for name in flags if flags[name].name == name]
+    spellings = [f"--[no]{flag.name}" if flag.boolean and flag.default else f"--{flag.name}" for flag in own]
+    lines = [description.strip(), *(["", "Flags:"] if own else [])]
+    indent = max(map(len, spellings), default=0) + 4
+    for spelling, flag in zip(spellings, own, strict=True):
+        text = (flag.help or "").replace(_ABSL_REPEATABLE, " (repeatable)")
+        if flag.default:
+            text += f" (default: {'on' if flag.boolean else flag.default})"
+        first = f"  {spelling}".ljust(indent)
+        lines.append(textwrap.fill(text, _HELP_WIDTH, initial_indent=first, subsequent_indent=" " * indent))
+    return "\n".join(lines)
