@@ -1,0 +1,40 @@
+"""Turn what a user gives as `--policy` into a policy."""
+
+import os
+import re
+from pathlib import Path
+
+from regalloc_ml.policy.frozen import MANIFEST, load_policy
+from regalloc_ml.policy.policy import HEURISTIC, Policy, RandomPolicy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import bundled
+
+
+def shipped_models() -> list[str]:
+    return sorted(path.parent.name for path in bundled("models").glob(f"*/{MANIFEST}"))
+
+
+def default_policy(target: str | None) -> Policy:
+    """The shipped model named after the target, such as `x86-64`; else the heuristic."""
+    return resolve_policy(target) if target in shipped_models() else Policy()
+
+
+def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | None = None) -> Policy:
+    """`heuristic`, `random`, `random:SEED`, a shipped model or a folder; with none, the target's default.
+
+    A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
+    """
+    if name_or_folder is None or name_or_folder == "":
+        return default_policy(target)
+    name = os.fspath(name_or_folder)
+    if isinstance(name_or_folder, str):
+        if name == HEURISTIC:
+            return Policy()
+        if match := re.fullmatch(r"random(?::([0-9]{1,30}))?", name):
+            return RandomPolicy(int(match[1] or 0))
+        if name in shipped_models():
+            return load_policy(bundled("models") / name, name)
+    if os.path.exists(name):
+        return load_policy(Path(name), name)
+    known = ", ".join([HEURISTIC, "random", "random:SEED", *shipped_models()])
+    raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")
