@@ -94,7 +94,7 @@ def _dispatch(words: list[str]) -> int:
         raise UsageError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
 
     command = importlib.import_module(f"regalloc_ml.cli.{name}")
-    flags = absl_flags.FlagValues()
+    flags = absl_flags.FlagValues()  # type: ignore[no-untyped-call]
     command.define_flags(flags)
     end = words.index("--") if "--" in words else len(words)
     if any(word in _HELP_FLAGS for word in words[:end]):

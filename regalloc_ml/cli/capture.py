@@ -1,0 +1,49 @@
+"""Usage: regalloc-ml capture INPUT... --output DIR [-- COMPILER FLAGS]
+
+Compile each module with your LLVM 22 and write what its register allocator is given to DIR/MODULE.trace.
+An INPUT is a C, C++, .ll, .bc or .mir file, a folder of these, a compile_commands.json or an MLGO corpus.
+The compiler flags are clang's for sources and llc's for IR; without an -O flag, -O2 is added.
+
+Example:
+  regalloc-ml capture foo.c --output my-traces -- -O2 -Iinclude
+"""
+
+import json
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.llvm.capture import capture
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_string("output", None, "The folder for the traces", short_name="o", flag_values=flags)
+    absl_flags.DEFINE_integer(
+        "workers", None, "Compilers to run at once (default: one per core)", lower_bound=1, flag_values=flags
+    )
+    absl_flags.DEFINE_boolean("json", False, "Print one JSON object per module", flag_values=flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    if not arguments:
+        raise UsageError("capture needs an INPUT (see `regalloc-ml capture --help`)")
+    if not flags.output:
+        raise UsageError("capture needs --output DIR, before any `--`")
+    results = capture(arguments, flags.output, passthrough, workers=flags.workers)
+    for result in results:
+        if result.error:
+            report(result.error)
+        if flags.json:
+            trace = str(result.trace) if result.trace else None
+            print(json.dumps({**result._asdict(), "trace": trace, "error": result.error or None}))
+    failures = sum(bool(result.error) for result in results)
+    if failures < len(results):
+        functions = _count(sum(result.functions for result in results), "function")
+        modules = _count(len(results) - failures, "module")
+        failed = f"; {failures} failed" if failures else ""
+        report(f"captured {functions} of {modules} into {flags.output}{failed}")
+    return 1 if failures else 0
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

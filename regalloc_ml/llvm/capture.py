@@ -1,0 +1,161 @@
+"""Run jobs in parallel with the plugin loaded, and write a trace for each."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from regalloc_ml.llvm.inputs import list_jobs
+from regalloc_ml.llvm.jobs import Job, compiler_command, job_from_origin, job_origin
+from regalloc_ml.llvm.module_names import name_modules
+from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
+from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.trace.files import SUFFIX, read_origin, write_trace
+from regalloc_ml.trace.raw import convert
+
+_MESSAGE_LINES: Final = 20
+
+
+class CaptureResult(NamedTuple):
+    """What became of one source: a trace, or a complete message in `error`."""
+
+    source: str
+    trace: Path | None = None
+    functions: int = 0
+    error: str = ""
+
+
+def capture(
+    inputs: Sequence[str | Path],
+    output: str | Path,
+    flags: Sequence[str] = (),
+    *,
+    workers: int | None = None,
+    progress: bool = True,
+) -> list[CaptureResult]:
+    """Write OUTPUT/MODULE.trace for each module of `inputs`. A module that fails does not stop the rest.
+
+    `flags` are clang's for sources and llc's for IR. A trace of the same source is replaced; any other
+    file in `output` is left alone. The progress bar shows only on a terminal.
+    """
+    toolchain = find_toolchain()
+    folder = Path(output)
+    if folder.exists() and not folder.is_dir():
+        raise RegallocError(f"the output {folder} is not a folder")
+    jobs, bad_inputs = list_jobs(inputs, flags)
+    results = [CaptureResult(bad.source, error=bad.message) for bad in bad_inputs]
+    if not jobs:
+        return results
+    folder.mkdir(parents=True, exist_ok=True)
+    jobs = name_modules(jobs, lambda name, job: _may_write(folder / f"{name}{SUFFIX}", job))
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    shown = progress and console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
+        task = bar.add_task("Building the plugin", total=len(jobs))
+        capturer = _Capturer(toolchain, build_plugin(toolchain), folder)
+        bar.update(task, description="Capturing")
+        pool = ThreadPoolExecutor(workers or _usable_cores())
+        try:
+            futures = [pool.submit(capturer.capture, job) for job in jobs]
+            for _ in as_completed(futures):
+                bar.advance(task)
+        finally:
+            capturer.stop()
+            pool.shutdown(cancel_futures=True)
+    return results + [future.result() for future in futures]
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _may_write(path: Path, job: Job) -> bool:
+    if not os.path.lexists(path):
+        return True
+    try:
+        return job_from_origin(read_origin(path), path).path == job.path
+    except (RegallocError, OSError, ValueError):
+        return False
+
+
+class _Capturer:
+    """Captures jobs from many threads, and knows their compilers so that Ctrl-C can end them at once."""
+
+    def __init__(self, toolchain: Toolchain, plugin: Path, folder: Path) -> None:
+        self._toolchain = toolchain
+        self._plugin = plugin
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._stopped = False
+
+    def capture(self, job: Job) -> CaptureResult:
+        path = self._folder / f"{job.module}{SUFFIX}"
+        try:
+            origin = job_origin(job, self._toolchain, self._folder)
+            trace = convert(self._compile(job), module=job.module, origin=origin)
+            write_trace(trace, path)
+        except RegallocError as error:
+            return CaptureResult(job.source, error=f"{job.source}: {error}")
+        except OSError as error:
+            cause = f"{error.filename or path}: {error.strerror}"
+            return CaptureResult(job.source, error=f"{job.source}: {cause}")
+        return CaptureResult(job.source, path, len(trace))
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            for process in self._running:
+                process.kill()
+
+    def _compile(self, job: Job) -> bytes:
+        """The plugin's raw output, which is empty for a module without functions."""
+        with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
+            scratch = Path(name).absolute()
+            raw = scratch / "capture.raw"
+            command = compiler_command(job, self._toolchain, scratch, plugin=self._plugin)
+            # A file, not a pipe: a killed compiler's children could hold a pipe open.
+            with tempfile.TemporaryFile() as messages:
+                status = self._run(command, job.directory, raw, messages.fileno())
+                if status != 0:
+                    messages.seek(0)
+                    raise RegallocError(_failure_message(job, status, messages.read(1 << 16)))
+            return raw.read_bytes() if raw.exists() else b""
+
+    def _run(self, command: list[str], directory: Path, raw: Path, messages: int) -> int:
+        environment = {**os.environ, CAPTURE_VARIABLE: str(raw)}
+        with self._lock:
+            if self._stopped:
+                raise RegallocError("interrupted")
+            process = subprocess.Popen(
+                command,
+                cwd=directory,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=messages,
+                stderr=messages,
+            )
+            self._running.add(process)
+        status = process.wait()
+        with self._lock:
+            self._running.remove(process)
+        return status
+
+
+def _failure_message(job: Job, status: int, output: bytes) -> str:
+    lines = output.decode(errors="replace").strip().splitlines()
+    if len(lines) > _MESSAGE_LINES:
+        lines[_MESSAGE_LINES:] = ["..."]
+    verdict = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "failed"
+    return "\n  ".join([f"{job.compiler} {verdict}" + (":" if lines else ""), *lines])

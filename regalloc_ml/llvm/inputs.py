@@ -1,0 +1,131 @@
+"""Turn what the user names (sources, IR, folders, compile_commands.json, MLGO corpora) into jobs."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from regalloc_ml.llvm.compile_commands import DATABASE_NAME, entry_job
+from regalloc_ml.llvm.compiler_flags import clang_flags, expand_response_files, llc_flags
+from regalloc_ml.llvm.jobs import CLANG, IR_SUFFIXES, LLC, SOURCE_SUFFIXES, Job
+from regalloc_ml.llvm.mlgo_corpus import DESCRIPTION_NAME, MlgoCorpus
+from regalloc_ml.llvm.module_names import name_modules
+from regalloc_ml.support.errors import RegallocError
+
+
+class BadInput(NamedTuple):
+    """An input, or a part of one, that gives no job. `message` is complete."""
+
+    source: str
+    message: str
+
+
+def list_jobs(inputs: Sequence[str | Path], flags: Sequence[str] = ()) -> tuple[list[Job], list[BadInput]]:
+    """The jobs of `inputs`, each once and uniquely named, and the inputs that are at fault.
+
+    `flags` are clang's for sources and llc's for IR; they follow those that a database or corpus records.
+    """
+    lister = _Lister(expand_response_files(flags, Path()))
+    for given in inputs:
+        lister.add_input(os.fspath(given))
+    return name_modules(list(lister.jobs.values())), lister.bad_inputs
+
+
+class _Lister:
+    def __init__(self, flags: list[str]) -> None:
+        self.flags = flags
+        self.jobs: dict[object, Job] = {}
+        self.bad_inputs: list[BadInput] = []
+        self._seen = 0
+
+    def add_input(self, given: str) -> None:
+        with self._blame(given):
+            seen = self._seen
+            os.stat(given)
+            if os.path.isdir(given):
+                self._add_folder(given)
+            elif os.path.basename(given) == DESCRIPTION_NAME:
+                self._add_corpus(given)
+            elif given.endswith(".json"):
+                self._add_database(given)
+            else:
+                self._add_file(given)
+            if self._seen == seen:
+                raise RegallocError("it holds no C, C++ or LLVM IR")
+
+    def _add_folder(self, top: str) -> None:
+        # A database knows each file's flags, which the files alone do not.
+        if os.path.isfile(database := os.path.join(top, DATABASE_NAME)):
+            self._add_database(database)
+            return
+        for folder, children, names in os.walk(top, onerror=lambda error: self._fail(error.filename, error)):
+            if DESCRIPTION_NAME in names:
+                children.clear()
+                self._add_corpus(os.path.join(folder, DESCRIPTION_NAME))
+                continue
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            for name in sorted(names):
+                if name.endswith(SOURCE_SUFFIXES + IR_SUFFIXES) and not name.startswith("."):
+                    self._add_file(os.path.join(folder, name))
+
+    def _add_file(self, source: str) -> None:
+        with self._blame(source):
+            if source.endswith(SOURCE_SUFFIXES):
+                self._add(Job(CLANG, source, clang_flags(self.flags), Path.cwd()))
+            elif source.endswith(IR_SUFFIXES):
+                self._add(Job(LLC, source, llc_flags(self.flags, source), Path.cwd()))
+            else:
+                raise RegallocError(
+                    f"expected C, C++, .ll, .bc, .mir, a folder, {DATABASE_NAME} or {DESCRIPTION_NAME}"
+                )
+
+    def _add_database(self, path: str) -> None:
+        with self._blame(path):
+            entries = _read_json(path)
+            if not isinstance(entries, list):
+                raise RegallocError("a compilation database must be a list of entries")
+            # Projects often link to the build folder's database, whose relative folders start there.
+            folder = Path(path).resolve().parent
+            for number, entry in enumerate(entries, 1):
+                source = entry.get("file") if isinstance(entry, dict) else None
+                with self._blame(f"{path}, entry {number}" + (f" ({source})" if source else "")):
+                    if job := entry_job(entry, folder, self.flags):
+                        self._add(job)
+
+    def _add_corpus(self, path: str) -> None:
+        with self._blame(path):
+            corpus = MlgoCorpus.from_description(_read_json(path), Path(path).absolute().parent)
+            for module in corpus.modules:
+                with self._blame(f"{path}, module {module}"):
+                    self._add(corpus.job(module, self.flags))
+
+    def _add(self, job: Job) -> None:
+        # A file that is built twice with other flags, say with and without -fPIC, gives other code.
+        self.jobs.setdefault((job.path, job.flags, os.path.realpath(job.directory)), job)
+        self._seen += 1
+
+    @contextlib.contextmanager
+    def _blame(self, source: str) -> Iterator[None]:
+        """Record a failure against `source` and go on, so that the good inputs still finish."""
+        try:
+            yield
+        except (RegallocError, OSError) as error:
+            self._fail(source, error)
+
+    def _fail(self, source: str, error: Exception) -> None:
+        cause = str(error)
+        if isinstance(error, OSError) and error.strerror:
+            other_file = error.filename and error.filename != source
+            cause = f"{error.filename}: {error.strerror}" if other_file else error.strerror
+        self.bad_inputs.append(BadInput(source, f"{source}: {cause}"))
+        self._seen += 1
+
+
+def _read_json(path: str) -> object:
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as stream:
+        try:
+            return json.load(stream)
+        except (ValueError, RecursionError) as error:
+            raise RegallocError(f"it is not valid JSON: {error}") from error

@@ -1,0 +1,104 @@
+"""A job is one run of clang or llc over one module. This file spells its command and its origin."""
+
+import codecs
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from regalloc_ml.llvm.toolchain import Toolchain
+from regalloc_ml.support.errors import RegallocError
+
+CLANG: Final = "clang"
+LLC: Final = "llc"
+
+SOURCE_SUFFIXES: Final = (".c", ".i", ".C", ".c++", ".cc", ".cpp", ".cxx", ".ii")
+IR_SUFFIXES: Final = (".ll", ".bc", ".mir")
+
+# What the compiler writes, inside the scratch folder that `compiler_command` is given.
+OBJECT_NAME: Final = "module.o"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`compiler` runs in `directory` on `source`. `flags` name no input, no output and no action."""
+
+    compiler: str
+    source: str
+    flags: tuple[str, ...]
+    directory: Path
+    module: str = ""
+
+    @property
+    def path(self) -> Path:
+        """The source's one true path, however it was spelled."""
+        return Path(os.path.realpath(self.directory / self.source))
+
+
+def compiler_command(
+    job: Job,
+    toolchain: Toolchain,
+    scratch: Path,
+    *,
+    plugin: Path | None = None,
+    llvm_options: Sequence[str] = (),
+) -> list[str]:
+    """The command to run in `job.directory`. It writes only to `scratch`, an existing absolute folder.
+
+    `llvm_options` are spelled as for llc; clang gets each behind -mllvm.
+    """
+    source = _readable_source(job, scratch)
+    output = ["-o", str(scratch / OBJECT_NAME)]
+    load = ["-load", str(plugin)] if plugin else []
+    if job.compiler == LLC:
+        return [str(toolchain.llc), *load, *job.flags, *llvm_options, "-filetype=obj", source, *output]
+
+    # Warnings change no code, but under -Werror those of another compiler version would end the job.
+    command = [str(toolchain.clang), *job.flags, "-w"]
+    for option in llvm_options:
+        command += ["-mllvm", option]
+    if job.flags[:1] == ("-cc1",):
+        return [*command, *load, "-emit-obj", source, *output]
+    load = [f"-fplugin={plugin}"] if plugin else []
+    return [*command, *load, "-fno-crash-diagnostics", "-c", source, *output]
+
+
+def _readable_source(job: Job, scratch: Path) -> str:
+    """The source as an argument, or a clean copy of IR text that LLVM's parsers would refuse."""
+    if job.source.endswith((".ll", ".mir")):
+        text = job.path.read_bytes()
+        if text.startswith(codecs.BOM_UTF8):
+            copy = scratch / Path(job.source).name
+            copy.write_bytes(text.removeprefix(codecs.BOM_UTF8))
+            return str(copy)
+    # These would read as an option and as a response file.
+    return f"./{job.source}" if job.source.startswith(("-", "@")) else job.source
+
+
+def job_origin(job: Job, toolchain: Toolchain, folder: Path) -> dict[str, object]:
+    """What a trace in `folder` records of its job.
+
+    The directory is relative to `folder`, so that traces kept beside their sources can move with them.
+    """
+    return {
+        "llvm_version": toolchain.version,
+        "compiler": job.compiler,
+        "flags": list(job.flags),
+        "source": job.source,
+        "directory": os.path.relpath(job.directory.resolve(), folder.resolve()),
+    }
+
+
+def job_from_origin(origin: Mapping[str, object], trace: Path) -> Job:
+    """The job that wrote the file `trace`. Its flags can load code: run it only for a trace you trust."""
+    match origin:
+        case {
+            "compiler": "clang" | "llc" as compiler,
+            "source": str(source),
+            "flags": list(flags),
+            "directory": str(directory),
+        }:
+            place = Path(os.path.realpath(trace.parent / directory))
+            return Job(str(compiler), source, tuple(map(str, flags)), place, trace.stem)
+    raise RegallocError(f"{trace} does not record the compiler command that made it")
