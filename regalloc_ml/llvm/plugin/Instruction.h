@@ -1,0 +1,220 @@
+// One instruction as a row of a trace: what greedy, the spiller and the score would ask about it.
+#pragma once
+
+#include "Flags.h"
+#include "Sandbox.h"
+
+#include "llvm/CodeGen/VirtRegMap.h"
+#include "llvm/IR/DebugInfoMetadata.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <tuple>
+
+namespace regalloc_ml {
+
+struct OperandRow {
+  // A physical register negated; otherwise a virtual register or, in a template, a position in its source.
+  int Reg = 0, Flags = 0, Subregister = 0, Constraint = -1;
+
+  auto key() const { return std::tie(Reg, Flags, Subregister, Constraint); }
+  bool operator<(const OperandRow &Other) const { return key() < Other.key(); }
+};
+
+struct InstructionRow {
+  int Opcode = -1, Flags = 0, Kind = flags::KIND_FREE, Mask = -1, Width = 0, Line = 0, Folds = -1, Fallback = -1;
+  std::vector<OperandRow> Operands;
+
+  auto key() const { return std::tie(Opcode, Flags, Kind, Mask, Width, Folds, Operands); }
+  bool operator<(const InstructionRow &Other) const { return key() < Other.key(); }
+};
+
+class InstructionDescriber {
+public:
+  explicit InstructionDescriber(Sandbox &Box) : Box(Box), TII(Box.TII), TRI(Box.TRI), MRI(Box.MRI) {
+    const TargetSubtargetInfo &Subtarget = Box.MF.getSubtarget();
+    const Triple &Target = Subtarget.getTargetTriple();
+    HasPartnerHints = Target.isRISCV() || (Target.isX86() && Subtarget.checkFeatures("+ndd"));
+    for (const TargetRegisterClass *RC : TRI.regclasses())
+      if (Target.isRISCV() && StringRef(TRI.getRegClassName(RC)) == "GPRC")
+        Subset = RC;
+    Assignment.init(Box.MF);
+  }
+
+  // The operands' registers are left for the caller to number.
+  InstructionRow describe(const MachineInstr &MI) {
+    InstructionRow Row;
+    Row.Opcode = MI.getOpcode();
+    Row.Flags = instructionFlags(MI);
+    Row.Kind = scoreKind(MI);
+    for (const MachineOperand &MO : MI.operands()) {
+      if (MO.isRegMask())
+        Row.Mask = maskNumber(MO.getRegMask());
+      if (isKept(MO))
+        Row.Operands.push_back(describeOperand(MI, MO));
+    }
+    if (HasPartnerHints)
+      addPartners(MI, Row);
+    return Row;
+  }
+
+  int maskNumber(const uint32_t *Mask) {
+    auto Found = find(Masks, Mask);
+    if (Found != Masks.end())
+      return Found - Masks.begin();
+    Masks.push_back(Mask);
+    return Masks.size() - 1;
+  }
+
+  std::vector<const uint32_t *> Masks;
+
+private:
+  int instructionFlags(const MachineInstr &MI) {
+    using namespace flags;
+    bool BeforeStore = false, AfterStore = true;
+    bool HasDef = MI.getNumOperands() && isKept(MI.getOperand(0)) && MI.getOperand(0).isDef();
+    int Flags = MI.isCopy() * COPY | MI.isSubregToReg() * SUBREG_TO_REG | MI.isImplicitDef() * IMPLICIT_DEF |
+                MI.isKill() * KILL | MI.isInlineAsm() * INLINE_ASM |
+                (MI.getOpcode() == TargetOpcode::INLINEASM_BR) * ASM_GOTO | MI.isCall() * CALL |
+                MI.isTerminator() * TERMINATOR | MI.isPosition() * LABEL | MI.isSafeToMove(BeforeStore) * DELETABLE |
+                MI.isSafeToMove(AfterStore) * MOVABLE | TII.isReMaterializable(MI) * REMATERIALIZABLE |
+                TII.isAsCheapAsAMove(MI) * CHEAP | MI.canFoldAsLoad() * FOLDABLE_LOAD | MI.mayLoad() * MAY_LOAD |
+                MI.mayStore() * MAY_STORE | (HasDef && MI.getDesc().getNumDefs() == 1) * SINGLE_DEF;
+    if (auto Move = TII.isCopyInstr(MI); Move && isKept(*Move->Source))
+      Flags |= MOVE | (positionOf(MI, Move->Source->getOperandNo()) == 2) * MOVE_FROM_THIRD;
+    int Slot;
+    if (TII.isLoadFromStackSlot(MI, Slot) && Box.MF.getFrameInfo().isSpillSlotObjectIndex(Slot))
+      Flags |= RELOAD;
+    if (TII.isStoreToStackSlot(MI, Slot) && Box.MF.getFrameInfo().isSpillSlotObjectIndex(Slot))
+      Flags |= SPILL;
+    if (HasDef && MI.isRematerializable() && !(Flags & REMATERIALIZABLE) && MI.getOperand(0).getReg().isVirtual() &&
+        Sandbox::mayComeApart(MI, MI.getOperand(0).getReg())) {
+      MachineInstr &Copy = Box.copy(MI);
+      Box.separateDefs(Copy, Copy.getOperand(0).getReg());
+      Flags |= TII.isReMaterializable(Copy) * REMATERIALIZABLE_ONCE_SPLIT;
+      Copy.eraseFromParent();
+    }
+    return Flags;
+  }
+
+  OperandRow describeOperand(const MachineInstr &MI, const MachineOperand &MO) {
+    using namespace flags;
+    unsigned Number = MO.getOperandNo();
+    OperandRow Row;
+    Row.Subregister = MO.getSubReg();
+    Row.Flags = MO.isDef() * DEF | MO.isImplicit() * IMPLICIT | MO.isUndef() * UNDEF | MO.isDead() * DEAD |
+                MO.isEarlyClobber() * EARLY_CLOBBER;
+    if (MO.isTied()) {
+      unsigned Partner = MI.findTiedOperandIdx(Number);
+      Row.Flags |= TIED | positionOf(MI, Partner) << TIED_SHIFT |
+                   MI.getOperand(Partner).isEarlyClobber() * TIED_TO_EARLY_CLOBBER;
+    }
+    if (MO.getReg().isPhysical()) {
+      Row.Reg = -int(MO.getReg().id());
+      bool IsConstant = MO.isUse() && (MRI.isConstantPhysReg(MO.getReg()) || TII.isIgnorableUse(MO));
+      Row.Flags |= MO.isKill() * LAST_USE | IsConstant * CONSTANT;
+      return Row;
+    }
+    if (MI.isInlineAsm() && MI.mayFoldInlineAsmRegOp(Number))
+      Row.Flags |= MEMORY_ALTERNATIVE;
+    if (const TargetRegisterClass *RC = MI.getRegClassConstraint(Number, &TII, &TRI))
+      Row.Constraint = RC->getID();
+    return Row;
+  }
+
+  // The score is taken after the rewrite, when fewer instructions count as rematerializable.
+  bool isRematerializableOnceRewritten(const MachineInstr &MI) {
+    if (!MI.isRematerializable() && !MI.isImplicitDef())
+      return false;
+    MachineInstr &Copy = Box.copy(MI);
+    SmallVector<MCRegister, 2> Whole;
+    for (MachineOperand &MO : Copy.operands()) {
+      if (!MO.isReg() || !MO.getReg().isVirtual())
+        continue;
+      const TargetRegisterClass *RC = MRI.getRegClass(MO.getReg());
+      ArrayRef<MCPhysReg> Order = Box.Classes.getOrder(RC);
+      MCRegister Physical = Order.empty() ? RC->getRegister(0) : MCRegister(Order.front());
+      if (MO.isDef() && MO.getSubReg() && !MRI.shouldTrackSubRegLiveness(*RC))
+        Whole.push_back(Physical);
+      MO.substPhysReg(Physical, TRI);
+    }
+    for (MCRegister Physical : Whole)
+      Copy.addRegisterDefined(Physical, &TRI);
+    bool Result = TII.isReMaterializable(Copy);
+    Copy.eraseFromParent();
+    return Result;
+  }
+
+  int scoreKind(const MachineInstr &MI) {
+    using namespace flags;
+    if (MI.isKill() || MI.isInlineAsm())
+      return KIND_FREE;
+    if (MI.isCopy())
+      return KIND_COPY;
+    if (isRematerializableOnceRewritten(MI))
+      return MI.getDesc().isAsCheapAsAMove() ? KIND_CHEAP_REMAT : KIND_EXPENSIVE_REMAT;
+    if (MI.mayLoad())
+      return MI.mayStore() ? KIND_LOAD_STORE : KIND_LOAD;
+    return MI.mayStore() ? KIND_STORE : KIND_FREE;
+  }
+
+  // Some targets have a shorter encoding where two of the first three operands share a register, and hint at
+  // it. Learn the pairs by asking for hints with the other operands inside the favoured subset, then outside.
+  void addPartners(const MachineInstr &MI, InstructionRow &Row) {
+    if (MI.isCopy() || MI.isInlineAsm() || MI.isCall())
+      return;
+    MachineInstr &Copy = Box.copy(MI);
+    SmallVector<MachineOperand *, 3> Operands;
+    for (MachineOperand &MO : Copy.explicit_operands()) {
+      if (!isKept(MO) || Operands.size() == 3)
+        continue;
+      if (MO.getReg().isVirtual())
+        MO.setReg(MRI.cloneVirtualRegister(MO.getReg()));
+      Operands.push_back(&MO);
+    }
+    Assignment.grow();
+    for (unsigned Position = 0; Position < Operands.size(); ++Position) {
+      if (!Operands[Position]->getReg().isVirtual())
+        continue;
+      int Inside = hintedPartners(Operands, Position, true);
+      bool NeedsSubset = Inside && Subset && hintedPartners(Operands, Position, false) != Inside;
+      Row.Operands[Position].Flags |= Inside << flags::PARTNERS_SHIFT | NeedsSubset * flags::PARTNER_NEEDS_SUBSET;
+    }
+    Copy.eraseFromParent();
+  }
+
+  int hintedPartners(ArrayRef<MachineOperand *> Operands, unsigned Position, bool InsideSubset) {
+    SmallVector<MCRegister, 3> Physical;
+    for (const MachineOperand *MO : Operands) {
+      Register Reg = MO->getReg();
+      MCRegister Chosen = Reg.isPhysical() ? Reg.asMCReg() : MCRegister();
+      if (Reg.isVirtual() && MO != Operands[Position])
+        for (MCPhysReg Candidate : Box.Classes.getOrder(MRI.getRegClass(Reg)))
+          if (!Chosen && !is_contained(Physical, Candidate) && (!Subset || Subset->contains(Candidate) == InsideSubset))
+            Assignment.assignVirt2Phys(Reg, Chosen = Candidate);
+      Physical.push_back(Chosen);
+    }
+    // Any register that the operand could inflate to may be hinted, so offer the partners' own.
+    SmallVector<MCPhysReg, 4> Offered, Hints;
+    for (MCRegister Reg : Physical)
+      if (Reg)
+        Offered.push_back(Reg.id());
+    TRI.getRegAllocationHints(Operands[Position]->getReg(), Offered, Hints, Box.MF, &Assignment, nullptr);
+    int Partners = 0;
+    for (auto [Other, MO] : enumerate(Operands)) {
+      Partners |= (Physical[Other] && is_contained(Hints, Physical[Other].id())) << Other;
+      if (MO->getReg().isVirtual() && Physical[Other])
+        Assignment.clearVirt(MO->getReg());
+    }
+    return Partners;
+  }
+
+  Sandbox &Box;
+  const TargetInstrInfo &TII;
+  const TargetRegisterInfo &TRI;
+  MachineRegisterInfo &MRI;
+  VirtRegMap Assignment;
+  const TargetRegisterClass *Subset = nullptr;
+  bool HasPartnerHints;
+};
+
+} // namespace regalloc_ml

@@ -1,0 +1,78 @@
+"""The control flow graph, which allocation never changes."""
+
+from typing import final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64, u64
+
+from regalloc_ml.machine.numbers import NONE, filled
+
+
+@final
+class Blocks:
+    """Columns indexed by LLVM's block numbers, which break ties. An unused number has start NONE."""
+
+    def __init__(self) -> None:
+        # The boundary rows around each block. A block ends where the next in the layout starts.
+        self.start = vec[i64]()
+        self.end = vec[i64]()
+        self.layout = vec[i64]()
+        self.flags = vec[i64]()
+        self.predecessors = vec[vec[i64]]()
+        self.successors = vec[vec[i64]]()
+        self.live_in_registers = vec[vec[i64]]()
+
+        self.entry_frequency: u64 = 1
+        self.frequency = vec[u64]()
+        self.relative_frequency = vec[float]()
+
+        # The innermost loop is named by its header; NONE outside loops.
+        self.loop = vec[i64]()
+        self.loop_depth = vec[i64]()
+        self.immediate_dominator = vec[i64]()
+        # A block dominates those whose preorder number lies in its subtree's range.
+        self._preorder = vec[i64]()
+        self._subtree_size = vec[i64]()
+
+    def number_dominator_tree(self) -> bool:
+        """Prepare `dominates`. False if the immediate dominators do not form a tree."""
+        count = len(self.start)
+        first_child, next_sibling = filled(count, NONE), filled(count, NONE)
+        order = vec[i64](capacity=count)
+        for block in range(count):
+            parent = self.immediate_dominator[block]
+            if parent == NONE:
+                order = append(order, block)
+            else:
+                next_sibling[block] = first_child[parent]
+                first_child[parent] = block
+        visited: i64 = 0
+        while visited < len(order):
+            child = first_child[order[visited]]
+            visited += 1
+            while child != NONE:
+                order = append(order, child)
+                child = next_sibling[child]
+
+        sizes = filled(count, 1)
+        for position in range(len(order) - 1, -1, -1):
+            parent = self.immediate_dominator[order[position]]
+            if parent != NONE:
+                sizes[parent] += sizes[order[position]]
+        preorder, next_free = filled(count, 0), filled(count + 1, 0)
+        for block in order:
+            above = self.immediate_dominator[block] + 1
+            preorder[block] = next_free[above]
+            next_free[above] += sizes[block]
+            next_free[block + 1] = preorder[block] + 1
+        self._preorder, self._subtree_size = preorder, sizes
+        return len(order) == count
+
+    def dominates(self, above: i64, below: i64) -> bool:
+        offset = self._preorder[below] - self._preorder[above]
+        return offset >= 0 and offset < self._subtree_size[above]
+
+    def common_dominator(self, first: i64, second: i64) -> i64:
+        while first != NONE and not self.dominates(first, second):
+            first = self.immediate_dominator[first]
+        return first

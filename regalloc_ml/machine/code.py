@@ -1,0 +1,267 @@
+"""Instructions and operands, as columns, so that copying a function in mid-allocation is a few memcpys.
+
+Rows form one linked list through all blocks. It mirrors LLVM's slot index list: it has a row for each block
+boundary, and a deleted instruction keeps its row, because distances are measured in rows. Templates (see
+`Forms`) have rows too, outside the list.
+
+Only operands that name a register are kept. Each virtual register has a list of its operands in LLVM's order,
+definitions first, because sums and ties in the allocator follow that order.
+"""
+
+from typing import final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from regalloc_ml.machine.flags import BOUNDARY, DEAD, DEF, LABEL, MOVE, MOVE_FROM_THIRD, UNDEF
+from regalloc_ml.machine.numbers import NONE
+
+
+@final
+class Code:
+    def __init__(self) -> None:
+        # By row. `form` is NONE for a boundary or a deleted instruction.
+        self.form = vec[i64]()
+        self.flags = vec[i64]()
+        self.block = vec[i64]()
+        self.next = vec[i64]()
+        self.previous = vec[i64]()
+        self.first_operand = vec[i64]()
+        self.operand_end = vec[i64]()
+        # The spill slot that the instruction accesses, or NONE.
+        self.slot = vec[i64]()
+        # The input row that it is or that it rematerializes; NONE for a copy, spill or reload of ours.
+        self.origin = vec[i64]()
+
+        # By operand. Before the rewrite one of `virtual` and `physical` is set; after it `physical` always is.
+        self.row = vec[i64]()
+        self.virtual = vec[i64]()
+        self.physical = vec[i64]()
+        self.operand_flags = vec[i64]()
+        self.subregister = vec[i64]()
+        self.constraint = vec[i64]()
+        # The input operand that it stands for, or NONE.
+        self.operand_origin = vec[i64]()
+        self.next_use = vec[i64]()
+        self.previous_use = vec[i64]()
+
+        # By virtual register.
+        self.register_class = vec[i64]()
+        self.first_use = vec[i64]()
+        self.last_use = vec[i64]()
+
+        # By spill slot, in bytes.
+        self.slot_size = vec[i64]()
+        # Triples of a row, the input operand that it no longer has, and the input load folded in its place.
+        self.folded_loads = vec[i64]()
+
+    def copy(self) -> "Code":
+        twin = Code()
+        twin.form = self.form[:]
+        twin.flags = self.flags[:]
+        twin.block = self.block[:]
+        twin.next = self.next[:]
+        twin.previous = self.previous[:]
+        twin.first_operand = self.first_operand[:]
+        twin.operand_end = self.operand_end[:]
+        twin.slot = self.slot[:]
+        twin.origin = self.origin[:]
+        twin.row = self.row[:]
+        twin.virtual = self.virtual[:]
+        twin.physical = self.physical[:]
+        twin.operand_flags = self.operand_flags[:]
+        twin.subregister = self.subregister[:]
+        twin.constraint = self.constraint[:]
+        twin.operand_origin = self.operand_origin[:]
+        twin.next_use = self.next_use[:]
+        twin.previous_use = self.previous_use[:]
+        twin.register_class = self.register_class[:]
+        twin.first_use = self.first_use[:]
+        twin.last_use = self.last_use[:]
+        twin.slot_size = self.slot_size[:]
+        twin.folded_loads = self.folded_loads[:]
+        return twin
+
+    # Walking.
+
+    def is_instruction(self, row: i64) -> bool:
+        return self.form[row] != NONE
+
+    def following(self, row: i64) -> i64:
+        """The next instruction, or else the boundary that ends the block."""
+        row = self.next[row]
+        while self.form[row] == NONE and not self.flags[row] & BOUNDARY:
+            row = self.next[row]
+        return row
+
+    def preceding(self, row: i64) -> i64:
+        """The previous instruction, or else the boundary that starts the block."""
+        row = self.previous[row]
+        while self.form[row] == NONE and not self.flags[row] & BOUNDARY:
+            row = self.previous[row]
+        return row
+
+    def after_labels(self, boundary: i64) -> i64:
+        """The first row of a block before which code may be inserted."""
+        row = self.following(boundary)
+        while self.flags[row] & LABEL:
+            row = self.following(row)
+        return row
+
+    def next_user(self, operand: i64) -> i64:
+        """The next operand in the use list that belongs to another instruction than `operand` does."""
+        row = self.row[operand]
+        operand = self.next_use[operand]
+        while operand != NONE and self.row[operand] == row:
+            operand = self.next_use[operand]
+        return operand
+
+    # Questions.
+
+    def operand_reads(self, operand: i64) -> bool:
+        """A use, or a definition of a part that keeps the rest."""
+        flags = self.operand_flags[operand]
+        return not flags & UNDEF and (not flags & DEF or self.subregister[operand] != 0)
+
+    def reads(self, row: i64, register: i64) -> bool:
+        keeps_rest = replaces = False
+        for operand in range(self.first_operand[row], self.operand_end[row]):
+            if self.virtual[operand] != register:
+                continue
+            if not self.operand_flags[operand] & DEF:
+                if not self.operand_flags[operand] & UNDEF:
+                    return True
+            elif self.operand_reads(operand):
+                keeps_rest = True
+            else:
+                replaces = True
+        return keeps_rest and not replaces
+
+    def writes(self, row: i64, register: i64) -> bool:
+        for operand in range(self.first_operand[row], self.operand_end[row]):
+            if self.virtual[operand] == register and self.operand_flags[operand] & DEF:
+                return True
+        return False
+
+    def all_definitions_dead(self, row: i64) -> bool:
+        for operand in range(self.first_operand[row], self.operand_end[row]):
+            if self.operand_flags[operand] & (DEF | DEAD) == DEF:
+                return False
+        return True
+
+    def move_source(self, row: i64) -> i64:
+        return self.first_operand[row] + (2 if self.flags[row] & MOVE_FROM_THIRD else 1)
+
+    def is_full_move(self, row: i64) -> bool:
+        return (
+            self.flags[row] & MOVE != 0
+            and self.subregister[self.first_operand[row]] == 0
+            and self.subregister[self.move_source(row)] == 0
+        )
+
+    def is_identity_move(self, row: i64) -> bool:
+        if not self.flags[row] & MOVE:
+            return False
+        destination, source = self.first_operand[row], self.move_source(row)
+        return (
+            self.virtual[destination] == self.virtual[source]
+            and self.physical[destination] == self.physical[source]
+            and self.subregister[destination] == self.subregister[source]
+        )
+
+    # Changes.
+
+    def add_register(self, register_class: i64) -> i64:
+        self.register_class = append(self.register_class, register_class)
+        self.first_use = append(self.first_use, NONE)
+        self.last_use = append(self.last_use, NONE)
+        return len(self.register_class) - 1
+
+    def add_row(self, after: i64, form: i64, flags: i64, origin: i64, slot: i64) -> i64:
+        """Link in an instruction. Its operands must be added before any other instruction's."""
+        row = len(self.form)
+        before = self.next[after]
+        self.form = append(self.form, form)
+        self.flags = append(self.flags, flags)
+        self.block = append(self.block, self.block[after])
+        self.next = append(self.next, before)
+        self.previous = append(self.previous, after)
+        self.first_operand = append(self.first_operand, len(self.row))
+        self.operand_end = append(self.operand_end, len(self.row))
+        self.slot = append(self.slot, slot)
+        self.origin = append(self.origin, origin)
+        self.next[after] = row
+        self.previous[before] = row
+        return row
+
+    def add_operand(
+        self,
+        row: i64,
+        virtual: i64,
+        physical: i64,
+        flags: i64,
+        subregister: i64,
+        constraint: i64,
+        origin: i64,
+    ) -> None:
+        operand = len(self.row)
+        self.row = append(self.row, row)
+        self.virtual = append(self.virtual, virtual)
+        self.physical = append(self.physical, physical)
+        self.operand_flags = append(self.operand_flags, flags)
+        self.subregister = append(self.subregister, subregister)
+        self.constraint = append(self.constraint, constraint)
+        self.operand_origin = append(self.operand_origin, origin)
+        self.next_use = append(self.next_use, NONE)
+        self.previous_use = append(self.previous_use, NONE)
+        self.operand_end[row] = operand + 1
+        if virtual != NONE:
+            self.link_use(operand, flags & DEF != 0)
+
+    def drop_operands(self, row: i64) -> None:
+        """Take an instruction's operands off their use lists, so that it can be given new ones."""
+        for operand in range(self.first_operand[row], self.operand_end[row]):
+            if self.virtual[operand] != NONE:
+                self._unlink_use(operand)
+        self.first_operand[row] = len(self.row)
+        self.operand_end[row] = len(self.row)
+
+    def erase(self, row: i64) -> None:
+        self.drop_operands(row)
+        self.form[row] = NONE
+        self.flags[row] = 0
+
+    def set_register(self, operand: i64, register: i64) -> None:
+        if self.virtual[operand] != register:
+            self.relink(operand, register)
+
+    def relink(self, operand: i64, register: i64) -> None:
+        """Put the operand where a new one would go in `register`'s use list."""
+        self._unlink_use(operand)
+        self.virtual[operand] = register
+        self.link_use(operand, self.operand_flags[operand] & DEF != 0)
+
+    def mark_dead(self, row: i64, register: i64) -> None:
+        for operand in range(self.first_operand[row], self.operand_end[row]):
+            if self.virtual[operand] == register and self.operand_flags[operand] & DEF:
+                self.operand_flags[operand] |= DEAD
+
+    def link_use(self, operand: i64, at_front: bool) -> None:
+        register = self.virtual[operand]
+        before = NONE if at_front else self.last_use[register]
+        after = self.first_use[register] if at_front else NONE
+        self._join(register, before, operand)
+        self._join(register, operand, after)
+
+    def _unlink_use(self, operand: i64) -> None:
+        self._join(self.virtual[operand], self.previous_use[operand], self.next_use[operand])
+
+    def _join(self, register: i64, before: i64, after: i64) -> None:
+        if before == NONE:
+            self.first_use[register] = after
+        else:
+            self.next_use[before] = after
+        if after == NONE:
+            self.last_use[register] = before
+        else:
+            self.previous_use[after] = before

@@ -1,0 +1,105 @@
+"""A function as greedy receives it. Allocation works on a copy of its code and leaves all of this unchanged."""
+
+from typing import Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from regalloc_ml.machine.blocks import Blocks
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.registers import RegisterFile
+
+# The fields of one entry in a list of folds.
+FOLD_POSITIONS: Final = 0  # The operands that go to memory, as bits by position.
+FOLD_LOAD: Final = 1  # The form of the load that replaces them, or NONE for a spill slot.
+FOLD_TEMPLATE: Final = 2  # The result, or NONE if the target refuses, with these two side effects:
+FOLD_MOVED: Final = 3  # the operands that it moved to the end of their use lists, as bits,
+FOLD_NARROWED: Final = 4  # and the class that it narrowed the register to, or NONE.
+FOLD_FIELDS: Final = 5
+
+
+@final
+class Forms:
+    """What never changes about an instruction. A form has the number of the row that it was captured in.
+
+    The forms after the function's own rows are templates for what the allocator may build. In a template's
+    operand, `virtual` is a position in the instruction that it replaces, followed by the folded load's.
+    """
+
+    def __init__(self) -> None:
+        self.opcode_names: list[str] = []
+        self.opcode = vec[i64]()
+        self.kind = vec[i64]()
+        # A number in `Function.masks`, or NONE.
+        self.mask = vec[i64]()
+        # Bytes of its spill slot that the instruction accesses.
+        self.width = vec[i64]()
+        self.line = vec[i64]()
+        # A number in `fold_lists`, or NONE.
+        self.folds = vec[i64]()
+        self.fold_lists = vec[vec[i64]]()
+        # The template to rematerialize instead where a register that the instruction clobbers is live.
+        self.fallback = vec[i64]()
+        # Triples of a class and the templates that spill and reload it.
+        self.spill_code = vec[i64]()
+        self.copy: i64 = NONE
+        self.kill: i64 = NONE
+
+    def name(self, form: i64) -> str:
+        return self.opcode_names[self.opcode[form]]
+
+
+@final
+class Liveness:
+    """Live ranges as LLVM hands them over; recomputing them could order their values differently.
+
+    A slot is 4 * row + 0..3 (block, early clobber, register, dead). A segment is three slots: its start, its
+    end and the definition of its value. The allocator computes the ranges that a hand-made function lacks.
+    """
+
+    def __init__(self) -> None:
+        # By virtual register.
+        self.segments = vec[vec[i64]]()
+        self.values = vec[vec[i64]]()
+        self.unspillable = vec[i64]()
+        # Virtual registers, and physical ones negated.
+        self.hints = vec[vec[i64]]()
+        # A physical register where an earlier run of greedy chose one, else 0.
+        self.assigned = vec[i64]()
+
+        self.fixed_units = vec[i64]()
+        self.fixed_segments = vec[vec[i64]]()
+        # Pairs of a slot and the mask that clobbers registers there.
+        self.clobbers = vec[i64]()
+
+
+@final
+class Function:
+    """One machine function, ready to be allocated any number of times."""
+
+    def __init__(self, name: str, registers: RegisterFile) -> None:
+        self.name = name
+        self.registers = registers
+        self.blocks = Blocks()
+        self.code = Code()
+        self.forms = Forms()
+        self.liveness = Liveness()
+        # The rows in the list; templates come after them.
+        self.row_count: i64 = 0
+        # LLVM's number for each virtual register.
+        self.register_numbers = vec[i64]()
+        # In 32-bit words, a bit for each physical register that survives.
+        self.masks = vec[vec[i64]]()
+        self.optimizes_for_size = False
+        # LLVM allocated its AMX tiles or RISC-V vectors before the capture.
+        self.follows_earlier_run = False
+        # How often the profile saw it called.
+        self.entry_count: int | None = None
+
+    @property
+    def target(self) -> str:
+        return self.registers.target
+
+    def preserves(self, mask: i64, register: i64) -> bool:
+        return (self.masks[mask][register >> 5] >> (register & 31)) & 1 != 0

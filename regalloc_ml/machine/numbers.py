@@ -1,0 +1,91 @@
+"""LLVM's arithmetic, and the few operations that `vec` lacks."""
+
+from typing import Final
+
+from librt.vecs import pop, vec
+from mypy_extensions import i64, u64
+
+# No instruction, operand, block, class, virtual register, slot or slot index.
+NONE: Final = -1
+INFINITY: Final = float("inf")
+MAX_FREQUENCY: Final[u64] = 0xFFFF_FFFF_FFFF_FFFF
+
+
+def float32(value: float) -> float:
+    """Round to the nearest float32, ties to even. Weights never come near its overflow or its subnormals."""
+    if value > 1e200:
+        return value
+    scaled = value * 536870913.0
+    return scaled - (scaled - value)
+
+
+def add_frequencies(first: u64, second: u64) -> u64:
+    """Block frequencies saturate."""
+    return MAX_FREQUENCY if first > MAX_FREQUENCY - second else first + second
+
+
+def probability(numerator: int, denominator: int) -> int:
+    """A fraction as LLVM's BranchProbability holds it, in units of 2^-31."""
+    return ((numerator << 31) + denominator // 2) // denominator
+
+
+def scale_frequency(frequency: u64, numerator: int, denominator: int) -> u64:
+    return u64(int(frequency) * probability(numerator, denominator) >> 31)
+
+
+def filled(count: i64, value: i64) -> vec[i64]:
+    return vec[i64]([value] * count)
+
+
+def truncated(items: vec[i64], length: i64) -> vec[i64]:
+    """Shorten in place, keeping the capacity."""
+    while len(items) > length:
+        items = pop(items)[0]
+    return items
+
+
+def sort(items: vec[i64]) -> None:
+    """Shell sort, in place: the lists are short or nearly sorted."""
+    count = len(items)
+    stride: i64 = 1
+    while stride < count // 9:
+        stride = stride * 3 + 1
+    while stride:
+        for position in range(stride, count):
+            item = items[position]
+            hole = position
+            while hole >= stride and items[hole - stride] > item:
+                items[hole] = items[hole - stride]
+                hole -= stride
+            items[hole] = item
+        stride //= 3
+
+
+class Partition:
+    """Disjoint sets of 0..count-1, numbered at the end in the order of their smallest members."""
+
+    def __init__(self, count: i64) -> None:
+        self.classes = vec[i64]([member for member in range(count)])  # noqa: C416 - mypyc inlines this form
+
+    def _leader(self, member: i64) -> i64:
+        parents = self.classes
+        while parents[member] != member:
+            parents[member] = parents[parents[member]]
+            member = parents[member]
+        return member
+
+    def join(self, first: i64, second: i64) -> None:
+        first, second = self._leader(first), self._leader(second)
+        self.classes[max(first, second)] = min(first, second)
+
+    def number(self) -> i64:
+        """Leave each member's class in `classes`, and return how many there are."""
+        classes = self.classes
+        count: i64 = 0
+        for member in range(len(classes)):
+            if classes[member] == member:
+                classes[member] = count
+                count += 1
+            else:
+                classes[member] = classes[classes[member]]
+        return count

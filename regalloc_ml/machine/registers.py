@@ -1,0 +1,113 @@
+"""Physical registers and their classes. Register 0 means no register."""
+
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from regalloc_ml.machine.numbers import NONE
+
+
+@final
+class RegisterClass:
+    """A set of interchangeable registers."""
+
+    def __init__(
+        self, number: i64, name: str, members: vec[i64], order: vec[i64], subclasses: vec[i64]
+    ) -> None:
+        self.number = number
+        self.name = name
+        self.members = members
+        # Without the reserved registers, and with the callee-saved ones last.
+        self.order = order
+        # Itself included, and the largest first.
+        self.subclasses = subclasses
+        self.spill_size: i64 = 0
+        # The largest class that a register of this one may move to once its constraints are gone.
+        self.inflated: i64 = number
+        self.priority: i64 = 0
+        self.has_global_priority = False
+        self.copy_cost: i64 = 1
+        self.weight_scale = 1.0
+
+
+@final
+class RegisterFile:
+    """A target's registers, as one subtarget and one set of reserved registers have them."""
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.names: list[str] = []
+        self.flags = vec[i64]()
+        self.costs = vec[i64]()
+        # Two registers overlap exactly if they share a unit.
+        self.units = vec[vec[i64]]()
+        self.unit_count: i64 = 0
+        # For each register, pairs of a subregister index and the register that it selects.
+        self.subregisters = vec[vec[i64]]()
+        # By subregister index; 0 is the whole register. Offsets and sizes are in bits, and negative if unknown.
+        self.subregister_names: list[str] = []
+        self.subregister_offsets = vec[i64]()
+        self.subregister_sizes = vec[i64]()
+        self.classes: list[RegisterClass] = []
+
+        self.callee_saved_cost: i64 = 0
+        self.reassigns_locally = False
+        self.reverses_local_order = False
+        self.class_outranks_globalness = False
+        self.folds_subregisters = False
+        self._constrained: dict[int, int] = {}
+
+    def subregister(self, register: i64, index: i64) -> i64:
+        """The part of `register` that `index` selects, or 0."""
+        if index == 0:
+            return register
+        parts = self.subregisters[register]
+        for position in range(0, len(parts), 2):
+            if parts[position] == index:
+                return parts[position + 1]
+        return 0
+
+    def superregister(self, part: i64, index: i64, register_class: i64) -> i64:
+        """The register of a class whose subregister `index` is `part`, or 0."""
+        for register in self.classes[register_class].members:
+            if self.subregister(register, index) == part:
+                return register
+        return 0
+
+    def overlap(self, first: i64, second: i64) -> bool:
+        theirs = self.units[second]
+        for unit in self.units[first]:  # noqa: SIM110 - mypyc compiles the loop, but not the generator
+            if unit in theirs:
+                return True
+        return False
+
+    def is_proper_subclass(self, register_class: i64) -> bool:
+        """Whether inflating the class would offer more registers."""
+        own = self.classes[register_class]
+        return len(self.classes[own.inflated].order) > len(own.order)
+
+    def constrain(self, register_class: i64, constraint: i64, index: i64) -> i64:
+        """The largest subclass whose subregisters `index` exist and lie in class `constraint`, or NONE."""
+        if index == 0 and (constraint == NONE or constraint == register_class):
+            return register_class
+        key = (register_class << 32) | ((constraint + 1) << 16) | index
+        known = self._constrained.get(key)
+        if known is not None:
+            return known
+        result: i64 = NONE
+        for candidate in self.classes[register_class].subclasses:
+            if self._satisfies(candidate, constraint, index):
+                result = candidate
+                break
+        self._constrained[key] = result
+        return result
+
+    def _satisfies(self, register_class: i64, constraint: i64, index: i64) -> bool:
+        if index == 0:
+            return register_class in self.classes[constraint].subclasses
+        for register in self.classes[register_class].members:
+            part = self.subregister(register, index)
+            if part == 0 or (constraint != NONE and part not in self.classes[constraint].members):
+                return False
+        return True

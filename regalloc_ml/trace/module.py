@@ -1,0 +1,131 @@
+"""A trace: the functions of one module, decoded one at a time."""
+
+import functools
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from regalloc_ml.machine.function import Function
+from regalloc_ml.trace.columns import (
+    FUNCTION,
+    REGISTER_FILE,
+    SCORE,
+    ColumnReader,
+    ColumnWriter,
+    TraceError,
+    pack_record,
+    require,
+    split_records,
+)
+from regalloc_ml.trace.decode import decode_function, decode_register_file, peek_function
+
+# Nearly all modules of a corpus share a few register files.
+_register_file = functools.lru_cache(maxsize=32)(decode_register_file)
+
+_SCORE = struct.Struct("<7d")
+
+
+@dataclass(frozen=True)
+class RecordedScore:
+    """LLVM's own score and its six counts, in the order of the KIND flags. The allocator never sees it."""
+
+    total: float
+    counts: tuple[float, ...]
+
+    @staticmethod
+    def decode(body: bytes) -> tuple[str, "RecordedScore"]:
+        reader = ColumnReader(body)
+        name, doubles = reader.text(), reader.raw()
+        require(len(doubles) == _SCORE.size, "a score has the wrong length")
+        total, *counts = _SCORE.unpack(doubles)
+        return name, RecordedScore(total, tuple(counts))
+
+    def encode(self, name: str) -> bytes:
+        writer = ColumnWriter()
+        writer.text(name)
+        writer.raw(_SCORE.pack(self.total, *self.counts))
+        return bytes(writer.body)
+
+
+@dataclass(frozen=True)
+class StoredFunction:
+    """A function that is still bytes: small, picklable and complete in itself."""
+
+    name: str
+    rows: int
+    register_file: bytes = field(repr=False)
+    body: bytes = field(repr=False)
+    llvm_score: RecordedScore | None = None
+
+    @property
+    def target(self) -> str:
+        return _register_file(self.register_file).target
+
+    def decode(self) -> Function:
+        try:
+            return decode_function(self.body, _register_file(self.register_file))
+        except TraceError as error:
+            raise TraceError(f"the trace of {self.name} is damaged: {error}") from None
+
+
+@dataclass
+class Trace:
+    """What `capture` wrote for one module. Iterating decodes its functions."""
+
+    module: str
+    origin: dict[str, object]
+    stored: list[StoredFunction]
+
+    @property
+    def target(self) -> str | None:
+        """None for a module without functions."""
+        return self.stored[0].target if self.stored else None
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __iter__(self) -> Iterator[Function]:
+        return (function.decode() for function in self.stored)
+
+    def function(self, name: str) -> Function:
+        for function in self.stored:
+            if function.name == name:
+                return function.decode()
+        raise TraceError(f"{self.module} has no function named {name}")
+
+
+def parse_records(data: bytes) -> list[StoredFunction]:
+    register_files: list[bytes] = []
+    functions: list[StoredFunction] = []
+    for tag, body in split_records(data):
+        if tag == REGISTER_FILE:
+            register_files.append(body)
+        elif tag == FUNCTION:
+            name, number, rows = peek_function(body)
+            require(0 <= number < len(register_files), f"the register file of {name} is missing")
+            functions.append(StoredFunction(name, rows, register_files[number], body))
+        else:
+            require(tag == SCORE, f"a record has the unknown tag {tag}")
+            name, score = RecordedScore.decode(body)
+            require(
+                bool(functions) and functions[-1].name == name, f"{name} has a score but was not captured"
+            )
+            last = functions[-1]
+            functions[-1] = StoredFunction(name, last.rows, last.register_file, last.body, score)
+    return functions
+
+
+def pack_records(functions: list[StoredFunction]) -> bytes:
+    numbers: dict[bytes, int] = {}
+    records = []
+    for function in functions:
+        if function.register_file not in numbers:
+            numbers[function.register_file] = len(numbers)
+            records.append(pack_record(REGISTER_FILE, function.register_file))
+        # The register file's number is the first of the scalars, which follow the name.
+        body = bytearray(function.body)
+        struct.pack_into("<i", body, 8 + struct.unpack_from("<I", body)[0], numbers[function.register_file])
+        records.append(pack_record(FUNCTION, bytes(body)))
+        if function.llvm_score:
+            records.append(pack_record(SCORE, function.llvm_score.encode(function.name)))
+    return b"".join(records)
