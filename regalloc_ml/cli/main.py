@@ -28,6 +28,7 @@ COMMANDS: Final = {
     "allocate": "Allocate, check and score traces under a policy",
     "fidelity": "Compare this allocator with the installed LLVM",
     "cc": "Run a stock clang or llc under a policy",
+    "log": "Print training logs as text",
 }
 
 _HELP_FLAGS: Final = ("-h", "-help", "--help")

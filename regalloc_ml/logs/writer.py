@@ -1,0 +1,80 @@
+"""Stream a training log, byte for byte as LLVM's development mode writes it."""
+
+import contextlib
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
+from regalloc_ml.features.specs import DECISIONS, EVICT, REWARD, TensorSpec
+from regalloc_ml.logs.format import OBSERVATION_LINE, OUTCOME_LINE, Header, context_line, header_line
+from regalloc_ml.support.files import atomic_write
+
+
+def log_features(
+    decision: str, signature: Sequence[TensorSpec], extra_outputs: Sequence[TensorSpec] = ()
+) -> tuple[TensorSpec, ...]:
+    """A log's tensors in LLVM's order: the inputs, the model's extra outputs, the decision."""
+    return (*signature, *extra_outputs, DECISIONS[decision])
+
+
+def answer_bytes(decision: str, answer: float) -> bytes:
+    """The decision's tensor."""
+    return struct.pack("=q" if decision == EVICT else "=f", answer)
+
+
+class LogWriter:
+    """Takes, for each function, `begin_function`, its observations, and `end_function` with its score."""
+
+    def __init__(self, stream: BinaryIO, features: Sequence[TensorSpec]) -> None:
+        # Going through the reader's check keeps us from writing what it would refuse.
+        header = Header(signature_from_json([spec_to_json(spec) for spec in features]), REWARD)
+        self._stream = stream
+        self._size = header.observation_size
+        self._function: str | None = None
+        self._unrewarded: int | None = None
+        # LLVM counts by name, so it numbers on where a name comes again.
+        self._counts: dict[str, int] = {}
+        stream.write(header_line(header))
+
+    def begin_function(self, name: str) -> None:
+        self.check_complete()
+        self._function = name
+        self._stream.write(context_line(name))
+
+    def write_observation(self, *tensors: bytes) -> None:
+        """Log one decision; the pieces together are all of the header's tensors."""
+        record = b"".join(tensors)
+        if self._function is None:
+            raise ValueError("an observation comes before begin_function")
+        if len(record) != self._size:
+            raise ValueError(f"the observation has {len(record)} bytes, but the header says {self._size}")
+        self._reward(0.0)
+        number = self._counts.get(self._function, 0)
+        self._counts[self._function] = number + 1
+        self._stream.write(OBSERVATION_LINE % number + record + b"\n")
+        self._unrewarded = number
+
+    def end_function(self, score: float) -> None:
+        """Reward the last observation with the score. A function without decisions has nowhere to keep it."""
+        self._reward(score)
+        self._function = None
+
+    def check_complete(self) -> None:
+        if self._unrewarded is not None:
+            raise ValueError(f"the function {self._function} has not been given its score")
+
+    def _reward(self, reward: float) -> None:
+        if self._unrewarded is not None:
+            self._stream.write(OUTCOME_LINE % self._unrewarded + struct.pack("f", reward) + b"\n")
+            self._unrewarded = None
+
+
+@contextlib.contextmanager
+def write_log(path: Path, features: Sequence[TensorSpec]) -> Iterator[LogWriter]:
+    """A writer whose file appears under its name only when it is complete."""
+    with atomic_write(path) as stream:
+        writer = LogWriter(stream, features)
+        yield writer
+        writer.check_complete()
