@@ -32,6 +32,8 @@ class Code:
         self.slot = vec[i64]()
         # The input row that it is or that it rematerializes; NONE for a copy, spill or reload of ours.
         self.origin = vec[i64]()
+        # The input row of the load that took the place of an operand, or NONE.
+        self.folded_load = vec[i64]()
 
         # By operand. Before the rewrite one of `virtual` and `physical` is set; after it `physical` always is.
         self.row = vec[i64]()
@@ -52,8 +54,6 @@ class Code:
 
         # By spill slot, in bytes.
         self.slot_size = vec[i64]()
-        # Triples of a row, the input operand that it no longer has, and the input load folded in its place.
-        self.folded_loads = vec[i64]()
 
     def copy(self) -> "Code":
         twin = Code()
@@ -66,6 +66,7 @@ class Code:
         twin.operand_end = self.operand_end[:]
         twin.slot = self.slot[:]
         twin.origin = self.origin[:]
+        twin.folded_load = self.folded_load[:]
         twin.row = self.row[:]
         twin.virtual = self.virtual[:]
         twin.physical = self.physical[:]
@@ -79,7 +80,6 @@ class Code:
         twin.first_use = self.first_use[:]
         twin.last_use = self.last_use[:]
         twin.slot_size = self.slot_size[:]
-        twin.folded_loads = self.folded_loads[:]
         return twin
 
     # Walking.
@@ -190,6 +190,7 @@ class Code:
         self.operand_end = append(self.operand_end, len(self.row))
         self.slot = append(self.slot, slot)
         self.origin = append(self.origin, origin)
+        self.folded_load = append(self.folded_load, NONE)
         self.next[after] = row
         self.previous[before] = row
         return row

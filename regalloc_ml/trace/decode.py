@@ -142,7 +142,7 @@ def _decode_instructions(reader: ColumnReader, function: Function) -> None:
 
 def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
     rows, operands = len(counts), len(code.virtual)
-    code.form, code.slot = filled(rows, NONE), filled(rows, NONE)
+    code.form, code.slot, code.folded_load = filled(rows, NONE), filled(rows, NONE), filled(rows, NONE)
     code.first_operand, code.operand_end = filled(rows, 0), filled(rows, 0)
     code.row, code.physical, code.operand_origin = (
         filled(operands, 0),
