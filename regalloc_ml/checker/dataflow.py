@@ -1,0 +1,318 @@
+"""Carry each use's demand backward, through copies, spills and reloads, to the definitions that must meet it.
+
+Demands do not interact, so a block is run again only for those that are new at its end. There are finitely
+many, and the set at a block's start only grows, so the search ends.
+"""
+
+from typing import final
+
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64
+
+from regalloc_ml.checker.demands import ENTRY_DEMAND, ENTRY_NEXT, Demands
+from regalloc_ml.checker.errors import CheckError, quote, rejection
+from regalloc_ml.checker.steps import (
+    CLOBBER,
+    DEFINE,
+    DEFINE_FIXED,
+    KIND_BITS,
+    LOW_HALF,
+    NOWHERE,
+    OMIT_FIXED,
+    OVERWRITE,
+    REGISTER,
+    RESULT,
+    SLOT,
+    STEP,
+    TAG,
+    TRANSFER,
+    UNDEFINE,
+    USE,
+    USE_FIXED,
+    Steps,
+    place_of,
+)
+from regalloc_ml.checker.tables import RegisterTables
+from regalloc_ml.machine.blocks import Blocks
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.flags import ASM_GOTO_TARGET, LANDING_PAD
+from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.printer import format_virtual
+
+
+def _postorder(blocks: Blocks) -> vec[i64]:
+    order = vec[i64](capacity=len(blocks.layout))
+    # How many successors have been tried, or NONE before the block is found.
+    tried = filled(len(blocks.start), NONE)
+    path = vec[i64]()
+    for root in blocks.layout:
+        if tried[root] == NONE:
+            tried[root] = 0
+            path = append(path, root)
+        while len(path):
+            block = path[len(path) - 1]
+            successors = blocks.successors[block]
+            if tried[block] == len(successors):
+                order = append(order, block)
+                path = pop(path)[0]
+                continue
+            successor = successors[tried[block]]
+            tried[block] += 1
+            if tried[successor] == NONE:
+                tried[successor] = 0
+                path = append(path, successor)
+    return order
+
+
+@final
+class Dataflow:
+    def __init__(self, function: Function, code: Code, tables: RegisterTables, steps: Steps) -> None:
+        self.function = function
+        self.source = function.code
+        self.code = code
+        self.tables = tables
+        self.steps = steps
+        self.demands = Demands(function, tables, len(code.slot_size))
+        count = len(function.blocks.start)
+        # By block: the demands at its start, as `Demands.drain` packs them.
+        self._incoming = vec[vec[i64]]([vec[i64]()] * count)
+        self._has_run = filled(count, 0)
+        self._is_stale = filled(count, 1)
+        # By edge: how many of the successor's demands the block has taken.
+        self._first_edge = filled(count, 0)
+        edges: i64 = 0
+        for block in range(count):
+            self._first_edge[block] = edges
+            edges += len(function.blocks.successors[block])
+        self._taken = filled(edges, 0)
+        # Demands on their way from one place to another, each with its reader in the low half.
+        self._moving = vec[i64]()
+
+    def solve(self) -> None:
+        """What is still demanded at the function's entry is an argument, or undefined in the input too."""
+        order = _postorder(self.function.blocks)
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for block in order:
+                if self._is_stale[block]:
+                    self._is_stale[block] = 0
+                    self._run_block(block)
+                    has_changed = True
+
+    def _run_block(self, block: i64) -> None:
+        blocks, steps, demands = self.function.blocks, self.steps, self.demands
+        is_first = not self._has_run[block]
+        self._has_run[block] = 1
+        successors, first_edge = blocks.successors[block], self._first_edge[block]
+        for number in range(len(successors)):
+            wanted = self._incoming[successors[number]]
+            for at in range(self._taken[first_edge + number], len(wanted)):
+                demands.open(wanted[at] >> 32, wanted[at] & LOW_HALF)
+        end = steps.end[block]
+        if steps.after_exit[block] != NONE:
+            self._run(steps.after_exit[block], end, is_first)
+            end = steps.after_exit[block]
+            self._open_early_exits(block)
+        self._run(steps.start[block], end, is_first)
+        if blocks.flags[block] & LANDING_PAD:
+            self._enter_landing_pad(block)
+        for number in range(len(successors)):
+            self._taken[first_edge + number] = len(self._incoming[successors[number]])
+
+        known = len(self._incoming[block])
+        self._incoming[block] = demands.drain(self._incoming[block])
+        if len(self._incoming[block]) > known:
+            for predecessor in blocks.predecessors[block]:
+                self._is_stale[predecessor] = 1
+
+    def _open_early_exits(self, block: i64) -> None:
+        """A throw or an `asm goto` skips the rest of the block, so its target's values must be in place."""
+        blocks, demands = self.function.blocks, self.demands
+        successors = blocks.successors[block]
+        for number in range(len(successors)):
+            if not blocks.flags[successors[number]] & (LANDING_PAD | ASM_GOTO_TARGET):
+                continue
+            wanted = self._incoming[successors[number]]
+            for at in range(self._taken[self._first_edge[block] + number], len(wanted)):
+                variable = demands.variable[wanted[at] >> 32]
+                # LLVM takes a value that is defined this late to be undefined on the early edge.
+                if variable != NONE and not self._is_defined_late(block, variable):
+                    demands.open(wanted[at] >> 32, wanted[at] & LOW_HALF)
+
+    def _is_defined_late(self, block: i64, variable: i64) -> bool:
+        steps = self.steps
+        for at in range(steps.before_exit[block], steps.end[block], STEP):
+            kind = steps.words[at] & ((1 << KIND_BITS) - 1)
+            if kind in (DEFINE, UNDEFINE) and steps.words[at + 1] >> 32 == variable:
+                return True
+        return False
+
+    def _enter_landing_pad(self, block: i64) -> None:
+        """The unwinder defines the live-in registers, and on some targets destroys others."""
+        blocks, clobbers = self.function.blocks, self.function.liveness.clobbers
+        start = blocks.start[block]
+        for register in blocks.live_in_registers[block]:
+            self._define_fixed(register)
+            self._overwrite(start, place_of(REGISTER, register), NONE)
+        low: i64 = 0
+        high = len(clobbers) // 2
+        while low < high:
+            middle = (low + high) // 2
+            if clobbers[2 * middle] < 4 * start:
+                low = middle + 1
+            else:
+                high = middle
+        while 2 * low < len(clobbers) and clobbers[2 * low] == 4 * start:
+            self._clobber(start, clobbers[2 * low + 1])
+            low += 1
+
+    def _run(self, start: i64, end: i64, is_first: bool) -> None:
+        words, demands, tables = self.steps.words, self.demands, self.tables
+        at = end
+        while at > start:
+            at -= STEP
+            kind, row = words[at] & ((1 << KIND_BITS) - 1), words[at] >> KIND_BITS
+            first, second = words[at + 1] >> 32, words[at + 1] & LOW_HALF
+            if kind == USE:
+                if is_first:
+                    demands.open(demands.find(first, second), row)
+            elif kind == OVERWRITE:
+                self._overwrite(row, first, NONE)
+            elif kind == DEFINE:
+                self._define(row, first, second)
+            elif kind == DEFINE_FIXED:
+                self._define_fixed(first)
+            elif kind == USE_FIXED:
+                if is_first:
+                    for cell in range(tables.first_cell[first], tables.first_cell[first + 1]):
+                        demands.open(tables.cells[cell], row)
+            elif kind == TRANSFER:
+                self._overwrite(row, first, second)
+            elif kind == CLOBBER:
+                self._clobber(row, first)
+            elif kind == OMIT_FIXED:
+                self._require_unneeded(row, first, "no longer defines")
+            else:
+                self._define(row, first, NONE)
+
+    def _define(self, row: i64, variable: i64, place: i64) -> None:
+        """Every open demand for the variable ends here. With place NONE, the value meets them all."""
+        source, demands = self.source, self.demands
+        demand = demands.first_of_variable[variable]
+        while demand != NONE:
+            if demands.reader[demand] != NONE:
+                wanted = demands.place[demand]
+                if place != NONE and (wanted != place or wanted & TAG == NOWHERE):
+                    is_result = source.virtual[source.first_operand[row]] == variable
+                    if wanted != place_of(RESULT, row) or not is_result:
+                        raise self._unmet(demand, row, place)
+                demands.reader[demand] = NONE
+            demand = demands.next_of_variable[demand]
+        cell = demands.first_variable_cell + variable
+        if demands.first_entry[cell] != NONE:
+            self._redirect(row, cell, NONE, NONE)
+
+    def _define_fixed(self, register: i64) -> None:
+        tables = self.tables
+        for at in range(tables.first_cell[register], tables.first_cell[register + 1]):
+            self.demands.reader[tables.cells[at]] = NONE
+
+    def _require_unneeded(self, row: i64, register: i64, verb: str) -> None:
+        tables = self.tables
+        for at in range(tables.first_cell[register], tables.first_cell[register + 1]):
+            reader = self.demands.reader[tables.cells[at]]
+            if reader != NONE:
+                name, user = self.function.registers.names[register], quote(self.function, self.code, reader)
+                raise rejection(self.function, self.code, row, f"{verb} ${name}, which {user} reads")
+
+    def _overwrite(self, row: i64, place: i64, origin: i64) -> None:
+        """The instruction fills `place` from `origin`, or with something else if that is NONE."""
+        demands, tables = self.demands, self.tables
+        number = place >> 2
+        if place & TAG == SLOT:
+            self._redirect(row, demands.first_slot_cell + number, place, origin)
+            return
+        # A demand that moves to a register that overlaps this one must not be seen twice, so it waits.
+        moved: i64 = 0
+        for at in range(tables.first_cell[number], tables.first_cell[number + 1]):
+            cell = tables.cells[at]
+            if demands.reader[cell] != NONE:
+                self._require_unneeded(row, number, "overwrites")
+            if demands.first_entry[cell] != NONE:
+                moved = self._collect(cell, moved)
+        if moved:
+            self._reopen(row, moved, place, origin)
+
+    def _redirect(self, row: i64, cell: i64, place: i64, origin: i64) -> None:
+        self._reopen(row, self._collect(cell, 0), place, origin)
+
+    def _collect(self, cell: i64, count: i64) -> i64:
+        """Close a cell's demands and put them in `_moving` after the first `count`. Returns the count."""
+        demands = self.demands
+        entry = demands.first_entry[cell]
+        demands.first_entry[cell] = NONE
+        while entry != NONE:
+            demand = demands.entries[entry + ENTRY_DEMAND]
+            if demands.reader[demand] != NONE:
+                if count == len(self._moving):
+                    self._moving = append(self._moving, 0)
+                self._moving[count] = demand << 32 | demands.reader[demand]
+                demands.reader[demand] = NONE
+                count += 1
+            entry = demands.entries[entry + ENTRY_NEXT]
+        return count
+
+    def _reopen(self, row: i64, count: i64, place: i64, origin: i64) -> None:
+        """Demands for exactly `place` pass to `origin` if all of the value does. The others are lost."""
+        demands = self.demands
+        for at in range(count):
+            demand, reader = self._moving[at] >> 32, self._moving[at] & LOW_HALF
+            variable = demands.variable[demand]
+            passes = (
+                origin != NONE and demands.place[demand] == place and self._carries(row, origin, variable)
+            )
+            demands.open(demands.find(variable, origin if passes else place_of(NOWHERE, row)), reader)
+
+    def _carries(self, row: i64, origin: i64, variable: i64) -> bool:
+        register_class = self.source.register_class[variable]
+        if origin & TAG == RESULT:
+            return True
+        if origin & TAG == REGISTER and not self.tables.can_hold(register_class, origin >> 2):
+            return False
+        forms = self.function.forms
+        form = self.code.form[row]
+        if form == forms.copy or form == row:
+            return True
+        return forms.width[form] >= self.function.registers.classes[register_class].spill_size
+
+    def _clobber(self, row: i64, mask: i64) -> None:
+        demands = self.demands
+        for cell in self.tables.allocatable_cells:
+            if demands.first_entry[cell] == NONE:
+                continue
+            for at in range(self._collect(cell, 0)):
+                demand, reader = self._moving[at] >> 32, self._moving[at] & LOW_HALF
+                if not self.function.preserves(mask, demands.place[demand] >> 2):
+                    demand = demands.find(demands.variable[demand], place_of(NOWHERE, row))
+                demands.open(demand, reader)
+
+    def _unmet(self, demand: i64, row: i64, place: i64) -> CheckError:
+        function, code = self.function, self.code
+        wanted = self.demands.place[demand]
+        reader = self.demands.reader[demand]
+        if wanted == place_of(NOWHERE, reader) and place & TAG != NOWHERE:
+            problem = f"it is lost there, though {quote(function, code, row)} defines it"
+        elif wanted & TAG == NOWHERE:
+            problem = f"{quote(function, code, wanted >> 2)} loses it on the way"
+        else:
+            outcome = "was erased" if place & TAG == NOWHERE else f"leaves it in {self._name(place)}"
+            problem = f"it is taken from {self._name(wanted)}, and {quote(function, code, row)} {outcome}"
+        variable = format_virtual(function, self.demands.variable[demand])
+        return rejection(function, code, reader, f"does not get {variable}: {problem}")
+
+    def _name(self, place: i64) -> str:
+        if place & TAG == REGISTER:
+            return f"${self.function.registers.names[place >> 2]}"
+        return f"%stack.{place >> 2}" if place & TAG == SLOT else f"a repetition of row {place >> 2}"
