@@ -43,6 +43,8 @@ class Forms:
         self.fallback = vec[i64]()
         # Triples of a class and the templates that spill and reload it.
         self.spill_code = vec[i64]()
+        # Whether any operand has partners.
+        self.has_partners = False
         self.copy: i64 = NONE
         self.kill: i64 = NONE
 

@@ -82,11 +82,6 @@ class RegisterFile:
                 return True
         return False
 
-    def is_proper_subclass(self, register_class: i64) -> bool:
-        """Whether inflating the class would offer more registers."""
-        own = self.classes[register_class]
-        return len(self.classes[own.inflated].order) > len(own.order)
-
     def constrain(self, register_class: i64, constraint: i64, index: i64) -> i64:
         """The largest subclass whose subregisters `index` exist and lie in class `constraint`, or NONE."""
         if index == 0 and (constraint == NONE or constraint == register_class):

@@ -6,7 +6,15 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import BOUNDARY, DEF, KIND_COPY, KIND_EXPENSIVE_REMAT, KIND_FREE, MOVE
+from regalloc_ml.machine.flags import (
+    BOUNDARY,
+    DEF,
+    KIND_COPY,
+    KIND_EXPENSIVE_REMAT,
+    KIND_FREE,
+    MOVE,
+    PARTNERS_SHIFT,
+)
 from regalloc_ml.machine.function import FOLD_FIELDS, Forms, Function
 from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.machine.registers import RegisterClass, RegisterFile
@@ -163,6 +171,10 @@ def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
         for operand in range(start, end):
             code.row[operand] = row
             code.operand_origin[operand] = operand
+            partners = (code.operand_flags[operand] >> PARTNERS_SHIFT) & 7
+            if partners:
+                require(partners >> min(counts[row], 3) == 0, "an operand's partner is missing")
+                forms.has_partners = True
             if code.virtual[operand] < 0:
                 code.physical[operand] = -code.virtual[operand]
                 code.virtual[operand] = NONE

@@ -1,0 +1,15 @@
+"""The observation of a priority decision."""
+
+from librt.strings import BytesWriter, write_f32_le, write_i64_le
+
+from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.ranges import LiveInterval
+
+
+def observe_priority(state: State, interval: LiveInterval) -> bytes:
+    """The tensors of `PRIORITY_FEATURES`."""
+    writer = BytesWriter()
+    write_i64_le(writer, state.intervals.size(interval))
+    write_i64_le(writer, interval.stage)
+    write_f32_le(writer, interval.weight)
+    return writer.getvalue()

@@ -1,0 +1,282 @@
+"""The greedy allocator's main loop.
+
+Ranges leave a priority queue one at a time. Each tries, in turn, to
+
+1. take a free register, preferably a hinted one;
+2. evict the occupants of a register, which go back into the queue;
+3. wait until all ranges of the first round have had their turn, and then split into pieces, which are queued;
+4. be spilled, which leaves tiny ranges that can be neither spilled nor evicted;
+5. recolor its neighbours.
+
+This ends whatever the advisors answer. A range only moves on through the stages; a piece is either smaller than
+its parent or at a later stage; and a range evicts only ranges of a lower cascade, which then take its own. The
+one exception, an urgent eviction, goes from an unspillable range to a spillable one or one of a larger class.
+"""
+
+from typing import Final, final
+
+from mypy_extensions import i64, u64
+
+from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
+from regalloc_ml.greedy.edit import RangeEdit
+from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristic, evict
+from regalloc_ml.greedy.hints import copies_saved_by, recolor_missed_hints
+from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.options import Options
+from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
+from regalloc_ml.greedy.priority import DefaultPriorityAdvisor, WorkQueue
+from regalloc_ml.greedy.recoloring import FAILED, Recoloring, Selector
+from regalloc_ml.greedy.rewriter import rewrite
+from regalloc_ml.greedy.spill.hoisting import SpillHoister
+from regalloc_ml.greedy.spill.mergeable import MergeableSpills
+from regalloc_ml.greedy.spill.spiller import Spiller
+from regalloc_ml.greedy.split.splitter import Splitter
+from regalloc_ml.greedy.state import State
+from regalloc_ml.greedy.weights import Weigher
+from regalloc_ml.liveness.ranges import (
+    STAGE_DONE,
+    STAGE_SPILL,
+    STAGE_SPLIT,
+    STAGE_SPLIT_AGAIN,
+    LiveInterval,
+)
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.flags import INLINE_ASM
+from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import NONE, probability, scale_frequency
+from regalloc_ml.machine.printer import format_instruction
+from regalloc_ml.support.errors import RegallocError
+
+# A target states the cost of saving a register as if the entry block had this frequency.
+_NOMINAL_ENTRY_FREQUENCY: Final = 1 << 14
+_LLVM_OPTIONS: Final = Options()
+
+
+class AllocationError(RegallocError):
+    """An instruction needs more registers than there are."""
+
+
+def _callee_saved_cost(function: Function) -> u64:
+    cost, entry = int(function.registers.callee_saved_cost), int(function.blocks.entry_frequency)
+    if cost == 0 or entry < _NOMINAL_ENTRY_FREQUENCY:
+        return scale_frequency(cost, entry, _NOMINAL_ENTRY_FREQUENCY) if cost else 0
+    if entry < 1 << 32:
+        return u64((cost << 31) // probability(_NOMINAL_ENTRY_FREQUENCY, entry))
+    return u64(cost * (entry // _NOMINAL_ENTRY_FREQUENCY))
+
+
+@final
+class Allocator(Selector):
+    """One allocation in progress. Between two steps it can be forked."""
+
+    def __init__(
+        self, state: State, mergeable: MergeableSpills, eviction: EvictionAdvisor, priority: PriorityAdvisor
+    ) -> None:
+        self.state = state
+        self.mergeable = mergeable
+        self.eviction = eviction
+        self.queue = WorkQueue(state, priority)
+        self._weigher = Weigher(state)
+        self._heuristic = EvictionHeuristic()
+        self._recoloring = Recoloring(self.queue)
+        self._insert_points = InsertPoints(state)
+        self._callee_saved_cost = _callee_saved_cost(state.function)
+        self._splitter: Splitter | None = None
+
+    @staticmethod
+    def weighed(function: Function, options: Options) -> State:
+        """The state before any advisor is asked. A copy of it can start any number of allocations."""
+        state = State.initial(function, options)
+        weigher = Weigher(state)
+        for register in range(len(state.intervals.all)):
+            if not state.is_unused(register):
+                weigher.weigh(state.intervals.get(register))
+        return state
+
+    @staticmethod
+    def start(state: State, eviction: EvictionAdvisor, priority: PriorityAdvisor) -> "Allocator":
+        """Queue every range of a state that `weighed` made."""
+        allocator = Allocator(state, MergeableSpills(), eviction, priority)
+        for interval in state.intervals.all:
+            if not state.is_unused(interval.register):
+                allocator.queue.push(interval)
+        return allocator
+
+    def fork(self, eviction: EvictionAdvisor, priority: PriorityAdvisor) -> "Allocator":
+        return Allocator(self.state.copy(), self.mergeable.copy(), eviction, priority)
+
+    def step(self) -> bool:
+        """Deal with the next range in the queue. False if there is none."""
+        state = self.state
+        if len(state.heap) == 0:
+            return False
+        self._make_room()
+        interval = self.queue.pop()
+        if state.is_unused(interval.register):
+            state.intervals.forget(interval)
+            return True
+        if interval.physical:
+            return True
+        created: list[LiveInterval] = []
+        physical = self.select(interval, created)
+        if physical == FAILED:
+            raise self._out_of_registers(interval)
+        if physical:
+            state.matrix.assign(interval, physical)
+        for other in created:
+            if state.is_unused(other.register):
+                state.intervals.forget(other)
+            else:
+                self.queue.push(state.intervals.get(other.register))
+        return True
+
+    def finish(self) -> Code:
+        """Run to the end, and return the rewritten code."""
+        while self.step():
+            pass
+        recolor_missed_hints(self.state)
+        if self.mergeable.groups:
+            hoister = SpillHoister(self.queue, self._insert_points)
+            for group in self.mergeable.groups.values():
+                self._make_room()
+                hoister.hoist(group, self.mergeable.original_ranges[group.slot])
+        rewrite(self.state)
+        return self.state.code
+
+    def select(self, interval: LiveInterval, created: list[LiveInterval]) -> i64:
+        state = self.state
+        state.matrix.forget_masks()
+        order = AllocationOrder(state, interval)
+        cost_limit: i64 = ANY_COST
+        physical = self._assign(interval, order, created)
+        if physical:
+            if created or self._callee_saved_cost == 0 or not state.is_unused_callee_saved(physical):
+                return physical
+            if not self._would_rather_spill(interval):
+                return 0 if self._split_to_spare_callee_saved(interval, order, created) else physical
+            cost_limit = 1
+        if created:
+            return 0
+
+        # A deferred range has had its chance to evict, and gets another only in pieces.
+        if interval.stage != STAGE_SPLIT:
+            physical = self._evict(interval, order, cost_limit, created)
+            if physical:
+                if len(interval.hints) and interval.hints[0] != -physical:
+                    state.note_missed_hint(interval)
+                return physical
+        if interval.stage < STAGE_SPLIT:
+            interval.stage = STAGE_SPLIT
+            created.append(interval)
+            return 0
+        if (
+            interval.stage < STAGE_SPILL
+            and not interval.is_empty()
+            and self.splitter().split(interval, order, created)
+        ):
+            return 0
+        if interval.stage == STAGE_DONE or not interval.is_spillable():
+            return self._recoloring.recolor(self, interval, order, created)
+
+        edit = RangeEdit(self.queue, interval, created)
+        Spiller(edit, interval, self.mergeable).spill(order)
+        edit.weigh_created(self._weigher)
+        for other in created:
+            state.set_stage_if_new(other, STAGE_DONE)
+        return 0
+
+    def splitter(self) -> Splitter:
+        """Made on first use, because most functions split nothing."""
+        splitter = self._splitter
+        if splitter is None:
+            splitter = self._splitter = Splitter(self.queue, self._weigher, self._insert_points)
+        return splitter
+
+    def _assign(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> i64:
+        """The first free register, unless a hinted or a cheaper one can be had for little. 0 if it split."""
+        state = self.state
+        position: i64 = 0
+        while position < len(order.registers) and not state.matrix.is_free(
+            interval, order.registers[position]
+        ):
+            position += 1
+        if position == len(order.registers):
+            return 0
+        physical = order.registers[position]
+        if position < order.hint_count:
+            return physical
+
+        hint = -interval.hints[0] if len(interval.hints) else 0
+        if hint > 0 and order.is_hint(hint):
+            if self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned):
+                evict(state, interval, hint, created)
+                return hint
+            if self._split_around_hint(interval, hint, created):
+                return 0
+            state.note_missed_hint(interval)
+        cost = state.registers.costs[physical]
+        cheaper = self._evict(interval, order, cost, created) if cost else 0
+        return cheaper if cheaper else physical
+
+    def _evict(
+        self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, created: list[LiveInterval]
+    ) -> i64:
+        physical = self.eviction.choose(self.state, interval, order, cost_limit, self._recoloring.pinned)
+        if physical:
+            evict(self.state, interval, physical, created)
+        return physical
+
+    def _split_around_hint(self, interval: LiveInterval, hint: i64, created: list[LiveInterval]) -> bool:
+        """Trade the copies that the missed hint leaves for colder ones."""
+        state = self.state
+        if state.function.optimizes_for_size or interval.stage >= STAGE_SPLIT_AGAIN:
+            return False
+        budget = scale_frequency(
+            copies_saved_by(state, interval, hint), state.options.hint_split_threshold, 100
+        )
+        return budget != 0 and self.splitter().split_around(interval, hint, budget, created)
+
+    def _would_rather_spill(self, interval: LiveInterval) -> bool:
+        """Whether spilling costs less than saving one more register in the prologue."""
+        if interval.stage != STAGE_SPILL or not interval.is_spillable():
+            return False
+        analysis = self.splitter().analysis
+        analysis.analyze(interval)
+        return analysis.spill_cost() < self._callee_saved_cost
+
+    def _split_to_spare_callee_saved(
+        self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]
+    ) -> bool:
+        if interval.stage >= STAGE_SPLIT:
+            return False
+        return self.splitter().split_to_spare_callee_saved(interval, order, self._callee_saved_cost, created)
+
+    def _make_room(self) -> None:
+        state = self.state
+        if state.indexes.is_crowded:
+            state.indexes.respace()
+            state.intervals.refresh()
+            state.matrix.refresh()
+            self.mergeable.refresh(state)
+
+    def _out_of_registers(self, interval: LiveInterval) -> AllocationError:
+        state, code = self.state, self.state.code
+        # Blame inline assembly if there is any, else an instruction of the input rather than a reload.
+        culprit: i64 = NONE
+        operand = code.first_use[interval.register]
+        while operand != NONE:
+            row = code.row[operand]
+            if culprit == NONE or (not code.flags[culprit] & INLINE_ASM and code.origin[row] == row):
+                culprit = row
+            operand = code.next_use[operand]
+        instruction = format_instruction(state.function, code, culprit)
+        register_class = state.class_of(interval.register).name
+        return AllocationError(
+            f"{state.function.name}: ran out of {register_class} registers for `{instruction}`"
+        )
+
+
+def allocate(function: Function, options: Options = _LLVM_OPTIONS) -> Code:
+    """Allocate under LLVM's default heuristics."""
+    state = Allocator.weighed(function, options)
+    return Allocator.start(state, DefaultEvictionAdvisor(), DefaultPriorityAdvisor()).finish()

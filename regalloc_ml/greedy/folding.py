@@ -1,0 +1,128 @@
+"""Fold a spill slot or a load into the instruction that uses a register, as the captured tables allow."""
+
+from mypy_extensions import i64
+
+from regalloc_ml.greedy.emit import (
+    add_slot_operands,
+    add_template_operands,
+    copy_operand,
+    spill_template,
+    turn_into_kill,
+)
+from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.flags import COPY, DEF, IMPLICIT, TIED, UNDEF
+from regalloc_ml.machine.function import (
+    FOLD_FIELDS,
+    FOLD_LOAD,
+    FOLD_MOVED,
+    FOLD_NARROWED,
+    FOLD_POSITIONS,
+    FOLD_TEMPLATE,
+)
+from regalloc_ml.machine.numbers import NONE
+
+
+def fold_slot(state: State, row: i64, register: i64, slot: i64) -> bool:
+    """Make the instruction access a spill slot instead of `register`. It keeps its row."""
+    positions = _foldable_positions(state, row, register)
+    if not positions:
+        return False
+    code = state.code
+    if code.flags[row] & COPY and state.forms.folds[code.form[row]] == NONE:
+        return _fold_copy(state, row, positions, slot)
+    if not _fold_captured(state, row, register, positions, NONE):
+        return False
+    code.slot[row] = slot
+    return True
+
+
+def fold_load(state: State, row: i64, register: i64, load: i64) -> bool:
+    """Make the instruction do the work of the load that defines `register`. It keeps its row."""
+    positions = _foldable_positions(state, row, register)
+    if not positions or not _fold_captured(state, row, register, positions, load):
+        return False
+    state.code.folded_load[row] = state.code.origin[load]
+    return True
+
+
+def _foldable_positions(state: State, row: i64, register: i64) -> i64:
+    """The explicit operands that name the register, as bits. A tied use goes along with its definition."""
+    code = state.code
+    first = code.first_operand[row]
+    positions: i64 = 0
+    for operand in range(first, code.operand_end[row]):
+        flags = code.operand_flags[operand]
+        if (
+            code.virtual[operand] != register
+            or flags & IMPLICIT
+            or (not flags & DEF and flags & (UNDEF | TIED))
+        ):
+            continue
+        if operand - first > 30 or (code.subregister[operand] and not state.registers.folds_subregisters):
+            return 0
+        positions |= 1 << (operand - first)
+    return positions
+
+
+def _fold_captured(state: State, row: i64, register: i64, positions: i64, load: i64) -> bool:
+    code = state.code
+    number = state.forms.folds[code.form[row]]
+    if number == NONE:
+        return False
+    folds = state.forms.fold_lists[number]
+    load_form = NONE if load == NONE else code.form[load]
+    at: i64 = 0
+    while at < len(folds) and (folds[at + FOLD_POSITIONS] != positions or folds[at + FOLD_LOAD] != load_form):
+        at += FOLD_FIELDS
+    if at == len(folds):
+        return False
+
+    first, end = code.first_operand[row], code.operand_end[row]
+    template = folds[at + FOLD_TEMPLATE]
+    if template == NONE:
+        state.constrain_class(register, folds[at + FOLD_NARROWED])
+        for operand in range(first, min(end, first + 31)):
+            if (folds[at + FOLD_MOVED] >> (operand - first)) & 1:
+                code.relink(operand, code.virtual[operand])
+        return False
+    _become(state, row, template)
+    add_template_operands(state, row, template, first, end, load)
+    return True
+
+
+def _fold_copy(state: State, row: i64, positions: i64, slot: i64) -> bool:
+    """A whole-register COPY to a spilled register is a spill, and one from it is a reload."""
+    code = state.code
+    first = code.first_operand[row]
+    if code.operand_end[row] != first + 2 or positions == 3 or not code.is_full_move(row):
+        return False
+    is_spill = positions == 1
+    folded, other = (first, first + 1) if is_spill else (first + 1, first)
+    register_class = code.register_class[code.virtual[folded]]
+    if code.virtual[other] != NONE:
+        register_class = state.rules.class_to_fold_copy(
+            register_class, code.register_class[code.virtual[other]]
+        )
+    elif code.physical[other] not in state.registers.classes[register_class].members:
+        return False
+    if register_class == NONE:
+        return False
+
+    if is_spill and code.operand_flags[other] & UNDEF:
+        code.drop_operands(row)
+        turn_into_kill(state, row)
+        copy_operand(code, row, other, code.operand_flags[other])
+        return True
+    template = spill_template(state, register_class, is_spill)
+    _become(state, row, template)
+    code.slot[row] = slot
+    add_slot_operands(
+        state, row, template, code.virtual[other], code.physical[other], code.operand_origin[other]
+    )
+    return True
+
+
+def _become(state: State, row: i64, template: i64) -> None:
+    state.code.drop_operands(row)
+    state.code.form[row] = template
+    state.code.flags[row] = state.code.flags[template]

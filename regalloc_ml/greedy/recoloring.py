@@ -1,0 +1,138 @@
+"""Last-chance recoloring: take a register by force, and look recursively for other ones for its occupants."""
+
+from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.priority import WorkQueue, register_of
+from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
+from regalloc_ml.machine.flags import DEF, TIED
+from regalloc_ml.machine.numbers import NONE, sort, truncated
+
+# In place of a physical register: there is none, and nothing left to try.
+FAILED: Final = -1
+
+
+class Selector:
+    """The allocator, as recoloring calls it back."""
+
+    def select(self, interval: LiveInterval, created: list[LiveInterval]) -> i64:
+        """A register for the range, 0 if it was deferred, split or spilled, or FAILED."""
+        raise NotImplementedError
+
+
+@final
+class Recoloring:
+    def __init__(self, queue: WorkQueue) -> None:
+        self.queue = queue
+        self.state = queue.state
+        # The ranges that this search has placed, and that nothing may move until it ends.
+        self.pinned = vec[i64]()
+        # Pairs of a range that was moved and the register that it had.
+        self._undo = vec[i64]()
+        self._depth: i64 = 0
+
+    def recolor(
+        self, selector: Selector, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]
+    ) -> i64:
+        if self._depth >= self.state.options.recoloring_depth:
+            return FAILED
+        self.pinned = append(self.pinned, interval.register)
+        self._depth += 1
+        result: i64 = FAILED
+        for physical in order.registers:
+            occupants = self._movable_occupants(interval, physical)
+            if occupants is not None and self._try_register(selector, interval, physical, occupants, created):
+                # Placing the occupants may have deleted the range itself.
+                result = interval.physical
+                if result:
+                    self.state.matrix.unassign(interval)
+                break
+        self._depth -= 1
+        if self._depth == 0:
+            self.pinned = vec[i64]()
+            self._undo = vec[i64]()
+        return result
+
+    def _movable_occupants(self, interval: LiveInterval, physical: i64) -> list[LiveInterval] | None:
+        state = self.state
+        if state.matrix.is_blocked(interval, physical):
+            return None
+        limit: i64 = state.options.recoloring_interferences
+        occupants: list[LiveInterval] = []
+        for unit in state.registers.units[physical]:
+            found = state.matrix.interferences(interval, unit, limit, vec[i64]())
+            if len(found) >= limit:
+                return None
+            for position in range(len(found) - 1, -1, -1):
+                occupant = state.intervals.all[found[position]]
+                if occupant.register in self.pinned or self._is_equally_stuck(occupant, interval, physical):
+                    return None
+                if occupant not in occupants:
+                    occupants.append(occupant)
+        return occupants
+
+    def _is_equally_stuck(self, occupant: LiveInterval, interval: LiveInterval, physical: i64) -> bool:
+        classes = self.state.code.register_class
+        return (
+            occupant.stage == STAGE_DONE
+            and classes[occupant.register] == classes[interval.register]
+            and occupant.physical == physical
+            and (self._has_tied_definition(occupant) or not self._has_tied_definition(interval))
+        )
+
+    def _has_tied_definition(self, interval: LiveInterval) -> bool:
+        code = self.state.code
+        operand = code.first_use[interval.register]
+        while operand != NONE and code.operand_flags[operand] & (DEF | TIED) != DEF | TIED:
+            operand = code.next_use[operand]
+        return operand != NONE
+
+    def _try_register(
+        self,
+        selector: Selector,
+        interval: LiveInterval,
+        physical: i64,
+        occupants: list[LiveInterval],
+        created: list[LiveInterval],
+    ) -> bool:
+        matrix = self.state.matrix
+        pinned_count, undo_count = len(self.pinned), len(self._undo)
+        entries = vec[i64]()
+        for occupant in occupants:
+            entries = append(entries, self.queue.entry_for(occupant))
+            self._undo = append(append(self._undo, occupant.register), occupant.physical)
+            matrix.unassign(occupant)
+        matrix.assign(interval, physical)
+
+        displaced: list[LiveInterval] = []
+        if self._place_all(selector, entries, displaced):
+            created += displaced
+            return True
+
+        # Splits and spills stay, but every move is taken back, the deeper ones too.
+        self.pinned = truncated(self.pinned, pinned_count)
+        matrix.unassign(interval)
+        created += [other for other in displaced if other not in occupants]
+        for at in range(undo_count, len(self._undo), 2):
+            matrix.unassign(self.state.intervals.all[self._undo[at]])
+        for at in range(undo_count, len(self._undo), 2):
+            moved = self.state.intervals.get(self._undo[at])
+            if not moved.physical and not moved.is_empty() and not self.state.is_unused(moved.register):
+                matrix.assign(moved, self._undo[at + 1])
+        self._undo = truncated(self._undo, undo_count)
+        return False
+
+    def _place_all(self, selector: Selector, entries: vec[i64], displaced: list[LiveInterval]) -> bool:
+        sort(entries)
+        for position in range(len(entries) - 1, -1, -1):
+            occupant = self.state.intervals.get(register_of(entries[position]))
+            physical = selector.select(occupant, displaced)
+            if physical == FAILED or (not physical and not occupant.is_empty()):
+                return False
+            if physical:
+                self.state.matrix.assign(occupant, physical)
+                self.pinned = append(self.pinned, occupant.register)
+        return True

@@ -1,0 +1,21 @@
+"""Replace virtual registers by the physical ones that they were given."""
+
+from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.flags import COPY, IDENTITY
+from regalloc_ml.machine.numbers import NONE
+
+
+def rewrite(state: State) -> None:
+    code = state.code
+    for row in state.dead_remats:
+        code.erase(row)
+    for interval in state.intervals.all:
+        operand = code.first_use[interval.register]
+        while operand != NONE:
+            code.physical[operand] = state.registers.subregister(interval.physical, code.subregister[operand])
+            operand = code.next_use[operand]
+    for row in range(len(code.form)):
+        if code.flags[row] & COPY:
+            first = code.first_operand[row]
+            if code.physical[first] == code.physical[first + 1]:
+                code.flags[row] |= IDENTITY

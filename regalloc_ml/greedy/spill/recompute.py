@@ -1,0 +1,131 @@
+"""Before spilling a range, rematerialize it at every use that allows it."""
+
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from regalloc_ml.greedy.edit import RangeEdit
+from regalloc_ml.greedy.folding import fold_load
+from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.remat import remat_source, rematerialize
+from regalloc_ml.greedy.spill.snippets import SpillSet
+from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_of
+from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.flags import DEF, FOLDABLE_LOAD, MAY_LOAD, TIED, UNDEF
+from regalloc_ml.machine.numbers import NONE
+
+
+@final
+class Recomputation:
+    def __init__(self, edit: RangeEdit, spilled: SpillSet, order: AllocationOrder) -> None:
+        self.edit = edit
+        self.state = edit.state
+        self.spilled = spilled
+        self.order = order
+        # The uses that were not served, as pairs of an interval and its value.
+        self._unserved: list[LiveInterval] = []
+        self._unserved_values: list[int] = []
+
+    def run(self) -> None:
+        """Members that nothing needs afterwards leave the set."""
+        code, members = self.state.code, self.spilled.members
+        served_any = False
+        for interval in members:
+            operand = code.first_use[interval.register]
+            while operand != NONE:
+                row = code.row[operand]
+                operand = code.next_user(operand)
+                if self._serve(interval, row):
+                    served_any = True
+        if not served_any:
+            return
+
+        needed = self._needed_values()
+        dead_rows: list[int] = []
+        for interval in members:
+            for value in interval.values:
+                if not is_block_slot(value) and _key(interval, value) not in needed:
+                    code.mark_dead(row_of(value), interval.register)
+                    if code.all_definitions_dead(row_of(value)):
+                        dead_rows.append(row_of(value))
+        if not dead_rows:
+            return
+        self.edit.eliminate_dead(dead_rows, members)
+        self.spilled.members = []
+        for interval in members:
+            if self.state.is_unused(interval.register):
+                self.edit.erase_register(interval)
+            else:
+                self.spilled.members.append(interval)
+
+    def _serve(self, interval: LiveInterval, row: i64) -> bool:
+        state, code, register = self.state, self.state.code, interval.register
+        reads = is_tied = False
+        for operand in range(code.first_operand[row], code.operand_end[row]):
+            if code.virtual[operand] == register:
+                flags = code.operand_flags[operand]
+                reads = reads or code.operand_reads(operand)
+                is_tied = is_tied or (code.operand_reads(operand) if flags & DEF else flags & TIED != 0)
+        if not reads:
+            return False
+        index = state.indexes.base[row]
+        value = interval.value_at(index)
+        if value == NONE:
+            for operand in range(code.first_operand[row], code.operand_end[row]):
+                if code.virtual[operand] == register and not code.operand_flags[operand] & DEF:
+                    code.operand_flags[operand] |= UNDEF
+            return True
+        if row in self.spilled.copies:
+            return False
+
+        source = NONE if is_tied else remat_source(state, self.spilled.original, index | EARLY_CLOBBER_SLOT)
+        if source == NONE:
+            self._unserved.append(interval)
+            self._unserved_values.append(value)
+            return False
+        if self._should_fold(source, index) and fold_load(state, row, register, source):
+            return True
+
+        fresh = self.edit.create_from(self.spilled.original)
+        state.constrain_class(fresh, code.register_class[register])
+        rematerialize(state, source, fresh, row, False)
+        for operand in range(code.first_operand[row], code.operand_end[row]):
+            if code.virtual[operand] == register and not code.operand_flags[operand] & DEF:
+                code.set_register(operand, fresh)
+        return True
+
+    def _should_fold(self, source: i64, index: i64) -> bool:
+        """A constant that needs no load becomes one only if there is no register to build it in."""
+        flags = self.state.code.flags[source]
+        if not flags & FOLDABLE_LOAD or flags & MAY_LOAD:
+            return flags & FOLDABLE_LOAD != 0
+        moment = vec[i64]([index, index | EARLY_CLOBBER_SLOT, index])
+        for physical in self.order.registers:  # noqa: SIM110
+            if not self.state.matrix.is_occupied(moment, physical):
+                return False
+        return True
+
+    def _needed_values(self) -> set[int]:
+        """The values of the unserved uses, and those that flow into them through PHIs and snippet copies."""
+        state, code = self.state, self.state.code
+        needed: set[int] = set()
+        while self._unserved:
+            interval = self._unserved.pop()
+            value: i64 = self._unserved_values.pop()
+            if value == NONE or _key(interval, value) in needed:
+                continue
+            needed.add(_key(interval, value))
+            if is_block_slot(value):
+                for predecessor in state.blocks.predecessors[state.indexes.block_of(value)]:
+                    self._unserved.append(interval)
+                    self._unserved_values.append(interval.value_before(state.indexes.block_end(predecessor)))
+            elif row_of(value) in self.spilled.copies:
+                source = state.intervals.get(code.virtual[code.first_operand[row_of(value)] + 1])
+                self._unserved.append(source)
+                self._unserved_values.append(source.value_into(value))
+        return needed
+
+
+def _key(interval: LiveInterval, value: i64) -> int:
+    return interval.register << 24 | row_of(value)

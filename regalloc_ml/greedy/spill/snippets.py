@@ -1,0 +1,86 @@
+"""Snippets: leftovers of splitting that only carry a value between a range and one instruction.
+
+    %snippet = COPY %range
+    %snippet = USE %snippet
+    %range = COPY %snippet
+
+They are spilled along with the range, which lets the instruction fold the slot.
+"""
+
+from typing import final
+
+from mypy_extensions import i64
+
+from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.flags import MOVE, RELOAD, SPILL
+from regalloc_ml.machine.numbers import NONE
+
+
+def copy_partner(code: Code, row: i64, register: i64) -> i64:
+    """The virtual register on the other side of a move to or from `register`, or NONE."""
+    first = code.first_operand[row]
+    if not code.flags[row] & MOVE or code.subregister[first] != code.subregister[first + 1]:
+        return NONE
+    if code.virtual[first] == register:
+        return code.virtual[first + 1]
+    return code.virtual[first] if code.virtual[first + 1] == register else NONE
+
+
+@final
+class SpillSet:
+    """A range and its snippets. They are siblings: they have one original, and share its slot."""
+
+    def __init__(self, state: State, interval: LiveInterval) -> None:
+        self.state = state
+        self.original = interval.original
+        self.slot = state.intervals.all[self.original].slot
+        self.members = [interval]
+        # The rows that copy one member to another.
+        self.copies: set[int] = set()
+        if interval.register == self.original:
+            return
+        code = state.code
+        operand = code.first_use[interval.register]
+        while operand != NONE:
+            row = code.row[operand]
+            sibling = self.sibling_across(row, interval.register)
+            if sibling is not None and self._is_snippet(sibling, interval.register):
+                self.copies.add(row)
+                if sibling not in self.members:
+                    self.members.append(sibling)
+            operand = code.next_user(operand)
+
+    def sibling_across(self, row: i64, register: i64) -> LiveInterval | None:
+        partner = copy_partner(self.state.code, row, register)
+        if partner == NONE or self.state.intervals.all[partner].original != self.original:
+            return None
+        return self.state.intervals.get(partner)
+
+    def accesses_slot(self, row: i64, register: i64, access: i64) -> bool:
+        """Whether the row is a plain SPILL or RELOAD of `register` in this set's slot."""
+        code = self.state.code
+        return (
+            code.flags[row] & access != 0
+            and code.slot[row] == self.slot
+            and code.virtual[code.first_operand[row]] == register
+        )
+
+    def _is_snippet(self, sibling: LiveInterval, register: i64) -> bool:
+        if len(sibling.values) > 2 or not self.state.intervals.is_local(sibling):
+            return False
+        code = self.state.code
+        user: i64 = NONE
+        operand = code.first_use[sibling.register]
+        while operand != NONE:
+            row = code.row[operand]
+            operand = code.next_use[operand]
+            if copy_partner(code, row, register) != NONE or self.accesses_slot(
+                row, sibling.register, SPILL | RELOAD
+            ):
+                continue
+            if user != NONE and user != row:
+                return False
+            user = row
+        return True

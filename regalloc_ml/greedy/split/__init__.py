@@ -1,0 +1,1 @@
+"""Splitting: cut a range that found no register into pieces that may."""

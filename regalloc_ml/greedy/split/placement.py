@@ -1,0 +1,207 @@
+"""Decide at which block borders a range should be in a register.
+
+All edges that leave or enter one block must agree, so they form a bundle. Each bundle is a node of a Hopfield
+network: blocks that use the range or meet interference bias it, and undisturbed blocks link it to the bundle
+on their other side. Nodes follow the weighted vote of bias and neighbours until none changes.
+"""
+
+from typing import Final, final
+
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64, u64
+
+from regalloc_ml.machine.blocks import Blocks
+from regalloc_ml.machine.numbers import (
+    MAX_FREQUENCY,
+    NONE,
+    Partition,
+    add_frequencies,
+    filled,
+    sort,
+    truncated,
+)
+
+# What a block wants at one of its borders.
+INDIFFERENT: Final = 0
+PREFERS_REGISTER: Final = 1
+PREFERS_STACK: Final = 2
+NEEDS_STACK: Final = 3
+
+# Bundles this large come from switches and landing pads, and start with a small bias toward the stack.
+_LARGE_BUNDLE: Final = 100
+
+
+@final
+class EdgeBundles:
+    def __init__(self, blocks: Blocks) -> None:
+        borders = Partition(2 * len(blocks.start))
+        for block in blocks.layout:
+            for successor in blocks.successors[block]:
+                borders.join(2 * block + 1, 2 * successor)
+        self.count = borders.number()
+        self.entry = vec[i64]([borders.classes[2 * block] for block in range(len(blocks.start))])
+        self.exit = vec[i64]([borders.classes[2 * block + 1] for block in range(len(blocks.start))])
+        # The blocks that touch each bundle, in order.
+        self.blocks = vec[vec[i64]]([vec[i64]()] * self.count)
+        for block in range(len(blocks.start)):
+            entry, leaving = self.entry[block], self.exit[block]
+            self.blocks[entry] = append(self.blocks[entry], block)
+            if leaving != entry:
+                self.blocks[leaving] = append(self.blocks[leaving], block)
+
+
+@final
+class SpillPlacement:
+    def __init__(self, blocks: Blocks, bundles: EdgeBundles) -> None:
+        self.blocks = blocks
+        self.bundles = bundles
+        # A vote closer than this leaves a node undecided, which damps oscillation.
+        rounded = (blocks.entry_frequency >> 13) + ((blocks.entry_frequency >> 12) & 1)
+        self._threshold: u64 = rounded if rounded else 1
+        # The nodes that have lately come to prefer a register.
+        self.recently_positive = vec[i64]()
+
+        count = bundles.count
+        self._stamp: i64 = 0
+        self._active_at = filled(count, NONE)
+        self._active = vec[i64]()
+        self._value = filled(count, 0)  # 1 for a register, -1 for the stack.
+        self._toward_register = vec[u64]([0] * count)
+        self._toward_stack = vec[u64]([0] * count)
+        self._link_total = vec[u64]([0] * count)
+        self._first_link = filled(count, NONE)
+        # Links are chained in the order of their making, which decides the order of updates.
+        self._link_count: i64 = 0
+        self._link_node = filled(2 * len(blocks.start), 0)
+        self._link_next = filled(2 * len(blocks.start), 0)
+        self._link_weight = vec[u64]([0] * (2 * len(blocks.start)))
+        self._pending = vec[i64]()
+        self._pending_at = filled(count, NONE)
+
+    def reset(self) -> None:
+        self._stamp += 1
+        self._link_count = 0
+        self._active = truncated(self._active, 0)
+        self._pending = truncated(self._pending, 0)
+
+    def is_positive(self, node: i64) -> bool:
+        return self._active_at[node] == self._stamp and self._value[node] > 0
+
+    def positive_nodes(self) -> vec[i64]:
+        return vec[i64]([node for node in self._active if self._value[node] > 0])
+
+    def constrain(self, block: i64, on_entry: i64, on_exit: i64) -> None:
+        self._bias(self.bundles.entry[block], on_entry, self.blocks.frequency[block])
+        self._bias(self.bundles.exit[block], on_exit, self.blocks.frequency[block])
+
+    def discourage(self, block: i64) -> None:
+        """A strong preference for the stack on both sides."""
+        twice = add_frequencies(self.blocks.frequency[block], self.blocks.frequency[block])
+        self._bias(self.bundles.entry[block], PREFERS_STACK, twice)
+        self._bias(self.bundles.exit[block], PREFERS_STACK, twice)
+
+    def link(self, block: i64) -> None:
+        entry, leaving = self.bundles.entry[block], self.bundles.exit[block]
+        if entry != leaving:
+            self._activate(entry)
+            self._activate(leaving)
+            self._add_link(entry, leaving, self.blocks.frequency[block])
+            self._add_link(leaving, entry, self.blocks.frequency[block])
+
+    def seed(self) -> bool:
+        """Let every node vote once. False if none wants a register."""
+        self.recently_positive = truncated(self.recently_positive, 0)
+        sort(self._active)
+        for node in self._active:
+            self._update(node)
+            most = add_frequencies(self._toward_register[node], self._link_total[node])
+            if self._value[node] > 0 and self._toward_stack[node] < most:
+                self.recently_positive = append(self.recently_positive, node)
+        return len(self.recently_positive) > 0
+
+    def settle(self) -> None:
+        self.recently_positive = truncated(self.recently_positive, 0)
+        budget = 10 * self.bundles.count
+        while budget and len(self._pending):
+            budget -= 1
+            node = self._pending[len(self._pending) - 1]
+            self._pending = pop(self._pending)[0]
+            self._pending_at[node] = NONE
+            if self._update(node) and self._value[node] > 0:
+                self.recently_positive = append(self.recently_positive, node)
+
+    def _schedule(self, node: i64) -> None:
+        if self._pending_at[node] != self._stamp:
+            self._pending_at[node] = self._stamp
+            self._pending = append(self._pending, node)
+
+    def _activate(self, node: i64) -> None:
+        self._schedule(node)
+        if self._active_at[node] == self._stamp:
+            return
+        self._active_at[node] = self._stamp
+        self._active = append(self._active, node)
+        self._value[node] = 0
+        self._toward_register[node] = 0
+        is_large = len(self.bundles.blocks[node]) > _LARGE_BUNDLE
+        self._toward_stack[node] = self.blocks.entry_frequency >> 4 if is_large else 0
+        self._link_total[node] = self._threshold
+        self._first_link[node] = NONE
+
+    def _bias(self, node: i64, wish: i64, frequency: u64) -> None:
+        if wish == INDIFFERENT:
+            return
+        self._activate(node)
+        if wish == PREFERS_REGISTER:
+            self._toward_register[node] = add_frequencies(self._toward_register[node], frequency)
+        elif wish == PREFERS_STACK:
+            self._toward_stack[node] = add_frequencies(self._toward_stack[node], frequency)
+        else:
+            self._toward_stack[node] = MAX_FREQUENCY
+
+    def _add_link(self, node: i64, other: i64, weight: u64) -> None:
+        self._link_total[node] = add_frequencies(self._link_total[node], weight)
+        last: i64 = NONE
+        link = self._first_link[node]
+        while link != NONE:
+            if self._link_node[link] == other:
+                self._link_weight[link] = add_frequencies(self._link_weight[link], weight)
+                return
+            last, link = link, self._link_next[link]
+        link = self._link_count
+        self._link_count += 1
+        self._link_node[link] = other
+        self._link_next[link] = NONE
+        self._link_weight[link] = weight
+        if last == NONE:
+            self._first_link[node] = link
+        else:
+            self._link_next[last] = link
+
+    def _update(self, node: i64) -> bool:
+        """True if the node changed its mind about the register, in which case dissenting neighbours vote again."""
+        for_stack, for_register = self._toward_stack[node], self._toward_register[node]
+        link = self._first_link[node]
+        while link != NONE:
+            vote = self._value[self._link_node[link]]
+            if vote < 0:
+                for_stack = add_frequencies(for_stack, self._link_weight[link])
+            elif vote > 0:
+                for_register = add_frequencies(for_register, self._link_weight[link])
+            link = self._link_next[link]
+
+        value: i64 = 0
+        if for_stack >= add_frequencies(for_register, self._threshold):
+            value = -1
+        elif for_register >= add_frequencies(for_stack, self._threshold):
+            value = 1
+        was_positive = self._value[node] > 0
+        self._value[node] = value
+        if was_positive == (value > 0):
+            return False
+        link = self._first_link[node]
+        while link != NONE:
+            if self._value[self._link_node[link]] != value:
+                self._schedule(self._link_node[link])
+            link = self._link_next[link]
+        return True

@@ -1,0 +1,157 @@
+"""The ways to split a range, in the order that greedy tries them, and the stages that the pieces start in.
+
+Each appends the pieces to `created`, and returns whether it split.
+"""
+
+from typing import Final, final
+
+from mypy_extensions import i64, u64
+
+from regalloc_ml.greedy.edit import RangeEdit
+from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.priority import WorkQueue
+from regalloc_ml.greedy.remat import is_rematerializable
+from regalloc_ml.greedy.split.analysis import SplitAnalysis
+from regalloc_ml.greedy.split.editor import SplitEditor
+from regalloc_ml.greedy.split.finish import SplitFinisher
+from regalloc_ml.greedy.split.local import LocalSearch
+from regalloc_ml.greedy.split.pieces import COMPLEMENT
+from regalloc_ml.greedy.split.region import RegionCut
+from regalloc_ml.greedy.split.region_search import Region, RegionSearch
+from regalloc_ml.greedy.weights import Weigher
+from regalloc_ml.liveness.indexes import row_of
+from regalloc_ml.liveness.ranges import SEGMENT, STAGE_NEW, STAGE_SPILL, STAGE_SPLIT_AGAIN, LiveInterval
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE
+
+_FIRST_PIECE: Final = 1
+
+
+@final
+class Splitter:
+    def __init__(self, queue: WorkQueue, weigher: Weigher, insert_points: InsertPoints) -> None:
+        self.queue = queue
+        self.state = queue.state
+        self.analysis = SplitAnalysis(self.state, insert_points)
+        self._search = RegionSearch(self.analysis)
+        self._finisher = SplitFinisher(weigher)
+
+    def split(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> bool:
+        self.analysis.analyze(interval)
+        # During recoloring `created` may hold earlier ranges, and LLVM then skips the second way.
+        if self.state.intervals.is_local(interval):
+            return self._split_locally(order, created) or (not created and self._split_instructions(created))
+        if interval.stage < STAGE_SPLIT_AGAIN:
+            if self._split_regions(order, created):
+                return True
+            if created:
+                return False
+        return self._split_blocks(created)
+
+    def split_around(
+        self, interval: LiveInterval, physical: i64, budget: u64, created: list[LiveInterval]
+    ) -> bool:
+        """Give the range this register wherever that takes copies of less than frequency `budget`."""
+        self.analysis.analyze(interval)
+        return self._cut(self._search.region_for(physical, budget), None, created)
+
+    def split_to_spare_callee_saved(
+        self, interval: LiveInterval, order: AllocationOrder, budget: u64, created: list[LiveInterval]
+    ) -> bool:
+        self.analysis.analyze(interval)
+        return self._cut(self._best_region(order, budget, True), None, created)
+
+    def _editor(self, created: list[LiveInterval], spills_complement: bool) -> SplitEditor:
+        return SplitEditor(
+            RangeEdit(self.queue, self.analysis.interval, created), self.analysis, spills_complement
+        )
+
+    def _best_region(self, order: AllocationOrder, budget: u64, spares_callee_saved: bool) -> Region | None:
+        best: Region | None = None
+        for physical in order.registers:
+            if not (spares_callee_saved and self.state.is_unused_callee_saved(physical)):
+                region = self._search.region_for(physical, budget)
+                if region is not None:
+                    best, budget = region, region.cost
+        return best
+
+    def _split_regions(self, order: AllocationOrder, created: list[LiveInterval]) -> bool:
+        if self._is_huge_constant(self.analysis.interval):
+            return False
+        # Without a compact region to fall back on, a region must beat splitting around every block.
+        compact = self._search.compact_region()
+        budget = self.analysis.spill_cost() if compact is None else MAX_FREQUENCY
+        return self._cut(self._best_region(order, budget, False), compact, created)
+
+    def _is_huge_constant(self, interval: LiveInterval) -> bool:
+        if len(interval.segments) // SEGMENT <= self.state.options.huge_range_segments:
+            return False
+        return len(interval.values) == 1 and is_rematerializable(self.state.code, row_of(interval.values[0]))
+
+    def _cut(self, best: Region | None, compact: Region | None, created: list[LiveInterval]) -> bool:
+        regions = [region for region in [best, compact] if region is not None]
+        if not regions:
+            return False
+        editor = self._editor(created, True)
+        cut = RegionCut(editor, self._search.bundles, regions)
+        cut.cut()
+        sources = self._finisher.finish(editor)
+        for number in range(len(sources)):
+            interval = editor.edit.get(number)
+            stage: i64 = STAGE_NEW
+            if sources[number] == COMPLEMENT:
+                stage = STAGE_SPILL
+            elif sources[number] <= len(cut.regions):
+                # A region may be split into regions again only while it keeps getting smaller.
+                is_smaller = self.analysis.count_live_blocks(interval) < self.analysis.live_block_count
+                stage = STAGE_NEW if is_smaller else STAGE_SPLIT_AGAIN
+            self.state.set_stage_if_new(interval, stage)
+        return True
+
+    def _split_blocks(self, created: list[LiveInterval]) -> bool:
+        editor = self._editor(created, True)
+        for part in self.analysis.use_blocks:
+            if self.analysis.is_worth_isolating(part):
+                editor.isolate_block(part)
+        if editor.edit.count() == 0:
+            return False
+        sources = self._finisher.finish(editor)
+        for number in range(len(sources)):
+            stage: i64 = STAGE_SPILL if sources[number] == COMPLEMENT else STAGE_NEW
+            self.state.set_stage_if_new(editor.edit.get(number), stage)
+        return True
+
+    def _split_locally(self, order: AllocationOrder, created: list[LiveInterval]) -> bool:
+        uses = self.analysis.uses
+        if len(self.analysis.use_blocks) != 1 or len(uses) <= 2:
+            return False
+        search = LocalSearch(self.analysis)
+        if not search.search(order):
+            return False
+        editor = self._editor(created, False)
+        editor.isolate(uses[search.first], uses[search.last])
+        sources = self._finisher.finish(editor)
+        if search.gaps_after_split(search.first, search.last) >= search.gap_count:
+            for number in range(len(sources)):
+                if sources[number] == _FIRST_PIECE:
+                    self.state.set_stage(editor.edit.get(number), STAGE_SPLIT_AGAIN)
+        return True
+
+    def _split_instructions(self, created: list[LiveInterval]) -> bool:
+        """Isolate the instructions that hold the range in a narrow class: spilling, but to a larger class."""
+        state, register = self.state, self.analysis.interval.register
+        if len(self.analysis.uses) <= 1 or not state.is_proper_subclass(state.code.register_class[register]):
+            return False
+        inflated = state.class_of(register).inflated
+        editor = self._editor(created, True)
+        for use in self.analysis.uses:
+            allowed = state.class_under(row_of(use), register, inflated)
+            is_narrow = allowed == NONE or state.order_length(allowed) != state.order_length(inflated)
+            if is_narrow and not state.code.is_full_move(row_of(use)):
+                editor.isolate(use, use)
+        if editor.edit.count() == 0:
+            return False
+        self._finisher.finish(editor, hoists_only_if_colder=False)
+        for number in range(editor.edit.count()):
+            state.set_stage_if_new(editor.edit.get(number), STAGE_SPILL)
+        return True

@@ -1,0 +1,151 @@
+"""Everything that changes during one allocation, and the questions that several stages ask of it."""
+
+from typing import final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from regalloc_ml.greedy.options import Options
+from regalloc_ml.liveness.indexes import SlotIndexes
+from regalloc_ml.liveness.intervals import LiveIntervals
+from regalloc_ml.liveness.matrix import LiveRegisterMatrix
+from regalloc_ml.liveness.ranges import STAGE_NEW, LiveInterval
+from regalloc_ml.machine.flags import CALLEE_SAVED_ALIAS
+from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.registers import RegisterClass
+from regalloc_ml.targets.rules import TargetRules
+from regalloc_ml.targets.selection import rules_for
+
+
+@final
+class State:
+    def __init__(
+        self,
+        function: Function,
+        options: Options,
+        rules: TargetRules,
+        intervals: LiveIntervals,
+        matrix: LiveRegisterMatrix,
+    ) -> None:
+        self.function = function
+        self.registers = function.registers
+        self.blocks = function.blocks
+        self.forms = function.forms
+        self.options = options
+        self.interference_cutoff: i64 = options.interference_cutoff
+        self.register_limit: i64 = options.register_limit
+        self.rules = rules
+
+        self.code = intervals.code
+        self.indexes = intervals.indexes
+        self.intervals = intervals
+        self.matrix = matrix
+        # The ranges that wait for a register, as `WorkQueue` keeps them.
+        self.heap = vec[i64]()
+        self.initial_register_count: i64 = 0
+        self.next_cascade: i64 = 1
+        # LLVM has no stage yet for the registers from this one on, and ignores it when they fall into pieces.
+        self.staged_count: i64 = 0
+        self.missed_hints = vec[i64]()
+        # Dead definitions, kept to the end because their siblings may still rematerialize them.
+        self.dead_remats = vec[i64]()
+
+        self._row_marks = vec[i64]()
+        self._mark: i64 = 0
+
+    @staticmethod
+    def initial(function: Function, options: Options) -> "State":
+        indexes = SlotIndexes.initial(function.code.copy(), function.blocks)
+        intervals = LiveIntervals.inherit(indexes, function.liveness)
+        matrix = LiveRegisterMatrix.initial(function, indexes)
+        state = State(function, options, rules_for(function), intervals, matrix)
+        for register in range(len(function.liveness.assigned)):
+            if not state.is_unused(register):
+                state.initial_register_count += 1
+                if function.liveness.assigned[register]:
+                    matrix.assign(intervals.get(register), function.liveness.assigned[register])
+        return state
+
+    def copy(self) -> "State":
+        indexes = self.indexes.copy(self.code.copy())
+        twin = State(
+            self.function, self.options, self.rules, self.intervals.copy(indexes), self.matrix.copy(indexes)
+        )
+        twin.heap = self.heap[:]
+        twin.initial_register_count = self.initial_register_count
+        twin.next_cascade = self.next_cascade
+        twin.staged_count = self.staged_count
+        twin.missed_hints = self.missed_hints[:]
+        twin.dead_remats = self.dead_remats[:]
+        return twin
+
+    def is_unused(self, register: i64) -> bool:
+        return self.code.first_use[register] == NONE
+
+    def class_of(self, register: i64) -> RegisterClass:
+        return self.registers.classes[self.code.register_class[register]]
+
+    def order_length(self, register_class: i64) -> i64:
+        length = len(self.registers.classes[register_class].order)
+        return min(length, self.register_limit) if self.register_limit else length
+
+    def is_proper_subclass(self, register_class: i64) -> bool:
+        """Whether inflating the class would offer more registers."""
+        return self.order_length(self.registers.classes[register_class].inflated) > self.order_length(
+            register_class
+        )
+
+    def constrain_class(self, register: i64, constraint: i64) -> None:
+        narrowed = self.registers.constrain(self.code.register_class[register], constraint, 0)
+        if narrowed != NONE:
+            self.code.register_class[register] = narrowed
+
+    def class_under(self, row: i64, register: i64, register_class: i64) -> i64:
+        """What an instruction's constraints on `register` leave of a class; NONE if nothing."""
+        code = self.code
+        for operand in range(code.first_operand[row], code.operand_end[row]):
+            if code.virtual[operand] == register and register_class != NONE:
+                register_class = self.registers.constrain(
+                    register_class, code.constraint[operand], code.subregister[operand]
+                )
+        return register_class
+
+    def set_stage(self, interval: LiveInterval, stage: i64) -> None:
+        interval.stage = stage
+        self.staged_count = max(self.staged_count, interval.register + 1)
+
+    def set_stage_if_new(self, interval: LiveInterval, stage: i64) -> None:
+        self.set_stage(interval, stage if interval.stage == STAGE_NEW else interval.stage)
+
+    def resolve_hint(self, hint: i64) -> i64:
+        """The physical register that a hint stands for at present, or 0."""
+        return -hint if hint < 0 else self.intervals.all[hint].physical
+
+    def physical_of(self, operand: i64) -> i64:
+        """The whole register that an operand is assigned at present, or 0."""
+        register = self.code.virtual[operand]
+        return self.code.physical[operand] if register == NONE else self.intervals.all[register].physical
+
+    def is_at_hint(self, interval: LiveInterval) -> bool:
+        """As in LLVM, this also holds for an unassigned range whose best hint is unassigned too."""
+        return len(interval.hints) > 0 and self.resolve_hint(interval.hints[0]) == interval.physical
+
+    def note_missed_hint(self, interval: LiveInterval) -> None:
+        if not interval.missed_hint:
+            interval.missed_hint = True
+            self.missed_hints = append(self.missed_hints, interval.register)
+
+    def is_unused_callee_saved(self, physical: i64) -> bool:
+        return self.registers.flags[physical] & CALLEE_SAVED_ALIAS != 0 and not self.matrix.is_used(physical)
+
+    def clear_marks(self) -> None:
+        self._mark += 1
+        if len(self._row_marks) < len(self.code.form):
+            self._row_marks = filled(2 * len(self.code.form), 0)
+
+    def mark(self, row: i64) -> bool:
+        """True the first time that a row is marked after `clear_marks`."""
+        is_new = self._row_marks[row] != self._mark
+        self._row_marks[row] = self._mark
+        return is_new

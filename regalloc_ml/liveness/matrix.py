@@ -1,0 +1,255 @@
+"""What occupies each register unit: assigned virtual registers, fixed ranges and the masks of calls."""
+
+from typing import Final, final
+
+from librt.vecs import append, extend, vec
+from mypy_extensions import i64
+
+from regalloc_ml.liveness.indexes import SlotIndexes, is_block_slot, row_of
+from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval, LiveRange, advance, find_segment
+from regalloc_ml.machine.flags import COPY
+from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import NONE, filled, truncated
+
+# In a union, a segment's third field is the virtual register that it belongs to.
+OWNER: Final = 2
+
+
+def overlaps(first: vec[i64], second: vec[i64]) -> bool:
+    if len(first) == 0:
+        return False
+    here: i64 = 0
+    there = find_segment(second, first[0])
+    while there < len(second):
+        here = advance(first, here, second[there])
+        if here == len(first):
+            return False
+        if first[here] < second[there + END]:
+            return True
+        there = advance(second, there, first[here])
+    return False
+
+
+@final
+class LiveRegisterMatrix:
+    def __init__(self, function: Function, indexes: SlotIndexes) -> None:
+        self.function = function
+        self.registers = function.registers
+        self.indexes = indexes
+        count = self.registers.unit_count
+        # By unit, as segments. Empty lists are shared, which is safe because they have no room to append in.
+        self.unions = vec[vec[i64]]([vec[i64]()] * count)
+        self.fixed = vec[vec[i64]]([vec[i64]()] * count)
+        # By unit: grows with every change, so that caches can tell when they are stale.
+        self.versions = filled(count, 0)
+        self.clobber_slots = vec[i64]()
+        self.clobber_masks = vec[i64]()
+        self._masks_owner: i64 = NONE
+        self._masks_crossed = vec[i64]()
+
+    @staticmethod
+    def initial(function: Function, indexes: SlotIndexes) -> "LiveRegisterMatrix":
+        matrix = LiveRegisterMatrix(function, indexes)
+        liveness = function.liveness
+        for number in range(len(liveness.fixed_units)):
+            matrix.fixed[liveness.fixed_units[number]] = indexes.refreshed(liveness.fixed_segments[number])
+        for at in range(0, len(liveness.clobbers), 2):
+            matrix.clobber_slots = append(matrix.clobber_slots, liveness.clobbers[at])
+            matrix.clobber_masks = append(matrix.clobber_masks, liveness.clobbers[at + 1])
+        indexes.refresh(matrix.clobber_slots)
+        return matrix
+
+    def copy(self, indexes: SlotIndexes) -> "LiveRegisterMatrix":
+        twin = LiveRegisterMatrix(self.function, indexes)
+        for unit in range(len(self.unions)):
+            if len(self.unions[unit]):
+                twin.unions[unit] = self.unions[unit][:]
+        # These are replaced, never changed in place.
+        twin.fixed = self.fixed[:]
+        twin.clobber_slots = self.clobber_slots
+        twin.clobber_masks = self.clobber_masks
+        return twin
+
+    def refresh(self) -> None:
+        for unit in range(len(self.unions)):
+            self.indexes.refresh(self.unions[unit], 0, SEGMENT)
+            self.indexes.refresh(self.unions[unit], END, SEGMENT)
+            self.fixed[unit] = self.indexes.refreshed(self.fixed[unit])
+            self.versions[unit] += 1
+        self.clobber_slots = self.indexes.refreshed(self.clobber_slots)
+
+    def assign(self, interval: LiveInterval, physical: i64) -> None:
+        interval.physical = physical
+        segments = interval.segments
+        for unit in self.registers.units[physical]:
+            self.versions[unit] += 1
+            # Merge from the back, into the room that appending makes.
+            union = self.unions[unit]
+            old = len(union) - SEGMENT
+            union = extend(union, segments)
+            self.unions[unit] = union
+            free = len(union) - SEGMENT
+            for at in range(len(segments) - SEGMENT, -1, -3):
+                start = segments[at]
+                while old >= 0 and union[old] > start:
+                    union[free] = union[old]
+                    union[free + END] = union[old + END]
+                    union[free + OWNER] = union[old + OWNER]
+                    old -= SEGMENT
+                    free -= SEGMENT
+                union[free] = start
+                union[free + END] = segments[at + END]
+                union[free + OWNER] = interval.register
+                free -= SEGMENT
+
+    def unassign(self, interval: LiveInterval) -> None:
+        register = interval.register
+        for unit in self.registers.units[interval.physical]:
+            self.versions[unit] += 1
+            union = self.unions[unit]
+            kept: i64 = 0
+            for at in range(0, len(union), SEGMENT):
+                if union[at + OWNER] != register:
+                    if kept != at:
+                        union[kept] = union[at]
+                        union[kept + END] = union[at + END]
+                        union[kept + OWNER] = union[at + OWNER]
+                    kept += SEGMENT
+            self.unions[unit] = truncated(union, kept)
+        interval.physical = 0
+
+    def remove_fixed_definition(self, physical: i64, index: i64) -> None:
+        for unit in self.registers.units[physical]:
+            value = LiveRange(self.fixed[unit], vec[i64]()).value_at(index)
+            if value != NONE:
+                remaining = LiveRange(self.fixed[unit][:], vec[i64]())
+                remaining.remove_value(value)
+                self.fixed[unit] = remaining.segments
+
+    def is_used(self, physical: i64) -> bool:
+        for unit in self.registers.units[physical]:  # noqa: SIM110
+            if len(self.unions[unit]):
+                return True
+        return False
+
+    def is_free(self, interval: LiveInterval, physical: i64) -> bool:
+        return not (
+            self.is_clobbered(interval, physical)
+            or self.is_occupied(interval.segments, physical)
+            or self._meets_fixed(interval, physical)
+        )
+
+    def is_blocked(self, interval: LiveInterval, physical: i64) -> bool:
+        """Whether something is in the way that no eviction can remove."""
+        return self.is_clobbered(interval, physical) or self._meets_fixed(interval, physical)
+
+    def is_occupied(self, segments: vec[i64], physical: i64) -> bool:
+        """Whether an assigned virtual register is in the way."""
+        for unit in self.registers.units[physical]:  # noqa: SIM110
+            if overlaps(segments, self.unions[unit]):
+                return True
+        return False
+
+    def interferences(self, interval: LiveInterval, unit: i64, limit: i64, found: vec[i64]) -> vec[i64]:
+        """Append the registers in a unit that overlap the interval, in the order met, but at most `limit`."""
+        segments, union = interval.segments, self.unions[unit]
+        if len(segments) == 0:
+            return found
+        first = len(found)
+        here: i64 = 0
+        there = find_segment(union, segments[0])
+        while there < len(union):
+            here = advance(segments, here, union[there])
+            if here == len(segments):
+                break
+            if segments[here] >= union[there + END]:
+                there = advance(union, there, segments[here])
+                continue
+            owner = union[there + OWNER]
+            position = len(found) - 1
+            while position >= first and found[position] != owner:
+                position -= 1
+            if position < first:
+                found = append(found, owner)
+                if len(found) - first == limit:
+                    break
+            there += SEGMENT
+        return found
+
+    def first_clobber_from(self, index: i64) -> i64:
+        slots = self.clobber_slots
+        low: i64 = 0
+        high = len(slots)
+        while low < high:
+            middle = (low + high) >> 1
+            if slots[middle] < index:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def forget_masks(self) -> None:
+        """Call after live ranges have changed."""
+        self._masks_owner = NONE
+
+    def masks_crossed(self, interval: LiveInterval) -> vec[i64]:
+        """The distinct masks of the calls that the interval is live across."""
+        if self._masks_owner != interval.register:
+            self._masks_owner = interval.register
+            crossed = truncated(self._masks_crossed, 0)
+            segments, slots = interval.segments, self.clobber_slots
+            for at in range(0, len(segments), SEGMENT):
+                if len(crossed) == len(self.function.masks):
+                    break
+                call = self.first_clobber_from(segments[at])
+                while call < len(slots) and slots[call] < segments[at + END]:
+                    if self.clobber_masks[call] not in crossed:
+                        crossed = append(crossed, self.clobber_masks[call])
+                    call += 1
+            self._masks_crossed = crossed
+        return self._masks_crossed
+
+    def is_clobbered(self, interval: LiveInterval, physical: i64) -> bool:
+        for mask in self.masks_crossed(interval):  # noqa: SIM110
+            if not self.function.preserves(mask, physical):
+                return True
+        return False
+
+    def _meets_fixed(self, interval: LiveInterval, physical: i64) -> bool:
+        segments = interval.segments
+        if len(segments) == 0:
+            return False
+        for unit in self.registers.units[physical]:
+            fixed = self.fixed[unit]
+            here: i64 = 0
+            there = find_segment(fixed, segments[0])
+            while there < len(fixed):
+                here = advance(segments, here, fixed[there])
+                if here == len(segments):
+                    break
+                if segments[here] >= fixed[there + END]:
+                    there = advance(fixed, there, segments[here])
+                    continue
+                if not self._copies_between(max(segments[here], fixed[there]), interval.register, physical):
+                    return True
+                if segments[here + END] < fixed[there + END]:
+                    here += SEGMENT
+                else:
+                    there += SEGMENT
+        return False
+
+    def _copies_between(self, index: i64, register: i64, physical: i64) -> bool:
+        """An overlap that starts at a copy between the two registers is harmless: both hold the same value."""
+        code = self.indexes.code
+        row = row_of(index)
+        if is_block_slot(index) or not code.flags[row] & COPY:
+            return False
+        ours = code.first_operand[row]
+        theirs = ours + 1
+        if code.virtual[ours] != register:
+            ours, theirs = theirs, ours
+        return (
+            code.virtual[ours] == register
+            and code.virtual[theirs] == NONE
+            and code.physical[theirs] == self.registers.subregister(physical, code.subregister[ours])
+        )

@@ -1,0 +1,231 @@
+"""Live ranges: sorted, disjoint, half-open segments, each holding one value.
+
+A value is named by the index that defines it, which is a block slot for a PHI value.
+"""
+
+from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64, mypyc_attr
+
+from regalloc_ml.liveness.indexes import base_of, dead_slot, same_instruction
+from regalloc_ml.machine.numbers import INFINITY, NONE, truncated
+
+# A segment is three numbers in a flat list; "at" is the offset of the first.
+END: Final = 1
+VALUE: Final = 2
+SEGMENT: Final = 3
+
+# How far a range has come. Each failure to assign it moves it on, which is why allocation ends.
+STAGE_NEW: Final = 0
+STAGE_ASSIGN: Final = 1  # Only try to assign it and to evict for it.
+STAGE_SPLIT: Final = 2
+STAGE_SPLIT_AGAIN: Final = 3  # Splitting it again must make it smaller.
+STAGE_SPILL: Final = 4
+STAGE_DONE: Final = 5  # Made by the spiller: it can neither be evicted nor spilled.
+
+
+def find_segment(segments: vec[i64], index: i64, start: i64 = 0) -> i64:
+    """The offset of the first segment, from `start` on, that ends after `index`; else the list's length."""
+    low = start // SEGMENT
+    high = len(segments) // SEGMENT
+    while low < high:
+        middle = (low + high) >> 1
+        if segments[middle * SEGMENT + END] > index:
+            high = middle
+        else:
+            low = middle + 1
+    return low * SEGMENT
+
+
+def advance(segments: vec[i64], at: i64, index: i64) -> i64:
+    """Like `find_segment`, for an answer that is probably near `at`."""
+    near = min(at + 4 * SEGMENT, len(segments))
+    while at < near:
+        if segments[at + END] > index:
+            return at
+        at += SEGMENT
+    return find_segment(segments, index, at)
+
+
+@mypyc_attr(acyclic=True)
+class LiveRange:
+    def __init__(self, segments: vec[i64], values: vec[i64]) -> None:
+        self.segments = segments
+        # In LLVM's order of value numbers.
+        self.values = values
+
+    def is_empty(self) -> bool:
+        return len(self.segments) == 0
+
+    def begin(self) -> i64:
+        return self.segments[0]
+
+    def end(self) -> i64:
+        return self.segments[len(self.segments) - SEGMENT + END]
+
+    def clear(self) -> None:
+        self.segments = vec[i64]()
+        self.values = vec[i64]()
+
+    def value_at(self, index: i64) -> i64:
+        segments = self.segments
+        at = find_segment(segments, index)
+        return segments[at + VALUE] if at < len(segments) and segments[at] <= index else NONE
+
+    def value_before(self, index: i64) -> i64:
+        return self.value_at(index - 1)
+
+    def is_live_at(self, index: i64) -> bool:
+        return self.value_at(index) != NONE
+
+    def value_into(self, index: i64) -> i64:
+        """The value that is live into the instruction at `index`."""
+        return self.value_at(base_of(index))
+
+    def value_defined(self, index: i64) -> i64:
+        """The value that the instruction at `index` defines."""
+        value = self.value_at(dead_slot(index) - 1)
+        return value if value != NONE and same_instruction(value, index) else NONE
+
+    def ends_at(self, index: i64) -> bool:
+        """Whether the instruction at `index` is the last to read the value that is live into it."""
+        segments = self.segments
+        at = find_segment(segments, base_of(index))
+        return (
+            at < len(segments)
+            and segments[at] <= base_of(index)
+            and same_instruction(segments[at + END], index)
+        )
+
+    def add_value(self, value: i64) -> None:
+        self.values = append(self.values, value)
+
+    def add_definition(self, index: i64) -> None:
+        """A new value that nothing reads yet. An instruction defines one value, from its earliest slot."""
+        other = self.value_defined(index)
+        if other == NONE:
+            self.add_value(index)
+            self.add_segment(index, dead_slot(index), index)
+        elif index < other:
+            self.remove_value(other)
+            self.add_definition(index)
+
+    def add_segment(self, start: i64, end: i64, value: i64) -> None:
+        """Add a segment, merging it with those of the same value that it touches."""
+        segments = self.segments
+        at = find_segment(segments, start - 1)
+        if at < len(segments) and segments[at + END] == start and segments[at + VALUE] != value:
+            at += SEGMENT
+        if at < len(segments) and segments[at] <= end and segments[at + VALUE] == value:
+            segments[at] = min(segments[at], start)
+            if segments[at + END] < end:
+                self._extend(at, end)
+            return
+        segments = append(append(append(segments, start), end), value)
+        if at < len(segments) - SEGMENT:
+            for position in range(len(segments) - 1, at + SEGMENT - 1, -1):
+                segments[position] = segments[position - SEGMENT]
+            segments[at] = start
+            segments[at + END] = end
+            segments[at + VALUE] = value
+        self.segments = segments
+
+    def extend_in_block(self, block_start: i64, use: i64) -> i64:
+        """Extend the last value that is live in the block before `use` up to it, and return that value."""
+        segments = self.segments
+        at = find_segment(segments, use - 1)
+        if at < len(segments) and segments[at] < use:
+            return segments[at + VALUE]
+        at -= SEGMENT
+        if at < 0 or segments[at + END] <= block_start:
+            return NONE
+        self._extend(at, use)
+        return segments[at + VALUE]
+
+    def _extend(self, at: i64, end: i64) -> None:
+        segments = self.segments
+        after = at + SEGMENT
+        while (
+            after < len(segments)
+            and segments[after] <= end
+            and segments[after + VALUE] == segments[at + VALUE]
+        ):
+            end = max(end, segments[after + END])
+            after += SEGMENT
+        segments[at + END] = end
+        if after > at + SEGMENT:
+            self.remove_segments(at + SEGMENT, after)
+
+    def remove_segments(self, at: i64, after: i64) -> None:
+        segments = self.segments
+        for position in range(after, len(segments)):
+            segments[position - after + at] = segments[position]
+        self.segments = truncated(segments, len(segments) - after + at)
+
+    def remove_value(self, value: i64) -> None:
+        segments = self.segments
+        kept: i64 = 0
+        for at in range(0, len(segments), SEGMENT):
+            if segments[at + VALUE] != value:
+                for field in range(SEGMENT):
+                    segments[kept + field] = segments[at + field]
+                kept += SEGMENT
+        self.segments = truncated(segments, kept)
+        self.values = vec[i64]([other for other in self.values if other != value])
+
+    def is_dead_value(self, value: i64) -> bool:
+        segments = self.segments
+        at = find_segment(segments, value)
+        return at == len(segments) or segments[at] > value or segments[at + END] == dead_slot(value)
+
+    def renumber_values(self) -> None:
+        """Drop the values without segments, and order the rest as their segments come."""
+        segments = self.segments
+        values = truncated(self.values, 0)
+        previous: i64 = NONE
+        for at in range(0, len(segments), SEGMENT):
+            value = segments[at + VALUE]
+            if value != previous and value not in values:
+                values = append(values, value)
+            previous = value
+        self.values = values
+
+
+@final
+@mypyc_attr(acyclic=True)
+class LiveInterval(LiveRange):
+    """A virtual register's live range, and all that the allocator knows about the register."""
+
+    def __init__(self, register: i64, segments: vec[i64], values: vec[i64], hints: vec[i64]) -> None:
+        self.segments = segments
+        self.values = values
+        self.register = register
+        # Like LLVM, we compute the range of a new or erased register from its operands when it is next needed.
+        self.is_computed = True
+        self.weight = 0.0
+        # Best first: virtual registers, and physical ones negated. The list is replaced, never changed.
+        self.hints = hints
+        # The input register that it descends from, whose spill slot it shares.
+        self.original = register
+        self.physical: i64 = 0
+        self.slot: i64 = NONE
+        self.stage: i64 = STAGE_NEW
+        # It may evict only ranges with a lower number, and gives them its own. This stops eviction loops.
+        self.cascade: i64 = 0
+        self.missed_hint = False
+
+    def copy(self) -> "LiveInterval":
+        twin = LiveInterval(self.register, self.segments[:], self.values[:], self.hints)
+        twin.is_computed = self.is_computed
+        twin.weight = self.weight
+        twin.original = self.original
+        twin.physical = self.physical
+        twin.slot = self.slot
+        twin.stage = self.stage
+        twin.cascade = self.cascade
+        twin.missed_hint = self.missed_hint
+        return twin
+
+    def is_spillable(self) -> bool:
+        return self.weight != INFINITY

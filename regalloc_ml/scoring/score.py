@@ -1,0 +1,68 @@
+"""LLVM's register allocation score: each instruction's weight times its block's frequency. Lower is better."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from librt.vecs import vec
+
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.flags import (
+    IDENTITY,
+    KIND_CHEAP_REMAT,
+    KIND_COPY,
+    KIND_EXPENSIVE_REMAT,
+    KIND_LOAD,
+    KIND_LOAD_STORE,
+    KIND_STORE,
+)
+from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import NONE
+
+
+@dataclass(frozen=True)
+class ScoreWeights:
+    """The defaults are LLVM's. An instruction that both loads and stores pays for both."""
+
+    copy: float = 0.2
+    load: float = 4.0
+    store: float = 1.0
+    cheap_remat: float = 0.2
+    expensive_remat: float = 1.0
+
+
+class Counts(NamedTuple):
+    """How often each kind of instruction runs in one call of the function. The program's own count too."""
+
+    copies: float
+    loads: float
+    stores: float
+    load_stores: float
+    cheap_remats: float
+    expensive_remats: float
+
+    def score(self, weights: ScoreWeights) -> float:
+        return (
+            weights.copy * self.copies
+            + weights.load * self.loads
+            + weights.store * self.stores
+            + (weights.load + weights.store) * self.load_stores
+            + weights.cheap_remat * self.cheap_remats
+            + weights.expensive_remat * self.expensive_remats
+        )
+
+
+def count_instructions(function: Function, code: Code) -> Counts:
+    """The scoring pass, over rewritten code."""
+    sums = vec[float]([0.0] * (KIND_EXPENSIVE_REMAT + 1))
+    kinds, frequencies = function.forms.kind, function.blocks.relative_frequency
+    for row in range(len(code.form)):
+        if code.form[row] != NONE and code.block[row] != NONE and not code.flags[row] & IDENTITY:
+            sums[kinds[code.form[row]]] += frequencies[code.block[row]]
+    return Counts(
+        sums[KIND_COPY],
+        sums[KIND_LOAD],
+        sums[KIND_STORE],
+        sums[KIND_LOAD_STORE],
+        sums[KIND_CHEAP_REMAT],
+        sums[KIND_EXPENSIVE_REMAT],
+    )

@@ -1,0 +1,57 @@
+"""Compile the hot modules with mypyc, and carry the models, traces and configs inside the package.
+
+With REGALLOC_ML_UNCOMPILED=1, or without a C compiler, the same source is installed as plain Python.
+"""
+
+import os
+import runpy
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+
+PACKAGE = Path("regalloc_ml")
+COMPILED = runpy.run_path(str(PACKAGE / "support" / "compiled.py"))
+
+
+class BuildWithData(build_py):
+    def run(self):
+        super().run()
+        for name in () if self.editable_mode else ("models", "traces", "configs"):
+            destination = Path(self.build_lib, PACKAGE, "data", name)
+            shutil.rmtree(destination, ignore_errors=True)
+            shutil.copytree(name, destination)
+
+
+class BuildWithFingerprint(build_ext):
+    def run(self):
+        super().run()
+        if self.inplace or self.editable_mode:
+            (PACKAGE / COMPILED["FINGERPRINT_FILE"]).write_text(COMPILED["fingerprint"](PACKAGE))
+
+
+def extensions():
+    compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc").split()[0]
+    if os.environ.get("REGALLOC_ML_UNCOMPILED") == "1" or not shutil.which(compiler):
+        print("regalloc-ml: installing uncompiled, which is much slower", file=sys.stderr)
+        return []
+    from mypyc.build import mypycify
+
+    sources = [str(path) for path in COMPILED["hot_sources"](PACKAGE)]
+    modules = mypycify(
+        ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", *sources],
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
+        debug_level="0",
+        group_name="regalloc_ml.compiled",
+    )
+    for module in modules:
+        # A fused multiply-add would round differently from LLVM.
+        module.extra_compile_args = [*module.extra_compile_args, "-ffp-contract=off"]
+    return modules
+
+
+setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithData, "build_ext": BuildWithFingerprint})
