@@ -39,7 +39,6 @@ from regalloc_ml.machine.flags import (
     REMATERIALIZABLE,
     REMATERIALIZABLE_ONCE_SPLIT,
     RESERVED,
-    SPILL,
     SUBREG_TO_REG,
     TIED,
     TIED_SHIFT,
@@ -56,6 +55,11 @@ def is_spill_code(function: Function, form: i64) -> bool:
         if table[at + 1] == form or table[at + 2] == form:
             return True
     return False
+
+
+def is_reload(source: Code, spill_code: i64) -> bool:
+    """The SPILL and RELOAD flags would not do: LLVM does not recognize its own x87 spill code."""
+    return source.operand_flags[source.first_operand[spill_code]] & DEF != 0
 
 
 def defines_nothing(source: Code, row: i64) -> bool:
@@ -194,7 +198,7 @@ class InstanceMatcher:
         is_copy = source.flags[origin] & COPY != 0 and source.operand_end[origin] == first + 2
         if not (is_copy and source.is_full_move(origin) and is_spill_code(self.function, form)):
             raise self.reject("is not a fold that the target offers")
-        folded = first if source.flags[form] & SPILL else first + 1
+        folded = first + 1 if is_reload(source, form) else first
         variable = source.virtual[folded]
         if variable == NONE or self.code.slot[self.row] == NONE:
             raise self.reject("is not a fold that the target offers")

@@ -5,7 +5,7 @@ from typing import final
 from mypy_extensions import i64
 
 from regalloc_ml.checker.errors import rejection
-from regalloc_ml.checker.instances import InstanceMatcher, defines_nothing, is_spill_code
+from regalloc_ml.checker.instances import InstanceMatcher, defines_nothing, is_reload, is_spill_code
 from regalloc_ml.checker.steps import (
     DEFINE,
     NOWHERE,
@@ -31,7 +31,6 @@ from regalloc_ml.machine.flags import (
     LANDING_PAD,
     MOVE,
     RESERVED,
-    SPILL,
     TERMINATOR,
     UNDEF,
 )
@@ -223,7 +222,7 @@ class Matcher:
                 self.steps.add(row, OVERWRITE, place_of(REGISTER, source.physical[model]), 0)
         slot = instances.require_slot(self.function.forms.width[form])
         register = self._accessed_register(row, form)
-        if source.flags[form] & SPILL or not source.operand_flags[first_model] & DEF:
+        if not is_reload(source, form):
             self.steps.add(row, TRANSFER, slot, place_of(REGISTER, register))
         else:
             self._require_unreserved(register)
