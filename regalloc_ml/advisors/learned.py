@@ -1,4 +1,8 @@
-"""Advisors that show each decision to a runner, as LLVM's release-mode advisors do."""
+"""Advisors that show each decision to a model as an observation, in release and development mode alike.
+
+`answer` may return None to leave a decision to the heuristic. `listener`, which development mode adds, then hears
+the observation and the answer that was carried out.
+"""
 
 from collections.abc import Callable
 from typing import final
@@ -9,7 +13,9 @@ from mypy_extensions import i64
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.priority import observe_priority
 from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
+from regalloc_ml.greedy.eviction import EvictionHeuristic
 from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.priority import default_priority
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.policy.runner import ModelError
@@ -17,37 +23,78 @@ from regalloc_ml.policy.runner import ModelError
 
 @final
 class LearnedEvictionAdvisor(EvictionAdvisor):
-    def __init__(self, answer: Callable[[bytes], int], observer: EvictionObserver) -> None:
+    def __init__(self, observer: EvictionObserver) -> None:
         super().__init__()
-        self.answer = answer
         self.observer = observer
+        self.answer: Callable[[bytes], int | None] | None = None
+        self.listener: Callable[[bytes, int], None] | None = None
+        self._heuristic = EvictionHeuristic()
+
+    def copy(self) -> "LearnedEvictionAdvisor":
+        """Without the callbacks."""
+        twin = LearnedEvictionAdvisor(self.observer.copy())
+        twin.decisions = self.decisions
+        return twin
 
     def choose(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
     ) -> i64:
-        observer = self.observer
+        observer, answer, listener = self.observer, self.answer, self.listener
+        if answer is None and listener is None:
+            physical = self._heuristic.choose(state, interval, order, cost_limit, pinned)
+            self.decisions += 1 if self._heuristic.had_choice else 0
+            return physical
         if not observer.find_candidates(state, interval, order, cost_limit, pinned):
-            return 0
+            # The cap binds only a model, so the heuristic may still have a choice.
+            return self._heuristic.choose(state, interval, order, cost_limit, pinned) if answer is None else 0
+
+        observation = observer.observe(state, interval, order)
         try:
-            column = self.answer(observer.observe(state, interval, order))
-            if not (0 <= column < observer.columns and observer.record_answer(column)):
-                raise ModelError(f"the answer {column} is not a legal column")
+            column = None if answer is None else answer(observation)
+            if column is not None and not (0 <= column < observer.columns and observer.record_answer(column)):
+                legal = list(observer.legal)
+                raise ModelError(f"column {column} is masked or out of range; the legal ones are {legal}")
         except ModelError as error:
-            raise ModelError(f"{state.function.name}, eviction decision {self.decisions}: {error}") from None
+            raise ModelError(f"evict decision {self.decisions} of {state.function.name}: {error}") from None
         self.decisions += 1
+        if column is None:
+            physical = self._heuristic.choose(state, interval, order, cost_limit, pinned)
+            column = observer.column_of(order, physical)
+            if not observer.record_answer(column):
+                # No model could have given this answer, so it is carried out but not taught.
+                return physical
+        if listener is not None:
+            listener(observation, column)
         return 0 if column == observer.columns - 1 else order.registers[column]
 
 
 @final
 class LearnedPriorityAdvisor(PriorityAdvisor):
-    def __init__(self, answer: Callable[[bytes], float]) -> None:
-        self.answer = answer
+    def __init__(self) -> None:
         self.decisions: i64 = 0
+        self.answer: Callable[[bytes], float | None] | None = None
+        self.listener: Callable[[bytes, float], None] | None = None
+
+    def copy(self) -> "LearnedPriorityAdvisor":
+        """Without the callbacks."""
+        twin = LearnedPriorityAdvisor()
+        twin.decisions = self.decisions
+        return twin
 
     def priority(self, state: State, interval: LiveInterval) -> i64:
+        answer, listener = self.answer, self.listener
+        if answer is None and listener is None:
+            self.decisions += 1
+            return default_priority(state, interval)
+        observation = observe_priority(state, interval)
         try:
-            priority = self.answer(observe_priority(state, interval))
+            given = None if answer is None else answer(observation)
         except ModelError as error:
-            raise ModelError(f"{state.function.name}, priority decision {self.decisions}: {error}") from None
+            raise ModelError(
+                f"priority decision {self.decisions} of {state.function.name}: {error}"
+            ) from None
+        priority = float(default_priority(state, interval)) if given is None else given
         self.decisions += 1
+        if listener is not None:
+            listener(observation, priority)
         return int(priority)

@@ -143,6 +143,13 @@ class EvictionObserver:
                 return False
         return True
 
+    def column_of(self, order: AllocationOrder, physical: i64) -> i64:
+        """The column that stands for a register, or for evicting nothing if it is 0."""
+        for column in range(len(order.registers)):
+            if order.registers[column] == physical:
+                return column
+        return self.columns - 1
+
     def record_answer(self, column: i64) -> bool:
         """Count an eviction for each range in the column, even the last. False if the column is masked."""
         for candidate in range(len(self.legal)):

@@ -15,6 +15,7 @@ one exception, an urgent eviction, goes from an unspillable range to a spillable
 
 from typing import Final, final
 
+from librt.vecs import append, pop
 from mypy_extensions import i64, u64
 
 from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
@@ -67,7 +68,7 @@ def _callee_saved_cost(function: Function) -> u64:
 
 @final
 class Allocator(Selector):
-    """One allocation in progress. Between two steps it can be forked."""
+    """One allocation in progress. Between two steps, `state` and `mergeable` hold all of it."""
 
     def __init__(
         self, state: State, mergeable: MergeableSpills, eviction: EvictionAdvisor, priority: PriorityAdvisor
@@ -83,57 +84,53 @@ class Allocator(Selector):
         self._callee_saved_cost = _callee_saved_cost(state.function)
         self._splitter: Splitter | None = None
 
-    @staticmethod
-    def weighed(function: Function, options: Options) -> State:
-        """The state before any advisor is asked. A copy of it can start any number of allocations."""
-        state = State.initial(function, options)
-        weigher = Weigher(state)
-        for register in range(len(state.intervals.all)):
-            if not state.is_unused(register):
-                weigher.weigh(state.intervals.get(register))
-        return state
-
-    @staticmethod
-    def start(state: State, eviction: EvictionAdvisor, priority: PriorityAdvisor) -> "Allocator":
-        """Queue every range of a state that `weighed` made."""
-        allocator = Allocator(state, MergeableSpills(), eviction, priority)
-        for interval in state.intervals.all:
-            if not state.is_unused(interval.register):
-                allocator.queue.push(interval)
-        return allocator
-
-    def fork(self, eviction: EvictionAdvisor, priority: PriorityAdvisor) -> "Allocator":
-        return Allocator(self.state.copy(), self.mergeable.copy(), eviction, priority)
-
     def step(self) -> bool:
-        """Deal with the next range in the queue. False if there is none."""
+        """Queue one range or, if none is arriving, deal with the next in the queue. False when all is done."""
         state = self.state
-        if len(state.heap) == 0:
+        if len(state.arrivals):
+            interval = state.intervals.all[state.arrivals[len(state.arrivals) - 1]]
+            if state.is_unused(interval.register):
+                state.intervals.forget(interval)
+            else:
+                self.queue.push(state.intervals.get(interval.register))
+            state.arrivals = pop(state.arrivals)[0]
+        elif state.current != NONE or len(state.heap):
+            self._make_room()
+            if state.current == NONE:
+                state.current = self.queue.pop()
+            self._place(state.intervals.get(state.current))
+            state.current = NONE
+        else:
             return False
-        self._make_room()
-        interval = self.queue.pop()
+        state.steps += 1
+        return True
+
+    def can_repeat_step(self, is_eviction: bool) -> bool:
+        """Whether a step that its first question broke off has changed nothing yet, and may simply run again."""
+        return len(self._recoloring.pinned) == 0 if is_eviction else self.state.current == NONE
+
+    def _place(self, interval: LiveInterval) -> None:
+        state = self.state
         if state.is_unused(interval.register):
             state.intervals.forget(interval)
-            return True
-        if interval.physical:
-            return True
-        created: list[LiveInterval] = []
-        physical = self.select(interval, created)
-        if physical == FAILED:
-            raise self._out_of_registers(interval)
-        if physical:
-            state.matrix.assign(interval, physical)
-        for other in created:
-            if state.is_unused(other.register):
-                state.intervals.forget(other)
-            else:
-                self.queue.push(state.intervals.get(other.register))
-        return True
+        elif not interval.physical:
+            created: list[LiveInterval] = []
+            physical = self.select(interval, created)
+            if physical == FAILED:
+                raise self._out_of_registers(interval)
+            if physical:
+                state.matrix.assign(interval, physical)
+            while created:
+                state.arrivals = append(state.arrivals, created.pop().register)
+
+    def run(self) -> None:
+        """Step until the queue is empty. No advisor is asked after that."""
+        while self.step():
+            pass
 
     def finish(self) -> Code:
         """Run to the end, and return the rewritten code."""
-        while self.step():
-            pass
+        self.run()
         recolor_missed_hints(self.state)
         if self.mergeable.groups:
             hoister = SpillHoister(self.queue, self._insert_points)
@@ -276,7 +273,20 @@ class Allocator(Selector):
         )
 
 
+def prepare(function: Function, options: Options = _LLVM_OPTIONS) -> State:
+    """The state before any advisor is asked. Copies of it can start any number of allocations."""
+    state = State.initial(function, options)
+    weigher = Weigher(state)
+    count = len(state.intervals.all)
+    for register in range(count):
+        if not state.is_unused(register):
+            weigher.weigh(state.intervals.get(register))
+        if not state.is_unused(count - 1 - register):
+            state.arrivals = append(state.arrivals, count - 1 - register)
+    return state
+
+
 def allocate(function: Function, options: Options = _LLVM_OPTIONS) -> Code:
     """Allocate under LLVM's default heuristics."""
-    state = Allocator.weighed(function, options)
-    return Allocator.start(state, DefaultEvictionAdvisor(), DefaultPriorityAdvisor()).finish()
+    state = prepare(function, options)
+    return Allocator(state, MergeableSpills(), DefaultEvictionAdvisor(), DefaultPriorityAdvisor()).finish()

@@ -85,7 +85,7 @@ class WorkQueue:
             hole = (hole - 1) >> 1
         heap[hole] = entry
 
-    def pop(self) -> LiveInterval:
+    def pop(self) -> i64:
         top = self.state.heap[0]
         last = self.state.heap[len(self.state.heap) - 1]
         heap: vec[i64] = pop(self.state.heap)[0]
@@ -101,4 +101,4 @@ class WorkQueue:
             hole = child
         if len(heap):
             heap[hole] = last
-        return self.state.intervals.get(register_of(top))
+        return register_of(top)

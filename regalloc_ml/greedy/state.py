@@ -43,6 +43,11 @@ class State:
         self.matrix = matrix
         # The ranges that wait for a register, as `WorkQueue` keeps them.
         self.heap = vec[i64]()
+        # Registers on their way into the queue, the next one last.
+        self.arrivals = vec[i64]()
+        # The register that has left the queue and is not dealt with yet, or NONE.
+        self.current: i64 = NONE
+        self.steps: i64 = 0
         self.initial_register_count: i64 = 0
         self.next_cascade: i64 = 1
         # LLVM has no stage yet for the registers from this one on, and ignores it when they fall into pieces.
@@ -73,6 +78,9 @@ class State:
             self.function, self.options, self.rules, self.intervals.copy(indexes), self.matrix.copy(indexes)
         )
         twin.heap = self.heap[:]
+        twin.arrivals = self.arrivals[:]
+        twin.current = self.current
+        twin.steps = self.steps
         twin.initial_register_count = self.initial_register_count
         twin.next_cascade = self.next_cascade
         twin.staged_count = self.staged_count

@@ -1,0 +1,54 @@
+"""The gin bindings that change an episode, and the flags that several commands share."""
+
+import dataclasses
+import math
+from typing import Any
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.gin_flags import apply_gin_flags, define_gin_flags
+from regalloc_ml.greedy.options import Options
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.scoring.score import ScoreWeights
+from regalloc_ml.support.errors import RegallocError
+
+
+def define_run_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_integer(
+        "workers", None, "Processes to run at once (default: one per core)", lower_bound=1, flag_values=flags
+    )
+    absl_flags.DEFINE_boolean("json", False, "Print one JSON object per line", flag_values=flags)
+    define_gin_flags(flags)
+
+
+def settings_from(flags: absl_flags.FlagValues) -> Settings:
+    """Bindings look like `ScoreWeights.load = 3.0` and `Options.register_limit = 8`."""
+    if not flags.gin_file and not flags.gin_param:
+        return Settings()
+    import gin
+
+    for configurable in (Options, ScoreWeights):
+        gin.external_configurable(configurable)
+    gin.external_configurable(Settings, denylist=["options", "weights"])
+    apply_gin_flags(flags)
+    options, weights = (
+        _bound(Options, gin.get_bindings(Options)),
+        _bound(ScoreWeights, gin.get_bindings(ScoreWeights)),
+    )
+    settings: Settings = _bound(Settings, gin.get_bindings(Settings))
+    return dataclasses.replace(settings, options=options, weights=weights)
+
+
+def _bound(kind: Any, bindings: dict[str, Any]) -> Any:
+    """An instance with the bound values, each of the type of the default that it replaces."""
+    defaults = kind()
+    values = {}
+    for name, value in bindings.items():
+        wanted = type(getattr(defaults, name))
+        if wanted in (int, float):
+            if type(value) not in (int, wanted) or not 0 <= value < 2**31 or math.isnan(value):
+                number = "a whole number" if wanted is int else "a number"
+                raise RegallocError(f"{kind.__name__}.{name} must be {number} of 0 or more, not {value!r}")
+            value = wanted(value)
+        values[name] = value
+    return kind(**values)
