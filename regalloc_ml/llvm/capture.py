@@ -1,28 +1,26 @@
 """Run jobs in parallel with the plugin loaded, and write a trace for each."""
 
 import os
-import signal
 import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from regalloc_ml.llvm.inputs import list_jobs
-from regalloc_ml.llvm.jobs import Job, compiler_command, job_from_origin, job_origin
+from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message, job_from_origin, job_origin
 from regalloc_ml.llvm.module_names import name_modules
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
+from regalloc_ml.support.cores import usable_cores
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import SUFFIX, read_origin, write_trace
 from regalloc_ml.trace.raw import convert
-
-_MESSAGE_LINES: Final = 20
 
 
 class CaptureResult(NamedTuple):
@@ -65,7 +63,7 @@ def capture(
         task = bar.add_task("Building the plugin", total=len(jobs))
         capturer = _Capturer(toolchain, build_plugin(toolchain), folder)
         bar.update(task, description="Capturing")
-        pool = ThreadPoolExecutor(workers or _usable_cores())
+        pool = ThreadPoolExecutor(workers or usable_cores())
         try:
             futures = [pool.submit(capturer.capture, job) for job in jobs]
             for _ in as_completed(futures):
@@ -74,10 +72,6 @@ def capture(
             capturer.stop()
             pool.shutdown(cancel_futures=True)
     return results + [future.result() for future in futures]
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _may_write(path: Path, job: Job) -> bool:
@@ -130,7 +124,7 @@ class _Capturer:
                 status = self._run(command, job.directory, raw, messages.fileno())
                 if status != 0:
                     messages.seek(0)
-                    raise RegallocError(_failure_message(job, status, messages.read(1 << 16)))
+                    raise RegallocError(failure_message(job, status, messages.read(1 << 16)))
             return raw.read_bytes() if raw.exists() else b""
 
     def _run(self, command: list[str], directory: Path, raw: Path, messages: int) -> int:
@@ -151,11 +145,3 @@ class _Capturer:
         with self._lock:
             self._running.remove(process)
         return status
-
-
-def _failure_message(job: Job, status: int, output: bytes) -> str:
-    lines = output.decode(errors="replace").strip().splitlines()
-    if len(lines) > _MESSAGE_LINES:
-        lines[_MESSAGE_LINES:] = ["..."]
-    verdict = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "failed"
-    return "\n  ".join([f"{job.compiler} {verdict}" + (":" if lines else ""), *lines])

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ IR_SUFFIXES: Final = (".ll", ".bc", ".mir")
 
 # What the compiler writes, inside the scratch folder that `compiler_command` is given.
 OBJECT_NAME: Final = "module.o"
+
+_MESSAGE_LINES: Final = 20
 
 
 @dataclass(frozen=True)
@@ -102,3 +105,11 @@ def job_from_origin(origin: Mapping[str, object], trace: Path) -> Job:
             place = Path(os.path.realpath(trace.parent / directory))
             return Job(str(compiler), source, tuple(map(str, flags)), place, trace.stem)
     raise RegallocError(f"{trace} does not record the compiler command that made it")
+
+
+def failure_message(job: Job, status: int, output: bytes) -> str:
+    lines = output.decode(errors="replace").strip().splitlines()
+    if len(lines) > _MESSAGE_LINES:
+        lines[_MESSAGE_LINES:] = ["..."]
+    verdict = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "failed"
+    return "\n  ".join([f"{job.compiler} {verdict}" + (":" if lines else ""), *lines])

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import multiprocessing.connection
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -14,14 +13,11 @@ import cloudpickle
 from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
 from regalloc_ml.rollout.schedule import Keys, batches, windows
 from regalloc_ml.rollout.worker import Batch, Call, Worker
+from regalloc_ml.support.cores import usable_cores
 from regalloc_ml.support.errors import RegallocError
 
 # A function is given up once it has killed this many workers on its own.
 ATTEMPTS: Final = 2
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def open_rollout(workers: int | None = None) -> Rollout:

@@ -1,0 +1,78 @@
+"""Usage: regalloc-ml fidelity [INPUT...] [--policy P]... [-- COMPILER FLAGS]
+
+Give the twin and your LLVM 22 the same answers, and compare every observation and the final score.
+An INPUT is whatever `capture` takes, or traces, whose recorded compiler commands are then run again.
+Without any, the bundled traces. For each function that differs, it shows where the two first part.
+
+Example:
+  regalloc-ml fidelity foo.c --policy random -- -O2
+"""
+
+import collections
+import json
+
+from absl import flags as absl_flags
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from regalloc_ml.cli.main import report
+from regalloc_ml.experiments.fidelity import DEFAULT_POLICIES, fidelity
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_multi_string(
+        "policy",
+        None,
+        f"A policy to compare under (default: {', '.join(DEFAULT_POLICIES)})",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_integer(
+        "workers", None, "Compilers to run at once (default: one per core)", lower_bound=1, flag_values=flags
+    )
+    absl_flags.DEFINE_float(
+        "min_share",
+        0.0,
+        "Exit non-zero if a share in the table is below this percentage",
+        lower_bound=0,
+        upper_bound=100,
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_boolean(
+        "json", False, "Print one JSON object per function and policy", flag_values=flags
+    )
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    errors: list[str] = []
+
+    def fail(message: str) -> None:
+        errors.append(message)
+        report(message)
+
+    # By target and policy, then by whether the function meets a decision and whether it agrees.
+    tallies: dict[tuple[str, str], collections.Counter[tuple[bool, bool]]] = {}
+    policies = flags.policy or DEFAULT_POLICIES
+    for result in fidelity(
+        arguments, policies, passthrough, workers=flags.workers, progress=True, on_error=fail
+    ):
+        tally = tallies.setdefault((result.target, result.policy), collections.Counter())
+        tally[result.decisions > 0, result.difference is None] += 1
+        if flags.json:
+            print(json.dumps({**result._asdict(), "agrees": result.difference is None}))
+        elif result.difference:
+            print(f"{result.module}: {result.function} under {result.policy}: {result.difference}")
+
+    table = Table("Target", "Policy", "Agree, with a decision", "Agree, without one", box=box.SIMPLE)
+    for (target, policy), tally in tallies.items():
+        cells = []
+        for decides in (True, False):
+            agreeing, count = tally[decides, True], tally[decides, True] + tally[decides, False]
+            cells.append(f"{agreeing:,} of {count:,} ({agreeing / count:.1%})" if count else "-")
+            if 100 * agreeing < flags.min_share * count:
+                fail(f"{target} under {policy}: only {cells[-1]} agree")
+        table.add_row(Text(target), Text(policy), *cells)
+    if tallies and not flags.json:
+        Console().print(table)
+    return 1 if errors else 0

@@ -1,0 +1,128 @@
+"""Measure the twin against the installed LLVM."""
+
+import math
+import multiprocessing
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from regalloc_ml.checker import check
+from regalloc_ml.experiments.replay import SCORE_TOLERANCE, DivergenceError, Transcript, replay, transcribe
+from regalloc_ml.features.specs import EVICT
+from regalloc_ml.llvm.capture import capture
+from regalloc_ml.llvm.jobs import job_from_origin
+from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.support.cores import usable_cores
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.progress import track
+from regalloc_ml.trace.files import SUFFIX, find_traces, read_trace
+
+DEFAULT_POLICIES = ("heuristic", "linear", "random")
+
+
+class Agreement(NamedTuple):
+    """One function under one policy. `difference` is None if the twin and LLVM agree in everything."""
+
+    module: str
+    function: str
+    target: str
+    policy: str
+    # Eviction observations: LLVM's where the policy opens that channel, else the twin's.
+    decisions: int
+    llvm_score: float
+    # None if the two parted before the end.
+    score: float | None
+    difference: str | None
+
+
+def fidelity(
+    inputs: Sequence[str | os.PathLike[str]] = (),
+    policies: Sequence[str | Policy] = DEFAULT_POLICIES,
+    flags: Sequence[str] = (),
+    *,
+    workers: int | None = None,
+    progress: bool = False,
+    on_error: Callable[[str], None] | None = None,
+) -> Iterator[Agreement]:
+    """Compile each input under each policy, give the twin the same answers, and compare.
+
+    An input is whatever `capture` takes, or traces, whose recorded commands are run again; the bundled ones by
+    default. The twin's allocation must also pass the checker. With `on_error`, a bad input does not stop the rest.
+    """
+    chosen = [policy if isinstance(policy, Policy) else resolve_policy(policy) for policy in policies]
+    for policy in chosen:
+        if policy.twin_only_features:
+            raise RegallocError(
+                f"LLVM cannot run {policy.name}: it lacks {', '.join(policy.twin_only_features)}"
+            )
+    build_plugin(find_toolchain())
+
+    def fail(message: str) -> None:
+        if on_error is None:
+            raise RegallocError(message)
+        on_error(message)
+
+    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as folder:
+        paths = [Path(place) for place in inputs]
+        captured = [
+            path
+            for path in paths
+            if path.suffix == SUFFIX or (path.is_dir() and any(path.rglob(f"*{SUFFIX}")))
+        ]
+        traces = find_traces(captured) if captured or not paths else []
+        if sources := [path for path in paths if path not in captured]:
+            for result in capture(sources, folder, flags, workers=workers, progress=progress):
+                if result.trace:
+                    traces.append(result.trace)
+                else:
+                    fail(result.error)
+
+        jobs = [(trace, policy) for trace in traces for policy in chosen]
+        count = max(1, min(workers or usable_cores(), len(jobs)))
+        with multiprocessing.get_context("spawn").Pool(
+            count, signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        ) as pool:
+            results = pool.imap(_compare_module, jobs)
+            for _ in track(jobs, "Comparing" if progress else None):
+                agreements = next(results)
+                if isinstance(agreements, str):
+                    fail(agreements)
+                else:
+                    yield from agreements
+
+
+def _compare_module(job: tuple[Path, Policy]) -> list[Agreement] | str:
+    path, policy = job
+    try:
+        trace = read_trace(path)
+        transcripts = transcribe(job_from_origin(trace.origin, path), policy)
+        if list(transcripts) != [function.name for function in trace.stored]:
+            raise RegallocError(f"{path} no longer has the functions of its source; capture it again")
+        return [_compare(trace.module, function, policy, transcripts[function.name]) for function in trace]
+    except RegallocError as error:
+        return str(error)
+
+
+def _compare(module: str, function: Function, policy: Policy, transcript: Transcript) -> Agreement:
+    exchanges = transcript.main_run(function)
+    decisions = sum(exchange.kind == EVICT for run in transcript.runs for exchange in run)
+    score = difference = None
+    try:
+        outcome = replay(function, exchanges, policy.decisions)
+        score = outcome.score
+        decisions = decisions if EVICT in policy.decisions else outcome.decisions
+        check(function, outcome.code)
+        if not math.isclose(score, transcript.score, rel_tol=SCORE_TOLERANCE):
+            difference = f"the score is {score:.7g} in the twin and {transcript.score:.7g} in LLVM"
+    except (DivergenceError, RegallocError) as error:
+        difference = str(error)
+    return Agreement(
+        module, function.name, function.target, policy.name, decisions, transcript.score, score, difference
+    )

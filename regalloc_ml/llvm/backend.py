@@ -1,0 +1,48 @@
+"""Run a job in the stock compiler under a policy, and get LLVM's own scores."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Final
+
+from regalloc_ml.llvm.channel import Answerer, Context, Question, run_compiler
+from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
+from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.trace.module import RecordedScore
+from regalloc_ml.trace.raw import read_scores
+
+_SCORE_ONLY_VARIABLE: Final = "REGALLOC_ML_SCORE_ONLY"
+
+
+def compile_job(
+    job: Job,
+    answerers: Policy | Mapping[str, Answerer],
+    *,
+    on_context: Callable[[Context], None] | None = None,
+    on_answer: Callable[[Question, float], None] | None = None,
+) -> list[tuple[str, RecordedScore]]:
+    """Each function's name and score, in the compiler's order. The callbacks are those of `run_compiler`."""
+    toolchain = find_toolchain()
+    if not job.path.exists():
+        raise RegallocError(f"{job.path} is missing, so LLVM cannot compile it again")
+    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
+        scratch = Path(name).absolute()
+        scores = scratch / "scores.raw"
+        compilation = run_compiler(
+            compiler_command(job, toolchain, scratch, plugin=build_plugin(toolchain)),
+            answerers,
+            env={**os.environ, CAPTURE_VARIABLE: str(scores), _SCORE_ONLY_VARIABLE: "1"},
+            cwd=job.directory,
+            capture_output=True,
+            on_context=on_context,
+            on_answer=on_answer,
+        )
+        if compilation.status != 0:
+            raise RegallocError(
+                f"{job.source}: {failure_message(job, compilation.status, compilation.stderr)}"
+            )
+        return read_scores(scores.read_bytes()) if scores.exists() else []
