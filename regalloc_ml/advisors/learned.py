@@ -10,6 +10,7 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from regalloc_ml.features.column import ExtraObserver
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.priority import observe_priority
 from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
@@ -23,16 +24,17 @@ from regalloc_ml.policy.runner import ModelError
 
 @final
 class LearnedEvictionAdvisor(EvictionAdvisor):
-    def __init__(self, observer: EvictionObserver) -> None:
+    def __init__(self, observer: EvictionObserver, extras: ExtraObserver | None = None) -> None:
         super().__init__()
         self.observer = observer
+        self.extras = extras
         self.answer: Callable[[bytes], int | None] | None = None
         self.listener: Callable[[bytes, int], None] | None = None
         self._heuristic = EvictionHeuristic()
 
     def copy(self) -> "LearnedEvictionAdvisor":
         """Without the callbacks."""
-        twin = LearnedEvictionAdvisor(self.observer.copy())
+        twin = LearnedEvictionAdvisor(self.observer.copy(), self.extras)
         twin.decisions = self.decisions
         return twin
 
@@ -49,6 +51,8 @@ class LearnedEvictionAdvisor(EvictionAdvisor):
             return self._heuristic.choose(state, interval, order, cost_limit, pinned) if answer is None else 0
 
         observation = observer.observe(state, interval, order)
+        if self.extras is not None:
+            observation += self.extras.observe_eviction(state, interval, order, observer)
         try:
             column = None if answer is None else answer(observation)
             if column is not None and not (0 <= column < observer.columns and observer.record_answer(column)):
@@ -70,14 +74,15 @@ class LearnedEvictionAdvisor(EvictionAdvisor):
 
 @final
 class LearnedPriorityAdvisor(PriorityAdvisor):
-    def __init__(self) -> None:
+    def __init__(self, extras: ExtraObserver | None = None) -> None:
+        self.extras = extras
         self.decisions: i64 = 0
         self.answer: Callable[[bytes], float | None] | None = None
         self.listener: Callable[[bytes, float], None] | None = None
 
     def copy(self) -> "LearnedPriorityAdvisor":
         """Without the callbacks."""
-        twin = LearnedPriorityAdvisor()
+        twin = LearnedPriorityAdvisor(self.extras)
         twin.decisions = self.decisions
         return twin
 
@@ -87,6 +92,8 @@ class LearnedPriorityAdvisor(PriorityAdvisor):
             self.decisions += 1
             return default_priority(state, interval)
         observation = observe_priority(state, interval)
+        if self.extras is not None:
+            observation += self.extras.observe_priority(state, interval)
         try:
             given = None if answer is None else answer(observation)
         except ModelError as error:

@@ -1,8 +1,11 @@
 """A policy says who answers each of the two decisions. It is picklable; the runners that it makes are not."""
 
 import ctypes
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, TensorSpec, llvm_signature
 from regalloc_ml.policy.binding import Architecture, bind
@@ -12,6 +15,9 @@ from regalloc_ml.policy.native_runner import NativeEvictionRunner, NativePriorit
 from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
 from regalloc_ml.policy.seeded import RandomEvictionRunner, RandomPriorityRunner
 from regalloc_ml.support.errors import RegallocError
+
+if TYPE_CHECKING:
+    from regalloc_ml.features.extra import ExtraFeature
 
 HEURISTIC = "heuristic"
 
@@ -23,6 +29,10 @@ class Policy:
     trained_for: str | None = None
     decisions: tuple[str, ...] = ()
     twin_only_features: tuple[str, ...] = ()
+    # Those of them that it brings along, by name.
+    own_features: Mapping[str, "ExtraFeature"] = MappingProxyType({})
+    # Whether its runners have logits and means, which can be logged and sampled around.
+    has_outputs: bool = True
 
     def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner | None:
         """A runner for observations with this signature, or None if the heuristic decides."""
@@ -35,6 +45,10 @@ class Policy:
     def engine(self, decision: str) -> str:
         """What really answers `EVICT` or `PRIORITY`: `heuristic`, `random`, `native` or `numpy`."""
         return HEURISTIC
+
+    def identity(self) -> str:
+        """Equal for two policies only if they give the same answers."""
+        return self.name
 
     def describe(self) -> str:
         """For example `linear (eviction: native, priority: heuristic)`."""
@@ -123,6 +137,9 @@ class FrozenPolicy(Policy):
         model = self.models[decision]
         _, library = self._prepare(model, model.signature)
         return "numpy" if library is None else "native"
+
+    def identity(self) -> str:
+        return hashlib.sha256(ascii(sorted(self.models.items())).encode()).hexdigest()
 
     def _prepare(
         self, model: Model, signature: Sequence[TensorSpec]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from regalloc_ml.advisors.learned import LearnedEvictionAdvisor, LearnedPriorityAdvisor
+from regalloc_ml.features.column import ExtraObserver
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.specs import EVICT, PRIORITY
 from regalloc_ml.greedy.allocator import Allocator, prepare
@@ -36,7 +37,8 @@ class Agent:
 
     def __init__(self, policy: Policy | None = None, settings: Settings | None = None) -> None:
         self.policy = policy or Policy()
-        self.settings = settings or Settings()
+        # Observations follow these, which may have more features than were asked for.
+        self.settings = (settings or Settings()).for_policy(self.policy)
         self.eviction = self.policy.eviction_runner(self.settings.signature(EVICT))
         self.priority = self.policy.priority_runner(self.settings.signature(PRIORITY))
 
@@ -44,6 +46,12 @@ class Agent:
         for runner in (self.eviction, self.priority):
             if runner is not None:
                 runner.begin_function(name)
+
+
+def _extras(settings: Settings, decision: str) -> ExtraObserver | None:
+    if not settings.extras:
+        return None
+    return ExtraObserver([extra.compute for extra in settings.extras if decision in extra.decisions])
 
 
 class Position:
@@ -62,8 +70,9 @@ class Position:
 
     @staticmethod
     def at_start(state: State, settings: Settings) -> "Position":
-        eviction = LearnedEvictionAdvisor(EvictionObserver(settings.columns))
-        return Position(state, MergeableSpills(), eviction, LearnedPriorityAdvisor())
+        eviction = LearnedEvictionAdvisor(EvictionObserver(settings.columns), _extras(settings, EVICT))
+        priority = LearnedPriorityAdvisor(_extras(settings, PRIORITY))
+        return Position(state, MergeableSpills(), eviction, priority)
 
     def copy(self) -> "Position":
         allocator = self.allocator

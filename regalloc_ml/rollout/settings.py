@@ -1,10 +1,17 @@
 """What an episode is run with, besides its function and its policy."""
 
+import dataclasses
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from regalloc_ml.features.extra import ExtraFeature, declared_feature, find_feature
 from regalloc_ml.features.specs import FEATURES, LLVM_COLUMNS, TensorSpec
 from regalloc_ml.greedy.options import Options
+from regalloc_ml.policy.binding import MAX_COLUMNS
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.score import ScoreWeights
+from regalloc_ml.support.errors import RegallocError
 
 
 @dataclass(frozen=True)
@@ -14,7 +21,42 @@ class Settings:
     options: Options = field(default_factory=Options)
     weights: ScoreWeights = field(default_factory=ScoreWeights)
     columns: int = LLVM_COLUMNS
+    # Extra features to observe: the objects, their names or `file.py:name`.
+    features: Sequence[str | ExtraFeature] = ()
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.columns <= MAX_COLUMNS:
+            raise RegallocError(f"Settings.columns must be from 2 to {MAX_COLUMNS}, not {self.columns}")
+        if not isinstance(self.features, list | tuple):
+            raise RegallocError(f"Settings.features must be a list, not {self.features!r}")
+        object.__setattr__(self, "features", tuple(self.features))
+        names = [extra.name for extra in self.extras]
+        if len(set(names)) < len(names):
+            raise RegallocError(f"Settings.features names a feature twice: {', '.join(names)}")
+
+    @functools.cached_property
+    def extras(self) -> tuple[ExtraFeature, ...]:
+        """Found once, so that they travel to workers with the settings."""
+        return tuple(map(find_feature, self.features))
 
     def signature(self, decision: str) -> tuple[TensorSpec, ...]:
         """The tensors of an observation for `EVICT` or `PRIORITY`."""
-        return tuple(feature.spec(self.columns) for feature in FEATURES[decision])
+        return (
+            *(feature.spec(self.columns) for feature in FEATURES[decision]),
+            *(extra.spec(decision, self.columns) for extra in self.extras if decision in extra.decisions),
+        )
+
+    def for_policy(self, policy: Policy) -> "Settings":
+        """With the extra features that the policy reads switched on too."""
+        extras = {extra.name: extra for extra in self.extras}
+        for name in policy.twin_only_features:
+            found = extras.get(name) or policy.own_features.get(name) or declared_feature(name)
+            if found is None:
+                raise RegallocError(
+                    f"the policy {policy.name} reads the feature {name!r}, which is not declared; "
+                    f"name its file, as in Settings.features = ['features.py:{name}']"
+                )
+            extras[name] = found
+        if len(extras) == len(self.extras):
+            return self
+        return dataclasses.replace(self, features=tuple(extras.values()))

@@ -18,6 +18,8 @@ _HOT: Final = (
     "greedy/**/*.py",
     "scoring/*.py",
     "checker/*.py",
+    "features/column.py",
+    "features/shipped.py",
     "features/eviction.py",
     "features/priority.py",
     "advisors/learned.py",

@@ -1,0 +1,86 @@
+"""What an extra feature is computed from, and the tensors that the extra features add to an observation."""
+
+from collections.abc import Callable
+from typing import Any, Final, final
+
+from librt.strings import BytesWriter, write_f32_le
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from regalloc_ml.features.eviction import EvictionObserver
+from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.numbers import INFINITY, NONE
+
+_FLOAT32_MAX: Final = 3.4028234663852886e38
+
+
+@final
+class Column:
+    """One legal answer to an eviction decision, or the range that a priority decision queues. Only read it."""
+
+    def __init__(
+        self,
+        state: State,
+        candidate: LiveInterval,
+        register: i64,
+        ranges: list[LiveInterval],
+        cache: dict[Any, Any],
+    ) -> None:
+        self.state = state
+        # The range being allocated or queued.
+        self.candidate = candidate
+        # The physical register; 0 where the column stands for the candidate itself.
+        self.register = register
+        # Those that would be evicted, each once; or the candidate alone.
+        self.ranges = ranges
+        # For what depends on the input function alone: an episode and all its forks share it.
+        self.cache = cache
+
+    def rows(self, interval: LiveInterval) -> vec[i64]:
+        """The instructions that read or write a range, each once."""
+        state, code = self.state, self.state.code
+        rows = vec[i64]()
+        state.clear_marks()
+        operand = code.first_use[interval.register]
+        while operand != NONE:
+            if state.mark(code.row[operand]):
+                rows = append(rows, code.row[operand])
+            operand = code.next_use[operand]
+        return rows
+
+
+@final
+class ExtraObserver:
+    """Computes some extra features throughout one episode."""
+
+    def __init__(self, computations: list[Callable[[Column], Any]]) -> None:
+        self._computations = computations
+        self._cache: dict[Any, Any] = {}
+
+    def observe_eviction(
+        self, state: State, interval: LiveInterval, order: AllocationOrder, observer: EvictionObserver
+    ) -> bytes:
+        """For the candidates that the observer has just found. Masked columns hold 0."""
+        columns: list[Column | None] = [None] * observer.columns
+        for candidate in range(len(observer.legal)):
+            ranges: list[LiveInterval] = []
+            for register in observer.members(candidate):
+                if state.intervals.all[register] not in ranges:
+                    ranges.append(state.intervals.all[register])
+            number = observer.legal[candidate]
+            physical = 0 if number == observer.columns - 1 else order.registers[number]
+            columns[number] = Column(state, interval, physical, ranges, self._cache)
+        return self._tensors(columns)
+
+    def observe_priority(self, state: State, interval: LiveInterval) -> bytes:
+        return self._tensors([Column(state, interval, 0, [interval], self._cache)])
+
+    def _tensors(self, columns: list[Column | None]) -> bytes:
+        writer = BytesWriter()
+        for compute in self._computations:
+            for column in columns:
+                value = 0.0 if column is None else float(compute(column))
+                write_f32_le(writer, value * INFINITY if abs(value) > _FLOAT32_MAX else value)
+        return writer.getvalue()

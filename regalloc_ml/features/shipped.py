@@ -1,0 +1,95 @@
+"""The extra features that come with the package."""
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from regalloc_ml.features.column import Column
+from regalloc_ml.features.extra import shipped
+from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.ranges import END, SEGMENT
+from regalloc_ml.machine.numbers import NONE, filled
+
+
+@shipped("loop_depth", "depth of the deepest loop that reads or writes one of the ranges")
+def loop_depth(column: Column) -> float:
+    state = column.state
+    deepest: i64 = 0
+    for interval in column.ranges:
+        for row in column.rows(interval):
+            deepest = max(deepest, state.blocks.loop_depth[state.code.block[row]])
+    return float(deepest)
+
+
+@shipped("calls_crossed", "calls that the ranges are live across")
+def calls_crossed(column: Column) -> float:
+    matrix = column.state.matrix
+    calls: i64 = 0
+    for interval in column.ranges:
+        segments = interval.segments
+        for at in range(0, len(segments), SEGMENT):
+            calls += matrix.first_clobber_from(segments[at + END]) - matrix.first_clobber_from(segments[at])
+    return float(calls)
+
+
+@shipped("register_pressure", "input ranges live at once per register, in the fullest block that uses one")
+def register_pressure(column: Column) -> float:
+    state = column.state
+    highest = 0.0
+    for interval in column.ranges:
+        widest = state.class_of(interval.register).inflated
+        key = ("register_pressure", widest)
+        if key not in column.cache:
+            column.cache[key] = _most_live_by_block(state, widest)
+        most_live: vec[i64] = column.cache[key]
+        registers = float(max(state.order_length(widest), 1))
+        for row in column.rows(interval):
+            highest = max(highest, float(most_live[state.code.block[row]]) / registers)
+    return highest
+
+
+@shipped("spill_cost", "frequency of the ranges' reads plus that of their writes, divided by nothing")
+def spill_cost(column: Column) -> float:
+    state, code = column.state, column.state.code
+    cost = 0.0
+    for interval in column.ranges:
+        for row in column.rows(interval):
+            frequency = state.blocks.relative_frequency[code.block[row]]
+            if code.reads(row, interval.register):
+                cost += frequency
+            if code.writes(row, interval.register):
+                cost += frequency
+    return cost
+
+
+def _most_live_by_block(state: State, register_class: i64) -> vec[i64]:
+    """Of the input's ranges that compete with a class, the most that are live after any one instruction."""
+    function = state.function
+    competes = _competing_classes(state, register_class)
+    changes = filled(function.row_count + 1, 0)
+    for register in range(len(function.liveness.segments)):
+        segments = function.liveness.segments[register]
+        if len(segments) and competes[function.code.register_class[register]]:
+            for at in range(0, len(segments), SEGMENT):
+                changes[segments[at] >> 2] += 1
+                changes[segments[at + END] >> 2] -= 1
+    most_live = filled(len(function.blocks.start), 0)
+    live: i64 = 0
+    for row in range(function.row_count):
+        live += changes[row]
+        block = function.code.block[row]
+        if block != NONE:
+            most_live[block] = max(most_live[block], live)
+    return most_live
+
+
+def _competing_classes(state: State, register_class: i64) -> vec[i64]:
+    """By class: 1 if its first register overlaps one of this class."""
+    registers = state.registers
+    competes = filled(len(registers.classes), 0)
+    for other in registers.classes:
+        if len(other.order):
+            for physical in registers.classes[register_class].order:
+                if registers.overlap(physical, other.order[0]):
+                    competes[other.number] = 1
+                    break
+    return competes
