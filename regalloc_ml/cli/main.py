@@ -26,6 +26,7 @@ PROGRAM: Final = "regalloc-ml"
 COMMANDS: Final = {
     "capture": "Write traces of C, C++ or LLVM IR, with your LLVM 22",
     "allocate": "Allocate, check and score traces under a policy",
+    "collect": "Write MLGO training logs of traces under a policy",
     "fidelity": "Compare this allocator with the installed LLVM",
     "cc": "Run a stock clang or llc under a policy",
     "log": "Print training logs as text",

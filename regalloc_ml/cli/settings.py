@@ -2,15 +2,39 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Final
 
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.gin_flags import apply_gin_flags, define_gin_flags
+from regalloc_ml.cli.main import report
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.support.errors import RegallocError
+
+POLICY_HELP: Final = "heuristic, random[:SEED], a shipped model, a folder or file.py:name"
+
+
+class Errors:
+    """Reports each error that a command goes on after, and remembers that there was one."""
+
+    def __init__(self) -> None:
+        self.status = 0
+
+    def __call__(self, message: str) -> None:
+        self.status = 1
+        report(message)
+
+
+def define_backend_flag(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_enum(
+        "backend",
+        "twin",
+        ["twin", "llvm"],
+        "llvm runs each trace's recorded compiler command again",
+        flag_values=flags,
+    )
 
 
 def define_run_flags(flags: absl_flags.FlagValues) -> None:

@@ -18,7 +18,7 @@ _FLOAT32_MAX: Final = 3.4028234663852886e38
 
 @final
 class Column:
-    """One legal answer to an eviction decision, or the range that a priority decision queues. Only read it."""
+    """One legal answer to an eviction decision, or the range that a priority decision queues."""
 
     def __init__(
         self,

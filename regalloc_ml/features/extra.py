@@ -1,4 +1,4 @@
-"""Features that LLVM lacks. `@feature` declares one beside its computation; `Settings.features` switches it on.
+"""Features that LLVM lacks. `@feature` declares one, and `Settings.features` switches it on.
 
 Each is a float32 that follows LLVM's tensors in the observation, and is not normalized.
 """

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -60,6 +60,12 @@ class LogWriter:
         """Reward the last observation with the score. A function without decisions has nowhere to keep it."""
         self._reward(score)
         self._function = None
+
+    def write_function(self, name: str, records: Iterable[bytes], score: float) -> None:
+        self.begin_function(name)
+        for record in records:
+            self.write_observation(record)
+        self.end_function(score)
 
     def check_complete(self) -> None:
         if self._unrewarded is not None:

@@ -31,8 +31,6 @@ class Policy:
     twin_only_features: tuple[str, ...] = ()
     # Those of them that it brings along, by name.
     own_features: Mapping[str, "ExtraFeature"] = MappingProxyType({})
-    # Whether its runners have logits and means, which can be logged and sampled around.
-    has_outputs: bool = True
 
     def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner | None:
         """A runner for observations with this signature, or None if the heuristic decides."""
@@ -43,7 +41,7 @@ class Policy:
         return None
 
     def engine(self, decision: str) -> str:
-        """What really answers `EVICT` or `PRIORITY`: `heuristic`, `random`, `native` or `numpy`."""
+        """What really answers `EVICT` or `PRIORITY`: `heuristic`, `random`, `python`, `native` or `numpy`."""
         return HEURISTIC
 
     def identity(self) -> str:

@@ -8,6 +8,7 @@ from regalloc_ml.policy.frozen import MANIFEST, load_policy
 from regalloc_ml.policy.policy import HEURISTIC, Policy, RandomPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
+from regalloc_ml.support.user_code import is_reference, load_reference
 
 
 def shipped_models() -> list[str]:
@@ -20,9 +21,10 @@ def default_policy(target: str | None) -> Policy:
 
 
 def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | None = None) -> Policy:
-    """`heuristic`, `random`, `random:SEED`, a shipped model or a folder; with none, the target's default.
+    """`heuristic`, `random`, `random:SEED`, a shipped model, a folder or `file.py:name`.
 
-    A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
+    With none, the target's default. A name wins over a folder of that name, which `./linear` or a `Path`
+    still reaches.
     """
     if name_or_folder is None or name_or_folder == "":
         return default_policy(target)
@@ -36,5 +38,10 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
             return load_policy(bundled("models") / name, name)
     if os.path.exists(name):
         return load_policy(Path(name), name)
-    known = ", ".join([HEURISTIC, "random", "random:SEED", *shipped_models()])
+    if isinstance(name_or_folder, str) and not name.startswith("random:") and is_reference(name):
+        policy = load_reference(name)
+        if not isinstance(policy, Policy):
+            raise RegallocError(f"{name} is not a policy; make one with Advisor(evict=...) or priority=...")
+        return policy
+    known = ", ".join([HEURISTIC, "random", "random:SEED", *shipped_models(), "file.py:name"])
     raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")

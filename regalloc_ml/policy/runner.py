@@ -1,7 +1,8 @@
 """What the twin and the compiler's channel ask of a policy: an answer for each observation."""
 
+import operator
 import struct
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 from regalloc_ml.support.errors import RegallocError
 
@@ -36,6 +37,8 @@ class PriorityRunner(Protocol):
 
 def saturate_priority(priority: float) -> float:
     """The nearest float32 that LLVM converts to unsigned as expected."""
+    if not hasattr(priority, "__float__") or getattr(priority, "shape", None):
+        raise ModelError(f"the answer {priority!r:.60} is not a priority")
     if priority >= MAX_PRIORITY:
         return MAX_PRIORITY
     if priority <= 0:
@@ -44,6 +47,18 @@ def saturate_priority(priority: float) -> float:
         raise nan_error()
     rounded: float = _FLOAT32.unpack(_FLOAT32.pack(priority))[0]
     return rounded
+
+
+def column_number(answer: Any) -> int:
+    """An answer as a plain integer, whichever library's integer it was."""
+    try:
+        return operator.index(answer)
+    except TypeError:
+        raise ModelError(f"the answer {answer!r:.60} is not a column") from None
+
+
+def illegal_column_error(column: int, legal: list[int]) -> ModelError:
+    return ModelError(f"column {column} is masked or out of range; the legal ones are {legal}")
 
 
 def nan_error() -> ModelError:

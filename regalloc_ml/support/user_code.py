@@ -6,7 +6,6 @@ Only what a user types comes here. A name read from a trace, a log or a policy n
 import functools
 import importlib
 import re
-import runpy
 from pathlib import Path
 from typing import Any, Final
 
@@ -36,5 +35,7 @@ def load_reference(reference: str) -> object:
 
 @functools.cache
 def _run_file(path: Path, version: int) -> dict[str, Any]:
+    import runpy
+
     # Not left in sys.modules, so its functions are pickled by value and reach workers without the file.
     return runpy.run_path(str(path), run_name=f"regalloc_ml_user_{path.stem}")

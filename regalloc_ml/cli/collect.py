@@ -1,0 +1,76 @@
+"""Usage: regalloc-ml collect TRACES... --output DIR [--policy P]
+
+Development mode: allocate as `allocate` does, and write MLGO training logs, DIR/MODULE.evict.log and
+DIR/MODULE.priority.log. Without TRACES, the bundled ones. A rerun skips the modules that are done.
+
+Example:
+  regalloc-ml collect my-traces --output logs --policy heuristic
+"""
+
+import json
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
+from regalloc_ml.experiments.collect import Collected, collect
+from regalloc_ml.policy.sampled import Sampling
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    default = Sampling()
+    absl_flags.DEFINE_string("output", None, "The folder for the logs", short_name="o", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "policy", None, f"{POLICY_HELP} (default: the target's model, else heuristic)", flag_values=flags
+    )
+    absl_flags.DEFINE_boolean("sample", False, "Draw the answers around the model's", flag_values=flags)
+    absl_flags.DEFINE_integer("seed", default.seed, "For --sample (default: 0)", flag_values=flags)
+    absl_flags.DEFINE_float(
+        "temperature", default.temperature, "For --sample: divides the eviction logits", flag_values=flags
+    )
+    absl_flags.DEFINE_float(
+        "deviation", default.deviation, "For --sample: noise on the priority's output", flag_values=flags
+    )
+    absl_flags.DEFINE_boolean("overwrite", False, "Replace the logs that exist", flag_values=flags)
+    define_backend_flag(flags)
+    define_run_flags(flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    if not flags.output:
+        raise UsageError("collect needs --output DIR")
+    if flags.policy == "":
+        raise UsageError("--policy is empty")
+    errors = Errors()
+    results = collect(
+        arguments + passthrough,
+        flags.output,
+        flags.policy,
+        sampling=Sampling(flags.seed, flags.temperature, flags.deviation) if flags.sample else None,
+        backend=flags.backend,
+        settings=settings_from(flags),
+        workers=flags.workers,
+        overwrite=flags.overwrite,
+        progress=True,
+        on_note=report,
+        on_error=errors,
+    )
+    if flags.json:
+        for result in results:
+            print(json.dumps(result._asdict(), default=str))
+    if results:
+        report(f"{flags.output}: {_summary(results)}")
+    return errors.status
+
+
+def _summary(results: list[Collected]) -> str:
+    counts = {
+        "modules written": sum(not result.skipped for result in results),
+        "already there": sum(result.skipped for result in results),
+        "functions": sum(result.functions for result in results),
+        "left out": sum(result.left_out for result in results),
+        "eviction decisions": sum(result.evict_decisions for result in results),
+        "masked choices not logged": sum(result.masked for result in results),
+        "priority decisions": sum(result.priority_decisions for result in results),
+    }
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)

@@ -1,0 +1,113 @@
+"""Record a module's decisions in a stock compiler.
+
+LLVM shows a decision only over a channel, and whoever opens the channel must answer it: the heuristic cannot
+be watched. So where the policy leaves a decision to the heuristic, the twin's answers are sent. The
+observations and the score are still the compiler's, and a function is kept only if the compiler asked the
+twin's questions and reached the score that it reaches on its own.
+"""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+from regalloc_ml.experiments.backends import compiled_counts
+from regalloc_ml.experiments.replay import SCORE_TOLERANCE, Exchange, first_difference
+from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, llvm_signature
+from regalloc_ml.llvm.backend import compile_job
+from regalloc_ml.llvm.channel import Answerer, Context, Question, policy_answerers
+from regalloc_ml.llvm.jobs import job_from_origin
+from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.binding import Mask
+from regalloc_ml.rollout.episode import Agent, run_episode
+from regalloc_ml.rollout.recording import Recorder, Recording
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.trace.files import read_trace
+
+
+class Unverified(NamedTuple):
+    """In place of the recording of a function whose heuristic answers the compiler did not confirm."""
+
+    function: str
+    cause: str
+
+
+class _Script:
+    """The twin's answers for one function, to the decisions in `kinds`."""
+
+    def __init__(self, function: Function, agent: Agent, kinds: list[str]) -> None:
+        self.exchanges: dict[str, list[Exchange]] = {kind: [] for kind in kinds}
+
+        def listen(kind: str, observation: bytes, answer: float) -> None:
+            if kind in self.exchanges:
+                self.exchanges[kind].append(Exchange(kind, observation, answer))
+
+        outcome = run_episode(function, agent, listen)
+        self.problem: str | None = None
+        if function.follows_earlier_run:
+            self.problem = "greedy runs twice on it, and the twin knows only the second run"
+        elif EVICT in kinds and outcome.decisions > len(self.exchanges[EVICT]):
+            self.problem = "the heuristic makes a choice that the channel masks"
+        # The channel's float32 cannot hold the heuristic's 32-bit priorities, but it holds their order.
+        priorities = sorted({exchange.answer for exchange in self.exchanges.get(PRIORITY, ())})
+        self._ranks = {priority: rank for rank, priority in enumerate(priorities)}
+
+    def answer(self, question: Question) -> float:
+        kind = question.context.channel
+        exchanges = self.exchanges[kind]
+        if self.problem is None:
+            if question.ordinal >= len(exchanges):
+                self.problem = f"LLVM asks more {kind} questions than the twin"
+            else:
+                _, observation, answer = exchanges[question.ordinal]
+                difference = observation != question.observation and first_difference(
+                    kind, observation, question.observation
+                )
+                if not difference:
+                    return self._ranks[answer] if kind == PRIORITY else answer
+                self.problem = f"{kind} decision {question.ordinal}: {difference}"
+        # Any legal answer lets the compiler get on to the next function.
+        return (
+            Mask(question.context.signature).legal_columns(question.observation)[-1] if kind == EVICT else 0
+        )
+
+
+def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified]:
+    trace = read_trace(path)
+    job = job_from_origin(trace.origin, path)
+    policy, weights = recorder.agent.policy, recorder.agent.settings.weights
+    replayed = [kind for kind in FEATURES if kind not in policy.decisions]
+    scripts = {function.name: _Script(function, recorder.agent, replayed) for function in trace if replayed}
+    records: dict[str, dict[str, list[bytes]]] = {
+        function.name: {kind: [] for kind in FEATURES} for function in trace.stored
+    }
+
+    def on_context(context: Context) -> None:
+        if context.signature != llvm_signature(context.channel):
+            raise RegallocError(f"the compiler's {context.channel} features are not those of LLVM 22")
+        if context.function not in records:
+            raise RegallocError("its source now has other functions; capture it again")
+        # Like the twin's, the log has only the last run of greedy.
+        records[context.function][context.channel].clear()
+
+    def on_answer(question: Question, answer: float) -> None:
+        kind, name = question.context.channel, question.context.function
+        if kind in replayed:
+            if scripts[name].problem:
+                return
+            answer = scripts[name].exchanges[kind][question.ordinal].answer
+        records[name][kind].append(recorder.record(kind, question.observation, answer))
+
+    answerers: dict[str, Answerer] = policy_answerers(policy)
+    for kind in replayed:
+        answerers[kind] = lambda question: scripts[question.context.function].answer(question)
+    reached = compiled_counts(trace, compile_job(job, answerers, on_context=on_context, on_answer=on_answer))
+    expected = compiled_counts(trace, compile_job(job, policy)) if replayed else reached
+
+    results: list[Recording | Unverified] = []
+    for name, counts, own_counts in zip(records, reached, expected, strict=True):
+        score, own_score = counts.score(weights), own_counts.score(weights)
+        problem = scripts[name].problem if replayed else None
+        if problem is None and not math.isclose(score, own_score, rel_tol=SCORE_TOLERANCE):
+            problem = f"the twin's answers score {score:.7g} in LLVM, and its own {own_score:.7g}"
+        results.append(Unverified(name, problem) if problem else Recording(name, score, records[name]))
+    return results
