@@ -27,6 +27,7 @@ COMMANDS: Final = {
     "capture": "Write traces of C, C++ or LLVM IR, with your LLVM 22",
     "allocate": "Allocate, check and score traces under a policy",
     "collect": "Write MLGO training logs of traces under a policy",
+    "compare": "Score traces under several policies, side by side",
     "fidelity": "Compare this allocator with the installed LLVM",
     "cc": "Run a stock clang or llc under a policy",
     "log": "Print training logs as text",

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.extras import require
 
 if TYPE_CHECKING:
     import pandas
@@ -19,10 +20,8 @@ def read_dataframe(path: str | os.PathLike[str], by_column: bool = False) -> "pa
     A tensor with several values becomes an array in each cell. With `by_column`, an eviction log has a row
     for each unmasked `column` of each decision instead, so that LLVM's features are plain numbers.
     """
-    try:
-        import pandas
-    except ImportError as error:
-        raise RegallocError("a DataFrame needs pandas: pip install 'regalloc-ml[notebook]'") from error
+    require("pandas", "notebook", "a DataFrame")
+    import pandas
 
     reader = Reader(path)
     functions = list(reader)

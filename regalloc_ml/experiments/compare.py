@@ -1,0 +1,171 @@
+"""Score the same functions under several policies, in the twin or in a stock compiler."""
+
+import collections
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from regalloc_ml.experiments.allocate import PolicyChoice, PolicyLike
+from regalloc_ml.experiments.backends import (
+    TWIN,
+    OnMessage,
+    check_backend,
+    compiled_counts,
+    map_modules,
+    raise_error,
+    relative_names,
+)
+from regalloc_ml.experiments.comparison import Comparison, Measurement
+from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.greedy.state import State
+from regalloc_ml.llvm.backend import compile_job
+from regalloc_ml.llvm.jobs import job_from_origin
+from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.policy import HEURISTIC, Policy
+from regalloc_ml.rollout.corpus import Places, stream_work
+from regalloc_ml.rollout.episode import Agent, run_episode
+from regalloc_ml.rollout.interface import Failure, Resident, Rollout
+from regalloc_ml.rollout.local import open_rollout
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.scoring.score import Counts
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.progress import track
+from regalloc_ml.trace.columns import TraceError
+from regalloc_ml.trace.files import find_traces, read_header, read_trace
+
+# Whether the function meets a decision under the heuristic, and its counts under each policy.
+_Scored = tuple[bool, list[Counts]]
+
+
+class _Task:
+    def __init__(self, policies: dict[str, list[Policy]], settings: Settings) -> None:
+        # By target.
+        self.policies = policies
+        self.settings = settings
+        self._agents: dict[str, list[Agent]] = {}
+
+    def __call__(self, resident: Resident, argument: None) -> _Scored:
+        function = resident.function
+        if function.target not in self._agents:
+            policies = self.policies[function.target]
+            self._agents[function.target] = [Agent(policy, self.settings) for policy in policies]
+        state = prepare(function, self.settings.options)
+        own = run_episode(state, Agent(None, self.settings))
+        return own.decisions > 0, [
+            self._counts(state, agent) if agent.policy.decisions else own.counts
+            for agent in self._agents[function.target]
+        ]
+
+    def _counts(self, state: State, agent: Agent) -> Counts:
+        try:
+            return run_episode(state, agent).counts
+        except RegallocError as error:
+            raise RegallocError(f"under {agent.policy.name}: {error}") from None
+
+    def compile(self, path: Path) -> tuple[str, list[tuple[str, _Scored]]]:
+        trace = read_trace(path)
+        if trace.target is None:
+            return trace.module, []
+        job = job_from_origin(trace.origin, path)
+        counts = [compiled_counts(trace, compile_job(job, policy)) for policy in self.policies[trace.target]]
+        return trace.module, [
+            (function.name, (_decides(function), [own[number] for own in counts]))
+            for number, function in enumerate(trace)
+        ]
+
+
+def _decides(function: Function) -> bool:
+    """A stock compiler does not show its heuristic's decisions, so the twin says this on both backends."""
+    return run_episode(function).decisions > 0
+
+
+def compare(
+    traces: Places = (),
+    policies: Sequence[PolicyLike] = (None,),
+    *,
+    baseline: PolicyLike = HEURISTIC,
+    backend: str = TWIN,
+    settings: Settings | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+    on_note: OnMessage = lambda message: None,
+    on_error: OnMessage = raise_error,
+) -> Comparison:
+    """Compare policies with a baseline on these files and folders; the bundled ones by default.
+
+    None stands for each target's default policy. A function's project is its trace's folder. With `on_error`,
+    a bad trace, or a function that fails under any policy, is left out for all of them.
+    """
+    settings = settings or Settings()
+    given = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
+    choices = [PolicyChoice(policy) for policy in dict.fromkeys([baseline, *given])]
+    targets: dict[Path, str] = {}
+    for path in find_traces([traces] if isinstance(traces, str | os.PathLike) else traces):
+        try:
+            targets[path] = str(read_header(path).get("target") or "")
+        except TraceError as error:
+            on_error(str(error))
+    chosen = {
+        target: [choice.for_target(target) for choice in choices]
+        for target in sorted(set(targets.values()) - {""}) or [""]
+    }
+    notes: dict[str | None, None] = {}
+    for target, own in chosen.items():
+        check_backend(backend, own, settings)
+        for policy in own:
+            # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
+            Agent(policy, settings)
+            notes[policy.target_note(target or None)] = None
+    for note in filter(None, notes):
+        on_note(note)
+
+    paths = list(targets)
+    folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in paths))
+    projects = dict(zip(folders, _project_names(folders), strict=True))
+    run = _run_twin if backend == TWIN else _run_compiler
+    with open_rollout(workers) as rollout:
+        results = run(rollout, _Task(chosen, settings), paths, "Comparing" if progress else None, on_error)
+        measurements = [
+            Measurement(projects[Path(os.path.abspath(path)).parent], module, function, *scored)
+            for path, module, function, scored in (results if paths else ())
+        ]
+    return Comparison(_policy_names(list(chosen.values())), measurements, settings.weights, backend)
+
+
+def _project_names(folders: Sequence[Path]) -> list[str]:
+    # The root has no parent to be named below.
+    if Path("/") in folders:
+        return list(map(str, folders))
+    return list(map(str, relative_names(folders)))
+
+
+def _policy_names(by_target: list[list[Policy]]) -> list[str]:
+    """Distinct, even for two lambdas or two folders' policies of one name."""
+    seen: collections.Counter[str] = collections.Counter()
+    names = []
+    for policies in zip(*by_target, strict=True):
+        name = policies[0].name if len({policy.name for policy in policies}) == 1 else "default"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _run_twin(
+    rollout: Rollout, task: _Task, paths: list[Path], description: str | None, on_error: OnMessage
+) -> Iterator[tuple[Path, str, str, _Scored]]:
+    for piece, result in rollout.map(task, stream_work(paths, description, on_error)):
+        if isinstance(result, Failure):
+            on_error(f"{piece.label.path}: {result.message}")
+        else:
+            yield piece.label.path, piece.label.module, piece.function.name, result
+
+
+def _run_compiler(
+    rollout: Rollout, task: _Task, paths: list[Path], description: str | None, on_error: OnMessage
+) -> Iterator[tuple[Path, str, str, _Scored]]:
+    for path, result in map_modules(rollout, task.compile, track(paths, description)):
+        if isinstance(result, Failure):
+            on_error(result.message)
+        else:
+            module, functions = result
+            yield from ((path, module, name, scored) for name, scored in functions)

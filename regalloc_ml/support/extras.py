@@ -1,0 +1,13 @@
+"""Libraries that only some installations have."""
+
+import importlib
+
+from regalloc_ml.support.errors import RegallocError
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Call before importing `module`, so that its absence is one clear message."""
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise RegallocError(f"{purpose} needs {module}: pip install 'regalloc-ml[{extra}]'") from error
