@@ -3,9 +3,9 @@
 import math
 import multiprocessing
 import os
-import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.support.cores import usable_cores
+from regalloc_ml.support.cores import start_method, usable_cores
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
 from regalloc_ml.trace.files import SUFFIX, find_traces, read_trace
@@ -53,8 +53,9 @@ def fidelity(
 ) -> Iterator[Agreement]:
     """Compile each input under each policy, give the twin the same answers, and compare.
 
-    An input is whatever `capture` takes, or traces, whose recorded commands are run again; the bundled ones by
-    default. The twin's allocation must also pass the checker. With `on_error`, a bad input does not stop the rest.
+    An input is whatever `capture` takes, or traces, whose recorded commands are run again; the bundled
+    ones by default. The twin's allocation must also pass the checker. With `on_error`, a bad input does
+    not stop the rest.
     """
     chosen = [policy if isinstance(policy, Policy) else resolve_policy(policy) for policy in policies]
     for policy in chosen:
@@ -86,16 +87,19 @@ def fidelity(
 
         jobs = [(trace, policy) for trace in traces for policy in chosen]
         count = max(1, min(workers or usable_cores(), len(jobs)))
-        with multiprocessing.get_context("spawn").Pool(
-            count, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-        ) as pool:
-            results = pool.imap(_compare_module, jobs)
-            for _ in track(jobs, "Comparing" if progress else None):
-                agreements = next(results)
-                if isinstance(agreements, str):
-                    fail(agreements)
-                else:
-                    yield from agreements
+        with ProcessPoolExecutor(count, multiprocessing.get_context(start_method())) as pool:
+            results = pool.map(_compare_module, jobs)
+            try:
+                for _ in track(jobs, "Comparing" if progress else None):
+                    agreements = next(results)
+                    if isinstance(agreements, str):
+                        fail(agreements)
+                    else:
+                        yield from agreements
+            except BrokenExecutor:
+                raise RegallocError("a worker process died") from None
+            finally:
+                pool.shutdown(cancel_futures=True)
 
 
 def _compare_module(job: tuple[Path, Policy]) -> list[Agreement] | str:

@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import multiprocessing.connection
 import signal
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
@@ -13,7 +12,7 @@ import cloudpickle
 from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
 from regalloc_ml.rollout.schedule import Keys, batches, windows
 from regalloc_ml.rollout.worker import Batch, Call, Worker
-from regalloc_ml.support.cores import usable_cores
+from regalloc_ml.support.cores import start_method, usable_cores
 from regalloc_ml.support.errors import RegallocError
 
 # A function is given up once it has killed this many workers on its own.
@@ -59,9 +58,8 @@ def _serve(connection: multiprocessing.connection.Connection, inherited: list[An
 
 class _Process:
     def __init__(self, siblings: list["_Process"]) -> None:
-        # Forking is by far the fastest start, but TensorFlow's threads do not survive it.
-        forks = sys.platform == "linux" and "tensorflow" not in sys.modules
-        context: Any = multiprocessing.get_context("fork" if forks else "spawn")
+        forks = start_method() == "fork"
+        context: Any = multiprocessing.get_context(start_method())
         self.connection, theirs = context.Pipe()
         inherited = [self.connection, *(sibling.connection for sibling in siblings)] if forks else []
         self.process = context.Process(target=_serve, args=(theirs, inherited), daemon=True)
