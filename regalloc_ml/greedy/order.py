@@ -7,7 +7,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
-from regalloc_ml.machine.flags import IMPLICIT, PARTNER_NEEDS_SUBSET, PARTNERS_SHIFT
+from regalloc_ml.machine.flags import FUSION_HEAD, FUSION_TAIL, IMPLICIT, PARTNER_NEEDS_SUBSET, PARTNERS_SHIFT
 from regalloc_ml.machine.numbers import NONE
 
 # A cost limit that admits every register.
@@ -75,7 +75,7 @@ def _with(hints: vec[i64], physical: i64, capacity: i64) -> vec[i64]:
 
 
 def _partners(state: State, interval: LiveInterval) -> vec[i64]:
-    """The registers that would give one of the range's instructions its shorter, two-address encoding."""
+    """The registers that would give one of the range's instructions its shorter encoding, or let it fuse."""
     code = state.code
     partners = vec[i64]()
     operand = code.first_use[interval.register]
@@ -87,8 +87,21 @@ def _partners(state: State, interval: LiveInterval) -> vec[i64]:
             for position in range(3):
                 if (positions >> position) & 1:
                     partners = append(partners, state.physical_of(first + position))
+        row = code.row[operand]
+        if code.flags[row] & FUSION_TAIL and _follows_its_head(state, row):
+            first = code.first_operand[row]
+            partners = append(partners, state.physical_of(first + 1 if operand == first else first))
         operand = code.next_use[operand]
     return partners
+
+
+def _follows_its_head(state: State, tail: i64) -> bool:
+    code = state.code
+    head = code.preceding(tail)
+    if not code.flags[head] & FUSION_HEAD:
+        return False
+    result, source = code.first_operand[head], code.first_operand[tail] + 1
+    return code.virtual[result] == code.virtual[source] and code.physical[result] == code.physical[source]
 
 
 def _others_are_favoured(state: State, operand: i64) -> bool:

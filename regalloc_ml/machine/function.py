@@ -43,7 +43,7 @@ class Forms:
         self.fallback = vec[i64]()
         # Triples of a class and the templates that spill and reload it.
         self.spill_code = vec[i64]()
-        # Whether any operand has partners.
+        # Whether any operand has partners, or any instruction may fuse.
         self.has_partners = False
         self.copy: i64 = NONE
         self.kill: i64 = NONE

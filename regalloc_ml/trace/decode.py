@@ -9,6 +9,7 @@ from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import (
     BOUNDARY,
     DEF,
+    FUSION_TAIL,
     KIND_COPY,
     KIND_EXPENSIVE_REMAT,
     KIND_FREE,
@@ -166,8 +167,10 @@ def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
         code.operand_end[row] = end
         if forms.opcode[row] != NONE:
             code.form[row] = row
-        if code.flags[row] & MOVE:
-            require(code.move_source(row) < end, "a move lacks an operand")
+        if code.flags[row] & FUSION_TAIL:
+            forms.has_partners = True
+        if code.flags[row] & (MOVE | FUSION_TAIL):
+            require(code.move_source(row) < end, "an instruction lacks an operand")
         for operand in range(start, end):
             code.row[operand] = row
             code.operand_origin[operand] = operand

@@ -26,6 +26,8 @@ enum Instruction : int {
   SINGLE_DEF = 1 << 19,
   RELOAD = 1 << 20,
   SPILL = 1 << 21,
+  FUSION_HEAD = 1 << 22,
+  FUSION_TAIL = 1 << 23,
 };
 
 enum Operand : int {

@@ -37,6 +37,10 @@ public:
     for (const TargetRegisterClass *RC : TRI.regclasses())
       if (Target.isRISCV() && StringRef(TRI.getRegClassName(RC)) == "GPRC")
         Subset = RC;
+    if (Target.isRISCV() && Subtarget.checkFeatures("+lui-addi-fusion"))
+      FusionHeads.push_back("LUI");
+    if (Target.isRISCV() && Subtarget.checkFeatures("+auipc-addi-fusion"))
+      FusionHeads.push_back("AUIPC");
     Assignment.init(Box.MF);
   }
 
@@ -81,6 +85,11 @@ private:
                 MI.mayStore() * MAY_STORE | (HasDef && MI.getDesc().getNumDefs() == 1) * SINGLE_DEF;
     if (auto Move = TII.isCopyInstr(MI); Move && isKept(*Move->Source))
       Flags |= MOVE | (positionOf(MI, Move->Source->getOperandNo()) == 2) * MOVE_FROM_THIRD;
+    if (!FusionHeads.empty()) {
+      StringRef Name = TII.getName(MI.getOpcode());
+      Flags |= is_contained(FusionHeads, Name) * FUSION_HEAD;
+      Flags |= ((Name == "ADDI" || Name == "ADDIW") && isKept(MI.getOperand(1))) * FUSION_TAIL;
+    }
     int Slot;
     if (TII.isLoadFromStackSlot(MI, Slot) && Box.MF.getFrameInfo().isSpillSlotObjectIndex(Slot))
       Flags |= RELOAD;
@@ -214,6 +223,7 @@ private:
   MachineRegisterInfo &MRI;
   VirtRegMap Assignment;
   const TargetRegisterClass *Subset = nullptr;
+  SmallVector<StringRef, 2> FusionHeads;
   bool HasPartnerHints;
 };
 
