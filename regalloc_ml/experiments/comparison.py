@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
@@ -70,13 +71,17 @@ class Comparison:
         self.policies = tuple(policies)
         self.backend = backend
         self.projects = tuple(dict.fromkeys(each.project for each in measurements))
-        self._functions = [each[:4] for each in measurements]
-        self._deciding = np.array([each.deciding for each in measurements], bool)
+        self._functions: list[tuple[str, str, str, bool]] = [
+            (each.project, each.module, each.function, each.deciding) for each in measurements
+        ]
+        self._deciding: NDArray[np.bool_] = np.array([each.deciding for each in measurements], bool)
         self._project = np.array([each.project for each in measurements], object)
-        table = np.array([each.counts for each in measurements], float)
-        # Each field is an array by policy and function.
-        counts: Any = Counts(*table.reshape(len(measurements), len(policies), len(Counts._fields)).T)
-        self._scores: Floats = counts.score(weights)
+        shape = len(measurements), len(policies)
+        # The scores, and each field of the counts, are arrays by policy and function.
+        scores = [counts.score(weights) for each in measurements for counts in each.counts]
+        self._scores: Floats = np.array(scores, float).reshape(shape).T
+        table = np.array([each.counts for each in measurements], float).reshape(*shape, len(Counts._fields))
+        counts = SimpleNamespace(**dict(zip(Counts._fields, table.T, strict=True)))
         self._parts: Floats = np.stack(
             [
                 weights.load * (counts.loads + counts.load_stores),
@@ -127,7 +132,7 @@ class Comparison:
         losses = changes if by_ratio else scores - baselines
         return [
             Regression(*self._functions[at][:3], float(baselines[at]), float(scores[at]), float(changes[at]))
-            for at in losers[np.argsort(-losses[losers], kind="stable")[:count]]
+            for at in map(int, losers[np.argsort(-losses[losers], kind="stable")[:count]])
         ]
 
     def shortfalls(self, min_gain: float) -> list[str]:
@@ -242,7 +247,9 @@ class Comparison:
         if project is not None and project not in self.projects:
             raise RegallocError(f"there is no project {project!r}; they are {', '.join(self.projects)}")
         selected = self._deciding | (scope == ALL)
-        return selected if project is None else selected & (self._project == project)
+        if project is not None:
+            selected &= self._project == project
+        return selected
 
 
 def _inert(cell: object) -> object:
