@@ -1,6 +1,7 @@
-"""Measure how fast logs are read, in CPU time, on made-up logs of each decision."""
+"""Measure how fast logs are read, in CPU time, on made-up logs of each decision, or in a given folder."""
 
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -31,20 +32,30 @@ def write(path: Path, decision: str, share: float, mean: int) -> None:
             written += count * (size + 38)
 
 
-def seconds_to_read(path: Path) -> float:
+def seconds_to_read(paths: list[Path]) -> float:
     start = time.process_time()
-    for _ in Reader(path):
-        pass
+    for path in paths:
+        for _ in Reader(path):
+            pass
     return time.process_time() - start
 
 
+def speed(paths: list[Path]) -> str:
+    size = sum(path.stat().st_size for path in paths)
+    return f"{size / 1e6 / min(seconds_to_read(paths) for _ in range(3)):5.0f} MB/s"
+
+
 def main() -> None:
+    if len(sys.argv) > 1:
+        for decision in (EVICT, PRIORITY):
+            if paths := sorted(Path(sys.argv[1]).rglob(f"*.{decision}.log")):
+                print(f"{decision:<8} {len(paths)} logs: {speed(paths)}")
+        return
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "benchmark.log")
         for decision, share, mean in CASES:
             write(path, decision, share, mean)
-            speed = path.stat().st_size / 1e6 / min(seconds_to_read(path) for _ in range(3))
-            print(f"{decision:<8} {mean:>4} decisions a function: {speed:5.0f} MB/s")
+            print(f"{decision:<8} {mean:>4} decisions a function: {speed([path])}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Stream an MLGO log, ours or LLVM's, into NumPy arrays, one function at a time."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -20,12 +21,19 @@ from regalloc_ml.logs.format import (
     parse_event,
     parse_header,
 )
-from regalloc_ml.logs.runs import RunUnpacker
+from regalloc_ml.logs.runs import unpack_run
 from regalloc_ml.support.errors import RegallocError
 
 MAX_FUNCTION_SIZE: Final = 512 * 2**20
 
-_CHUNK_SIZE: Final = 2**20
+# `unpack_run` counts in 64 bits.
+_MAX_RUN_NUMBER: Final = 2**62
+
+# Small enough to stay in the processor's cache.
+_CHUNK_SIZE: Final = 2**17
+
+# The logs of a corpus share their header.
+_parse_header = functools.lru_cache(maxsize=4)(parse_header)
 
 # A name without escapes, which nearly all are, needs no JSON parser.
 _PLAIN_CONTEXT: Final = re.compile(rb'\{"context":"([ !#-\[\]-~]{0,4096})"\}\n')
@@ -98,7 +106,7 @@ class Reader:
                 return
             record_type = np.dtype([(spec.name, *_array_type(spec)) for spec in self.header.features])
             reward_type = None if self.header.score is None else np.dtype(_array_type(self.header.score))
-            runs = RunUnpacker(record_type.itemsize, 0 if reward_type is None else reward_type.itemsize)
+            size, reward_size = record_type.itemsize, 0 if reward_type is None else reward_type.itemsize
             if not self._fill(1):
                 return
             kind, name = self._read_event()
@@ -108,7 +116,7 @@ class Reader:
             while following is not None:
                 self._function = name = following
                 tensors, rewards = bytearray(), bytearray()
-                following = self._read_function(runs, tensors, rewards)
+                following = self._read_function(size, reward_size, tensors, rewards)
                 records = np.frombuffer(tensors, record_type)
                 self.functions += 1
                 self.functions_without_decisions += not tensors
@@ -124,17 +132,19 @@ class Reader:
             raise self._error("not an MLGO log", 0)
         line = self._read_line()
         try:
-            return parse_header(line)
+            return _parse_header(line)
         except RegallocError as error:
             raise self._error(str(error), 0) from None
 
-    def _read_function(self, runs: RunUnpacker, tensors: bytearray, rewards: bytearray) -> str | None:
+    def _read_function(
+        self, size: int, reward_size: int, tensors: bytearray, rewards: bytearray
+    ) -> str | None:
         """Append the records up to the next context line, and return the name on that."""
-        number = one_by_one = 0
+        number = 0
         while self._position < len(self._buffer) or self._fill(1):
-            if not one_by_one and self._buffer.startswith(OBSERVATION_START, self._position):
-                self._position, number, one_by_one = runs.unpack(
-                    self._buffer, self._position, number, tensors, rewards
+            if number < _MAX_RUN_NUMBER and self._buffer.startswith(OBSERVATION_START, self._position):
+                self._position, number = unpack_run(
+                    self._buffer, self._position, number, size, reward_size, tensors, rewards
                 )
             if len(tensors) + len(rewards) > MAX_FUNCTION_SIZE:
                 raise self._error(f"the function is larger than the limit of {MAX_FUNCTION_SIZE >> 20} MiB")
@@ -143,7 +153,6 @@ class Reader:
                 return plain[1].decode()
             if not self._fill(1):
                 break
-            one_by_one = max(one_by_one - 1, 0)
             kind, value = self._read_event()
             if isinstance(value, str):
                 return value
@@ -152,9 +161,9 @@ class Reader:
                 raise self._error(
                     f"expected observation {number}, but found {kind} {value}", self._line_offset
                 )
-            tensors += self._read_tensors(runs.size, f"observation {value}")
-            if runs.reward_size:
-                rewards += self._read_outcome(value, runs.reward_size)
+            tensors += self._read_tensors(size, f"observation {value}")
+            if reward_size:
+                rewards += self._read_outcome(value, reward_size)
             number = value + 1
         return None
 

@@ -1,78 +1,61 @@
-"""Check and unpack many consecutive records at once.
+"""Unpack consecutive records whose text is exactly LLVM's. The reader takes all others one by one.
 
-A priority record is 60 bytes, so a Python step for each would cap the reader near 30 MB/s. But records whose
-numbers have equally many digits are equally long: such a run is an array, and the text between its tensors
-can be compared with the expected text in a few operations.
+A priority record is only 60 bytes, so this loop is compiled, and compares the text a word at a time.
 """
 
 from typing import Final
 
-import numpy as np
+from librt.strings import BytesWriter, read_i64_le
+from mypy_extensions import i64
 
-from regalloc_ml.logs.format import CONTEXT_START, OBSERVATION_LINE, OUTCOME_LINE
+from regalloc_ml.logs.format import OBSERVATION_LINE, OUTCOME_LINE
 
-_BLOCK: Final = 1000
-_WINDOW: Final = 2**16
-_CACHED_BLOCKS: Final = 64
-
-# The range of a block's numbers, its record type, and its text before and after the tensors.
-_Block = tuple[int, int, np.dtype[np.void], bytes, bytes]
+# The text before a record's tensors, and between them and its reward, for the commonest numbers.
+_HEADS: Final = [OBSERVATION_LINE % number for number in range(2000)]
+_MIDDLES: Final = [b"\n" + OUTCOME_LINE % number for number in range(2000)]
+_LINE_BREAK: Final = 10
 
 
-class RunUnpacker:
-    """For records with `size` bytes of tensors and, unless `reward_size` is 0, an outcome."""
+def unpack_run(
+    buffer: bytes,
+    start: i64,
+    number: i64,
+    size: i64,
+    reward_size: i64,
+    tensors: bytearray,
+    rewards: bytearray,
+) -> tuple[i64, i64]:
+    """Append the records at `start`, numbered from `number`; return the position and the number after them.
 
-    def __init__(self, size: int, reward_size: int) -> None:
-        self.size, self.reward_size = size, reward_size
-        self._blocks: dict[int, _Block] = {}
+    A record has `size` bytes of tensors and, unless `reward_size` is 0, an outcome.
+    """
+    new_tensors, new_rewards = BytesWriter(), BytesWriter()
+    while True:
+        is_common = number < len(_HEADS)
+        head = _HEADS[number] if is_common else OBSERVATION_LINE % number
+        middle = _MIDDLES[number] if is_common else b"\n" + OUTCOME_LINE % number
+        tensors_end = start + len(head) + size
+        end = tensors_end + len(middle) + reward_size if reward_size else tensors_end
+        if end >= len(buffer) or buffer[end] != _LINE_BREAK or not _holds(buffer, start, head):
+            break
+        if reward_size:
+            if not _holds(buffer, tensors_end, middle):
+                break
+            new_rewards.write(buffer[end - reward_size : end])
+        new_tensors.write(buffer[tensors_end - size : tensors_end])
+        start = end + 1
+        number += 1
+    tensors.extend(new_tensors.getvalue())
+    rewards.extend(new_rewards.getvalue())
+    return start, number
 
-    def unpack(
-        self, buffer: bytes, start: int, number: int, tensors: bytearray, rewards: bytearray
-    ) -> tuple[int, int, int]:
-        """Append some of the records at `start`, which are numbered from `number`.
 
-        Returns the position and the number after them, and how many of the following records the caller must
-        take one by one, because they are incomplete or their text is not exactly LLVM's.
-        """
-        limit = min(len(buffer), start + _WINDOW + 16 * self.size)
-        # Tensors that happen to hold this text only make the run shorter.
-        if (context := buffer.find(CONTEXT_START, start, limit)) >= 0:
-            limit = context
-        while start < limit:
-            first, end, record, heads, middles = self._blocks.get(number) or self._find_block(number)
-            stride = record.itemsize
-            count = min(end - number, (limit - start) // stride)
-            if not count:
-                return start, number, 1
-            run = np.frombuffer(buffer, record, count, start)
-            head, middle = run["head"], run["middle"]
-            stop = start + count * stride
-            if not (
-                heads.startswith(head.tobytes(), (number - first) * head.itemsize)
-                and middles.startswith(middle.tobytes(), (number - first) * middle.itemsize)
-                and buffer[start + stride - 1 : stop : stride] == b"\n" * count
-            ):
-                return start, number, count
-            tensors += run["tensors"].tobytes()
-            rewards += run["reward"].tobytes()
-            start = stop
-            number += count
-        return start, number, 0
-
-    def _find_block(self, number: int) -> _Block:
-        """The numbers around this one that have equally many digits; kept under the first of them."""
-        if number < _BLOCK:
-            first, end = (0, 10) if number < 10 else (10, 100) if number < 100 else (100, _BLOCK)
-        else:
-            first = number - number % _BLOCK
-            end = first + _BLOCK
-        if first not in self._blocks:
-            if len(self._blocks) == _CACHED_BLOCKS:
-                self._blocks.popitem()
-            heads = [OBSERVATION_LINE % each for each in range(first, end)]
-            middles = [b"\n" + OUTCOME_LINE % each if self.reward_size else b"" for each in range(first, end)]
-            names = ("head", "tensors", "middle", "reward", "end")
-            sizes = (len(heads[0]), self.size, len(middles[0]), self.reward_size, 1)
-            record = np.dtype([(name, f"V{size}") for name, size in zip(names, sizes, strict=True)])
-            self._blocks[first] = (first, end, record, b"".join(heads), b"".join(middles))
-        return self._blocks[first]
+def _holds(buffer: bytes, start: i64, text: bytes) -> bool:
+    """For a text of at least one word that the buffer has room for."""
+    last: i64 = len(text) - 8
+    at: i64 = 0
+    while at < last:
+        if read_i64_le(buffer, start + at) != read_i64_le(text, at):
+            return False
+        at += 8
+    return read_i64_le(buffer, start + last) == read_i64_le(text, last)

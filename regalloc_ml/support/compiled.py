@@ -22,6 +22,7 @@ _HOT: Final = (
     "features/shipped.py",
     "features/eviction.py",
     "features/priority.py",
+    "logs/runs.py",
     "advisors/learned.py",
 )
 
