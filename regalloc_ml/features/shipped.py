@@ -6,6 +6,7 @@ from mypy_extensions import i64
 from regalloc_ml.features.column import Column
 from regalloc_ml.features.extra import shipped
 from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import END, SEGMENT
 from regalloc_ml.machine.numbers import NONE, filled
 
@@ -39,7 +40,9 @@ def register_pressure(column: Column) -> float:
         widest = state.class_of(interval.register).inflated
         key = ("register_pressure", widest)
         if key not in column.cache:
-            column.cache[key] = _most_live_by_block(state, widest)
+            if "input" not in column.cache:
+                column.cache["input"] = State.initial(state.function, state.options)
+            column.cache[key] = _most_live_by_block(column.cache["input"], widest)
         most_live: vec[i64] = column.cache[key]
         registers = float(max(state.order_length(widest), 1))
         for row in column.rows(interval):
@@ -62,16 +65,16 @@ def spill_cost(column: Column) -> float:
 
 
 def _most_live_by_block(state: State, register_class: i64) -> vec[i64]:
-    """Of the input's ranges that compete with a class, the most that are live after any one instruction."""
+    """Of the ranges in an initial state that compete with a class, the most that are live at once."""
     function = state.function
     competes = _competing_classes(state, register_class)
     changes = filled(function.row_count + 1, 0)
-    for register in range(len(function.liveness.segments)):
-        segments = function.liveness.segments[register]
-        if len(segments) and competes[function.code.register_class[register]]:
+    for register in range(len(state.intervals.all)):
+        if not state.is_unused(register) and competes[state.code.register_class[register]]:
+            segments = state.intervals.get(register).segments
             for at in range(0, len(segments), SEGMENT):
-                changes[segments[at] >> 2] += 1
-                changes[segments[at + END] >> 2] -= 1
+                changes[row_of(segments[at])] += 1
+                changes[row_of(segments[at + END])] -= 1
     most_live = filled(len(function.blocks.start), 0)
     live: i64 = 0
     for row in range(function.row_count):

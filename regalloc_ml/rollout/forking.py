@@ -1,26 +1,29 @@
 """Episodes that pause at decisions, and can be forked there.
 
 A pause breaks the allocator's step off with an exception, and resuming runs the step again. That is harmless
-where the step has changed nothing yet, as for nearly all decisions. For the rest, such as those in the middle of
-recoloring, the step's start is rebuilt from the last checkpoint and the answers given since.
+where the step has changed nothing yet, as for nearly all decisions. For the rest, such as those in the middle
+of recoloring, the step's start is rebuilt from the last checkpoint and the answers given since.
 """
 
 import collections
 import copy
 import functools
-import operator
 import time
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from regalloc_ml.features.specs import EVICT, PRIORITY
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.binding import Mask
-from regalloc_ml.policy.runner import ModelError, saturate_priority
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.runner import ModelError, column_number, illegal_column_error, saturate_priority
 from regalloc_ml.rollout.episode import Agent, Outcome, Position
 from regalloc_ml.support.errors import RegallocError
+
+if TYPE_CHECKING:
+    from regalloc_ml.policy.python import Observation
 
 
 class Decision(NamedTuple):
@@ -47,9 +50,13 @@ class Episode:
     """
 
     def __init__(
-        self, function: Function | State, agent: Agent | None = None, pause: Collection[str] = (EVICT,)
+        self,
+        function: Function | State,
+        agent: Agent | Policy | None = None,
+        pause: Collection[str] = (EVICT,),
     ) -> None:
-        self.agent = agent or Agent()
+        self.agent = agent if isinstance(agent, Agent) else Agent(agent)
+        pause = [pause] if isinstance(pause, str) else pause
         if not set(pause) <= {EVICT, PRIORITY}:
             raise RegallocError(
                 f"an episode pauses at `{EVICT}` or `{PRIORITY}` decisions, not at {list(pause)}"
@@ -58,6 +65,7 @@ class Episode:
         self.decision: Decision | None = None
         started = time.process_time()
         state = function if isinstance(function, State) else prepare(function, self.agent.settings.options)
+        self._name = state.function.name
         self._mask = Mask(self.agent.settings.signature(EVICT))
         # Never changed, so that forks can share it.
         self._checkpoint = Position.at_start(state, self.agent.settings)
@@ -66,13 +74,23 @@ class Episode:
         # The answers that the next questions get, before anybody else is asked.
         self._script: collections.deque[float | None] = collections.deque()
         self._is_finishing = False
+        # Set while the allocator runs: any exception but a pause leaves it in the middle of a step.
+        self._is_broken = False
         self._outcome: Outcome | None = None
         self._seconds = time.process_time() - started
+        self.agent.begin_function(self._name)
         self._advance(0)
 
     def legal_columns(self) -> list[int]:
         """The answers that the open eviction decision accepts."""
         return self._mask.legal_columns(self._open(EVICT).observation)
+
+    def features(self) -> "Observation":
+        """The open decision's observation, by name."""
+        from regalloc_ml.policy.python import Observation, record_type
+
+        kind, ordinal, observation = self._open()
+        return Observation(observation, record_type(self.agent.settings.signature(kind)), self._name, ordinal)
 
     def answer(self, value: float | None = None, skip: int = 0) -> Decision | None:
         """Give a column or a priority, or None for the agent's answer, and run to the next pause.
@@ -80,7 +98,9 @@ class Episode:
         With `skip`, the agent also answers that many of the decisions that would pause.
         """
         decision = self._open()
-        self._script.append(self._ask_agent(decision) if value is None else self._legal(decision, value))
+        if skip < 0:
+            raise RegallocError(f"an episode cannot skip {skip} decisions")
+        self._script.append(self._legal(decision, value))
         self._advance(skip)
         return self.decision
 
@@ -95,13 +115,14 @@ class Episode:
 
     def finish(self, value: float | None = None) -> Outcome:
         """Give the open decision this answer, if any, and leave the rest to the agent."""
+        if value is not None or self.decision is not None:
+            self._script.append(self._legal(self._open(), value))
         if self._outcome is None:
-            if value is not None:
-                decision = self._open()
-                self._script.append(self._legal(decision, value))
+            if self._is_broken:
+                raise RegallocError(f"the episode of {self._name} cannot go on after an error")
             started = time.process_time() - self._seconds
             self.decision = None
-            self._is_finishing = True
+            self._is_finishing = self._is_broken = True
             self._connect()
             try:
                 self._outcome = self._position.finish(self.agent.settings, started)
@@ -114,40 +135,38 @@ class Episode:
             raise RegallocError(f"the episode is not at {'an eviction' if kind else 'a'} decision")
         return self.decision
 
-    def _place(self, decision: Decision) -> str:
-        return (
-            f"{decision.kind} decision {decision.ordinal} of {self._checkpoint.allocator.state.function.name}"
-        )
-
-    def _legal(self, decision: Decision, value: Any) -> float:
-        """A refused answer leaves the episode where it was."""
+    def _legal(self, decision: Decision, value: Any) -> float | None:
+        """This answer, or else the agent's. One that is refused leaves the episode where it was."""
         try:
+            if value is None and (value := self._ask_agent(decision)) is None:
+                return None
             if decision.kind == PRIORITY:
                 return saturate_priority(value)
-            if not hasattr(value, "__index__") or not self._mask.allows(
-                decision.observation, operator.index(value)
-            ):
-                raise ModelError(
-                    f"column {value} is masked or out of range; the legal ones are {self.legal_columns()}"
-                )
+            column = column_number(value)
+            if not self._mask.allows(decision.observation, column):
+                raise illegal_column_error(column, self.legal_columns())
         except ModelError as error:
-            raise ModelError(f"{self._place(decision)}: {error}") from None
-        return operator.index(value)
+            raise ModelError(
+                f"{decision.kind} decision {decision.ordinal} of {self._name}: {error}"
+            ) from None
+        return column
+
+    def _runner(self, kind: str) -> Any:
+        return self.agent.eviction if kind == EVICT else self.agent.priority
 
     def _ask_agent(self, decision: Decision) -> float | None:
-        runner: Any = self.agent.eviction if decision.kind == EVICT else self.agent.priority
+        runner = self._runner(decision.kind)
         if runner is None:
             return None
         # Episodes share the agent, and a seeded runner draws by the function's name and the ordinal.
         if hasattr(runner, "ordinal"):
-            runner.begin_function(self._checkpoint.allocator.state.function.name)
+            runner.begin_function(self._name)
             runner.ordinal = decision.ordinal
         value: float = (runner.choose if decision.kind == EVICT else runner.priority)(decision.observation)
         return value
 
     def _connect(self) -> None:
         position = self._position
-        self.agent.begin_function(position.allocator.state.function.name)
         if EVICT in self.pause or self.agent.eviction is not None:
             position.eviction.answer = functools.partial(self._ask, EVICT)
         if PRIORITY in self.pause or self.agent.priority is not None:
@@ -171,7 +190,7 @@ class Episode:
                     raise _Pause
                 self._skip -= 1
             value = self._ask_agent(decision)
-            if value is None and self._is_finishing:
+            if self._is_finishing and self._runner(kind) is None:
                 # The heuristic needs no observations.
                 advisor.answer = None
         self._history.append(_Answer(position.allocator.state.steps, value))
@@ -181,6 +200,7 @@ class Episode:
         started = time.process_time()
         self._skip = skip
         self.decision = None
+        self._is_broken = True
         self._connect()
         try:
             self._position.allocator.run()
@@ -189,6 +209,7 @@ class Episode:
         finally:
             self._disconnect()
             self._seconds += time.process_time() - started
+        self._is_broken = False
 
     def _rewind_step(self) -> None:
         assert self.decision is not None
