@@ -54,14 +54,14 @@ def _draw_intervals(axes: Axes, comparison: Comparison, projects: list[str | Non
 
 def _draw_functions(axes: Axes, comparison: Comparison) -> None:
     """A hot loser stands out at the upper right."""
+    # Linear around 0, so that one outlier does not flatten the rest.
+    axes.set_yscale("symlog", linthresh=0.01)
     baselines = comparison.scores(comparison.baseline, DECIDING)
     for number, policy in enumerate(comparison.challengers):
         changes = ratios(comparison.scores(policy, DECIDING), baselines) - 1
         axes.scatter(np.maximum(baselines, 0.1), changes, 12, f"C{number}", alpha=0.6, linewidths=0)
     axes.axhline(0, color="gray", linewidth=0.8)
     axes.set(title="Each function", xlabel="score before", xscale="log" if len(baselines) else "linear")
-    # Linear around 0, so that one outlier does not flatten the rest.
-    axes.set_yscale("symlog", linthresh=0.01)
     axes.yaxis.set_major_formatter(lambda change, _: f"{change:+.0%}" if change else "0")
 
 

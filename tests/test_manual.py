@@ -1,0 +1,97 @@
+"""The manual's examples and the notebook run, and the public names are the documented ones."""
+
+import ast
+import re
+import shlex
+import subprocess
+import sys
+
+import gin
+import pytest
+from episode_samples import ROOT
+
+import regalloc_ml
+from regalloc_ml.cli.main import main
+
+PAGES = ["api", "compare", "development", "features", "logs", "policies"]
+
+
+def run_page(page, with_llvm):
+    """In order. A block that starts with a file's name is also saved under it."""
+    names, ran = {}, 0
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if language == "python" and not with_llvm:
+            if saved := re.match(r"# (\w+\.py)\n", block):
+                with open(saved[1], "w") as stream:
+                    stream.write(block)
+            exec(compile(block, f"{page}.md", "exec"), names)
+            ran += 1
+        for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
+            if ("--backend llvm" in line) == with_llvm:
+                program, *words = shlex.split(line, comments=True)
+                try:
+                    assert program == "regalloc-ml" and main(words) == 0, line
+                finally:
+                    gin.clear_config()
+                ran += 1
+    assert ran
+
+
+@pytest.fixture
+def _in_a_checkout(tmp_path, monkeypatch):
+    (tmp_path / "traces").symlink_to(ROOT / "traces")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("_in_a_checkout")
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page):
+    run_page(page, with_llvm=False)
+
+
+@pytest.mark.llvm
+@pytest.mark.usefixtures("_in_a_checkout")
+@pytest.mark.parametrize("page", ["compare", "development"])
+def test_the_examples_with_a_compiler_run(page):
+    run_page(page, with_llvm=True)
+
+
+def test_the_public_names_are_documented_typed_and_real():
+    table = (ROOT / "docs" / "api.md").read_text().split("\n## ")[0]
+    documented = {
+        name for cell in re.findall(r"^\| (`.*?) \|", table, re.M) for name in cell.split("`")[1::2]
+    }
+    assert documented == set(dir(regalloc_ml))
+    imports = ast.walk(ast.parse((ROOT / "regalloc_ml" / "__init__.py").read_text()))
+    typed = {
+        node.names[0].name: node.module
+        for node in imports
+        if isinstance(node, ast.ImportFrom) and node.module != "typing"
+    }
+    assert set(typed) == documented
+    for name, module in typed.items():
+        assert getattr(regalloc_ml, name) is getattr(sys.modules[module], name)
+
+
+def test_importing_the_package_loads_nothing_else():
+    code = "import sys, regalloc_ml; print([name for name in sys.modules if name.startswith('regalloc_ml.')])"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_the_notebook_shows_tables_and_plots(tmp_path, monkeypatch):
+    import nbclient
+    import nbformat
+    from jupyter_client.manager import AsyncKernelManager
+
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "notebooks" / "compare.ipynb", as_version=4)
+    # Files, not ports, and this Python whatever kernels the user has installed.
+    kernel = AsyncKernelManager(transport="ipc", connection_file=str(tmp_path / "kernel.json"))
+    kernel.kernel_spec_manager.kernel_dirs = []
+    nbclient.NotebookClient(notebook, km=kernel, timeout=600).execute(cwd=tmp_path, cleanup_kc=True)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    comparison, table, plot = (output["data"] for output in outputs if "data" in output)
+    assert "<table>" in comparison["text/html"] and "<img" in comparison["text/html"]
+    assert "<table" in table["text/html"]
+    assert "<img" in plot["text/html"]
