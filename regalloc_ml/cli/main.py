@@ -28,6 +28,8 @@ COMMANDS: Final = {
     "allocate": "Allocate, check and score traces under a policy",
     "collect": "Write MLGO training logs of traces under a policy",
     "compare": "Score traces under several policies, side by side",
+    "train": "Train a policy, or resume a run",
+    "export": "Write a policy in the forms that LLVM's own builds take",
     "fidelity": "Compare this allocator with the installed LLVM",
     "cc": "Run a stock clang or llc under a policy",
     "log": "Print training logs as text",

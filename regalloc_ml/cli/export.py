@@ -1,0 +1,59 @@
+"""Usage: regalloc-ml export RUN --output DIR
+
+Write a frozen policy and, in evict/ and priority/, what LLVM's own builds take: a SavedModel, a TFLite model
+and a C++ file. Each is checked against the frozen policy. RUN is a run, a checkpoint or any frozen policy.
+
+Example:
+  regalloc-ml export runs/quick --output my-policy
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.gin_flags import define_gin_flags
+from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.settings import settings_from
+from regalloc_ml.rollout.settings import Settings
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_string("output", None, "The folder to write", flag_values=flags)
+    absl_flags.DEFINE_boolean("overwrite", False, "Replace a policy in that folder", flag_values=flags)
+    absl_flags.DEFINE_multi_string(
+        "traces", [], "Check on these traces instead of the bundled ones", flag_values=flags
+    )
+    absl_flags.DEFINE_boolean("json", False, "Print one JSON object per checked file", flag_values=flags)
+    define_gin_flags(flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    sources = arguments + passthrough
+    if len(sources) != 1 or not sources[0] or not flags.output:
+        raise UsageError("export takes one run or policy, and --output DIR")
+    export_and_report(
+        sources[0], Path(flags.output), settings_from(flags), flags.overwrite, flags.traces, flags.json
+    )
+    return 0
+
+
+def export_and_report(
+    source: str | Path,
+    output: Path,
+    settings: Settings,
+    overwrite: bool,
+    traces: Sequence[str],
+    as_json: bool,
+) -> None:
+    # TensorFlow takes seconds to import, which --help must not.
+    from regalloc_ml.training.export.folder import export
+
+    for each in export(source, output, traces=traces, settings=settings, overwrite=overwrite, on_note=report):
+        if as_json:
+            print(json.dumps(each._asdict()))
+        else:
+            rounded = f", {each.differences} of them up to rounding" if each.differences else ""
+            report(f"{each.artifact} agrees on {each.observations} observations{rounded}")
+    report(f"exported to {output}")

@@ -1,0 +1,88 @@
+"""Usage: regalloc-ml train --gin_file F [--gin_param BINDING...] --output RUN
+
+Train a policy, or resume the run in RUN. The best policy by validation score is then RUN itself, which any
+command takes as --policy. Percentages compare with LLVM's heuristic, and lower is better.
+
+Example:
+  regalloc-ml train --gin_file configs/quick.gin --output runs/quick
+"""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.export import export_and_report
+from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.settings import define_run_flags, settings_from
+from regalloc_ml.rollout.local import open_rollout
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
+
+if TYPE_CHECKING:
+    from regalloc_ml.training.loop import Round
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_string("output", None, "The run's folder", flag_values=flags)
+    define_run_flags(flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    if arguments or passthrough:
+        raise UsageError("train takes no arguments; name traces with --gin_param \"Data.traces = ['DIR']\"")
+    if not flags.output or not (flags.gin_file or flags.gin_param):
+        raise UsageError("train needs --gin_file F, such as configs/quick.gin, and --output RUN")
+    training, settings, gin_config = _configure(flags)
+    # TensorFlow takes seconds to import, which --help and a mistyped binding must not.
+    from regalloc_ml.training.loop import train
+
+    output = Path(flags.output)
+    with open_rollout(flags.workers) as rollout:
+        for finished in train(training, output, rollout, settings, gin_config=gin_config, on_note=report):
+            if flags.json:
+                print(json.dumps(finished._asdict()), flush=True)
+            else:
+                report(_describe(finished))
+    report(f"the best policy is {output}")
+    if training.export:
+        export_and_report(output, output / "export", settings, True, training.data.traces, as_json=False)
+    return 0
+
+
+def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
+    """With the operative gin config, which repeats the run."""
+    import gin
+
+    for kind in (Cloning, Ppo, Evolution, Forking):
+        gin.external_configurable(kind)
+    data, networks = gin.external_configurable(Data), gin.external_configurable(Networks)
+    make = gin.external_configurable(Training, denylist=["data", "networks"])
+    settings = settings_from(flags)
+    try:
+        training = make(data=data(), networks=networks())
+    except (RegallocError, ValueError, TypeError) as error:
+        # gin appends the configurables that it was calling.
+        raise RegallocError(str(error).partition("\n")[0]) from None
+    # Those of an episode are read without a call, so gin does not count them as operative.
+    episode = "".join(
+        f"{name}.{key} = {value!r}\n"
+        for name in ("Settings", "Options", "ScoreWeights")
+        for key, value in gin.get_bindings(name).items()
+    )
+    return training, settings, f"{gin.operative_config_str()}\n{episode}"
+
+
+def _describe(finished: "Round") -> str:
+    minutes, seconds = divmod(round(finished.seconds), 60)
+    parts = [f"round {finished.number}/{finished.total}", f"{minutes}:{seconds:02}", finished.method]
+    for name, value in finished.metrics.items():
+        if name == "cost":
+            parts.append(f"training {value:+.2%}")
+        elif name.endswith("/agreement"):
+            parts.append(f"{name} {value:.1%}")
+    if finished.validation is not None:
+        parts.append(f"validation {finished.validation - 1:+.2%}{' (best)' if finished.is_best else ''}")
+    return "  ".join(parts)

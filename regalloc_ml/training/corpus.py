@@ -1,0 +1,139 @@
+"""The functions that a run trains and validates on, with the heuristic's scores."""
+
+import collections
+import hashlib
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from regalloc_ml.rollout.corpus import stream_work
+from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.trace.module import StoredFunction
+from regalloc_ml.training.config import Data
+from regalloc_ml.training.tasks import Models, Score, log_ratio
+
+# Without validation traces, one in this many modules is held out.
+_HOLD_OUT: Final = 5
+# A function with more rows is drawn less often, since its episodes cost more and tell less about each answer.
+_TYPICAL_ROWS: Final = 400
+
+
+class Member(NamedTuple):
+    function: StoredFunction
+    project: str
+    module: str
+    digest: bytes
+    # Under the heuristic.
+    score: float = 0.0
+    decisions: int = 0
+
+
+class Corpus:
+    """Functions, and the workers that keep them."""
+
+    def __init__(self, members: Sequence[Member], rollout: Rollout, settings: Settings) -> None:
+        self.members = list(members)
+        self.deciding = [member for member in members if member.decisions]
+        self.settings = settings
+        self._rollout = rollout
+
+    def fingerprint(self) -> str:
+        """Depends on the functions alone, and not on where their traces lie."""
+        return hashlib.sha256(b"".join(member.digest for member in self.members)).hexdigest()
+
+    def target(self) -> str | None:
+        """None if there are several."""
+        targets = {member.function.target for member in self.members}
+        return targets.pop() if len(targets) == 1 else None
+
+    def draw(self, count: int, random: np.random.Generator, deciding: bool = True) -> list[Member]:
+        """Functions that meet an eviction decision, or else any; with replacement.
+
+        A project's share grows with the square root of its size, so that no single one sets the style.
+        """
+        members = self.deciding if deciding else self.members
+        sizes = collections.Counter(member.project for member in members)
+        odds = np.array(
+            [sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) for each in members]
+        )
+        odds = 1 / odds
+        return [members[index] for index in random.choice(len(members), count, p=odds / odds.sum())]
+
+    def map(
+        self,
+        task: Callable[[Resident, Any], Result],
+        members: Sequence[Member],
+        arguments: Sequence[Any] | None = None,
+    ) -> list[Result]:
+        """The heuristic allocated every member, so a failure is the policy's or a bug, and ends the run."""
+        pairs = zip(members, arguments or [None] * len(members), strict=True)
+        results = []
+        for _, result in self._rollout.map(task, (Work(one.function, own) for one, own in pairs), keep=True):
+            if isinstance(result, Failure):
+                raise RegallocError(result.message)
+            results.append(result)
+        return results
+
+    def cost(self, models: Models) -> float:
+        """The mean `log_ratio` to the heuristic, over the functions that meet an eviction decision."""
+        results = self.map(Score(models, self.settings), self.deciding)
+        pairs = zip(results, self.deciding, strict=True)
+        return float(np.mean([log_ratio(score, member.score) for (score, _), member in pairs]))
+
+
+def load_corpora(
+    data: Data, rollout: Rollout, settings: Settings, note: Callable[[str], None]
+) -> tuple[Corpus, Corpus]:
+    """The training and the validation functions."""
+    training = _load(data.traces, data, rollout, settings, note)
+    if data.validation:
+        validation = _load(data.validation, data, rollout, settings, note)
+    else:
+        modules = sorted({member.module for member in training if member.decisions})
+        held_out = set(modules[1::_HOLD_OUT])
+        validation = [member for member in training if member.module in held_out]
+        training = [member for member in training if member.module not in held_out]
+        if not validation:
+            note("only one module meets a decision, so the training functions also serve for validation")
+    return Corpus(training, rollout, settings), Corpus(validation or training, rollout, settings)
+
+
+def _load(
+    places: Sequence[str], data: Data, rollout: Rollout, settings: Settings, note: Callable[[str], None]
+) -> list[Member]:
+    # The smallest digests are a fair sample that needs no more memory than its own.
+    found = heapq.nsmallest(data.function_limit, _distinct(places, data.target), key=lambda one: one.digest)
+    members = []
+    for work, result in rollout.map(Score({}, settings), (Work(one.function, label=one) for one in found)):
+        if isinstance(result, Failure):
+            note(f"left out {result.message}")
+        else:
+            members.append(work.label._replace(score=result[0], decisions=result[1]))
+    if not any(member.decisions for member in members):
+        kind = f"{data.target} functions" if data.target else "functions"
+        raise RegallocError(
+            f"there is nothing to learn from {', '.join(places) or 'the bundled traces'}: none of its "
+            f"{len(members)} {kind} meets an eviction decision; capture larger functions, optimized"
+        )
+    return members
+
+
+def _distinct(places: Sequence[str], target: str | None) -> Iterator[Member]:
+    """A C++ template recurs in many modules, but counts once. A project is a place's subfolder."""
+    seen: set[bytes] = set()
+    for place in places or [""]:
+        for work in stream_work([place] if place else [], "Reading traces"):
+            function = work.function
+            identity = hashlib.sha256(
+                ascii((function.target, function.name, function.rows)).encode()
+            ).digest()
+            if target in (None, function.target) and identity not in seen:
+                seen.add(identity)
+                digest = hashlib.sha256(function.body).digest()
+                folders = work.label.path.relative_to(Path(place)).parts[:-1] if place else ()
+                yield Member(function, folders[0] if folders else place, work.label.module, digest)

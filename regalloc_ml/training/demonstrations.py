@@ -1,0 +1,106 @@
+"""Decisions with their answers, a function at a time: from training logs, or from the heuristic."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regalloc_ml.features.specs import DECISIONS, EVICT, TensorSpec
+from regalloc_ml.logs.reader import Reader
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.corpus import Corpus
+from regalloc_ml.training.inputs import Records, as_records, legal_mask, numpy_type
+from regalloc_ml.training.tasks import Record
+
+_FUNCTIONS_AT_ONCE: Final = 64
+
+
+class Demonstration(NamedTuple):
+    records: Records
+    answers: NDArray[np.float64]
+
+
+class Demonstrations:
+    """A source that is streamed, since logs may be far larger than memory."""
+
+    def __init__(self, decision: str, corpus: Corpus, logs: Sequence[str] = ()) -> None:
+        self.decision = decision
+        self.corpus = corpus
+        self.signature = corpus.settings.signature(decision)
+        self.paths = _find_logs(logs, decision, self.signature) if logs else []
+
+    def stream(self, random: np.random.Generator) -> Iterator[Demonstration]:
+        """Without end, and in random order."""
+        while True:
+            is_empty = True
+            for demonstration in self._from_logs(random) if self.paths else self._from_heuristic(random):
+                if len(demonstration.answers):
+                    is_empty = False
+                    yield demonstration
+            if is_empty:
+                source = f"{len(self.paths)} logs, such as {self.paths[0]}," if self.paths else "traces"
+                raise RegallocError(
+                    f"there is nothing to learn: the {source} hold no {self.decision} decision"
+                )
+
+    def sample(self, functions: int, random: np.random.Generator) -> Records:
+        """The observations of this many functions."""
+        stream = self.stream(random)
+        return as_records(b"".join(next(stream).records.tobytes() for _ in range(functions)), self.signature)
+
+    def _from_heuristic(self, random: np.random.Generator) -> Iterator[Demonstration]:
+        task = Record({}, self.corpus.settings, [self.decision])
+        for trajectory in self.corpus.map(task, self.corpus.draw(_FUNCTIONS_AT_ONCE, random)):
+            records = as_records(trajectory.observations[self.decision], self.signature)
+            yield Demonstration(records, np.array(trajectory.answers[self.decision], np.float64))
+
+    def _from_logs(self, random: np.random.Generator) -> Iterator[Demonstration]:
+        """LLVM's logs have further tensors, so ours are picked by name."""
+        layout = [(spec.name, numpy_type(spec), spec.shape) for spec in self.signature]
+        for index in random.permutation(len(self.paths)):
+            with Reader(self.paths[index]) as reader:
+                for function in reader:
+                    if not function.decisions:
+                        continue
+                    records = np.empty(function.decisions, layout)
+                    for spec in self.signature:
+                        records[spec.name] = function.records[spec.name].reshape(-1, *spec.shape)
+                    answers = function.records[DECISIONS[self.decision].name].ravel().astype(np.float64)
+                    if not self._are_legal(records, answers):
+                        raise RegallocError(f"{reader.path}: {function.name} has an answer that is not legal")
+                    yield Demonstration(records, answers)
+
+    def _are_legal(self, records: Records, answers: NDArray[np.float64]) -> bool:
+        if self.decision != EVICT:
+            return not np.isnan(answers).any()
+        mask = legal_mask(EVICT, records)
+        return bool((mask & (np.arange(mask.shape[1]) == answers[:, None])).any(axis=1).all())
+
+
+def _find_logs(places: Sequence[str], decision: str, signature: Sequence[TensorSpec]) -> list[Path]:
+    """The logs of this decision, known by their headers."""
+    answer, found = DECISIONS[decision], []
+    for place in map(Path, places):
+        for path in sorted(place.rglob("*.log")) if place.is_dir() else [place]:
+            with Reader(path) as reader:
+                logged = {spec.name: spec for spec in reader.header.features} if reader.header else {}
+            if answer.name not in logged:
+                continue
+            for spec in (*signature, answer):
+                other = logged.get(spec.name)
+                if other is None or (other.type, math.prod(other.shape)) != (
+                    spec.type,
+                    math.prod(spec.shape),
+                ):
+                    raise RegallocError(
+                        f"{path} has no tensor {spec.name!r} of {spec.type}{list(spec.shape)}"
+                    )
+            found.append(path)
+    if not found:
+        raise RegallocError(
+            f"{', '.join(places)}: no log of {decision} decisions; `regalloc-ml collect` writes them"
+        )
+    return found

@@ -1,0 +1,77 @@
+"""Export a policy to a folder: the frozen policy, and a checked subfolder for each decision."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from regalloc_ml.features.specs import EVICT, FEATURES
+from regalloc_ml.policy.binding import Mask
+from regalloc_ml.policy.frozen import MANIFEST, save_policy
+from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.rollout.corpus import Places
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.export import cpp, graph
+from regalloc_ml.training.export.probes import Probes
+
+
+class Checked(NamedTuple):
+    artifact: str
+    observations: int
+    # Answers that differ from the frozen policy's, by rounding alone.
+    differences: int
+
+
+def export(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    traces: Places = (),
+    settings: Settings | None = None,
+    overwrite: bool = False,
+    on_note: Callable[[str], None] = lambda note: None,
+) -> list[Checked]:
+    """Export a run's best policy, a checkpoint or a frozen policy; only if every check passes."""
+    folder, policy, traces = Path(output), resolve_policy(source), list(traces)
+    if not isinstance(policy, FrozenPolicy):
+        raise RegallocError(f"the policy {policy.name} has no network to export")
+    entries = (*FEATURES, MANIFEST)
+    if not overwrite and (taken := [name for name in entries if (folder / name).exists()]):
+        raise RegallocError(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite")
+    settings = (settings or Settings()).for_policy(policy)
+    if EVICT in policy.models:
+        settings = dataclasses.replace(settings, columns=Mask(policy.models[EVICT].signature).columns)
+    if policy.twin_only_features:
+        on_note(f"LLVM lacks features that the export reads: {', '.join(policy.twin_only_features)}")
+    runners = {"saved_model.pb": graph.run_saved_model, graph.TFLITE: graph.run_tflite}
+    if cpp.find_compiler():
+        runners[cpp.SOURCE] = cpp.run_cpp
+    else:
+        on_note(f"{cpp.SOURCE} is written but not checked, since there is no C++ compiler")
+    all_probes = [Probes(policy, decision, settings, traces) for decision in policy.decisions]
+
+    checked = []
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(".partial", ".", folder) as name:
+        scratch = Path(name)
+        for probes in all_probes:
+            model, place = probes.model, scratch / probes.model.decision
+            graph.write_saved_model(model, place)
+            graph.write_tflite(model, place)
+            cpp.write_cpp(model, place)
+            for file, run in runners.items():
+                artifact = f"{model.decision}/{file}"
+                differences = probes.judge(artifact, run(model, place, probes.records))
+                checked.append(Checked(artifact, len(probes.records), differences))
+        save_policy(policy, scratch)
+        # A subfolder that this policy has no model for must go too. Other files, such as a model card, stay.
+        for decision in FEATURES:
+            if (folder / decision).exists():
+                (folder / decision).rename(scratch / f"replaced-{decision}")
+        for entry in (*policy.decisions, MANIFEST):
+            (scratch / entry).replace(folder / entry)
+    return checked

@@ -1,0 +1,124 @@
+"""A model as a SavedModel for LLVM's release mode, and as TFLite for its development mode.
+
+The graph holds constants only. With Keras's variables, TFLite converts without an error and answers wrongly.
+"""
+
+import json
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+
+from regalloc_ml.features.spec_json import spec_to_json
+from regalloc_ml.features.specs import DECISIONS, EVICT
+from regalloc_ml.policy.binding import bind
+from regalloc_ml.policy.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model
+from regalloc_ml.policy.runner import MAX_PRIORITY
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.framework import quiet, tf
+from regalloc_ml.training.inputs import Records, numpy_type
+from regalloc_ml.training.network import Tensor, layer_arrays
+
+SIGNATURE: Final = "action"
+TFLITE: Final = "model.tflite"
+OUTPUT_SPEC: Final = "output_spec.json"
+
+
+def write_saved_model(model: Model, folder: Path) -> None:
+    specs = {spec.name: tf.TensorSpec(spec.shape, numpy_type(spec), spec.name) for spec in model.signature}
+    action = tf.function(
+        lambda tensors: {DECISIONS[model.decision].name: _answer(model, tensors)}, autograph=False
+    )
+    tf.saved_model.save(tf.Module(), str(folder), signatures={SIGNATURE: action.get_concrete_function(specs)})
+
+
+def write_tflite(model: Model, folder: Path) -> None:
+    """Convert the SavedModel in the folder."""
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), signature_keys=[SIGNATURE])
+    with quiet():
+        (folder / TFLITE).write_bytes(converter.convert())
+    # LLVM silently takes output 0 for a name that it cannot find, so the name comes from the file itself.
+    (output,) = _interpreter(folder).get_output_details()
+    name, _, port = output["name"].rpartition(":")
+    answer = DECISIONS[model.decision]
+    entry = {
+        "logging_name": answer.name,
+        "tensor_spec": spec_to_json(answer._replace(name=name, port=int(port))),
+    }
+    (folder / OUTPUT_SPEC).write_text(json.dumps([entry], indent=1) + "\n")
+
+
+def run_saved_model(model: Model, folder: Path, records: Records) -> list[float]:
+    action = tf.saved_model.load(str(folder), tags=["serve"]).signatures[SIGNATURE]
+    answer = DECISIONS[model.decision].name
+    return [
+        action(**{spec.name: tf.constant(record[spec.name]) for spec in model.signature})[answer]
+        .numpy()
+        .item()
+        for record in records
+    ]
+
+
+def run_tflite(model: Model, folder: Path, records: Records) -> list[float]:
+    """Finds the tensors by the names that LLVM looks for."""
+    interpreter = _interpreter(folder)
+    features = {f"{SIGNATURE}_{spec.name}:0": spec.name for spec in model.signature}
+    inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
+    outputs = {detail["name"]: detail["index"] for detail in interpreter.get_output_details()}
+    output = "{name}:{port}".format(**json.loads((folder / OUTPUT_SPEC).read_bytes())[0]["tensor_spec"])
+    if strangers := sorted(inputs.keys() - features.keys()) + sorted({output} - outputs.keys()):
+        raise RegallocError(f"{TFLITE}: LLVM would not find the tensor {strangers[0]}")
+    answers = []
+    for record in records:
+        for name, index in inputs.items():
+            interpreter.set_tensor(index, np.ascontiguousarray(record[features[name]]))
+        interpreter.invoke()
+        answers.append(interpreter.get_tensor(outputs[output]).item())
+    return answers
+
+
+def _interpreter(folder: Path) -> Any:
+    # It warns that it has moved to another package, which would be one more dependency.
+    with quiet(), warnings.catch_warnings(action="ignore"):
+        interpreter = tf.lite.Interpreter(model_path=str(folder / TFLITE), num_threads=1)
+        interpreter.allocate_tensors()
+    return interpreter
+
+
+def _answer(model: Model, tensors: Mapping[str, Tensor]) -> Tensor:
+    columns = bind(model, model.signature).columns
+    values = _preprocess(model, tf.stack([_raw(item, tensors, columns) for item in model.inputs], axis=1))
+    *hidden, (kernel, bias) = map(layer_arrays, model.layers)
+    for weights, offsets in hidden:
+        values = tf.nn.relu(tf.matmul(values, weights) + offsets)
+    # A product of a matrix and a vector may round equal rows differently, which would break ties.
+    outputs = tf.reduce_sum(values * kernel[:, 0], axis=1) + bias
+    if model.decision != EVICT:
+        return tf.clip_by_value(outputs * model.priority_scale + model.priority_offset, 0.0, MAX_PRIORITY)
+    # `argmax` does not promise the lowest of equal columns.
+    is_legal = tf.reshape(tensors["mask"], [columns]) != 0
+    is_best = is_legal & (outputs >= tf.reduce_max(tf.where(is_legal, outputs, -np.inf)))
+    return tf.cast(tf.reduce_min(tf.where(is_best, tf.range(columns), columns - 1), keepdims=True), tf.int64)
+
+
+def _raw(item: Input, tensors: Mapping[str, Tensor], columns: int) -> Tensor:
+    if item.feature == IS_CANDIDATE:
+        return tf.constant(np.arange(columns) == columns - 1, tf.float32)
+    values = tf.cast(tf.reshape(tensors[item.feature], [-1]), tf.float32)
+    if item.view == DIFFERENCE:
+        return values - values[-1:]
+    return tf.tile(values[-1:], [columns]) if item.view == CANDIDATE or values.shape[0] == 1 else values
+
+
+def _preprocess(model: Model, raw: Tensor) -> Tensor:
+    def row(of: Callable[[Input], float]) -> Any:
+        return np.array([of(item) for item in model.inputs], np.float32)
+
+    values = tf.where(tf.math.is_nan(raw), row(lambda item: item.nan), raw)
+    values = tf.minimum(tf.maximum(values, row(lambda item: item.low)), row(lambda item: item.high))
+    sizes, roots = tf.abs(values), row(lambda item: item.roots)
+    for taken in range(int(roots.max())):
+        sizes = tf.where(roots > taken, tf.sqrt(sizes), sizes)
+    return (tf.where(values < 0, -sizes, sizes) - row(lambda item: item.shift)) * row(lambda item: item.scale)

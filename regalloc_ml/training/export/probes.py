@@ -1,0 +1,119 @@
+"""The observations that an exported model is checked on, and the judgement of its answers."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from regalloc_ml.features.specs import EVICT, FLOAT
+from regalloc_ml.policy.model import Model
+from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.rollout.corpus import Places, stream_work
+from regalloc_ml.rollout.interface import Failure
+from regalloc_ml.rollout.local import open_rollout
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.inputs import Floats, Records, as_records, legal_mask, preprocess
+from regalloc_ml.training.tasks import Record
+
+_LOGGED: Final = 1000
+_FUNCTION_SHARE: Final = 30
+# Every so many logged observations are also shown with a tie, and with values that are not finite.
+_ALTERED_EVERY: Final = 10
+# Relative to the sum of the magnitudes of all terms: a few float32 roundings.
+_ROUNDING: Final = 2.0**-21
+
+
+class Probes:
+    """Observations that the policy meets on some traces, and the frozen model's answers to them."""
+
+    def __init__(self, policy: FrozenPolicy, decision: str, settings: Settings, traces: Places = ()) -> None:
+        self.model = policy.models[decision]._replace(signature=settings.signature(decision))
+        logged = _logged(policy, decision, settings, traces)
+        altered = logged[::_ALTERED_EVERY]
+        parts = [logged, _unbounded(self.model, altered, np.nan), _unbounded(self.model, altered, np.inf)]
+        if decision == EVICT:
+            runner = policy.eviction_runner(self.model.signature)
+            assert runner is not None
+            parts.append(_tied(altered, [runner.choose(record.tobytes()) for record in altered]))
+            self.records = np.concatenate(parts)
+            self.outputs = np.array([runner.logits(record.tobytes()) for record in self.records])
+        else:
+            ranker = policy.priority_runner(self.model.signature)
+            assert ranker is not None
+            self.records = np.concatenate(parts)
+            self.outputs = np.array([[ranker.priority(record.tobytes())] for record in self.records])
+
+    def judge(self, artifact: str, answers: Sequence[float]) -> int:
+        """How many answers differ from the frozen model's. Raises unless rounding explains them."""
+        given, slack = np.array(answers, np.float64), self._slack()
+        if len(given) != len(self.records):
+            raise RegallocError(f"{artifact} gave {len(given)} answers to {len(self.records)} observations")
+        best = self.outputs.max(axis=1)
+        if self.model.decision == EVICT:
+            expected = self.outputs.argmax(axis=1)
+            is_given = np.arange(self.outputs.shape[1]) == given[:, None]
+            is_close = best - np.where(is_given, self.outputs, -np.inf).max(axis=1) <= slack
+            # Rounding may part two equal columns now and then, but not as a rule.
+            is_tie = (self.outputs == best[:, None]).sum(axis=1) > 1
+            if 2 * (is_tie & (given != expected)).sum() > is_tie.sum():
+                is_close &= ~is_tie | (given == expected)
+        else:
+            expected = best
+            is_close = np.abs(given - best) <= slack * abs(self.model.priority_scale) + best * _ROUNDING
+        if not is_close.all():
+            first = int(np.argmin(is_close))
+            raise RegallocError(
+                f"{artifact} differs from the frozen policy by more than rounding on {(~is_close).sum()} of "
+                f"{len(given)} observations: it answers {given[first]:.9g} in place of {expected[first]:.9g}"
+            )
+        return int((given != expected).sum())
+
+    def _slack(self) -> Floats:
+        """For each observation, how far another order of summing could move an output."""
+        choices = preprocess(self.model.inputs, self.records, legal_mask(self.model.decision, self.records))
+        sizes = np.abs(choices.rows)
+        for kernel, bias in self.model.layers:
+            weights = np.abs(np.frombuffer(kernel, np.float32)).reshape(sizes.shape[1], -1)
+            sizes = sizes @ weights + np.abs(np.frombuffer(bias, np.float32))
+        return np.asarray(_ROUNDING * np.maximum.reduceat(sizes[:, 0], choices.starts()[:-1]), np.float32)
+
+
+def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Places) -> Records:
+    signature = settings.signature(decision)
+    parts, count, failure = [], 0, ""
+    with open_rollout(1) as rollout:
+        for _, result in rollout.map(Record(policy.models, settings, [decision]), stream_work(traces)):
+            # The bundled traces of another target may need more columns than the model has.
+            if isinstance(result, Failure):
+                failure = f" ({result.message})"
+                continue
+            records = as_records(result.observations[decision], signature)
+            parts.append(records[:: len(records) // _FUNCTION_SHARE + 1])
+            count += len(parts[-1])
+            if count >= _LOGGED:
+                break
+    if not count:
+        raise RegallocError(f"the traces hold no {decision} decision to check the export on{failure}")
+    return np.concatenate(parts)
+
+
+def _unbounded(model: Model, records: Records, value: float) -> Records:
+    """Each with the value in one float feature: in every other column, or in all."""
+    changed = records.copy()
+    names = [spec.name for spec in model.signature if spec.type == FLOAT]
+    for index in range(len(changed)):
+        changed[names[index % len(names)]][index][..., :: 1 + index // len(names) % 2] = value
+    return changed
+
+
+def _tied(records: Records, chosen: Sequence[int]) -> Records:
+    """Each with the chosen register's column copied over a neighbour's."""
+    changed = records.copy()
+    columns = changed["mask"].shape[-1]
+    for name in changed.dtype.names or ():
+        if changed[name].shape[-1] == columns:
+            for tensor, column in zip(changed[name], chosen, strict=True):
+                if column < columns - 1:
+                    tensor[..., (column + 1) % (columns - 1)] = tensor[..., column]
+    return changed

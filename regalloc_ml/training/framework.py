@@ -1,0 +1,45 @@
+"""TensorFlow and Keras, imported quietly and made repeatable, or one message if they are missing."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+from regalloc_ml.support.errors import RegallocError
+
+__all__ = ["keras", "quiet", "tf"]
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Discard what native code prints, for which TensorFlow has no switch."""
+    sys.stderr.flush()
+    kept, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(kept, 2)
+        os.close(kept)
+        os.close(sink)
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# oneDNN may sum in another order from run to run.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ["KERAS_BACKEND"] = "tensorflow"
+try:
+    with quiet():
+        import keras
+        import tensorflow as tf
+
+        # The networks are too small to gain from threads or a GPU, and results would depend on them.
+        # A caller that has already used TensorFlow keeps its own settings.
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+            tf.config.threading.set_inter_op_parallelism_threads(1)
+            tf.config.set_visible_devices([], "GPU")
+except ImportError as error:
+    raise RegallocError(f"this needs TensorFlow ({error}): pip install 'regalloc-ml[train]'") from error
+tf.get_logger().setLevel("ERROR")

@@ -1,0 +1,1 @@
+"""The ways to improve a policy, a file each."""

@@ -1,0 +1,97 @@
+"""Policy iteration by forking.
+
+An episode is forked at a decision, once for each answer, and the policy finishes every fork. The scores
+differ by exactly what those answers cost, so each decision has its own signal, with no critic and no baseline.
+"""
+
+from typing import Final
+
+import numpy as np
+
+from regalloc_ml.features.specs import EVICT
+from regalloc_ml.training.config import Forking
+from regalloc_ml.training.corpus import Corpus
+from regalloc_ml.training.framework import tf
+from regalloc_ml.training.inputs import Choices, as_records, preprocess
+from regalloc_ml.training.methods.method import Method, Metrics, averaged, seeds
+from regalloc_ml.training.network import Arrays, Network, Tensor, entropy
+from regalloc_ml.training.tasks import Branches, Fork, Models, log_ratio
+
+# One answer can double a small function's score, and would drown a batch.
+_LARGEST_COST: Final = 0.2
+
+
+class ForkingMethod(Method):
+    def __init__(self, stage: Forking, models: Models, corpus: Corpus) -> None:
+        super().__init__(models, corpus)
+        self.stage = stage
+        self.network = Network(models[EVICT], stage.weight_decay)
+        self.optimizers[EVICT] = self.network.adam
+        self.descend = self.network.descent(self._loss)
+        columns = corpus.settings.columns
+        self.choices = Choices(
+            np.zeros((0, len(models[EVICT].inputs)), np.float32), np.zeros((0, columns), bool)
+        )
+        self.costs = np.zeros((0, columns), np.float32)
+
+    def run_round(self, random: np.random.Generator) -> Metrics:
+        stage, corpus = self.stage, self.corpus
+        members = corpus.draw(stage.functions, random)
+        task = Fork(self.models, corpus.settings, stage.samples, stage.answers)
+        results = corpus.map(task, members, seeds(random, len(members)))
+        self._remember([result for result in results if result.decisions])
+
+        starts, steps = self.choices.starts(), []
+        for _ in range(stage.steps if len(self.costs) else 0):
+            batch = random.integers(len(self.costs), size=stage.batch_size)
+            steps.append(self.descend(*self.choices.take(batch, starts), self.costs[batch]))
+        self.models[EVICT] = self.network.freeze()
+        costs = [log_ratio(result.score, one.score) for result, one in zip(results, members, strict=True)]
+        episodes = sum(1 + np.isfinite(result.costs).sum() - len(result.costs) for result in results)
+        return {"cost": float(np.mean(costs)), "episodes": float(episodes), **averaged(EVICT, steps)}
+
+    def _loss(self, rows: Tensor, mask: Tensor, costs: Tensor) -> dict[str, Tensor]:
+        """The cost that the softmax expects. Entropy keeps the gradient of an unlikely answer alive."""
+        log_probabilities = self.network.log_probabilities(rows, mask)
+        expected = tf.reduce_mean(tf.reduce_sum(tf.exp(log_probabilities) * costs, axis=1))
+        spread = tf.reduce_mean(entropy(log_probabilities))
+        return {
+            "loss": expected - self.stage.temperature * spread,
+            "expected_cost": expected,
+            "entropy": spread,
+        }
+
+    def _remember(self, results: list[Branches]) -> None:
+        if not results:
+            return
+        model = self.models[EVICT]
+        records = as_records(b"".join(result.observations for result in results), model.signature)
+        # A sample stands for all decisions of its function. The root keeps the largest from dominating.
+        costs = np.concatenate(
+            [
+                np.clip(result.costs, -_LARGEST_COST, _LARGEST_COST)
+                * (result.decisions / len(result.costs)) ** 0.5
+                for result in results
+            ]
+        )
+        tried = np.isfinite(costs)
+        costs = np.nan_to_num(costs)
+        # Where all answers cost the same, there is nothing to learn.
+        matters = costs.any(axis=1)
+        if not matters.any():
+            return
+        new = preprocess(model.inputs, records[matters], tried[matters])
+        first = max(0, len(self.costs) + int(matters.sum()) - self.stage.memory)
+        first_row = int(self.choices.mask[:first].sum())
+        self.choices = Choices(
+            np.concatenate([self.choices.rows[first_row:], new.rows]),
+            np.concatenate([self.choices.mask[first:], new.mask]),
+        )
+        self.costs = np.concatenate([self.costs[first:], costs[matters]])
+
+    def state(self) -> Arrays:
+        return super().state() | self.choices._asdict() | {"costs": self.costs}
+
+    def restore(self, state: Arrays) -> None:
+        super().restore(state)
+        self.choices, self.costs = Choices(state["rows"], state["mask"]), state["costs"]

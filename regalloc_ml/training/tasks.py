@@ -1,0 +1,190 @@
+"""What workers do for the training methods. A task travels once a round, and carries that round's weights."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from regalloc_ml.features.specs import EVICT
+from regalloc_ml.policy.model import Layer, Model
+from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
+from regalloc_ml.rollout.episode import Agent, Listener, Outcome, run_episode
+from regalloc_ml.rollout.forking import Episode
+from regalloc_ml.rollout.interface import Resident
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.training.inputs import Floats
+
+Models = Mapping[str, Model]
+
+# As in MLGO's reward, this keeps a score of zero from dividing.
+_SCORE_FLOOR: Final = 0.01
+
+
+def log_ratio(score: float, baseline: float) -> float:
+    """The cost that every method lowers. Its mean is the logarithm of the geometric mean."""
+    return math.log((score + _SCORE_FLOOR) / (baseline + _SCORE_FLOOR))
+
+
+class _Task:
+    def __init__(self, models: Models, settings: Settings) -> None:
+        self.models = dict(models)
+        self.settings = settings
+
+    @functools.cached_property
+    def agent(self) -> Agent:
+        """Made in the worker, because runners cannot be pickled."""
+        return Agent(_policy(self.models), self.settings)
+
+    def run(self, resident: Resident, agent: Agent, listener: Listener | None = None) -> Outcome:
+        return run_episode(resident.prepared(self.settings.options), agent, listener)
+
+
+def _policy(models: Models) -> Policy:
+    return FrozenPolicy("in training", list(models.values())) if models else Policy()
+
+
+class Score(_Task):
+    """The score and the number of eviction decisions."""
+
+    def __call__(self, resident: Resident, argument: None) -> tuple[float, int]:
+        outcome = self.run(resident, self.agent)
+        return outcome.score, outcome.decisions
+
+
+class Trajectory(NamedTuple):
+    """An episode's decisions of each kind: their observations end to end, and their answers."""
+
+    score: float
+    observations: dict[str, bytes]
+    answers: dict[str, list[float]]
+
+
+class Record(_Task):
+    """One episode with its decisions of these kinds. With a seed, it samples their answers."""
+
+    def __init__(
+        self, models: Models, settings: Settings, decisions: Sequence[str], priority_deviation: float = 0.0
+    ) -> None:
+        super().__init__(models, settings)
+        self.decisions = decisions
+        self.priority_deviation = priority_deviation
+
+    def __call__(self, resident: Resident, seed: int | None) -> Trajectory:
+        observations: dict[str, list[bytes]] = {decision: [] for decision in self.decisions}
+        answers: dict[str, list[float]] = {decision: [] for decision in self.decisions}
+
+        def listen(decision: str, observation: bytes, answer: float) -> None:
+            if decision in answers:
+                observations[decision].append(observation)
+                answers[decision].append(answer)
+
+        score = self.run(resident, self.agent if seed is None else self._sampling(seed), listen).score
+        return Trajectory(score, {kind: b"".join(parts) for kind, parts in observations.items()}, answers)
+
+    def _sampling(self, seed: int) -> Agent:
+        agent = Agent(None, self.settings)
+        agent.eviction, agent.priority = self.agent.eviction, self.agent.priority
+        for decision in self.decisions:
+            if decision == EVICT:
+                assert agent.eviction is not None
+                agent.eviction = SamplingEvictionRunner(agent.eviction, seed)
+            else:
+                assert agent.priority is not None
+                deviation = self.priority_deviation * self.models[decision].priority_scale
+                agent.priority = SamplingPriorityRunner(agent.priority, seed, deviation)
+        return agent
+
+
+def flatten(models: Models, decisions: Sequence[str]) -> Floats:
+    """All weights of these decisions' networks."""
+    parts = (part for decision in decisions for layer in models[decision].layers for part in layer)
+    return np.frombuffer(b"".join(parts), np.float32)
+
+
+def unflatten(models: Models, decisions: Sequence[str], weights: Floats) -> dict[str, Model]:
+    """These decisions' models, with other weights."""
+    raw, start, changed = weights.astype(np.float32).tobytes(), 0, {}
+    for decision in decisions:
+        layers = []
+        for kernel, bias in models[decision].layers:
+            middle, end = start + len(kernel), start + len(kernel) + len(bias)
+            layers.append(Layer(raw[start:middle], raw[middle:end]))
+            start = end
+        changed[decision] = models[decision]._replace(layers=tuple(layers))
+    return changed
+
+
+def direction(seed: int, size: int) -> Floats:
+    """Only the seed of a perturbation travels; both ends make the same noise from it."""
+    return np.random.default_rng(seed).standard_normal(size, np.float32)
+
+
+class Perturb(_Task):
+    """The scores with the weights moved along a seed's direction, and against it."""
+
+    def __init__(
+        self, models: Models, settings: Settings, decisions: Sequence[str], deviation: float
+    ) -> None:
+        super().__init__(models, settings)
+        self.decisions = decisions
+        self.deviation = deviation
+
+    def __call__(self, resident: Resident, seed: int) -> tuple[float, float]:
+        weights = flatten(self.models, self.decisions)
+        step = self.deviation * direction(seed, len(weights))
+        return self._score(resident, weights + step), self._score(resident, weights - step)
+
+    def _score(self, resident: Resident, weights: Floats) -> float:
+        agent = Agent(_policy(unflatten(self.models, self.decisions, weights)), self.settings)
+        agent.eviction = agent.eviction or self.agent.eviction
+        agent.priority = agent.priority or self.agent.priority
+        return self.run(resident, agent).score
+
+
+class Branches(NamedTuple):
+    """Sampled eviction decisions of one episode, and what each answer to them would have cost."""
+
+    score: float
+    decisions: int
+    observations: bytes
+    # For each sampled decision and column, relative to the policy's own answer. NaN where it was not tried.
+    costs: Floats
+
+
+class Fork(_Task):
+    """At `samples` eviction decisions, give other legal answers and let the policy finish each episode."""
+
+    def __init__(self, models: Models, settings: Settings, samples: int, answers: int | None) -> None:
+        super().__init__(models, settings)
+        self.samples = samples
+        self.answers = answers
+
+    def __call__(self, resident: Resident, seed: int) -> Branches:
+        random = np.random.default_rng(seed)
+        own = self.run(resident, self.agent)
+        ordinals = np.sort(random.permutation(own.decisions)[: self.samples]).tolist()
+        costs = np.full((len(ordinals), self.settings.columns), np.nan, np.float32)
+        observations = []
+        episode = Episode(resident.prepared(self.settings.options), self.agent)
+        for row, ordinal in zip(costs, ordinals, strict=True):
+            assert episode.decision is not None
+            if ordinal > episode.decision.ordinal:
+                episode.answer(skip=ordinal - episode.decision.ordinal - 1)
+            observations.append(episode.decision.observation)
+            chosen, *others = self._columns(episode.decision.observation, random)
+            row[chosen] = 0.0
+            for column in others:
+                row[column] = log_ratio(episode.fork().finish(column).score, own.score)
+        return Branches(own.score, own.decisions, b"".join(observations), costs)
+
+    def _columns(self, observation: bytes, random: np.random.Generator) -> list[int]:
+        """The policy's answer, then the other legal ones, drawn from its softmax without replacement."""
+        assert self.agent.eviction is not None
+        logits = np.array(self.agent.eviction.logits(observation))
+        keys = logits + random.gumbel(size=len(logits))
+        keys[np.argmax(logits)] = np.inf
+        columns: list[int] = np.argsort(-keys)[: np.count_nonzero(logits > -np.inf)].tolist()
+        return columns[: self.answers]
