@@ -81,7 +81,7 @@ class EvictionObserver:
         self._members_end = vec[i64]()
         self._victims = Victims()
         self._values = vec[float]([0.0] * (_FEATURE_COUNT * columns))
-        self._usages: dict[int, _Usage] = {}
+        self._usages: list[_Usage | None] = []
         self._evictions = vec[i64]()
 
     def copy(self) -> "EvictionObserver":
@@ -95,7 +95,7 @@ class EvictionObserver:
         return self._members[self._members_start(candidate) : self._members_end[candidate]]
 
     def _members_start(self, candidate: i64) -> i64:
-        return self._members_end[candidate - 1] if candidate else 0
+        return self._members_end[candidate - 1] if candidate else i64(0)
 
     def find_candidates(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
@@ -109,6 +109,7 @@ class EvictionObserver:
             )
         while len(self._evictions) < len(state.intervals.all):
             self._evictions = append(self._evictions, 0)
+            self._usages.append(None)
         self.legal = truncated(self.legal, 0)
         self._members = truncated(self._members, 0)
         self._members_end = truncated(self._members_end, 0)
@@ -166,25 +167,33 @@ class EvictionObserver:
             self._describe_members(state, candidate)
 
         writer = BytesWriter()
-        count = len(self.legal)
         slots = filled(self.columns, NONE)
-        for candidate in range(count):
+        for candidate in range(len(self.legal)):
             slots[self.legal[candidate]] = candidate * _FEATURE_COUNT
-        values = self._values
         for feature in range(_FEATURE_COUNT):
             if _IS_INTEGER[feature]:
-                for slot in slots:
-                    write_i64_le(writer, 0 if slot == NONE else int(values[slot + feature]))
-                continue
-            largest = 0.0
-            for candidate in range(count):
-                largest = max(largest, float32(values[candidate * _FEATURE_COUNT + feature]))
-            for slot in slots:
-                write_f32_le(
-                    writer, 0.0 if slot == NONE or largest == 0 else float32(values[slot + feature]) / largest
-                )
+                self._write_integers(writer, slots, feature)
+            else:
+                self._write_normalized(writer, slots, feature)
         write_f32_le(writer, float(len(state.heap)) / float(state.initial_register_count))
         return writer.getvalue()
+
+    def _write_integers(self, writer: BytesWriter, slots: vec[i64], feature: i64) -> None:
+        values = self._values
+        for slot in slots:
+            if slot == NONE or values[slot + feature] == 0:
+                write_i64_le(writer, 0)
+            else:
+                write_i64_le(writer, int(values[slot + feature]))
+
+    def _write_normalized(self, writer: BytesWriter, slots: vec[i64], feature: i64) -> None:
+        values = self._values
+        largest = 0.0
+        for candidate in range(len(self.legal)):
+            largest = max(largest, values[candidate * _FEATURE_COUNT + feature])
+        largest = float32(largest) if largest else 1.0
+        for slot in slots:
+            write_f32_le(writer, 0.0 if slot == NONE else float32(values[slot + feature]) / largest)
 
     # These two fill in a candidate's values, in the order of EVICTION_FEATURES.
 
@@ -206,8 +215,12 @@ class EvictionObserver:
                 urgent += 1
             if state.is_at_hint(member):
                 at_hint += 1
-            if is_local and is_trapped_local(state, member, order.registers[column]):
-                trapped += 1
+            if (
+                is_local
+                and self._occurrences(member.register, start, position) == 0
+                and is_trapped_local(state, member, order.registers[column])
+            ):
+                trapped += self._occurrences(member.register, position, end)
         values, at = self._values, candidate * _FEATURE_COUNT
         values[at] = 1.0
         values[at + 1] = 1.0 if start == end else 0.0
@@ -215,6 +228,13 @@ class EvictionObserver:
         values[at + 3] = at_hint
         values[at + 4] = 1.0 if column < order.hint_count else 0.0
         values[at + 5] = trapped
+
+    def _occurrences(self, register: i64, start: i64, end: i64) -> float:
+        count = 0.0
+        for position in range(start, end):
+            if self._members[position] == register:
+                count += 1
+        return count
 
     def _describe_members(self, state: State, candidate: i64) -> None:
         values, at = self._values, candidate * _FEATURE_COUNT
@@ -249,7 +269,7 @@ class EvictionObserver:
         values[at + 16] = float(indexes.position(last) - indexes.position(first))
 
     def _usage(self, state: State, interval: LiveInterval) -> _Usage:
-        usage = self._usages.get(interval.register)
+        usage = self._usages[interval.register]
         if usage is None:
             usage = _Usage(state, interval)
             usage.add_uses(state, interval)

@@ -150,7 +150,7 @@ class Allocator(Selector):
             if created or self._callee_saved_cost == 0 or not state.is_unused_callee_saved(physical):
                 return physical
             if not self._would_rather_spill(interval):
-                return 0 if self._split_to_spare_callee_saved(interval, order, created) else physical
+                return i64(0) if self._split_to_spare_callee_saved(interval, order, created) else physical
             cost_limit = 1
         if created:
             return 0
@@ -203,7 +203,7 @@ class Allocator(Selector):
         if position < order.hint_count:
             return physical
 
-        hint = -interval.hints[0] if len(interval.hints) else 0
+        hint = -interval.hints[0] if len(interval.hints) else i64(0)
         if hint > 0 and order.is_hint(hint):
             if self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned):
                 evict(state, interval, hint, created)
@@ -212,7 +212,7 @@ class Allocator(Selector):
                 return 0
             state.note_missed_hint(interval)
         cost = state.registers.costs[physical]
-        cheaper = self._evict(interval, order, cost, created) if cost else 0
+        cheaper = self._evict(interval, order, cost, created) if cost else i64(0)
         return cheaper if cheaper else physical
 
     def _evict(

@@ -59,20 +59,18 @@ class Victims:
         self.registers = truncated(self.registers, 0)
         if state.matrix.is_blocked(interval, physical):
             return False
+        self.registers = state.matrix.interferences(
+            interval, physical, state.interference_cutoff, self.registers
+        )
+        if len(state.matrix.unit_ends) == 0:
+            return False
         cascade = cascade_of(state, interval)
-        for unit in state.registers.units[physical]:
-            first = len(self.registers)
-            self.registers = state.matrix.interferences(
-                interval, unit, state.interference_cutoff, self.registers
-            )
-            if len(self.registers) - first >= state.interference_cutoff:
+        for register in self.registers:
+            victim = state.intervals.all[register]
+            if victim.stage == STAGE_DONE or register in pinned:
                 return False
-            for position in range(first, len(self.registers)):
-                victim = state.intervals.all[self.registers[position]]
-                if victim.stage == STAGE_DONE or victim.register in pinned:
-                    return False
-                if victim.cascade >= cascade and not is_urgent(state, interval, victim):
-                    return False
+            if victim.cascade >= cascade and not is_urgent(state, interval, victim):
+                return False
         return True
 
 
@@ -166,10 +164,7 @@ def evict(state: State, interval: LiveInterval, physical: i64, evicted: list[Liv
     if not interval.cascade:
         interval.cascade = state.next_cascade
         state.next_cascade += 1
-    victims = vec[i64]()
-    for unit in state.registers.units[physical]:
-        victims = state.matrix.interferences(interval, unit, _UNLIMITED, victims)
-    for register in victims:
+    for register in state.matrix.interferences(interval, physical, _UNLIMITED, vec[i64]()):
         victim = state.intervals.all[register]
         if victim.physical:
             state.matrix.unassign(victim)

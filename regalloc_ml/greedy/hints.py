@@ -58,7 +58,7 @@ def _copies_left_by(state: State, interval: LiveInterval, physical: i64) -> u64:
     operand = code.first_use[interval.register]
     while operand != NONE:
         other = _other_side(code, operand)
-        wanted = 0 if other == NONE else _wanted_register(state, operand, other)
+        wanted = i64(0) if other == NONE else _wanted_register(state, operand, other)
         if wanted and wanted != physical:
             total = add_frequencies(total, state.blocks.frequency[code.block[code.row[operand]]])
         operand = code.next_use[operand]

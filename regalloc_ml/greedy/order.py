@@ -31,7 +31,7 @@ class AllocationOrder:
         self.registers = registers if self.hint_count else self.class_order
 
     def is_hint(self, physical: i64) -> bool:
-        for position in range(self.hint_count):  # noqa: SIM110
+        for position in range(self.hint_count):
             if self.registers[position] == physical:
                 return True
         return False
@@ -52,7 +52,7 @@ class AllocationOrder:
             has_cheaper = has_cheaper or costs[order[position]] < cost_limit
             if not self.is_hint(order[position]):
                 count += 1
-        return count if has_cheaper else 0
+        return count if has_cheaper else i64(0)
 
 
 def _hints(state: State, interval: LiveInterval, order: vec[i64]) -> vec[i64]:

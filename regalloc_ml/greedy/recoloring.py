@@ -61,17 +61,19 @@ class Recoloring:
         if state.matrix.is_blocked(interval, physical):
             return None
         limit: i64 = state.options.recoloring_interferences
+        found = state.matrix.interferences(interval, physical, limit, vec[i64]())
+        if len(state.matrix.unit_ends) == 0:
+            return None
         occupants: list[LiveInterval] = []
-        for unit in state.registers.units[physical]:
-            found = state.matrix.interferences(interval, unit, limit, vec[i64]())
-            if len(found) >= limit:
-                return None
-            for position in range(len(found) - 1, -1, -1):
+        start: i64 = 0
+        for end in state.matrix.unit_ends:
+            for position in range(end - 1, start - 1, -1):
                 occupant = state.intervals.all[found[position]]
                 if occupant.register in self.pinned or self._is_equally_stuck(occupant, interval, physical):
                     return None
                 if occupant not in occupants:
                     occupants.append(occupant)
+            start = end
         return occupants
 
     def _is_equally_stuck(self, occupant: LiveInterval, interval: LiveInterval, physical: i64) -> bool:

@@ -63,7 +63,7 @@ class State:
     def initial(function: Function, options: Options) -> "State":
         indexes = SlotIndexes.initial(function.code.copy(), function.blocks)
         intervals = LiveIntervals.inherit(indexes, function.liveness)
-        matrix = LiveRegisterMatrix.initial(function, indexes)
+        matrix = LiveRegisterMatrix.initial(function, intervals)
         state = State(function, options, rules_for(function), intervals, matrix)
         for register in range(len(function.liveness.assigned)):
             if not state.is_unused(register):
@@ -73,10 +73,8 @@ class State:
         return state
 
     def copy(self) -> "State":
-        indexes = self.indexes.copy(self.code.copy())
-        twin = State(
-            self.function, self.options, self.rules, self.intervals.copy(indexes), self.matrix.copy(indexes)
-        )
+        intervals = self.intervals.copy(self.indexes.copy(self.code.copy()))
+        twin = State(self.function, self.options, self.rules, intervals, self.matrix.copy(intervals))
         twin.heap = self.heap[:]
         twin.arrivals = self.arrivals[:]
         twin.current = self.current

@@ -21,7 +21,7 @@ from regalloc_ml.machine.flags import (
 from regalloc_ml.machine.numbers import INFINITY, NONE, float32, truncated
 
 # No virtual register has this number, and physical ones are negative.
-NO_HINT: Final = 1 << 32
+NO_HINT: Final[i64] = 0x1_0000_0000
 _HINT_BONUS: Final = 1.0099999904632568  # 1.01 as a float32.
 
 

@@ -49,8 +49,8 @@ class LiveIntervals:
 
     def refresh(self) -> None:
         for interval in self.all:
-            self.indexes.refresh(interval.segments)
-            self.indexes.refresh(interval.values)
+            interval.segments = self.indexes.refreshed(interval.segments)
+            interval.values = self.indexes.refreshed(interval.values)
 
     def get(self, register: i64) -> LiveInterval:
         interval = self.all[register]

@@ -5,7 +5,8 @@ from typing import Final, final
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from regalloc_ml.liveness.indexes import SlotIndexes, is_block_slot, row_of
+from regalloc_ml.liveness.indexes import is_block_slot, row_of
+from regalloc_ml.liveness.intervals import LiveIntervals
 from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval, LiveRange, advance, find_segment
 from regalloc_ml.machine.flags import COPY
 from regalloc_ml.machine.function import Function
@@ -30,12 +31,22 @@ def overlaps(first: vec[i64], second: vec[i64]) -> bool:
     return False
 
 
+def _are_equal(first: vec[i64], second: vec[i64]) -> bool:
+    position: i64 = 0
+    while position < min(len(first), len(second)) and first[position] == second[position]:
+        position += 1
+    return position == len(first) and position == len(second)
+
+
 @final
 class LiveRegisterMatrix:
-    def __init__(self, function: Function, indexes: SlotIndexes) -> None:
+    """Only covering units have unions, and a fixed range that equals its cover's is left out."""
+
+    def __init__(self, function: Function, intervals: LiveIntervals) -> None:
         self.function = function
         self.registers = function.registers
-        self.indexes = indexes
+        self.indexes = intervals.indexes
+        self.intervals = intervals.all
         count = self.registers.unit_count
         # By unit, as segments. Empty lists are shared, which is safe because they have no room to append in.
         self.unions = vec[vec[i64]]([vec[i64]()] * count)
@@ -44,23 +55,29 @@ class LiveRegisterMatrix:
         self.versions = filled(count, 0)
         self.clobber_slots = vec[i64]()
         self.clobber_masks = vec[i64]()
+        self.unit_ends = vec[i64]()
+        self._met = vec[i64]()
         self._masks_owner: i64 = NONE
         self._masks_crossed = vec[i64]()
 
     @staticmethod
-    def initial(function: Function, indexes: SlotIndexes) -> "LiveRegisterMatrix":
-        matrix = LiveRegisterMatrix(function, indexes)
-        liveness = function.liveness
+    def initial(function: Function, intervals: LiveIntervals) -> "LiveRegisterMatrix":
+        matrix = LiveRegisterMatrix(function, intervals)
+        liveness, indexes = function.liveness, intervals.indexes
         for number in range(len(liveness.fixed_units)):
             matrix.fixed[liveness.fixed_units[number]] = indexes.refreshed(liveness.fixed_segments[number])
+        for unit in liveness.fixed_units:
+            cover = function.registers.cover[unit]
+            if cover != unit and _are_equal(matrix.fixed[unit], matrix.fixed[cover]):
+                matrix.fixed[unit] = vec[i64]()
         for at in range(0, len(liveness.clobbers), 2):
             matrix.clobber_slots = append(matrix.clobber_slots, liveness.clobbers[at])
             matrix.clobber_masks = append(matrix.clobber_masks, liveness.clobbers[at + 1])
         indexes.refresh(matrix.clobber_slots)
         return matrix
 
-    def copy(self, indexes: SlotIndexes) -> "LiveRegisterMatrix":
-        twin = LiveRegisterMatrix(self.function, indexes)
+    def copy(self, intervals: LiveIntervals) -> "LiveRegisterMatrix":
+        twin = LiveRegisterMatrix(self.function, intervals)
         for unit in range(len(self.unions)):
             if len(self.unions[unit]):
                 twin.unions[unit] = self.unions[unit][:]
@@ -81,7 +98,7 @@ class LiveRegisterMatrix:
     def assign(self, interval: LiveInterval, physical: i64) -> None:
         interval.physical = physical
         segments = interval.segments
-        for unit in self.registers.units[physical]:
+        for unit in self.registers.covering_units[physical]:
             self.versions[unit] += 1
             # Merge from the back, into the room that appending makes.
             union = self.unions[unit]
@@ -104,7 +121,7 @@ class LiveRegisterMatrix:
 
     def unassign(self, interval: LiveInterval) -> None:
         register = interval.register
-        for unit in self.registers.units[interval.physical]:
+        for unit in self.registers.covering_units[interval.physical]:
             self.versions[unit] += 1
             union = self.unions[unit]
             kept: i64 = 0
@@ -122,12 +139,12 @@ class LiveRegisterMatrix:
         for unit in self.registers.units[physical]:
             value = LiveRange(self.fixed[unit], vec[i64]()).value_at(index)
             if value != NONE:
-                remaining = LiveRange(self.fixed[unit][:], vec[i64]())
+                remaining = LiveRange(self.fixed[unit], vec[i64]())
                 remaining.remove_value(value)
                 self.fixed[unit] = remaining.segments
 
     def is_used(self, physical: i64) -> bool:
-        for unit in self.registers.units[physical]:  # noqa: SIM110
+        for unit in self.registers.covering_units[physical]:
             if len(self.unions[unit]):
                 return True
         return False
@@ -145,36 +162,47 @@ class LiveRegisterMatrix:
 
     def is_occupied(self, segments: vec[i64], physical: i64) -> bool:
         """Whether an assigned virtual register is in the way."""
-        for unit in self.registers.units[physical]:  # noqa: SIM110
+        for unit in self.registers.covering_units[physical]:
             if overlaps(segments, self.unions[unit]):
                 return True
         return False
 
-    def interferences(self, interval: LiveInterval, unit: i64, limit: i64, found: vec[i64]) -> vec[i64]:
-        """Append the registers in a unit that overlap the interval, in the order met, but at most `limit`."""
-        segments, union = interval.segments, self.unions[unit]
-        if len(segments) == 0:
-            return found
-        first = len(found)
+    def interferences(self, interval: LiveInterval, physical: i64, limit: i64, found: vec[i64]) -> vec[i64]:
+        """Append the virtual registers in the way, unit by unit as LLVM meets them, so that most recur.
+
+        `unit_ends` then tells where each unit's end. If one unit has `limit` or more, it stops and is empty.
+        """
+        self.unit_ends = truncated(self.unit_ends, 0)
+        scanned: i64 = NONE
+        for unit in self.registers.units[physical]:
+            cover = self.registers.cover[unit]
+            if cover != scanned:
+                scanned = cover
+                self._scan(interval.segments, self.unions[cover], limit)
+                if len(self._met) >= limit:
+                    self.unit_ends = truncated(self.unit_ends, 0)
+                    break
+            for owner in self._met:
+                if unit == cover or unit in self.registers.units[self.intervals[owner].physical]:
+                    found = append(found, owner)
+            self.unit_ends = append(self.unit_ends, len(found))
+        return found
+
+    def _scan(self, segments: vec[i64], union: vec[i64], limit: i64) -> None:
+        met = truncated(self._met, 0)
         here: i64 = 0
-        there = find_segment(union, segments[0])
-        while there < len(union):
+        there = find_segment(union, segments[0]) if len(segments) else len(union)
+        while there < len(union) and len(met) < limit:
             here = advance(segments, here, union[there])
             if here == len(segments):
                 break
             if segments[here] >= union[there + END]:
                 there = advance(union, there, segments[here])
                 continue
-            owner = union[there + OWNER]
-            position = len(found) - 1
-            while position >= first and found[position] != owner:
-                position -= 1
-            if position < first:
-                found = append(found, owner)
-                if len(found) - first == limit:
-                    break
+            if union[there + OWNER] not in met:
+                met = append(met, union[there + OWNER])
             there += SEGMENT
-        return found
+        self._met = met
 
     def first_clobber_from(self, index: i64) -> i64:
         slots = self.clobber_slots
@@ -210,7 +238,7 @@ class LiveRegisterMatrix:
         return self._masks_crossed
 
     def is_clobbered(self, interval: LiveInterval, physical: i64) -> bool:
-        for mask in self.masks_crossed(interval):  # noqa: SIM110
+        for mask in self.masks_crossed(interval):
             if not self.function.preserves(mask, physical):
                 return True
         return False
@@ -221,6 +249,8 @@ class LiveRegisterMatrix:
             return False
         for unit in self.registers.units[physical]:
             fixed = self.fixed[unit]
+            if len(fixed) == 0:
+                continue
             here: i64 = 0
             there = find_segment(fixed, segments[0])
             while there < len(fixed):

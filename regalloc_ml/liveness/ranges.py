@@ -27,8 +27,13 @@ STAGE_DONE: Final = 5  # Made by the spiller: it can neither be evicted nor spil
 
 def find_segment(segments: vec[i64], index: i64, start: i64 = 0) -> i64:
     """The offset of the first segment, from `start` on, that ends after `index`; else the list's length."""
-    low = start // SEGMENT
-    high = len(segments) // SEGMENT
+    high = len(segments)
+    if start == high or segments[start + END] > index:
+        return start
+    if segments[high - SEGMENT + END] <= index:
+        return high
+    low = start // SEGMENT + 1
+    high = high // SEGMENT - 1
     while low < high:
         middle = (low + high) >> 1
         if segments[middle * SEGMENT + END] > index:
@@ -50,6 +55,8 @@ def advance(segments: vec[i64], at: i64, index: i64) -> i64:
 
 @mypyc_attr(acyclic=True)
 class LiveRange:
+    """Forks share the two lists. So only a range that the current step has made or cleared may grow in place."""
+
     def __init__(self, segments: vec[i64], values: vec[i64]) -> None:
         self.segments = segments
         # In LLVM's order of value numbers.
@@ -165,13 +172,11 @@ class LiveRange:
 
     def remove_value(self, value: i64) -> None:
         segments = self.segments
-        kept: i64 = 0
+        kept = vec[i64](capacity=len(segments))
         for at in range(0, len(segments), SEGMENT):
             if segments[at + VALUE] != value:
-                for field in range(SEGMENT):
-                    segments[kept + field] = segments[at + field]
-                kept += SEGMENT
-        self.segments = truncated(segments, kept)
+                kept = append(append(append(kept, segments[at]), segments[at + END]), segments[at + VALUE])
+        self.segments = kept
         self.values = vec[i64]([other for other in self.values if other != value])
 
     def is_dead_value(self, value: i64) -> bool:
@@ -182,7 +187,7 @@ class LiveRange:
     def renumber_values(self) -> None:
         """Drop the values without segments, and order the rest as their segments come."""
         segments = self.segments
-        values = truncated(self.values, 0)
+        values = vec[i64](capacity=len(self.values))
         previous: i64 = NONE
         for at in range(0, len(segments), SEGMENT):
             value = segments[at + VALUE]
@@ -216,7 +221,7 @@ class LiveInterval(LiveRange):
         self.missed_hint = False
 
     def copy(self) -> "LiveInterval":
-        twin = LiveInterval(self.register, self.segments[:], self.values[:], self.hints)
+        twin = LiveInterval(self.register, self.segments, self.values, self.hints)
         twin.is_computed = self.is_computed
         twin.weight = self.weight
         twin.original = self.original

@@ -6,7 +6,8 @@ from librt.vecs import pop, vec
 from mypy_extensions import i64, u64
 
 # No instruction, operand, block, class, virtual register, slot or slot index.
-NONE: Final = -1
+# mypyc boxes a conditional expression that mixes i64 with int, hence this type, and i64(0) in hot code.
+NONE: Final[i64] = -1
 INFINITY: Final = float("inf")
 MAX_FREQUENCY: Final[u64] = 0xFFFF_FFFF_FFFF_FFFF
 
@@ -65,7 +66,7 @@ class Partition:
     """Disjoint sets of 0..count-1, numbered at the end in the order of their smallest members."""
 
     def __init__(self, count: i64) -> None:
-        self.classes = vec[i64]([member for member in range(count)])  # noqa: C416 - mypyc inlines this form
+        self.classes = vec[i64]([member for member in range(count)])
 
     def _leader(self, member: i64) -> i64:
         parents = self.classes

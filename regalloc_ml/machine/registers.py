@@ -5,6 +5,7 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from regalloc_ml.machine.flags import ALLOCATABLE
 from regalloc_ml.machine.numbers import NONE
 
 
@@ -43,6 +44,10 @@ class RegisterFile:
         # Two registers overlap exactly if they share a unit.
         self.units = vec[vec[i64]]()
         self.unit_count: i64 = 0
+        # By unit: one that every allocatable register with this unit has too, and so can stand in for it.
+        self.cover = vec[i64]()
+        # By register: those of its units that are their own cover.
+        self.covering_units = vec[vec[i64]]()
         # For each register, pairs of a subregister index and the register that it selects.
         self.subregisters = vec[vec[i64]]()
         # By subregister index; 0 is the whole register. Offsets and sizes are in bits, and negative if unknown.
@@ -57,6 +62,25 @@ class RegisterFile:
         self.class_outranks_globalness = False
         self.folds_subregisters = False
         self._constrained: dict[int, int] = {}
+
+    def find_covers(self) -> None:
+        """Most units only mark the upper bits of a register. Tracking their covers alone saves most of the work."""
+        owners: list[set[int]] = [set() for _ in range(self.unit_count)]
+        for register in range(len(self.units)):
+            if self.flags[register] & ALLOCATABLE:
+                for unit in self.units[register]:
+                    owners[unit].add(register)
+        self.cover = vec[i64]([unit for unit in range(self.unit_count)])
+        for unit in range(self.unit_count):
+            own = owners[unit]
+            for other in self.units[min(own) if own else 0]:
+                size, best = len(owners[other]), self.cover[unit]
+                is_better = size > len(owners[best]) or (size == len(owners[best]) and other < best)
+                if is_better and own <= owners[other]:
+                    self.cover[unit] = other
+        self.covering_units = vec[vec[i64]](
+            [vec[i64]([unit for unit in units if self.cover[unit] == unit]) for units in self.units]
+        )
 
     def subregister(self, register: i64, index: i64) -> i64:
         """The part of `register` that `index` selects, or 0."""
@@ -77,7 +101,7 @@ class RegisterFile:
 
     def overlap(self, first: i64, second: i64) -> bool:
         theirs = self.units[second]
-        for unit in self.units[first]:  # noqa: SIM110 - mypyc compiles the loop, but not the generator
+        for unit in self.units[first]:
             if unit in theirs:
                 return True
         return False

@@ -13,6 +13,7 @@ from regalloc_ml.machine.flags import (
     KIND_COPY,
     KIND_EXPENSIVE_REMAT,
     KIND_FREE,
+    LABEL,
     MOVE,
     PARTNERS_SHIFT,
 )
@@ -43,6 +44,7 @@ def decode_register_file(body: bytes) -> RegisterFile:
     registers.flags = reader.numbers(count)
     registers.costs = reader.numbers(count, 0, 256)
     registers.units = reader.lists(count, 0, registers.unit_count)
+    registers.find_covers()
     registers.subregisters = reader.lists(count, 0, HIGHEST, 2)
     registers.subregister_names = reader.text().split("\n")
     registers.subregister_offsets = reader.numbers(len(registers.subregister_names))
@@ -167,6 +169,8 @@ def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
         code.operand_end[row] = end
         if forms.opcode[row] != NONE:
             code.form[row] = row
+        if code.flags[row] & LABEL:
+            forms.has_labels = True
         if code.flags[row] & FUSION_TAIL:
             forms.has_partners = True
         if code.flags[row] & (MOVE | FUSION_TAIL):

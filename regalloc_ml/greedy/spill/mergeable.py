@@ -44,7 +44,7 @@ class MergeableSpills:
 
     def add(self, state: State, row: i64, slot: i64, original: i64) -> None:
         if slot not in self.original_ranges:
-            self.original_ranges[slot] = LiveRange(state.intervals.get(original).segments[:], vec[i64]())
+            self.original_ranges[slot] = LiveRange(state.intervals.get(original).segments, vec[i64]())
         self._group(state, row, slot, original).rows.append(row)
 
     def remove(self, state: State, row: i64, slot: i64, original: i64) -> None:

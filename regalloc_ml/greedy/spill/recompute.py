@@ -101,7 +101,7 @@ class Recomputation:
         if not flags & FOLDABLE_LOAD or flags & MAY_LOAD:
             return flags & FOLDABLE_LOAD != 0
         moment = vec[i64]([index, index | EARLY_CLOBBER_SLOT, index])
-        for physical in self.order.registers:  # noqa: SIM110
+        for physical in self.order.registers:
             if not self.state.matrix.is_occupied(moment, physical):
                 return False
         return True

@@ -47,7 +47,7 @@ class SplitFinisher:
             self._delete_dead_definitions(pieces)
 
         count = edit.count()
-        sources = vec[i64]([piece for piece in range(count)])  # noqa: C416 - mypyc inlines this form
+        sources = vec[i64]([piece for piece in range(count)])
         for piece in range(count):
             interval = edit.get(piece)
             interval.renumber_values()

@@ -27,7 +27,7 @@ class BlockInterference:
 
     def revalidate(self) -> None:
         self._version = 0
-        for unit in self.state.registers.units[self.physical]:
+        for unit in self.state.registers.covering_units[self.physical]:
             self._version += self.state.matrix.versions[unit]
 
     def first_in(self, block: i64) -> i64:
@@ -54,6 +54,8 @@ class BlockInterference:
             call += 1
 
     def _include_segments(self, block: i64, segments: vec[i64], start: i64, stop: i64) -> None:
+        if len(segments) == 0:
+            return
         first = find_segment(segments, start)
         if first < len(segments) and segments[first] < stop:
             last = advance(segments, first, stop)

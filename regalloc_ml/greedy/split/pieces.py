@@ -16,7 +16,7 @@ from regalloc_ml.liveness.ranges import LiveInterval, LiveRange
 from regalloc_ml.machine.flags import CHEAP
 from regalloc_ml.machine.numbers import NONE
 
-COMPLEMENT: Final = 0
+COMPLEMENT: Final[i64] = 0
 
 # How a piece gets its liveness for a parent value. With a single definition, which is stored instead of these,
 # it takes the parent's segments as they are.

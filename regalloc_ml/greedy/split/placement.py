@@ -144,7 +144,7 @@ class SpillPlacement:
         self._value[node] = 0
         self._toward_register[node] = 0
         is_large = len(self.bundles.blocks[node]) > _LARGE_BUNDLE
-        self._toward_stack[node] = self.blocks.entry_frequency >> 4 if is_large else 0
+        self._toward_stack[node] = self.blocks.entry_frequency >> 4 if is_large else u64(0)
         self._link_total[node] = self._threshold
         self._first_link[node] = NONE
 

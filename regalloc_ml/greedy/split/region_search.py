@@ -171,7 +171,10 @@ class RegionSearch:
             if interference.first_in(block) == NONE:
                 self._clear[clear] = block
                 clear += 1
-            elif code.flags[code.following(self.state.blocks.start[block])] & LABEL:
+            elif (
+                self.state.forms.has_labels
+                and code.flags[code.following(self.state.blocks.start[block])] & LABEL
+            ):
                 return False
             else:
                 self._disturbed[disturbed] = block
