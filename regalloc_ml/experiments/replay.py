@@ -1,6 +1,7 @@
 """Give the twin the answers that LLVM got, and find where the two first ask different questions."""
 
 import functools
+import hashlib
 import math
 import struct
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ from regalloc_ml.rollout.settings import Settings
 
 SCORE_TOLERANCE: Final = 1e-5
 FEATURE_TOLERANCE: Final = 1e-4
+
+_POSITIVE_NAN: Final = struct.pack("=I", 0x7FC0_0000)
+_NEGATIVE_NAN: Final = struct.pack("=I", 0xFFC0_0000)
 
 
 class Exchange(NamedTuple):
@@ -99,3 +103,11 @@ def first_difference(kind: str, twin: bytes, llvm: bytes) -> str | None:
                 return f"{name} is {ours:.7g} in the twin and {theirs:.7g} in LLVM"
         offset += spec.size
     return None
+
+
+def digest(exchanges: Sequence[Exchange]) -> str:
+    """A short hash of every bit of every observation, except the sign of a NaN, which depends on the host."""
+    hasher = hashlib.sha256()
+    for exchange in exchanges:
+        hasher.update(exchange.observation.replace(_NEGATIVE_NAN, _POSITIVE_NAN))
+    return hasher.hexdigest()[:16]

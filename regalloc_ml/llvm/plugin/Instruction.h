@@ -37,10 +37,6 @@ public:
     for (const TargetRegisterClass *RC : TRI.regclasses())
       if (Target.isRISCV() && StringRef(TRI.getRegClassName(RC)) == "GPRC")
         Subset = RC;
-    if (Target.isRISCV() && Subtarget.checkFeatures("+lui-addi-fusion"))
-      FusionHeads.push_back("LUI");
-    if (Target.isRISCV() && Subtarget.checkFeatures("+auipc-addi-fusion"))
-      FusionHeads.push_back("AUIPC");
     Assignment.init(Box.MF);
   }
 
@@ -85,9 +81,10 @@ private:
                 MI.mayStore() * MAY_STORE | (HasDef && MI.getDesc().getNumDefs() == 1) * SINGLE_DEF;
     if (auto Move = TII.isCopyInstr(MI); Move && isKept(*Move->Source))
       Flags |= MOVE | (positionOf(MI, Move->Source->getOperandNo()) == 2) * MOVE_FROM_THIRD;
-    if (!FusionHeads.empty()) {
+    // RISC-V hints at these pairs whether or not the processor fuses them.
+    if (Box.MF.getTarget().getTargetTriple().isRISCV()) {
       StringRef Name = TII.getName(MI.getOpcode());
-      Flags |= is_contained(FusionHeads, Name) * FUSION_HEAD;
+      Flags |= (Name == "LUI" || Name == "AUIPC") * FUSION_HEAD;
       Flags |= ((Name == "ADDI" || Name == "ADDIW") && isKept(MI.getOperand(1))) * FUSION_TAIL;
     }
     int Slot;
@@ -223,7 +220,6 @@ private:
   MachineRegisterInfo &MRI;
   VirtRegMap Assignment;
   const TargetRegisterClass *Subset = nullptr;
-  SmallVector<StringRef, 2> FusionHeads;
   bool HasPartnerHints;
 };
 
