@@ -22,6 +22,8 @@ from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.trace.files import find_traces, read_trace
 
 _SHARED, _LOCAL = 10, 8
+# Strength reduction would take far longer than all the rest.
+_LLC_FLAGS = ("-O2", "-disable-lsr")
 
 
 def source(nests: int) -> str:
@@ -32,7 +34,7 @@ def source(nests: int) -> str:
     for nest in range(nests):
         local = [f"v{number}" for number in range(_LOCAL)]
         lines += ["  {", *(f"    long {name} = memory[{nest + at}];" for at, name in enumerate(local))]
-        lines += ["    #pragma clang loop unroll(disable)", "    for (long i = 0; i < count; i++) {"]
+        lines.append("    for (long i = 0; i < count; i++) {")
         for name in local + choice.sample(shared, 2):
             first, second = choice.sample(local + shared, 2)
             lines.append(
@@ -59,10 +61,13 @@ def measure_function(nests: int, scratch: Path) -> tuple[int, float, float, floa
     """Its rows, the twin's seconds, LLVM's seconds and the twin's memory."""
     toolchain, text, bitcode = find_toolchain(), scratch / f"large{nests}.c", scratch / f"large{nests}.bc"
     text.write_text(source(nests))
-    subprocess.run([toolchain.clang, "-O1", "-emit-llvm", "-c", text, "-o", bitcode], check=True)
-    (captured,) = capture([bitcode], scratch)
+    # The optimizer is quadratic on such a function, so it only puts the variables in registers.
+    unoptimized = ["-O1", "-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c"]
+    subprocess.run([toolchain.clang, *unoptimized, text, "-o", bitcode], check=True)
+    subprocess.run([toolchain.llc.with_name("opt"), "-passes=mem2reg", bitcode, "-o", bitcode], check=True)
+    (captured,) = capture([bitcode], scratch, _LLC_FLAGS)
     assert captured.trace, captured.error
-    timing = [str(toolchain.llc), "-O2", "-time-passes", "-filetype=null", str(bitcode)]
+    timing = [str(toolchain.llc), *_LLC_FLAGS, "-time-passes", "-filetype=null", str(bitcode)]
     report = subprocess.run(timing, check=True, capture_output=True, text=True).stderr
     line, megabytes = run_measured("allocate", captured.trace, "--json")
     rows = read_trace(captured.trace).stored[0].rows

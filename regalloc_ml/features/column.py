@@ -65,10 +65,7 @@ class ExtraObserver:
         """For the candidates that the observer has just found. Masked columns hold 0."""
         columns: list[Column | None] = [None] * observer.columns
         for candidate in range(len(observer.legal)):
-            ranges: list[LiveInterval] = []
-            for register in observer.members(candidate):
-                if state.intervals.all[register] not in ranges:
-                    ranges.append(state.intervals.all[register])
+            ranges = [state.intervals.all[register] for register in observer.members(candidate)]
             number = observer.legal[candidate]
             physical = 0 if number == observer.columns - 1 else order.registers[number]
             columns[number] = Column(state, interval, physical, ranges, self._cache)

@@ -22,6 +22,8 @@ _HOT: Final = (
     "features/shipped.py",
     "features/eviction.py",
     "features/priority.py",
+    "features/tensors.py",
+    "features/usage.py",
     "logs/runs.py",
     "advisors/learned.py",
 )

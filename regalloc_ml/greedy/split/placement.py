@@ -183,11 +183,11 @@ class SpillPlacement:
         for_stack, for_register = self._toward_stack[node], self._toward_register[node]
         link = self._first_link[node]
         while link != NONE:
-            vote = self._value[self._link_node[link]]
+            vote, weight = self._value[self._link_node[link]], self._link_weight[link]
             if vote < 0:
-                for_stack = add_frequencies(for_stack, self._link_weight[link])
+                for_stack = add_frequencies(for_stack, weight)
             elif vote > 0:
-                for_register = add_frequencies(for_register, self._link_weight[link])
+                for_register = add_frequencies(for_register, weight)
             link = self._link_next[link]
 
         value: i64 = 0
