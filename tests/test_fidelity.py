@@ -76,6 +76,27 @@ def test_riscv_hints_the_two_halves_of_an_address_to_one_register(tmp_path):
 
 
 @pytest.mark.llvm
+def test_tiles_from_the_earlier_run_keep_their_registers(tmp_path):
+    source = tmp_path / "tiles.c"
+    source.write_text(
+        "#include <immintrin.h>\n"
+        "void multiply(char *a, char *b, char *c, short rows, long count) {\n"
+        "  __tile1024i x = {rows, 64}, y = {rows, 64}, sum = {rows, 64};\n"
+        "  __tile_zero(&sum);\n"
+        "  for (long i = 0; i < count; i++) {\n"
+        "    __tile_loadd(&x, a + 64 * i, 64), __tile_loadd(&y, b + 64 * i, 64), __tile_dpbssd(&sum, x, y);\n"
+        "  }\n"
+        "  __tile_stored(c, 64, sum);\n"
+        "}\n"
+    )
+    (result,) = capture([source], tmp_path, [*TARGET_FLAGS["x86-64"], "-mamx-int8", "-mavx512f"])
+    (function,) = read_trace(result.trace)
+    assert function.follows_earlier_run
+    assert any(function.liveness.assigned)
+    assert [item.difference for item in fidelity([result.trace], ["heuristic"], workers=1)] == [None]
+
+
+@pytest.mark.llvm
 def test_a_replay_names_the_decision_and_feature_that_differ():
     trace = read_trace(HASH)
     function = trace.function("permute")
