@@ -116,6 +116,8 @@ class Ppo(Stage):
     learning_rate: float = 3e-4
     functions: int = 128
     episodes: int = 4
+    # Of a longer episode, only this many decisions of each kind are learned from.
+    samples: int = 32
     epochs: int = 2
     batches: int = 8
     clip: float = 0.2

@@ -20,7 +20,7 @@ from regalloc_ml.training.tasks import Models, Score, log_ratio
 # Without validation traces, one in this many modules is held out.
 _HOLD_OUT: Final = 5
 # A function with more rows is drawn less often, since its episodes cost more and tell less about each answer.
-_TYPICAL_ROWS: Final = 400
+_TYPICAL_ROWS: Final = 300
 
 
 class Member(NamedTuple):
@@ -59,7 +59,7 @@ class Corpus:
         members = self.deciding if deciding else self.members
         sizes = collections.Counter(member.project for member in members)
         odds = np.array(
-            [sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) for each in members]
+            [sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) ** 1.5 for each in members]
         )
         odds = 1 / odds
         return [members[index] for index in random.choice(len(members), count, p=odds / odds.sum())]

@@ -47,8 +47,9 @@ class Demonstrations:
                 )
 
     def sample(self, functions: int, random: np.random.Generator) -> Records:
-        """The observations of this many functions."""
+        """The observations of this many functions, or of fewer where a small corpus would only repeat."""
         stream = self.stream(random)
+        functions = functions if self.paths else min(functions, 2 * len(self.corpus.deciding))
         return as_records(b"".join(next(stream).records.tobytes() for _ in range(functions)), self.signature)
 
     def _from_heuristic(self, random: np.random.Generator) -> Iterator[Demonstration]:

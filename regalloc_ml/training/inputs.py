@@ -1,5 +1,6 @@
 """Fit a network's inputs to observations, and turn observations into the rows that the network reads."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -62,8 +63,9 @@ def preprocess(inputs: Sequence[Input], records: Records, mask: Flags) -> Choice
     """The same float32 steps as a runner takes."""
     rows = np.empty((len(inputs), int(mask.sum())), np.float32)
     places = np.nonzero(mask)
+    raw = functools.cache(lambda *view: _raw(Input(*view), records, places, mask.shape[1]))
     for row, item in zip(rows, inputs, strict=True):
-        values = _compress(item, _raw(item, records, places, mask.shape[1]))
+        values = _compress(item, raw(item.feature, item.view))
         row[:] = (values - np.float32(item.shift)) * np.float32(item.scale)
     return Choices(np.ascontiguousarray(rows.T), mask)
 

@@ -63,26 +63,40 @@ class Trajectory(NamedTuple):
 
 
 class Record(_Task):
-    """One episode with its decisions of these kinds. With a seed, it samples their answers."""
+    """One episode with its decisions of these kinds. With a seed, it samples their answers.
+
+    Of more than `samples` decisions, that many are kept, evenly spread.
+    """
 
     def __init__(
-        self, models: Models, settings: Settings, decisions: Sequence[str], priority_deviation: float = 0.0
+        self,
+        models: Models,
+        settings: Settings,
+        decisions: Sequence[str],
+        samples: int | None = None,
+        priority_deviation: float = 0.0,
     ) -> None:
         super().__init__(models, settings)
         self.decisions = decisions
+        self.samples = samples
         self.priority_deviation = priority_deviation
 
     def __call__(self, resident: Resident, seed: int | None) -> Trajectory:
-        observations: dict[str, list[bytes]] = {decision: [] for decision in self.decisions}
-        answers: dict[str, list[float]] = {decision: [] for decision in self.decisions}
+        heard: dict[str, list[tuple[bytes, float]]] = {decision: [] for decision in self.decisions}
 
         def listen(decision: str, observation: bytes, answer: float) -> None:
-            if decision in answers:
-                observations[decision].append(observation)
-                answers[decision].append(answer)
+            if decision in heard:
+                heard[decision].append((observation, answer))
 
         score = self.run(resident, self.agent if seed is None else self._sampling(seed), listen).score
-        return Trajectory(score, {kind: b"".join(parts) for kind, parts in observations.items()}, answers)
+        trajectory = Trajectory(score, {}, {})
+        for decision, pairs in heard.items():
+            if self.samples and len(pairs) > self.samples:
+                first = (seed or 0) % len(pairs)
+                pairs = [pairs[(first + at * len(pairs)) // self.samples] for at in range(self.samples)]
+            trajectory.observations[decision] = b"".join(observation for observation, _ in pairs)
+            trajectory.answers[decision] = [answer for _, answer in pairs]
+        return trajectory
 
     def _sampling(self, seed: int) -> Agent:
         agent = Agent(None, self.settings)

@@ -83,13 +83,14 @@ def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Pla
     signature = settings.signature(decision)
     parts, count, failure = [], 0, ""
     with open_rollout(1) as rollout:
-        for _, result in rollout.map(Record(policy.models, settings, [decision]), stream_work(traces)):
+        for _, result in rollout.map(
+            Record(policy.models, settings, [decision], _FUNCTION_SHARE), stream_work(traces)
+        ):
             # The bundled traces of another target may need more columns than the model has.
             if isinstance(result, Failure):
                 failure = f" ({result.message})"
                 continue
-            records = as_records(result.observations[decision], signature)
-            parts.append(records[:: len(records) // _FUNCTION_SHARE + 1])
+            parts.append(as_records(result.observations[decision], signature))
             count += len(parts[-1])
             if count >= _LOGGED:
                 break

@@ -75,7 +75,7 @@ class CloningMethod(Method):
         stream, size = self.sources[decision].stream(random), self.stage.batch_size
         while True:
             pool, count = [], 0
-            while count < max(_POOL, size):
+            while count < max(min(_POOL, size * self.stage.steps), size):
                 pool.append(_examples(decision, next(stream), random))
                 count += len(pool[-1].answers)
             records = np.concatenate([each.records for each in pool])

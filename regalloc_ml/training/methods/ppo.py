@@ -31,7 +31,7 @@ class PpoMethod(Method):
     def run_round(self, random: np.random.Generator) -> Metrics:
         stage, corpus = self.stage, self.corpus
         members = [member for member in corpus.draw(stage.functions, random) for _ in range(stage.episodes)]
-        task = Record(self.models, corpus.settings, stage.decisions, stage.priority_deviation)
+        task = Record(self.models, corpus.settings, stage.decisions, stage.samples, stage.priority_deviation)
         trajectories = corpus.map(task, members, seeds(random, len(members)))
 
         pairs = zip(trajectories, members, strict=True)
