@@ -181,14 +181,14 @@ class Benchmark:
         return 1e6 * seconds / len(records)
 
     def fork(self) -> Iterator[Pair]:
+        """At two random decisions of every function that has any."""
         agent, choice = Agent(self.network), random.Random(0)
         forking: list[float] = []
         fresh: list[float] = []
         for function in self.functions():
             state = prepare(function)
             count = run_episode(state, agent).decisions
-            # One in sixteen of all decisions.
-            for ordinal in (ordinal for ordinal in range(count) if choice.random() < 1 / 16):
+            for ordinal in choice.sample(range(count), min(count, 2)):
                 started = time.process_time()
                 episode = Episode(state, agent)
                 if ordinal:

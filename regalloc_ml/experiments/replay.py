@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, llvm_signature
+from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, canonical_nans, llvm_signature
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel import Context, Question
@@ -19,9 +19,6 @@ from regalloc_ml.rollout.settings import Settings
 
 SCORE_TOLERANCE: Final = 1e-5
 FEATURE_TOLERANCE: Final = 1e-4
-
-_POSITIVE_NAN: Final = struct.pack("=I", 0x7FC0_0000)
-_NEGATIVE_NAN: Final = struct.pack("=I", 0xFFC0_0000)
 
 
 class Exchange(NamedTuple):
@@ -106,8 +103,8 @@ def first_difference(kind: str, twin: bytes, llvm: bytes) -> str | None:
 
 
 def digest(exchanges: Sequence[Exchange]) -> str:
-    """A short hash of every bit of every observation, except the sign of a NaN, which depends on the host."""
+    """A short hash of every bit of every observation."""
     hasher = hashlib.sha256()
     for exchange in exchanges:
-        hasher.update(exchange.observation.replace(_NEGATIVE_NAN, _POSITIVE_NAN))
+        hasher.update(canonical_nans(exchange.observation))
     return hasher.hexdigest()[:16]

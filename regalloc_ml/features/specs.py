@@ -5,6 +5,7 @@ compiler's channel, the training log, the twin and the runners all use that one 
 """
 
 import math
+import struct
 from typing import Final, NamedTuple
 
 EVICT: Final = "evict"
@@ -89,3 +90,12 @@ REWARD: Final = TensorSpec("reward", FLOAT, (1,))
 def llvm_signature(decision: str) -> tuple[TensorSpec, ...]:
     """The tensors of one observation, as LLVM lays them out for `EVICT` or `PRIORITY`."""
     return tuple(feature.spec() for feature in FEATURES[decision])
+
+
+_POSITIVE_NAN: Final = struct.pack("=I", 0x7FC0_0000)
+_NEGATIVE_NAN: Final = struct.pack("=I", 0xFFC0_0000)
+
+
+def canonical_nans(observation: bytes) -> bytes:
+    """For hashing: the sign of a NaN depends on the host that divided infinity by itself."""
+    return observation.replace(_NEGATIVE_NAN, _POSITIVE_NAN)

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 from regalloc_ml.policy.frozen import MANIFEST, load_policy
+from regalloc_ml.policy.plan import PLAN_FILE, load_plan
+from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import HEURISTIC, Policy, RandomPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
@@ -20,8 +22,13 @@ def default_policy(target: str | None) -> Policy:
     return resolve_policy(target) if target in shipped_models() else Policy()
 
 
+def plan_fallback(target: str | None) -> Policy:
+    """The model that a search starts from beside the heuristic, and that answers where a plan cannot."""
+    return resolve_policy(target if target in shipped_models() else "linear")
+
+
 def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | None = None) -> Policy:
-    """`heuristic`, `random`, `random:SEED`, a shipped model, a folder or `file.py:name`.
+    """`heuristic`, `random`, `random:SEED`, a shipped model, a policy's or plan's folder, or `file.py:name`.
 
     With none, the target's default. A name wins over a folder of that name, which `./linear` or a `Path`
     still reaches.
@@ -36,6 +43,9 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
             return RandomPolicy(int(match[1] or 0))
         if name in shipped_models():
             return load_policy(bundled("models") / name, name)
+    if Path(name, PLAN_FILE).exists():
+        entries = load_plan(Path(name))
+        return PlanPolicy(name, entries, plan_fallback(entries[0].target if entries else None))
     if os.path.exists(name):
         return load_policy(Path(name), name)
     if isinstance(name_or_folder, str) and not name.startswith("random:") and is_reference(name):

@@ -1,0 +1,62 @@
+"""Usage: regalloc-ml tune TRACES... --output PLAN [--budget N]
+
+Search each function's eviction and priority answers on the twin, and write the best to the folder PLAN.
+PLAN then serves as a policy, also for `cc`. Running it again resumes the plan, or with a larger budget improves it.
+
+Example:
+  regalloc-ml tune my-traces --output plan && regalloc-ml cc --policy plan -- clang-22 -O2 -c foo.c
+"""
+
+import json
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.settings import define_run_flags, settings_from
+from regalloc_ml.experiments.tune import DEFAULT_BUDGET, tune
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_string("output", None, "The plan's folder", short_name="o", flag_values=flags)
+    absl_flags.DEFINE_integer(
+        "budget",
+        DEFAULT_BUDGET,
+        "Episodes for each function, earlier runs included",
+        lower_bound=0,
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_float(
+        "seconds", None, "Instead, search about this long, mostly on hot functions", 0, 1e7, flag_values=flags
+    )
+    absl_flags.DEFINE_integer("seed", 0, "The search's seed", flag_values=flags)
+    define_run_flags(flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    if not arguments or not flags.output:
+        raise UsageError("tune needs TRACES and --output PLAN (see `regalloc-ml tune --help`)")
+    errors: list[str] = []
+
+    def fail(message: str) -> None:
+        errors.append(message)
+        report(message)
+
+    tuning = tune(
+        arguments + passthrough,
+        flags.output,
+        flags.budget,
+        seconds=flags.seconds,
+        seed=flags.seed,
+        settings=settings_from(flags),
+        workers=flags.workers,
+        progress=True,
+        on_error=fail,
+    )
+    for entry in tuning.entries if flags.json else ():
+        scores = {"score": entry.score, "heuristic_score": entry.heuristic_score}
+        print(json.dumps({"function": entry.name, **scores, "episodes": entry.episodes}))
+    report(
+        f"{flags.output} answers for these {len(tuning.entries):,} functions; the {len(tuning.searched):,} that "
+        f"were searched score {tuning.gain:.2%} below the heuristic (geometric mean)"
+    )
+    return 1 if errors else 0
