@@ -10,4 +10,4 @@ def require(module: str, extra: str, purpose: str) -> None:
     try:
         importlib.import_module(module)
     except ImportError as error:
-        raise RegallocError(f"{purpose} needs {module}: pip install 'regalloc-ml[{extra}]'") from error
+        raise RegallocError(f"{purpose} needs {module}: in regalloc-ml's source folder, pip install '.[{extra}]'") from error
