@@ -1,0 +1,158 @@
+"""Run folders, resuming, and the command line of `train`."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from training_samples import DATA, FEW, last_checkpoint, rounds_of, run
+
+from regalloc_ml.cli.main import main
+from regalloc_ml.features.specs import EVICT, PRIORITY
+from regalloc_ml.policy.frozen import load_policy
+from regalloc_ml.rollout.local import open_rollout
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.trace.files import write_trace
+from regalloc_ml.trace.module import Trace
+from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Ppo
+from regalloc_ml.training.corpus import load_corpora
+from regalloc_ml.training.framework import tf
+from regalloc_ml.training.run_folder import progress_of
+
+PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
+TINY = Evolution(rounds=2, validate_every=1, perturbations=4)
+STAGES = (
+    Cloning(rounds=2, validate_every=1, steps=5),
+    Forking(rounds=3, validate_every=2, functions=4, steps=5, memory=40),
+    Ppo(decisions=(EVICT, PRIORITY), rounds=2, validate_every=1, functions=3),
+    TINY,
+)
+
+
+def curve(folder, tag):
+    events = [
+        tf.compat.v1.Event.FromString(record.numpy())
+        for record in tf.data.TFRecordDataset(sorted(map(str, folder.glob("tensorboard/*"))))
+    ]
+    return sorted(
+        (one.step, each.simple_value) for one in events for each in one.summary.value if each.tag == tag
+    )
+
+
+def test_a_run_stopped_in_every_method_ends_like_one_that_went_through_on_two_workers(tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    rounds = run(whole, *STAGES, workers=2)
+    # Round 3 has no checkpoint, and is done again.
+    for stop in (1, 3, 4, 6, 8):
+        unfinished = rounds_of(broken, *STAGES)
+        next(each for each in unfinished if each.number == stop)
+        unfinished.close()
+    assert [each.number for each in run(broken, *STAGES)] == [9]
+    assert load_policy(last_checkpoint(broken)).models == load_policy(last_checkpoint(whole)).models
+    assert load_policy(broken).models == load_policy(whole).models
+    validated = [each for each in rounds if each.validation]
+    assert progress_of(load_policy(broken)).validation == min(each.validation for each in validated)
+    assert curve(broken, "validation") == [
+        (each.number, pytest.approx(each.validation)) for each in validated
+    ]
+    assert len(list(broken.glob("checkpoints/*/state.npz"))) == 1
+    assert run(broken, *STAGES) == []
+
+
+def test_the_best_policy_outlives_worse_rounds_after_a_resume(tmp_path):
+    def ruin(rounds):
+        stage = Evolution(rounds=rounds, validate_every=1, perturbations=4, deviation=100, learning_rate=1000)
+        return run(tmp_path, stage, start="linear")
+
+    first, *later = ruin(1) + ruin(3)
+    assert [each.number for each in later] == [1, 2, 3]
+    assert later[-1].validation > first.validation
+    assert progress_of(load_policy(tmp_path)).rounds == 0
+
+
+def test_another_run_or_other_files_are_never_overwritten(tmp_path):
+    run(tmp_path / "run", TINY)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(RegallocError, match="seed is 0, not 1"):
+        run(tmp_path / "run", TINY, seed=1)
+    with pytest.raises(RegallocError, match="corpus fingerprint"):
+        run(tmp_path / "run", TINY, data=Data(traces=FEW[:1], validation=FEW))
+    with pytest.raises(RegallocError, match="neither empty nor a run"):
+        run(tmp_path, TINY)
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+def test_a_run_takes_one_trainer_and_a_cut_checkpoint_is_named(tmp_path):
+    unfinished = rounds_of(tmp_path, TINY)
+    next(unfinished)
+    with pytest.raises(RegallocError, match="another process"):
+        run(tmp_path, TINY)
+    unfinished.close()
+    state = last_checkpoint(tmp_path) / "state.npz"
+    state.write_bytes(state.read_bytes()[:100])
+    with pytest.raises(RegallocError, match=r"cannot resume from .*state\.npz"):
+        run(tmp_path, TINY)
+
+
+def test_a_corpus_without_decisions_is_refused(tmp_path):
+    with open_rollout(1) as rollout:
+        quiet = [
+            one for one in load_corpora(DATA, rollout, Settings(), print)[0].members if not one.decisions
+        ]
+    write_trace(Trace("quiet", {}, [one.function for one in quiet]), tmp_path / "quiet.trace")
+    with pytest.raises(RegallocError, match=f"none of its {len(quiet)} functions meets an eviction decision"):
+        run(tmp_path / "run", TINY, data=Data(traces=(str(tmp_path / "quiet.trace"),)))
+    assert not (tmp_path / "run").exists()
+
+
+def test_held_out_modules_are_not_trained_on_and_a_moved_corpus_keeps_its_fingerprint(tmp_path):
+    for path in FEW:
+        shutil.copy(path, tmp_path)
+    with open_rollout(1) as rollout:
+        training, validation = load_corpora(Data(traces=FEW), rollout, Settings(), print)
+        moved, _ = load_corpora(Data(traces=(str(tmp_path),)), rollout, Settings(), print)
+    assert validation.deciding
+    assert not {one.module for one in training.members} & {one.module for one in validation.members}
+    assert moved.fingerprint() == training.fingerprint() != validation.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("binding", "cause"),
+    [
+        ("Forking.round = 3", "round"),
+        ("Forking.rounds = 'many'", "Forking.rounds takes a whole number above 0, not 'many'"),
+        ("Forking.decisions = ['priority']", "a priority has no columns"),
+        ("Cloning.decisions = ['spill']", "takes 'evict', 'priority' or both"),
+        ("Training.stages = [@Forking]", "such as @Forking()"),
+        ("Networks.evict = [0]", "Networks.evict takes a whole number above 0"),
+    ],
+)
+def test_a_bad_binding_gives_one_line(tmp_path, binding, cause):
+    arguments = ["train", "--gin_file", "quick", "--gin_param", binding, "--output", tmp_path / "run"]
+    result = subprocess.run([*PROGRAM, *arguments], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert result.stderr.count("\n") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_quick_run_survives_a_kill_and_ends_in_an_export(tmp_path, capsys):
+    folder = tmp_path / "run"
+    command = [*PROGRAM, "train", "--output", folder, "--json", "--workers", "1", "--gin_file"]
+    with subprocess.Popen([*command, "configs/quick.gin"], stdout=subprocess.PIPE, cwd=tmp_path) as process:
+        before = [json.loads(process.stdout.readline()) for _ in range(4)]
+        process.kill()
+    # The operative config alone describes the run.
+    result = subprocess.run([*command, folder / "config.gin"], capture_output=True, text=True, check=True)
+    after = [json.loads(line) for line in result.stdout.splitlines()]
+    assert after[0]["number"] > 2
+    assert after[-1]["number"] == after[-1]["total"]
+    assert after[-1]["validation"] < before[0]["validation"]
+    assert all(line.startswith("regalloc-ml: ") for line in result.stderr.splitlines()), result.stderr
+    assert {"seed", "corpus fingerprint"} <= json.loads((folder / "run.json").read_text()).keys()
+    assert load_policy(folder / "export").models == load_policy(folder).models
+    assert (folder / "export" / "evict" / "model.tflite").exists()
+    assert main(["allocate", FEW[0], "--policy", str(folder / "export"), "--json", "--workers", "1"]) == 0
+    assert all(json.loads(line)["valid"] for line in capsys.readouterr().out.splitlines())
