@@ -51,7 +51,7 @@ from regalloc_ml.machine.printer import format_virtual
 
 def is_spill_code(function: Function, form: i64) -> bool:
     table = function.forms.spill_code
-    for at in range(0, len(table), 3):  # noqa: SIM110 - mypyc compiles the loop, but not the generator
+    for at in range(0, len(table), 3):
         if table[at + 1] == form or table[at + 2] == form:
             return True
     return False
@@ -358,7 +358,7 @@ class InstanceMatcher:
                 steps.add(row, DEFINE, defined, place_of(NOWHERE, row))
 
     def _is_kept(self, operand: i64, count: i64) -> bool:
-        for position in range(count):  # noqa: SIM110
+        for position in range(count):
             if self._counterpart[position] == operand:
                 return True
         return False

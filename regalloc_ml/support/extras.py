@@ -10,4 +10,5 @@ def require(module: str, extra: str, purpose: str) -> None:
     try:
         importlib.import_module(module)
     except ImportError as error:
-        raise RegallocError(f"{purpose} needs {module}: in regalloc-ml's source folder, pip install '.[{extra}]'") from error
+        install = f"in regalloc-ml's source folder, pip install '.[{extra}]'"
+        raise RegallocError(f"{purpose} needs {module}: {install}") from error
