@@ -111,13 +111,15 @@ def test_an_error_fails_its_function_alone(work, workers):
 def test_ctrl_c_stops_all_workers(tmp_path):
     script = tmp_path / "busy.py"
     script.write_text(
-        "import os, pathlib, time\n"
+        "import os, pathlib, signal, time\n"
         "from regalloc_ml.rollout.corpus import stream_work\n"
         "from regalloc_ml.rollout.local import open_rollout\n"
         "def wait(resident, _):\n"
         "    pathlib.Path(f'{os.getpid()}.pid').touch()\n"
         "    time.sleep(600)\n"
         "if __name__ == '__main__':\n"
+        # A test run in the background of a shell inherits an ignored SIGINT.
+        "    signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "    with open_rollout(2) as rollout:\n"
         "        list(rollout.map(wait, stream_work(())))\n"
     )

@@ -13,7 +13,7 @@ from regalloc_ml.trace.module import Trace
 from regalloc_ml.training.config import Data, Networks, Training
 
 if importlib.util.find_spec("tensorflow") is None:
-    pytest.skip("needs TensorFlow: pip install 'regalloc-ml[train]'", allow_module_level=True)
+    pytest.skip("needs TensorFlow: pip install '.[train]'", allow_module_level=True)
 
 from regalloc_ml.training.loop import train
 

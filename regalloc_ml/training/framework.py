@@ -41,5 +41,6 @@ try:
             tf.config.threading.set_inter_op_parallelism_threads(1)
             tf.config.set_visible_devices([], "GPU")
 except ImportError as error:
-    raise RegallocError(f"this needs TensorFlow ({error}): pip install 'regalloc-ml[train]'") from error
+    install = "in regalloc-ml's source folder, pip install '.[train]'"
+    raise RegallocError(f"this needs TensorFlow ({error}): {install}") from error
 tf.get_logger().setLevel("ERROR")
