@@ -123,7 +123,7 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     comparison = made_up((1, 2))
     for module, method in (("pandas", comparison.dataframe), ("matplotlib", comparison.plot)):
         monkeypatch.setitem(sys.modules, module, None)
-        with pytest.raises(RegallocError, match=rf"needs {module}.*regalloc-ml\[notebook\]"):
+        with pytest.raises(RegallocError, match=rf"needs {module}.*pip install .\.\[notebook\]"):
             method()
     assert "<table>" in comparison._repr_html_()
 
