@@ -47,7 +47,7 @@ def test_work_is_read_a_window_at_a_time(work, monkeypatch):
     source = iter(work * 100)
     with open_rollout(2) as rollout:
         next(rollout.map(lambda resident, _: None, source))
-    assert len(list(source)) > 98 * len(work)
+    assert len(list(source)) > 90 * len(work)
 
 
 def test_the_largest_functions_go_first(work):

@@ -1,5 +1,6 @@
 """A rollout over processes on this machine."""
 
+import collections
 import contextlib
 import multiprocessing
 import multiprocessing.connection
@@ -11,12 +12,14 @@ import cloudpickle
 
 from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
 from regalloc_ml.rollout.schedule import Keys, batches, windows
-from regalloc_ml.rollout.worker import Batch, Call, Worker
+from regalloc_ml.rollout.worker import Batch, Worker
 from regalloc_ml.support.cores import start_method, usable_cores
 from regalloc_ml.support.errors import RegallocError
 
 # A function is given up once it has killed this many workers on its own.
 ATTEMPTS: Final = 2
+# While one worker finishes a large function, the others go on with later windows, up to this many each.
+OPEN_WINDOWS: Final = 4
 
 
 def open_rollout(workers: int | None = None) -> Rollout:
@@ -56,6 +59,28 @@ def _serve(connection: multiprocessing.connection.Connection, inherited: list[An
             connection.send(worker.run(connection.recv()))
 
 
+class _Window:
+    """Work whose results are handed over together."""
+
+    def __init__(self, task: bytes, work: list[Work], keep: bool, workers: int) -> None:
+        self.task = task
+        self.work = work
+        self.keep = keep
+        self.waiting = batches(work, workers)
+        self.results: dict[int, Any] = {}
+        self._deaths = [0] * len(work)
+
+    def redo(self, batch: list[int]) -> None:
+        """After a worker's death: one function at a time, which finds the guilty one."""
+        for at in batch:
+            self._deaths[at] += len(batch) == 1
+            if self._deaths[at] < ATTEMPTS:
+                self.waiting.append([at])
+            else:
+                name = self.work[at].function.name
+                self.results[at] = Failure(f"{name}: skipped, because {ATTEMPTS} workers died on it")
+
+
 class _Process:
     def __init__(self, siblings: list["_Process"]) -> None:
         forks = start_method() == "fork"
@@ -67,15 +92,17 @@ class _Process:
         theirs.close()
         self.held: set[int] = set()
         self.task: bytes | None = None
-        # The positions in the window that it is working on.
-        self.batch: list[int] = []
+        # The window that it is working on, and the positions in it.
+        self.job: tuple[_Window, list[int]] | None = None
 
-    def send(self, task: bytes, batch: list[int], calls: list[Call]) -> None:
-        self.batch = batch
+    def take_batch(self, window: _Window, keys: Keys) -> None:
+        batch = window.waiting.pop()
+        self.job = (window, batch)
+        calls = [keys.call(window.work[at], window.keep, self.held) for at in batch]
         # A dead worker shows when its answer is read.
         with contextlib.suppress(ConnectionError):
-            self.connection.send(Batch(None if self.task is task else task, calls))
-        self.task = task
+            self.connection.send(Batch(None if self.task is window.task else window.task, calls))
+        self.task = window.task
 
     def stop(self) -> None:
         self.process.kill()
@@ -95,51 +122,57 @@ class ProcessRollout(Rollout):
         self, task: Callable[[Resident, Any], Result], work: Iterable[Work], *, keep: bool = False
     ) -> Iterator[tuple[Work, Result | Failure]]:
         pickled = cloudpickle.dumps(task)
-        for window in windows(work):
+        unread = (_Window(pickled, window, keep, self._limit) for window in windows(work))
+        opened: collections.deque[_Window] = collections.deque()
+        while True:
             try:
-                results = self._run_window(pickled, window, keep)
+                self._dispatch(opened, unread)
+                if not opened:
+                    return
+                if len(opened[0].results) < len(opened[0].work):
+                    self._receive()
+                    continue
             except BaseException:
-                # Answers that are still under way would be taken for the next call's.
+                # A message may be half sent or half read.
                 self.close()
                 raise
-            yield from zip(window, results, strict=True)
+            done = opened.popleft()
+            yield from ((piece, done.results[at]) for at, piece in enumerate(done.work))
 
     def close(self) -> None:
         while self._processes:
-            self._processes.pop().stop()
+            process = self._processes.pop()
+            process.stop()
+            if process.job:
+                process.job[0].waiting.append(process.job[1])
 
-    def _run_window(self, task: bytes, window: list[Work], keep: bool) -> list[Any]:
-        waiting = batches(window, self._limit)
-        results: list[Any] = [None] * len(window)
-        deaths = [0] * len(window)
+    def _dispatch(self, opened: collections.deque[_Window], unread: Iterator[_Window]) -> None:
+        """Give every idle worker a batch from the earliest window that has one."""
         while True:
-            while waiting and (idle := self._idle_process()):
-                batch = waiting.pop()
-                idle.send(task, batch, [self._keys.call(window[at], keep, idle.held) for at in batch])
-            busy = {process.connection: process for process in self._processes if process.batch}
-            if not busy:
-                return results
-            for connection in multiprocessing.connection.wait(busy):
-                process = busy[connection]
-                batch, process.batch = process.batch, []
-                try:
-                    for at, result in zip(batch, process.connection.recv(), strict=True):
-                        results[at] = result
-                except (EOFError, ConnectionError):
-                    self._processes.remove(process)
-                    process.stop()
-                    # Redo the work one function at a time, which finds the guilty one.
-                    for at in batch:
-                        deaths[at] += len(batch) == 1
-                        if deaths[at] < ATTEMPTS:
-                            waiting.append([at])
-                        else:
-                            name = window[at].function.name
-                            results[at] = Failure(f"{name}: skipped, because {ATTEMPTS} workers died on it")
+            window = next((window for window in opened if window.waiting), None)
+            if window is None and len(opened) < OPEN_WINDOWS * self._limit and (window := next(unread, None)):
+                opened.append(window)
+            if window is None or (idle := self._idle_process()) is None:
+                return
+            idle.take_batch(window, self._keys)
+
+    def _receive(self) -> None:
+        busy = {process.connection: process for process in self._processes if process.job}
+        for connection in multiprocessing.connection.wait(busy):
+            process = busy[connection]
+            assert process.job is not None
+            window, batch = process.job
+            try:
+                window.results.update(zip(batch, process.connection.recv(), strict=True))
+            except (EOFError, ConnectionError):
+                self._processes.remove(process)
+                process.stop()
+                window.redo(batch)
+            process.job = None
 
     def _idle_process(self) -> _Process | None:
         for process in self._processes:
-            if not process.batch:
+            if process.job is None:
                 return process
         if len(self._processes) == self._limit:
             return None

@@ -8,8 +8,8 @@ from regalloc_ml.rollout.worker import Call
 from regalloc_ml.trace.module import StoredFunction
 
 # In rows. A row is about 70 bytes of trace and a microsecond or two of allocation.
-WINDOW_ROWS: Final = 400_000
-BATCH_ROWS: Final = 16_000
+WINDOW_ROWS: Final = 120_000
+BATCH_ROWS: Final = 24_000
 # What a call costs whatever the function's size.
 _OVERHEAD_ROWS: Final = 30
 
@@ -32,14 +32,16 @@ def windows(work: Iterable[Work]) -> Iterator[list[Work]]:
 
 
 def batches(window: list[Work], workers: int) -> list[list[int]]:
-    """Positions in the window, to be taken from the end: the largest functions first, in shrinking batches."""
+    """Positions in the window, to be taken from the end: the largest functions first."""
     left = sum(map(_rows, window))
+    # Only the last window is not full. Its batches shrink, so that all workers finish together.
+    is_last = left < WINDOW_ROWS
     result: list[list[int]] = []
     room = 0
     for at in sorted(range(len(window)), key=lambda at: -window[at].function.rows):
         if room <= 0:
             result.append([])
-            room = min(BATCH_ROWS, left // (4 * workers))
+            room = min(BATCH_ROWS, left // (4 * workers)) if is_last else BATCH_ROWS
         result[-1].append(at)
         room -= _rows(window[at])
         left -= _rows(window[at])
