@@ -145,7 +145,9 @@ def test_the_quick_run_survives_a_kill_and_ends_in_an_export(tmp_path, capsys):
         before = [json.loads(process.stdout.readline()) for _ in range(4)]
         process.kill()
     # The operative config alone describes the run.
-    result = subprocess.run([*command, folder / "config.gin"], capture_output=True, text=True, check=True)
+    # From the checkout, `python -m` would run its uncompiled source rather than the installed package.
+    command.append(folder / "config.gin")
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     after = [json.loads(line) for line in result.stdout.splitlines()]
     assert after[0]["number"] > 2
     assert after[-1]["number"] == after[-1]["total"]
