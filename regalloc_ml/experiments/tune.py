@@ -1,19 +1,16 @@
 """Search the answers of every function in some traces, and keep them as a plan."""
 
-import hashlib
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from regalloc_ml.experiments.search import Candidate, Search
+from regalloc_ml.experiments.search_task import SearchTask, trace_hash
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.frozen import MANIFEST
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
-from regalloc_ml.policy.planned import PlanPolicy
-from regalloc_ml.policy.registry import plan_fallback
 from regalloc_ml.rollout.corpus import Places, stream_work
 from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.interface import Failure, Resident, Work
@@ -22,7 +19,6 @@ from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.cores import usable_cores
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
-from regalloc_ml.trace.module import StoredFunction
 
 DEFAULT_BUDGET: Final = 256
 # The plan is saved after each group of functions of about this many instructions times episodes a worker.
@@ -46,57 +42,6 @@ class Tuning(NamedTuple):
         """The geometric mean of the searched functions' scores, as a fraction below the heuristic's."""
         ratios = [entry.score / entry.heuristic_score for entry in self.searched if entry.score > 0]
         return -math.expm1(math.fsum(map(math.log, ratios)) / len(ratios)) if ratios else 0.0
-
-
-def _trace_hash(function: StoredFunction) -> str:
-    return hashlib.sha256(function.register_file + function.body).hexdigest()[:32]
-
-
-class _Task:
-    """The argument is the function's entry so far, if any, and how many episodes it should have had in all."""
-
-    def __init__(self, settings: Settings, seed: int) -> None:
-        self.settings = settings
-        self.seed = seed
-        self._bases: dict[str, list[Agent]] = {}
-
-    def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
-        earlier, budget = argument
-        function, trace = resident.function, _trace_hash(resident.stored)
-        fallback = plan_fallback(function.target)
-        if function.target not in self._bases:
-            self._bases[function.target] = [Agent(None, self.settings), Agent(fallback, self.settings)]
-        spent = earlier.episodes if earlier else 0
-        start = resident.prepared(self.settings.options)
-        search = Search(start, self._bases[function.target], f"{self.seed} {trace} {spent}")
-        if search.meets_decision and budget > spent:
-            search.consider(_candidate(earlier.search) if earlier and spent else Candidate(1, {}))
-            search.climb(budget - spent)
-        found = {
-            "base": search.best.base,
-            "overrides": [[*key, value] for key, value in search.best.overrides.items()],
-        }
-        scores = (search.score, search.heuristic_score)
-        entry = Entry(
-            function.name, trace, function.target, search.steps(), *scores, spent + search.episodes, found
-        )
-
-        # What counts is what a replay gives: the earlier plan may come from another base model, for one.
-        def replayed(tried: Entry) -> Entry:
-            score = run_episode(start, Agent(PlanPolicy("", [tried], fallback), self.settings)).score
-            return tried._replace(score=score, heuristic_score=entry.heuristic_score, episodes=entry.episodes)
-
-        return min(map(replayed, [entry, earlier] if earlier else [entry]), key=lambda tried: tried.score)
-
-
-def _candidate(found: dict[str, Any]) -> Candidate:
-    try:
-        overrides = {
-            (int(register), int(kind)): int(value) % 2**32 for register, kind, value in found["overrides"]
-        }
-        return Candidate(int(found["base"] == 1), overrides)
-    except (KeyError, TypeError, ValueError):
-        raise RegallocError("the plan's record of its search is damaged") from None
 
 
 def _heat(resident: Resident, agent: Agent | None) -> tuple[float, float]:
@@ -156,7 +101,7 @@ def tune(
     if (folder / MANIFEST).exists() or (folder.exists() and not folder.is_dir()):
         raise RegallocError(f"{folder} is in use for something other than a plan")
     plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
-    functions = {_trace_hash(piece.function): piece.function for piece in stream_work(traces, None, on_error)}
+    functions = {trace_hash(piece.function): piece.function for piece in stream_work(traces, None, on_error)}
 
     workers = workers or usable_cores()
     with open_rollout(workers) as rollout:
@@ -174,7 +119,7 @@ def tune(
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in plan or (plan[key].episodes < episodes and plan[key].steps["evict"])
         ]
-        task = _Task(settings, seed)
+        task = SearchTask(settings, seed)
         for group in track(list(_groups(work, workers)), "Tuning" if progress else None):
             if seconds is not None and time.monotonic() - started > seconds:
                 # Out of time: the rest only need the heuristic's answers, if they have none.
