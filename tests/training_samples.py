@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.files import read_trace, write_trace
 from regalloc_ml.trace.module import Trace
@@ -40,8 +39,7 @@ SMALL = Networks(evict=(8,), priority=(4,))
 def rounds_of(folder: Path, *stages, settings=None, workers=1, **fields):
     """The rounds of a run, as they finish."""
     training = Training(stages=stages, **{"data": DATA, "networks": SMALL, **fields})
-    with open_rollout(workers) as rollout:
-        yield from train(training, folder, rollout, settings)
+    return train(training, folder, settings, workers=workers)
 
 
 def run(folder: Path, *stages, **options):

@@ -11,6 +11,7 @@ import json
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
 from regalloc_ml.experiments.collect import Collected, collect
@@ -33,6 +34,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     )
     absl_flags.DEFINE_boolean("overwrite", False, "Replace the logs that exist", flag_values=flags)
     define_backend_flag(flags)
+    define_cluster_flag(flags)
     define_run_flags(flags)
 
 
@@ -50,6 +52,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         backend=flags.backend,
         settings=settings_from(flags),
         workers=flags.workers,
+        ray_address=flags.ray_address,
         overwrite=flags.overwrite,
         progress=True,
         on_note=report,

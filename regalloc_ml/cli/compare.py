@@ -13,6 +13,7 @@ from pathlib import Path
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
 from regalloc_ml.experiments.compare import compare
@@ -34,6 +35,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     )
     absl_flags.DEFINE_string("csv", None, "Write a row for each function and policy here", flag_values=flags)
     define_backend_flag(flags)
+    define_cluster_flag(flags)
     define_run_flags(flags)
 
 
@@ -52,6 +54,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         backend=flags.backend,
         settings=settings_from(flags),
         workers=flags.workers,
+        ray_address=flags.ray_address,
         progress=True,
         on_note=report,
         on_error=errors,

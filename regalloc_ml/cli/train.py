@@ -7,16 +7,17 @@ Example:
   regalloc-ml train --gin_file configs/quick.gin --output runs/quick
 """
 
+import contextlib
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.export import export_and_report
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_from
-from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("output", None, "The run's folder", flag_values=flags)
+    define_cluster_flag(flags)
     define_run_flags(flags)
 
 
@@ -40,8 +42,18 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     from regalloc_ml.training.loop import train
 
     output = Path(flags.output)
-    with open_rollout(flags.workers) as rollout:
-        for finished in train(training, output, rollout, settings, gin_config=gin_config, on_note=report):
+    rounds = train(
+        training,
+        output,
+        settings,
+        workers=flags.workers,
+        ray_address=flags.ray_address,
+        gin_config=gin_config,
+        on_note=report,
+    )
+    # Closed here, so that an error or Ctrl-C in this loop stops the workers too.
+    with contextlib.closing(rounds):
+        for finished in rounds:
             if flags.json:
                 print(json.dumps(finished._asdict()), flush=True)
             else:

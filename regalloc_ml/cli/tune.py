@@ -11,6 +11,7 @@ import json
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_from
 from regalloc_ml.experiments.tune import DEFAULT_BUDGET, tune
@@ -29,6 +30,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "seconds", None, "Instead, search about this long, mostly on hot functions", 0, 1e7, flag_values=flags
     )
     absl_flags.DEFINE_integer("seed", 0, "The search's seed", flag_values=flags)
+    define_cluster_flag(flags)
     define_run_flags(flags)
 
 
@@ -49,6 +51,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         seed=flags.seed,
         settings=settings_from(flags),
         workers=flags.workers,
+        ray_address=flags.ray_address,
         progress=True,
         on_error=fail,
     )

@@ -31,12 +31,19 @@ def raise_error(message: str) -> None:
     raise RegallocError(message)
 
 
-def check_backend(backend: str, policies: Iterable[Policy], settings: Settings) -> None:
+def check_backend(
+    backend: str, policies: Iterable[Policy], settings: Settings, ray_address: str | None = None
+) -> None:
     """Raise unless the backend can run these policies under these settings."""
     if backend not in BACKENDS:
         raise RegallocError(f"the backend must be {' or '.join(BACKENDS)}, not {backend!r}")
     if backend == TWIN:
         return
+    if ray_address is not None:
+        raise RegallocError(
+            "the llvm backend cannot run on a cluster, since it compiles the sources on this machine; "
+            "leave out --ray_address, or use the twin"
+        )
     for policy in policies:
         if policy.twin_only_features:
             lacking = ", ".join(policy.twin_only_features)

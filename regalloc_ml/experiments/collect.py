@@ -90,6 +90,7 @@ def collect(
     backend: str = TWIN,
     settings: Settings | None = None,
     workers: int | None = None,
+    ray_address: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
     on_note: OnMessage = lambda message: None,
@@ -113,7 +114,7 @@ def collect(
             continue
         if target not in recipes:
             chosen = task.policies[target] = _sampled(choice.for_target(target), sampling)
-            check_backend(backend, [chosen], settings)
+            check_backend(backend, [chosen], settings, ray_address)
             recipes[target] = _recipe(task.recorder(target), backend)
             notes |= dict.fromkeys([f"policy {chosen.describe()}", chosen.target_note(target or None)])
             if sampling and not isinstance(chosen, SampledPolicy):
@@ -135,7 +136,7 @@ def collect(
     }
     pending = [module for module in modules if module not in done]
     folder.remove_leftovers()
-    with open_rollout(workers) as rollout:
+    with open_rollout(workers, ray_address) as rollout:
         run = _run_twin if backend == TWIN else _run_compiler
         for module, results in run(
             rollout, task, track(pending, "Collecting" if progress else None), on_error

@@ -87,6 +87,7 @@ def compare(
     backend: str = TWIN,
     settings: Settings | None = None,
     workers: int | None = None,
+    ray_address: str | None = None,
     progress: bool = False,
     on_note: OnMessage = lambda message: None,
     on_error: OnMessage = raise_error,
@@ -111,7 +112,7 @@ def compare(
     }
     notes: dict[str | None, None] = {}
     for target, own in chosen.items():
-        check_backend(backend, own, settings)
+        check_backend(backend, own, settings, ray_address)
         for policy in own:
             # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
             Agent(policy, settings)
@@ -123,7 +124,7 @@ def compare(
     folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in paths))
     projects = dict(zip(folders, _project_names(folders), strict=True))
     run = _run_twin if backend == TWIN else _run_compiler
-    with open_rollout(workers) as rollout:
+    with open_rollout(workers, ray_address) as rollout:
         results = run(rollout, _Task(chosen, settings), paths, "Comparing" if progress else None, on_error)
         measurements = [
             Measurement(projects[Path(os.path.abspath(path)).parent], module, function, *scored)

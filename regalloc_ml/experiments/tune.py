@@ -87,6 +87,7 @@ def tune(
     seed: int = 0,
     settings: Settings | None = None,
     workers: int | None = None,
+    ray_address: str | None = None,
     progress: bool = False,
     on_error: Callable[[str], None] | None = None,
 ) -> Tuning:
@@ -104,7 +105,7 @@ def tune(
     functions = {trace_hash(piece.function): piece.function for piece in stream_work(traces, None, on_error)}
 
     workers = workers or usable_cores()
-    with open_rollout(workers) as rollout:
+    with open_rollout(workers, ray_address) as rollout:
         budgets = [budget] * len(functions)
         if seconds is not None:
             heats = [result for _, result in rollout.map(_heat, map(Work, functions.values()))]

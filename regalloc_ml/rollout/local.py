@@ -22,10 +22,12 @@ ATTEMPTS: Final = 2
 OPEN_WINDOWS: Final = 4
 
 
-def open_rollout(workers: int | None = None) -> Rollout:
+def open_rollout(workers: int | None = None, ray_address: str | None = None) -> Rollout:
     """One worker for each core by default. A single worker is the calling process, which suits a debugger."""
     if workers is not None and workers < 1:
         raise RegallocError(f"there must be at least one worker, not {workers}")
+    if ray_address is not None:
+        raise RegallocError("rollouts on a Ray cluster are not available yet")
     count = workers or usable_cores()
     return InlineRollout() if count == 1 else ProcessRollout(count)
 

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -15,6 +15,7 @@ from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.rollout.episode import Agent
 from regalloc_ml.rollout.interface import Rollout
+from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Networks, Ppo, Stage, Training
@@ -57,14 +58,29 @@ class Round(NamedTuple):
 def train(
     training: Training,
     output: str | os.PathLike[str],
-    rollout: Rollout,
     settings: Settings | None = None,
     *,
+    workers: int | None = None,
+    ray_address: str | None = None,
     gin_config: str = "",
     on_note: Callable[[str], None] = lambda note: None,
-) -> Iterator[Round]:
+) -> Generator[Round, None, None]:
     """Train or resume in the folder `output`, which then holds the best policy. Yields each round."""
-    started, settings, run = time.monotonic(), settings or Settings(), RunFolder(Path(output))
+    with open_rollout(workers, ray_address) as rollout:
+        yield from _rounds(
+            training, RunFolder(Path(output)), rollout, settings or Settings(), gin_config, on_note
+        )
+
+
+def _rounds(
+    training: Training,
+    run: RunFolder,
+    rollout: Rollout,
+    settings: Settings,
+    gin_config: str,
+    on_note: Callable[[str], None],
+) -> Iterator[Round]:
+    started = time.monotonic()
     record = _record(training, settings)
     run.check(record)
     checkpoint = run.latest()
