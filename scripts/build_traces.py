@@ -23,7 +23,7 @@ def build_traces(output: Path) -> None:
     # From here the traces record `src/hash.c`, and no path of the machine that made them.
     with contextlib.chdir(TRACES):
         for target, flags in TARGET_FLAGS.items():
-            results = capture(["src"], output / target, [*flags, "-O2"])
+            results = capture(["src"], output / target, [*flags, "-O2", "-g"])
             if errors := [result.error for result in results if result.error]:
                 raise RegallocError("\n".join(errors))
             size = sum(result.trace.stat().st_size for result in results if result.trace)

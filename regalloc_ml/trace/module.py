@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from regalloc_ml.machine.function import Function
 from regalloc_ml.trace.columns import (
@@ -18,6 +18,7 @@ from regalloc_ml.trace.columns import (
     split_records,
 )
 from regalloc_ml.trace.decode import decode_function, decode_register_file, peek_function
+from regalloc_ml.trace.source import SOURCE, Source, decode_source
 
 # Nearly all modules of a corpus share a few register files.
 _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
@@ -56,6 +57,8 @@ class StoredFunction:
     register_file: bytes = field(repr=False)
     body: bytes = field(repr=False)
     llvm_score: RecordedScore | None = None
+    # Empty unless the function was compiled with -g.
+    source: bytes = field(default=b"", repr=False)
 
     @property
     def target(self) -> str:
@@ -66,6 +69,16 @@ class StoredFunction:
             return decode_function(self.body, _register_file(self.register_file))
         except TraceError as error:
             raise TraceError(f"the trace of {self.name} is damaged: {error}") from None
+
+    def decode_source(self) -> Source | None:
+        """The function's source names and places, if it was compiled with -g."""
+        if not self.source:
+            return None
+        function = self.decode()
+        try:
+            return decode_source(self.source, function)
+        except TraceError as error:
+            raise TraceError(f"the source names of {self.name} are damaged: {error}") from None
 
 
 @dataclass
@@ -104,14 +117,20 @@ def parse_records(data: bytes) -> list[StoredFunction]:
             name, number, rows = peek_function(body)
             require(0 <= number < len(register_files), f"the register file of {name} is missing")
             functions.append(StoredFunction(name, rows, register_files[number], body))
+        elif tag == SOURCE:
+            name = ColumnReader(body).text()
+            require(
+                bool(functions) and functions[-1].name == name,
+                f"{name} has source names but was not captured",
+            )
+            functions[-1] = replace(functions[-1], source=body)
         else:
             require(tag == SCORE, f"a record has the unknown tag {tag}")
             name, score = RecordedScore.decode(body)
             require(
                 bool(functions) and functions[-1].name == name, f"{name} has a score but was not captured"
             )
-            last = functions[-1]
-            functions[-1] = StoredFunction(name, last.rows, last.register_file, last.body, score)
+            functions[-1] = replace(functions[-1], llvm_score=score)
     return functions
 
 
@@ -126,6 +145,8 @@ def pack_records(functions: list[StoredFunction]) -> bytes:
         body = bytearray(function.body)
         struct.pack_into("<i", body, 8 + struct.unpack_from("<I", body)[0], numbers[function.register_file])
         records.append(pack_record(FUNCTION, bytes(body)))
+        if function.source:
+            records.append(pack_record(SOURCE, function.source))
         if function.llvm_score:
             records.append(pack_record(SCORE, function.llvm_score.encode(function.name)))
     return b"".join(records)

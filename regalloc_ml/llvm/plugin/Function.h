@@ -2,12 +2,14 @@
 #pragma once
 
 #include "Templates.h"
+#include "Variables.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/CodeGen/MachineBlockFrequencyInfo.h"
 #include "llvm/CodeGen/MachineDominators.h"
 #include "llvm/CodeGen/MachineLoopInfo.h"
 #include "llvm/IR/Function.h"
+#include "llvm/Support/Path.h"
 
 #include <set>
 
@@ -44,6 +46,39 @@ public:
     describeVirtualRegisters(Out);
     // Last, because computing a unit's range clears kill flags.
     describeFixedRanges(Out);
+    return Out;
+  }
+
+  // For a function with debug information, after `describe`.
+  Record describeSource(const VariablesByRegister &Variables) const {
+    Names Texts;
+    auto FileOf = [&](const DIScope *Scope) { return Texts.number(sys::path::filename(Scope->getFilename())); };
+    const DISubprogram *Own = MF.getFunction().getSubprogram();
+    Column Scalars{Texts.number(Own->getName()), FileOf(Own), int(Own->getLine())};
+
+    Column Files(rowOf(Indexes.getLastIndex()) + 1, -1), OwnLines(Files.size());
+    for (const MachineBasicBlock &Block : drop_end(MF))
+      for (const MachineInstr &MI : Block)
+        if (const DILocation *Place = MI.getDebugLoc(); Place && !MI.isDebugOrPseudoInstr()) {
+          int Row = rowOf(LIS.getInstructionIndex(MI));
+          Files[Row] = FileOf(Place->getScope());
+          while (Place->getInlinedAt())
+            Place = Place->getInlinedAt();
+          OwnLines[Row] = Place->getLine();
+        }
+
+    Lists Held;
+    for (auto [Reg, Number] : Virtual) {
+      Column Fields;
+      for (auto [Declared, Depth] : Variables.lookup(Reg))
+        if (!Declared->getName().empty())
+          Fields.insert(Fields.end(),
+                        {Texts.number(Declared->getName()), Texts.number(Declared->getScope()->getSubprogram()->getName()),
+                         FileOf(Declared->getScope()), int(Declared->getLine()), int(Depth)});
+      Held.add(Fields);
+    }
+    Record Out(Tag::Source);
+    Out << MF.getName() << Texts.Text << Scalars << Files << OwnLines << Held;
     return Out;
   }
 

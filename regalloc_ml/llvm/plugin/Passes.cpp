@@ -62,6 +62,7 @@ bool needsEarlierRun(const MachineFunction &MF) {
 struct ModuleState {
   std::map<std::vector<uintptr_t>, int> RegisterFiles;
   bool HasEarlierRun = false;
+  VariablesByRegister Variables;
 };
 
 enum class Place { AfterScheduler, AfterEarlierRun, Only };
@@ -86,6 +87,8 @@ public:
   bool runOnMachineFunction(MachineFunction &MF) override {
     if (Where == Place::AfterScheduler)
       State->HasEarlierRun = needsEarlierRun(MF);
+    if (Where != Place::AfterEarlierRun)
+      State->Variables = VariableFinder(MF).find();
     if (isLastBeforeMainRun(MF))
       capture(MF);
     return false;
@@ -129,7 +132,9 @@ private:
                    getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI(),
                    getAnalysis<MachineLoopInfoWrapperPass>().getLI(),
                    getAnalysis<MachineDominatorTreeWrapperPass>().getDomTree(), Map ? &Map->getVRM() : nullptr};
-    return FunctionDescriber(MF, Known, Classes).describe(RegisterFile, State->HasEarlierRun).appendTo(outputPath());
+    FunctionDescriber Describer(MF, Known, Classes);
+    return Describer.describe(RegisterFile, State->HasEarlierRun).appendTo(outputPath()) &&
+           (!MF.getFunction().getSubprogram() || Describer.describeSource(State->Variables).appendTo(outputPath()));
   }
 
   Place Where;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Endian.h"
 
@@ -15,7 +16,7 @@ using namespace llvm;
 
 using Column = std::vector<int32_t>;
 
-enum class Tag : uint32_t { RegisterFile = 1, Function = 2, Score = 3 };
+enum class Tag : uint32_t { RegisterFile = 1, Function = 2, Score = 3, Source = 4 };
 
 // A list of lists, stored as the lengths and then all the items.
 struct Lists {
@@ -24,6 +25,22 @@ struct Lists {
   void add(const Column &List) {
     Lengths.push_back(List.size());
     Items.insert(Items.end(), List.begin(), List.end());
+  }
+};
+
+// Names, each kept once, stored as one text with a newline between them.
+struct Names {
+  StringMap<int> Numbers;
+  std::string Text;
+
+  int number(StringRef Name) {
+    auto [Entry, IsNew] = Numbers.try_emplace(Name, Numbers.size());
+    if (IsNew) {
+      Text += Entry->second ? "\n" : "";
+      for (char Letter : Name)
+        Text += Letter == '\n' ? ' ' : Letter;
+    }
+    return Entry->second;
   }
 };
 
