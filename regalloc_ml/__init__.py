@@ -27,6 +27,7 @@ _NAMES_BY_MODULE = {
     "rollout.forking": ("Episode",),
     "rollout.settings": ("Settings",),
     "scoring.score": ("ScoreWeights",),
+    "scoring.work": ("WorkWeights",),
     "support.errors": ("RegallocError",),
     "trace.files": ("find_traces", "read_trace"),
 }
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from regalloc_ml.rollout.forking import Episode as Episode
     from regalloc_ml.rollout.settings import Settings as Settings
     from regalloc_ml.scoring.score import ScoreWeights as ScoreWeights
+    from regalloc_ml.scoring.work import WorkWeights as WorkWeights
     from regalloc_ml.support.errors import RegallocError as RegallocError
     from regalloc_ml.trace.files import find_traces as find_traces
     from regalloc_ml.trace.files import read_trace as read_trace

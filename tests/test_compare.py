@@ -11,18 +11,20 @@ from episode_samples import PARSER, crowded, toy_corpus, write_module
 
 from regalloc_ml import Advisor, Comparison, Options, RegallocError, ScoreWeights, Settings, allocate, compare
 from regalloc_ml.cli.main import main
-from regalloc_ml.experiments.comparison import ALL, PARTS, Measurement
+from regalloc_ml.experiments.comparison import ALL, Measurement
 from regalloc_ml.experiments.statistics import figures
-from regalloc_ml.scoring.score import Counts
+from regalloc_ml.scoring.score import Cost
+
+PARTS = ScoreWeights().part_names()
 
 
 def made_up(*pairs):
     """Functions whose scores, before and after, are all stores."""
     measurements = [
-        Measurement("project", "module", f"f{number}", True, [Counts(0, 0, each, 0, 0, 0) for each in pair])
+        Measurement("project", "module", f"f{number}", True, [Cost(each, (0, each, 0, 0)) for each in pair])
         for number, pair in enumerate(pairs)
     ]
-    return Comparison(["before", "after"], measurements, ScoreWeights(), "twin")
+    return Comparison(["before", "after"], measurements, PARTS, "twin")
 
 
 def test_the_figures_of_known_scores():

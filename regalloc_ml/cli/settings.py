@@ -11,7 +11,10 @@ from regalloc_ml.cli.main import report
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.scoring.score import ScoreWeights
+from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
+
+_COST_MODELS: Final[tuple[type, type]] = (ScoreWeights, WorkWeights)
 
 POLICY_HELP: Final = "heuristic, random[:SEED], a shipped model, a folder or file.py:name"
 
@@ -51,16 +54,30 @@ def settings_from(flags: absl_flags.FlagValues) -> Settings:
         return Settings()
     import gin
 
-    for configurable in (Options, ScoreWeights):
+    for configurable in (Options, *_COST_MODELS):
         gin.external_configurable(configurable)
-    gin.external_configurable(Settings, denylist=["options", "weights"])
+    gin.external_configurable(Settings, denylist=["options"])
+    gin.clear_config()
     apply_gin_flags(flags)
-    options, weights = (
-        _bound(Options, gin.get_bindings(Options)),
-        _bound(ScoreWeights, gin.get_bindings(ScoreWeights)),
-    )
     settings: Settings = _bound(Settings, gin.get_bindings(Settings))
+    chosen, unused = _COST_MODELS if isinstance(settings.weights, ScoreWeights) else _COST_MODELS[::-1]
+    if gin.get_bindings(unused):
+        raise RegallocError(
+            f"{unused.__name__} has no effect without `Settings.weights = @{unused.__name__}()`"
+        )
+    options, weights = _bound(Options, gin.get_bindings(Options)), _bound(chosen, gin.get_bindings(chosen))
     return dataclasses.replace(settings, options=options, weights=weights)
+
+
+def settings_as_gin() -> str:
+    """The bindings behind `settings_from`. They are read without a call, so gin does not count them as operative."""
+    import gin
+
+    return "".join(
+        f"{kind.__name__}.{key} = {value!r}\n"
+        for kind in (Settings, Options, *_COST_MODELS)
+        for key, value in gin.get_bindings(kind, resolve_references=False).items()
+    )
 
 
 def _bound(kind: Any, bindings: dict[str, Any]) -> Any:

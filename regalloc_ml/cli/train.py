@@ -17,7 +17,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.export import export_and_report
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.cli.settings import define_run_flags, settings_from
+from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
@@ -78,13 +78,7 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
     except (RegallocError, ValueError, TypeError) as error:
         # gin appends the configurables that it was calling.
         raise RegallocError(str(error).partition("\n")[0]) from None
-    # Those of an episode are read without a call, so gin does not count them as operative.
-    episode = "".join(
-        f"{name}.{key} = {value!r}\n"
-        for name in ("Settings", "Options", "ScoreWeights")
-        for key, value in gin.get_bindings(name).items()
-    )
-    return training, settings, f"{gin.operative_config_str()}\n{episode}"
+    return training, settings, f"{gin.operative_config_str()}\n{settings_as_gin()}"
 
 
 def _describe(finished: "Round") -> str:

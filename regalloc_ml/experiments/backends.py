@@ -11,7 +11,7 @@ from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.rollout.interface import Failure, Rollout, Work
 from regalloc_ml.rollout.settings import Settings
-from regalloc_ml.scoring.score import Counts
+from regalloc_ml.scoring.score import Cost, Counts, ScoreWeights
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.module import RecordedScore, StoredFunction, Trace
 
@@ -48,6 +48,10 @@ def check_backend(
         if policy.twin_only_features:
             lacking = ", ".join(policy.twin_only_features)
             raise RegallocError(f"the policy {policy.name} runs only in the twin: LLVM lacks {lacking}")
+    if not isinstance(settings.weights, ScoreWeights):
+        raise RegallocError(
+            "LLVM counts only what its own score needs, so WorkWeights takes the twin backend"
+        )
     if settings != dataclasses.replace(Settings(), weights=settings.weights):
         raise RegallocError("of the what-if settings, the llvm backend takes only the score's weights")
     # Once, before the workers want it.
@@ -68,11 +72,14 @@ def map_modules(
         yield piece.argument, result
 
 
-def compiled_counts(trace: Trace, scores: Sequence[tuple[str, RecordedScore]]) -> list[Counts]:
-    """The compiler's counts for each function of the trace."""
+def compiled_costs(
+    trace: Trace, scores: Sequence[tuple[str, RecordedScore]], settings: Settings
+) -> list[Cost]:
+    """From the compiler's counts, for each function of the trace."""
+    assert isinstance(settings.weights, ScoreWeights), "`check_backend` refuses any other"
     if [name for name, _ in scores] != [function.name for function in trace.stored]:
         raise RegallocError("its source now has other functions; capture it again")
-    return [Counts(*score.counts) for _, score in scores]
+    return [Counts(*score.counts).cost(settings.weights) for _, score in scores]
 
 
 def relative_names(paths: Sequence[Path]) -> list[Path]:

@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from regalloc_ml.experiments.backends import compiled_counts
+from regalloc_ml.experiments.backends import compiled_costs
 from regalloc_ml.experiments.replay import SCORE_TOLERANCE, Exchange, first_difference
 from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, llvm_signature
 from regalloc_ml.llvm.backend import compile_job
@@ -74,7 +74,7 @@ class _Script:
 def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified]:
     trace = read_trace(path)
     job = job_from_origin(trace.origin, path)
-    policy, weights = recorder.agent.policy, recorder.agent.settings.weights
+    policy, settings = recorder.agent.policy, recorder.agent.settings
     replayed = [kind for kind in FEATURES if kind not in policy.decisions]
     scripts = {function.name: _Script(function, recorder.agent, replayed) for function in trace if replayed}
     records: dict[str, dict[str, list[bytes]]] = {
@@ -100,12 +100,12 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
     answerers: dict[str, Answerer] = policy_answerers(policy)
     for kind in replayed:
         answerers[kind] = lambda question: scripts[question.context.function].answer(question)
-    reached = compiled_counts(trace, compile_job(job, answerers, on_context=on_context, on_answer=on_answer))
-    expected = compiled_counts(trace, compile_job(job, policy)) if replayed else reached
+    scores = compile_job(job, answerers, on_context=on_context, on_answer=on_answer)
+    reached = compiled_costs(trace, scores, settings)
+    expected = compiled_costs(trace, compile_job(job, policy), settings) if replayed else reached
 
     results: list[Recording | Unverified] = []
-    for name, counts, own_counts in zip(records, reached, expected, strict=True):
-        score, own_score = counts.score(weights), own_counts.score(weights)
+    for name, (score, _), (own_score, _) in zip(records, reached, expected, strict=True):
         problem = scripts[name].problem if replayed else None
         if problem is None and not math.isclose(score, own_score, rel_tol=SCORE_TOLERANCE):
             problem = f"the twin's answers score {score:.7g} in LLVM, and its own {own_score:.7g}"

@@ -10,7 +10,7 @@ from regalloc_ml.experiments.backends import (
     TWIN,
     OnMessage,
     check_backend,
-    compiled_counts,
+    compiled_costs,
     map_modules,
     raise_error,
     relative_names,
@@ -27,14 +27,14 @@ from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.interface import Failure, Resident, Rollout
 from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.settings import Settings
-from regalloc_ml.scoring.score import Counts
+from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import find_traces, read_header, read_trace
 
-# Whether the function meets a decision under the heuristic, and its counts under each policy.
-_Scored = tuple[bool, list[Counts]]
+# Whether the function meets a decision under the heuristic, and its cost under each policy.
+_Scored = tuple[bool, list[Cost]]
 
 
 class _Task:
@@ -52,24 +52,28 @@ class _Task:
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
         return own.decisions > 0, [
-            self._counts(state, agent) if agent.policy.decisions else own.counts
+            self._cost(state, agent) if agent.policy.decisions else Cost(own.score, own.parts)
             for agent in self._agents[function.target]
         ]
 
-    def _counts(self, state: State, agent: Agent) -> Counts:
+    def _cost(self, state: State, agent: Agent) -> Cost:
         try:
-            return run_episode(state, agent).counts
+            outcome = run_episode(state, agent)
         except RegallocError as error:
             raise RegallocError(f"under {agent.policy.name}: {error}") from None
+        return Cost(outcome.score, outcome.parts)
 
     def compile(self, path: Path) -> tuple[str, list[tuple[str, _Scored]]]:
         trace = read_trace(path)
         if trace.target is None:
             return trace.module, []
         job = job_from_origin(trace.origin, path)
-        counts = [compiled_counts(trace, compile_job(job, policy)) for policy in self.policies[trace.target]]
+        costs = [
+            compiled_costs(trace, compile_job(job, policy), self.settings)
+            for policy in self.policies[trace.target]
+        ]
         return trace.module, [
-            (function.name, (_decides(function), [own[number] for own in counts]))
+            (function.name, (_decides(function), [own[number] for own in costs]))
             for number, function in enumerate(trace)
         ]
 
@@ -130,7 +134,9 @@ def compare(
             Measurement(projects[Path(os.path.abspath(path)).parent], module, function, *scored)
             for path, module, function, scored in (results if paths else ())
         ]
-    return Comparison(_policy_names(list(chosen.values())), measurements, settings.weights, backend)
+    return Comparison(
+        _policy_names(list(chosen.values())), measurements, settings.weights.part_names(), backend
+    )
 
 
 def _project_names(folders: Sequence[Path]) -> list[str]:

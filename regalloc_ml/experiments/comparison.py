@@ -5,14 +5,13 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.experiments.statistics import TIE_TOLERANCE, Figures, Floats, figures, ratios
-from regalloc_ml.scoring.score import Counts, ScoreWeights
+from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 from regalloc_ml.support.files import atomic_write
@@ -26,18 +25,8 @@ DECIDING: Final = "deciding"
 ALL: Final = "all"
 SCOPES: Final = (DECIDING, ALL)
 
-PARTS: Final = ("loads", "stores", "copies", "remats")
-COLUMNS: Final = (
-    "project",
-    "module",
-    "function",
-    "deciding",
-    "policy",
-    "score",
-    "baseline",
-    "change",
-    *PARTS,
-)
+# The cost model's parts follow these.
+COLUMNS: Final = ("project", "module", "function", "deciding", "policy", "score", "baseline", "change")
 
 
 class Measurement(NamedTuple):
@@ -46,7 +35,7 @@ class Measurement(NamedTuple):
     function: str
     deciding: bool
     # For each policy.
-    counts: Sequence[Counts]
+    costs: Sequence[Cost]
 
 
 class Regression(NamedTuple):
@@ -65,10 +54,12 @@ class Comparison:
         self,
         policies: Sequence[str],
         measurements: Sequence[Measurement],
-        weights: ScoreWeights,
+        parts: Sequence[str],
         backend: str,
     ) -> None:
         self.policies = tuple(policies)
+        # The names of what a score is the sum of.
+        self.parts = tuple(parts)
         self.backend = backend
         self.projects = tuple(dict.fromkeys(each.project for each in measurements))
         self._functions: list[tuple[str, str, str, bool]] = [
@@ -77,20 +68,11 @@ class Comparison:
         self._deciding: NDArray[np.bool_] = np.array([each.deciding for each in measurements], bool)
         self._project = np.array([each.project for each in measurements], object)
         shape = len(measurements), len(policies)
-        # The scores, and each field of the counts, are arrays by policy and function.
-        scores = [counts.score(weights) for each in measurements for counts in each.counts]
-        self._scores: Floats = np.array(scores, float).reshape(shape).T
-        table = np.array([each.counts for each in measurements], float).reshape(*shape, len(Counts._fields))
-        counts = SimpleNamespace(**dict(zip(Counts._fields, table.T, strict=True)))
-        self._parts: Floats = np.stack(
-            [
-                weights.load * (counts.loads + counts.load_stores),
-                weights.store * (counts.stores + counts.load_stores),
-                weights.copy * counts.copies,
-                weights.cheap_remat * counts.cheap_remats + weights.expensive_remat * counts.expensive_remats,
-            ],
-            axis=-1,
-        )
+        # Both are arrays by policy and function.
+        costs = [cost for each in measurements for cost in each.costs]
+        self._scores: Floats = np.array([cost.score for cost in costs], float).reshape(shape).T
+        table = np.array([cost.parts for cost in costs], float).reshape(*shape, len(parts))
+        self._parts: Floats = table.swapaxes(0, 1)
         self._figures: dict[tuple[str, str, str | None], Figures] = {}
 
     @property
@@ -113,9 +95,9 @@ class Comparison:
         return self._figures[key]
 
     def split(self, policy: str, scope: str = DECIDING, project: str | None = None) -> dict[str, float]:
-        """The summed score by `PARTS`."""
+        """The summed score by `parts`."""
         sums = self._parts[self._number(policy), self._selection(scope, project)].sum(axis=0)
-        return dict(zip(PARTS, sums.tolist(), strict=True))
+        return dict(zip(self.parts, sums.tolist(), strict=True))
 
     def regressions(
         self,
@@ -183,12 +165,12 @@ class Comparison:
         require("pandas", "notebook", "a DataFrame")
         import pandas
 
-        return pandas.DataFrame(self._rows(), columns=list(COLUMNS))
+        return pandas.DataFrame(self._rows(), columns=[*COLUMNS, *self.parts])
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         """The rows of `dataframe`."""
         text = io.StringIO()
-        csv.writer(text).writerows([COLUMNS, *(map(_inert, row) for row in self._rows())])
+        csv.writer(text).writerows([(*COLUMNS, *self.parts), *(map(_inert, row) for row in self._rows())])
         try:
             with atomic_write(Path(path)) as stream:
                 stream.write(text.getvalue().encode(errors="backslashreplace"))

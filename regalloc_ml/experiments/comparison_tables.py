@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator
 from typing import Final, NamedTuple, TextIO
 
-from regalloc_ml.experiments.comparison import ALL, DECIDING, PARTS, Comparison
+from regalloc_ml.experiments.comparison import ALL, DECIDING, Comparison
 from regalloc_ml.experiments.statistics import CONFIDENCE, Figures
 
 _SCOPE_NAMES: Final = {DECIDING: "functions that meet an eviction decision", ALL: "functions in all"}
@@ -45,7 +45,7 @@ def tables(comparison: Comparison) -> Iterator[Table]:
         )
     yield Table(
         "What the change in their sum is made of",
-        ["Project", "Policy", *(part.capitalize() for part in PARTS)],
+        ["Project", "Policy", *(part.capitalize() for part in comparison.parts)],
         [
             [project or "All", policy, *_split_cells(comparison, policy, project)]
             for project in (None, *projects)
@@ -134,7 +134,7 @@ def _cells(figures: Figures) -> list[str]:
 def _split_cells(comparison: Comparison, policy: str, project: str | None) -> list[str]:
     before, after = (comparison.split(each, DECIDING, project) for each in (comparison.baseline, policy))
     total = sum(before.values())
-    return [f"{(after[part] - before[part]) / total:+.2%}" if total else "-" for part in PARTS]
+    return [f"{(after[part] - before[part]) / total:+.2%}" if total else "-" for part in comparison.parts]
 
 
 def _change(change: float | None, low: float | None, high: float | None) -> str:

@@ -23,7 +23,7 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_SPLIT, LiveInterval
 from regalloc_ml.policy.plan import STEP, fingerprint
 from regalloc_ml.rollout.episode import Agent
-from regalloc_ml.scoring.score import count_instructions
+from regalloc_ml.scoring.models import price
 
 # An override's key is the input register and one of these: its own priority, that of its pieces, that of either
 # once deferred, or, from FIRST_EVICTION on, the column for its nth eviction question.
@@ -89,9 +89,7 @@ class _Run:
         try:
             allocator = Allocator(self.state, self.mergeable, self.eviction, priorities)
             if step is None:
-                return count_instructions(self.state.function, allocator.finish()).score(
-                    self.agent.settings.weights
-                )
+                return price(self.state.function, allocator.finish(), self.agent.settings.weights).score
             while self.state.steps < step and allocator.step():
                 pass
             return math.nan

@@ -16,6 +16,7 @@ from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.scoring.models import price
 from regalloc_ml.scoring.score import Counts, count_instructions
 
 # Hears each decision as it is carried out: `EVICT` or `PRIORITY`, the observation and the answer.
@@ -30,6 +31,8 @@ class Outcome(NamedTuple):
     # CPU time, including the weights and the score.
     seconds: float
     code: Code
+    # What the score is the sum of, in the order of the weights' `part_names`.
+    parts: tuple[float, ...]
 
 
 class Agent:
@@ -86,9 +89,10 @@ class Position:
 
     def finish(self, settings: Settings, started: float) -> Outcome:
         code = self.allocator.finish()
-        counts = count_instructions(self.allocator.state.function, code)
-        score = counts.score(settings.weights)
-        return Outcome(score, counts, self.eviction.decisions, time.process_time() - started, code)
+        function = self.allocator.state.function
+        counts = count_instructions(function, code)
+        score, parts = price(function, code, settings.weights, counts)
+        return Outcome(score, counts, self.eviction.decisions, time.process_time() - started, code, parts)
 
 
 def run_episode(

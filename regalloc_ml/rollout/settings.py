@@ -11,6 +11,7 @@ from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.binding import MAX_COLUMNS
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.score import ScoreWeights
+from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
 
 
@@ -19,7 +20,8 @@ class Settings:
     """The defaults are LLVM's."""
 
     options: Options = field(default_factory=Options)
-    weights: ScoreWeights = field(default_factory=ScoreWeights)
+    # The cost model: LLVM's score, or executed work.
+    weights: ScoreWeights | WorkWeights = field(default_factory=ScoreWeights)
     columns: int = LLVM_COLUMNS
     # Extra features to observe: the objects, their names or `file.py:name`.
     features: Sequence[str | ExtraFeature] = ()
@@ -27,6 +29,10 @@ class Settings:
     def __post_init__(self) -> None:
         if not 2 <= self.columns <= MAX_COLUMNS:
             raise RegallocError(f"Settings.columns must be from 2 to {MAX_COLUMNS}, not {self.columns}")
+        if not isinstance(self.weights, ScoreWeights | WorkWeights):
+            raise RegallocError(
+                f"Settings.weights must be ScoreWeights() or WorkWeights(), not {self.weights!r}"
+            )
         if not isinstance(self.features, list | tuple):
             raise RegallocError(f"Settings.features must be a list, not {self.features!r}")
         object.__setattr__(self, "features", tuple(self.features))

@@ -19,6 +19,13 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
 
 
+class Cost(NamedTuple):
+    """A score under either cost model, and the parts that it is the sum of. The weights name them."""
+
+    score: float
+    parts: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class ScoreWeights:
     """The defaults are LLVM's. An instruction that both loads and stores pays for both."""
@@ -28,6 +35,9 @@ class ScoreWeights:
     store: float = 1.0
     cheap_remat: float = 0.2
     expensive_remat: float = 1.0
+
+    def part_names(self) -> tuple[str, ...]:
+        return "loads", "stores", "copies", "remats"
 
 
 class Counts(NamedTuple):
@@ -49,6 +59,15 @@ class Counts(NamedTuple):
             + weights.cheap_remat * self.cheap_remats
             + weights.expensive_remat * self.expensive_remats
         )
+
+    def cost(self, weights: ScoreWeights) -> Cost:
+        parts = (
+            weights.load * (self.loads + self.load_stores),
+            weights.store * (self.stores + self.load_stores),
+            weights.copy * self.copies,
+            weights.cheap_remat * self.cheap_remats + weights.expensive_remat * self.expensive_remats,
+        )
+        return Cost(self.score(weights), parts)
 
 
 def count_instructions(function: Function, code: Code) -> Counts:
