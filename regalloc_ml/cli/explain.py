@@ -27,7 +27,9 @@ _IMPORTANCE_FLAGS: Final = ("sample", "seed")
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_string("function", None, "A symbol, or a C++ name such as Graph::ranks", flag_values=flags)
+    absl_flags.DEFINE_string(
+        "function", None, "A symbol, or a C++ name such as Graph::ranks", flag_values=flags
+    )
     absl_flags.DEFINE_string("module", None, "Look only in this module", flag_values=flags)
     absl_flags.DEFINE_string("target", None, "Look only at this target's traces", flag_values=flags)
     absl_flags.DEFINE_multi_string(
@@ -93,7 +95,9 @@ def _rank_features(flags: absl_flags.FlagValues, traces: list[str], errors: Erro
 
 def _explain_function(flags: absl_flags.FlagValues, traces: list[str], errors: Errors) -> None:
     if flags.function is None:
-        raise UsageError("explain needs --function NAME or --importance; `regalloc-ml allocate --json` lists names")
+        raise UsageError(
+            "explain needs --function NAME or --importance; `regalloc-ml allocate --json` lists names"
+        )
     if len(flags.policy) > 2:
         raise UsageError("explain takes one --policy or two; `regalloc-ml compare` takes more")
     rows = _parse_rows(flags)

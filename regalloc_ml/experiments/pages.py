@@ -13,13 +13,15 @@ _SIGNATURE_WITHIN: Final = 1024
 
 # Every rule is under one class, so that a notebook's own styles are left alone.
 _STYLE: Final = """
-.regalloc-ml{font:14px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:1280px;margin:auto;padding:4px 16px}
+.regalloc-ml{font:14px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;
+  max-width:1280px;margin:auto;padding:4px 16px}
 .regalloc-ml h1{font-size:22px;margin:12px 0 4px;overflow-wrap:anywhere}
 .regalloc-ml h2{font-size:18px;margin:28px 0 8px;border-bottom:1px solid #d5dae1}
 .regalloc-ml h4{font-size:14px;margin:16px 0 4px}
 .regalloc-ml p{margin:6px 0;max-width:110ch}
 .regalloc-ml svg,.regalloc-ml img{max-width:100%;height:auto;display:block;margin:10px 0}
-.regalloc-ml table{border-collapse:collapse;font-size:13px;font-variant-numeric:tabular-nums;margin:0 0 8px;color:inherit}
+.regalloc-ml table{border-collapse:collapse;font-size:13px;font-variant-numeric:tabular-nums;
+  margin:0 0 8px;color:inherit}
 .regalloc-ml th,.regalloc-ml td{padding:2px 9px;vertical-align:top;border-bottom:1px solid #e8ebef}
 .regalloc-ml th{border-bottom-color:#8b95a3}
 .regalloc-ml td[style$=right]{white-space:nowrap}

@@ -49,7 +49,9 @@ def print_blocks(blocks: Iterable[Table | str], file: TextIO | None = None) -> N
 
 def html_blocks(blocks: Iterable[Table | str]) -> str:
     return "\n".join(
-        f"<p>{escaped(block)}</p>" if isinstance(block, str) else _html_table(block) for block in blocks if block
+        f"<p>{escaped(block)}</p>" if isinstance(block, str) else _html_table(block)
+        for block in blocks
+        if block
     )
 
 

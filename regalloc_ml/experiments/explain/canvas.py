@@ -44,7 +44,9 @@ class Canvas:
     def box(self, x: float, y: float, width: float, height: float, fill: str, tip: str = "") -> None:
         self.polygon([(x, y), (x + width, y), (x + width, y + height), (x, y + height)], fill, None, tip)
 
-    def polygon(self, points: list[tuple[float, float]], fill: str, outline: str | None, tip: str = "") -> None:
+    def polygon(
+        self, points: list[tuple[float, float]], fill: str, outline: str | None, tip: str = ""
+    ) -> None:
         self._polygons.append(_Polygon(points, fill, outline, tip))
 
     def text(

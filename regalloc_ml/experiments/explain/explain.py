@@ -86,5 +86,7 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
     if agent.policy.engine(EVICT) == "plan":
-        notes.append(f"{name} is a plan. After any other answer it no longer fits, and its fallback decides the rest.")
+        notes.append(
+            f"{name} is a plan. After any other answer it no longer fits, and its fallback decides the rest."
+        )
     return history

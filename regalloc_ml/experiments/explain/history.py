@@ -1,4 +1,4 @@
-"""What one allocation did. A range is named by its virtual register; its *root* is the input's that it descends from."""
+"""What one allocation did. A range is named by its virtual register; its *root* is its ancestor in the input."""
 
 from dataclasses import dataclass
 from typing import Final, NamedTuple
@@ -17,7 +17,9 @@ SPILLED: Final = "spilled"
 # Why, where no decision says so.
 FOR_HINT: Final = "hint"
 FOR_RECOLORING: Final = "recoloring"
-BY_CHOICE: Final = "choice"  # A register was free, but it was not the hint, or was an unused callee-saved one.
+BY_CHOICE: Final = (
+    "choice"  # A register was free, but it was not the hint, or was an unused callee-saved one.
+)
 
 # What the allocator adds to the code.
 SPILL: Final = "spill"

@@ -113,7 +113,10 @@ class _Permuted:
         if self._has_columns:
             # The last column, the range being allocated, is another kind of thing, and has a pool of its own.
             legal = pool["mask"] != 0
-            self._values, self._own_values = pool[feature][:, :-1][legal[:, :-1]], pool[feature][legal[:, -1], -1]
+            self._values, self._own_values = (
+                pool[feature][:, :-1][legal[:, :-1]],
+                pool[feature][legal[:, -1], -1],
+            )
         else:
             self._values = pool[feature]
 
@@ -201,7 +204,9 @@ def _answers(runner: Any, decision: str, name: str, observations: Iterable[bytes
 
 def _order(priorities: list[Any]) -> list[float]:
     """Whether each is above, equal to or below the one before. Those left to the heuristic count as 0."""
-    signs: list[float] = np.sign(np.diff(np.clip([float(each or 0) for each in priorities], 0, 2.0**32))).tolist()
+    signs: list[float] = np.sign(
+        np.diff(np.clip([float(each or 0) for each in priorities], 0, 2.0**32))
+    ).tolist()
     return signs
 
 
@@ -209,11 +214,17 @@ def _only_policy(choice: PolicyChoice, work: Sequence[Work]) -> Policy:
     targets = sorted({piece.function.target for piece in work})
     policy = choice.for_target(targets[0])
     if any(choice.for_target(target).name != policy.name for target in targets):
-        raise RegallocError(f"{', '.join(targets)} have different default policies; name a policy or a target")
+        raise RegallocError(
+            f"{', '.join(targets)} have different default policies; name a policy or a target"
+        )
     if not policy.decisions:
-        raise RegallocError(f"{policy.name} does not read the features; name a model or an advisor as the policy")
+        raise RegallocError(
+            f"{policy.name} does not read the features; name a model or an advisor as the policy"
+        )
     if policy.engine(EVICT) == "plan":
-        raise RegallocError(f"{policy.name} is a plan, which recognizes whole observations and weighs no feature")
+        raise RegallocError(
+            f"{policy.name} is a plan, which recognizes whole observations and weighs no feature"
+        )
     return policy
 
 
@@ -239,7 +250,9 @@ def feature_importance(
         return narrow(stream_work(traces, description if progress else None, on_error), module, target)
 
     # One function of each target tells which policy runs.
-    chosen = _only_policy(choice, list({each.function.target: each for each in work(None, on_error)}.values()))
+    chosen = _only_policy(
+        choice, list({each.function.target: each for each in work(None, on_error)}.values())
+    )
     settings = Agent(chosen, settings).settings
     task = _Task(chosen, settings, seed)
     with open_rollout(workers) as rollout:
@@ -252,7 +265,9 @@ def feature_importance(
         for decision in chosen.decisions:
             pool = b"".join(seen for _, donated in sample for seen in donated[decision])
             if not pool:
-                raise RegallocError(f"no function in these traces meets an eviction decision under {chosen.name}")
+                raise RegallocError(
+                    f"no function in these traces meets an eviction decision under {chosen.name}"
+                )
             task.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
         pieces = track([piece for piece, _ in sample], "Permuting" if progress else None)
         results = [result for _, result in _successes(rollout.map(task.permute, pieces), on_error)]
@@ -260,11 +275,15 @@ def feature_importance(
         raise RegallocError("every function failed with its features permuted")
 
     scores, measured = np.array([score for score, _ in results]), []
-    for key in results[0][1]:
-        changed, asked, permuted = np.array([by_key[key] for _, by_key in results]).T
+    for decision, feature in results[0][1]:
+        changed, asked, permuted = np.array([by_key[decision, feature] for _, by_key in results]).T
         change = figures(permuted, scores)
         share = float(changed.sum() / max(asked.sum(), 1))
-        measured.append(FeatureImportance(*key, share, change.geomean, change.geomean_low, change.geomean_high))
+        measured.append(
+            FeatureImportance(
+                decision, feature, share, change.geomean, change.geomean_low, change.geomean_high
+            )
+        )
     return Importance(chosen.name, len(results), seed, measured)
 
 

@@ -20,7 +20,9 @@ CLOSE_UP: Final = 240
 def input_rows(function: Function) -> list[int]:
     """The instructions and block boundaries of the input: each gets the same width."""
     code = function.code
-    return [row for row in range(function.row_count) if code.is_instruction(row) or code.flags[row] & BOUNDARY]
+    return [
+        row for row in range(function.row_count) if code.is_instruction(row) or code.flags[row] & BOUNDARY
+    ]
 
 
 class Axis:
@@ -50,7 +52,9 @@ class Axis:
         return places
 
     def clip(self, start: float, end: float) -> tuple[float, float] | None:
-        return None if end < self.left or start > self.right else (max(start, self.left), min(end, self.right))
+        return (
+            None if end < self.left or start > self.right else (max(start, self.left), min(end, self.right))
+        )
 
     def shows(self, x: float) -> bool:
         return self.left <= x <= self.right + 1e-6
@@ -91,17 +95,23 @@ class Lanes:
             for rank, register in enumerate(described.order):
                 sizes[register] = max(sizes.get(register, 0), described.spill_size)
                 if described.number in classes and "_" not in registers.names[register]:
-                    unit, place = registers.units[register][0], (-len(described.order), described.number, rank)
+                    unit, place = (
+                        registers.units[register][0],
+                        (-len(described.order), described.number, rank),
+                    )
                     ranks[unit] = min(ranks.get(unit, place), place)
 
         singles = {part for register in used for part in self._singles(register)}
-        widest_first = sorted(singles, key=lambda each: (-len(registers.units[each]), -sizes.get(each, 0), each))
+        widest_first = sorted(
+            singles, key=lambda each: (-len(registers.units[each]), -sizes.get(each, 0), each)
+        )
         self._by_unit: dict[int, int] = {}
         for register in widest_first:
             if not any(unit in self._by_unit for unit in registers.units[register]):
                 self._by_unit.update(dict.fromkeys(registers.units[register], register))
         self.registers = sorted(
-            set(self._by_unit.values()), key=lambda each: (ranks.get(registers.units[each][0], (0, 0, 0)), each)
+            set(self._by_unit.values()),
+            key=lambda each: (ranks.get(registers.units[each][0], (0, 0, 0)), each),
         )
 
     def of(self, physical: int) -> list[int]:

@@ -23,7 +23,9 @@ class Line(NamedTuple):
     def __str__(self) -> str:
         if self.is_block:
             return self.text
-        return f"{self.row if self.is_input else '+':>5}  {self.text}" + (f"  ; {self.remark}" if self.remark else "")
+        return f"{self.row if self.is_input else '+':>5}  {self.text}" + (
+            f"  ; {self.remark}" if self.remark else ""
+        )
 
 
 def listing(names: Names, history: History | None = None) -> list[Line]:
@@ -42,7 +44,9 @@ def listing(names: Names, history: History | None = None) -> list[Line]:
             successors = "".join(f" bb.{successor}" for successor in blocks.successors[block])
             facts = f"frequency {blocks.relative_frequency[block]:.4g}"
             facts += f", loop depth {blocks.loop_depth[block]}" if blocks.loop_depth[block] else ""
-            lines.append(Line(row, True, True, f"bb.{block} ({facts}){' ->' * bool(successors)}{successors}:"))
+            lines.append(
+                Line(row, True, True, f"bb.{block} ({facts}){' ->' * bool(successors)}{successors}:")
+            )
         elif code.is_instruction(row):
             text, _, own = format_instruction(function, code, row).partition("  ; ")
             kinds = added.get(row, [])

@@ -136,7 +136,9 @@ def _ambiguity(name: str, found: list[Work]) -> str:
         )
         if len(values) > 1
     ]
-    lines = [f"{len(found)} functions are called {name!r}; choose one with {' or '.join(ways) or 'a new capture'}"]
+    lines = [
+        f"{len(found)} functions are called {name!r}; choose one with {' or '.join(ways) or 'a new capture'}"
+    ]
     for piece in found[:_SHOWN]:
         symbol, place = piece.function.name, piece.label
         called = "" if symbol == name else f": {symbol}, {shortened(demangle(symbol), 100)}"

@@ -151,7 +151,9 @@ class _Observer:
             self._answer = self.agent.priority.priority(observation)
         return self._answer
 
-    def choose(self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]) -> i64:
+    def choose(
+        self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
+    ) -> i64:
         advisor, register = self.position.eviction, interval.register
         self._observation = self._answer = None
         physical = advisor.choose(self.state, interval, order, cost_limit, pinned)
@@ -162,7 +164,9 @@ class _Observer:
         ordinal, observer = len(self.evictions), advisor.observer
         candidates = [
             Candidate(
-                column, 0 if column == observer.columns - 1 else order.registers[column], list(observer.members(at))
+                column,
+                0 if column == observer.columns - 1 else order.registers[column],
+                list(observer.members(at)),
             )
             for at, column in enumerate(observer.legal)
         ]
@@ -206,14 +210,18 @@ class _Observer:
         self._touched, self._victims = {register: interval.segments}, set()
         known = len(state.intervals.all)
         # A first round only ever splits a range for which a register is free.
-        had_choice = interval.stage < STAGE_SPLIT or (interval.stage < STAGE_DONE and self._has_free(interval))
+        had_choice = interval.stage < STAGE_SPLIT or (
+            interval.stage < STAGE_DONE and self._has_free(interval)
+        )
         self.position.allocator.step()
 
         # Only recoloring gives a range its register and also asks for priorities.
         has_recolored = interval.physical != 0 and len(self._touched) > 1
         self._note_displaced(interval, known, has_recolored)
         if has_recolored:
-            self._note_changes([each for each in self._touched if state.is_unused(each)], known, FOR_RECOLORING)
+            self._note_changes(
+                [each for each in self._touched if state.is_unused(each)], known, FOR_RECOLORING
+            )
         elif state.is_unused(register):
             self._note_changes([register], known, BY_CHOICE if had_choice else "")
         if interval.physical:
@@ -235,7 +243,9 @@ class _Observer:
                 continue
             if has_recolored or register in arrivals:
                 reason = FOR_RECOLORING if has_recolored else FOR_HINT
-                self._note(EVICTED, register, physical=latest.physical, other=interval.register, reason=reason)
+                self._note(
+                    EVICTED, register, physical=latest.physical, other=interval.register, reason=reason
+                )
             else:
                 self._note(REQUEUED, register, physical=latest.physical)
 
@@ -243,7 +253,9 @@ class _Observer:
         """Each range in `gone` was split or spilled, into the registers from `known` on."""
         intervals, roots = self.state.intervals.all, self.provenance.roots
         self.provenance.add_roots(roots[gone[0]] if gone else 0)
-        created = [each for each in intervals[known:] if each.physical or each.register in self.state.arrivals]
+        created = [
+            each for each in intervals[known:] if each.physical or each.register in self.state.arrivals
+        ]
         events = []
         for register in gone:
             whole = intervals[register]

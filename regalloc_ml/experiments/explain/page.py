@@ -83,12 +83,16 @@ def _code_table(names: Names, histories: list[History]) -> str:
         columns.append({})
         for line in listing(names, history):
             columns[-1].setdefault(line.row, []).append(line)
-    headers = "".join(f"<th>{escaped(name)}</th>" for name in ("Before", *(each.policy for each in histories)))
+    headers = "".join(
+        f"<th>{escaped(name)}</th>" for name in ("Before", *(each.policy for each in histories))
+    )
     parts = [f'<table class="code"><tr><th style="width:5ch">Row</th>{headers}</tr>']
     for row in sorted({row for column in columns for row in column}):
         cells = [column.get(row, []) for column in columns]
         if cells[0] and cells[0][0].is_block:
-            parts.append(f'<tr class="block"><td colspan="{len(cells) + 1}">{escaped(cells[0][0].text)}</td></tr>')
+            parts.append(
+                f'<tr class="block"><td colspan="{len(cells) + 1}">{escaped(cells[0][0].text)}</td></tr>'
+            )
             cells = [lines[1:] for lines in cells]
         if any(cells):
             body = "".join(f"<td>{''.join(map(_code_line, lines))}</td>" for lines in cells)

@@ -36,11 +36,14 @@ _COLOURS: Final = (
     "#7db8f0", "#7fd08f", "#c9a2ee", "#f5c84c", "#62d3d0", "#f3a3cd", "#b9d35a", "#a3a8f5", "#f5a869", "#a9c9b8",
 )  # fmt: skip
 _HEAT: Final = ((255, 250, 232), (254, 204, 120), (244, 109, 67), (178, 24, 43))
-_MARKS: Final = {
+_MARKS: Final[dict[str, tuple[str, list[tuple[float, float]]]]] = {
     SPILL: ("#1549a8", [(-1, -0.9), (1, -0.9), (0, 1)]),
     RELOAD: ("#c5221f", [(-1, 0.9), (1, 0.9), (0, -1)]),
     COPY: ("#6b2fa8", [(-0.8, 0), (0, -1), (0.8, 0), (0, 1)]),
-    REMAT: ("#12742f", [(0.8 * math.cos(turn * math.pi / 4), 0.8 * math.sin(turn * math.pi / 4)) for turn in range(8)]),
+    REMAT: (
+        "#12742f",
+        [(0.8 * math.cos(turn * math.pi / 4), 0.8 * math.sin(turn * math.pi / 4)) for turn in range(8)],
+    ),
 }
 _MARK_NAMES: Final = {SPILL: "spill", RELOAD: "reload", COPY: "split copy", REMAT: "remat"}
 
@@ -103,7 +106,11 @@ class _Painter:
     def paint(self) -> Canvas:
         canvas = self.canvas
         heading = shortened(title(self.names), 90)
-        part = f", rows {self.axis.rows[self.axis.first]} to {self.axis.rows[self.axis.last]}" if self.rows else ""
+        part = (
+            f", rows {self.axis.rows[self.axis.first]} to {self.axis.rows[self.axis.last]}"
+            if self.rows
+            else ""
+        )
         canvas.text(8, 15, heading + part, 14, is_bold=True)
         top = self._paint_blocks(self._paint_legend(38))
         for history, places, groups in zip(self.histories, self.places, self.groups, strict=True):
@@ -119,7 +126,10 @@ class _Painter:
 
     def _block_bars(self) -> list[tuple[int, float, float]]:
         blocks, places = self.function.blocks, self.input_places
-        spans = ((each, self.axis.clip(places[blocks.start[each]], places[blocks.end[each]])) for each in blocks.layout)
+        spans = (
+            (each, self.axis.clip(places[blocks.start[each]], places[blocks.end[each]]))
+            for each in blocks.layout
+        )
         return [(block, *span) for block, span in spans if span]
 
     # Above and below the panels.
@@ -187,11 +197,16 @@ class _Painter:
         x = _LEFT + canvas.text(_LEFT, top + 10, shortened(history.policy, 60), 13, is_bold=True) + 12
         change = history.outcome.score / first.outcome.score - 1 if first.outcome.score else 0
         canvas.text(
-            x, top + 10, f"score {format_score(history.outcome.score)}" + (f" ({change:+.1%})" if change else ""), 12
+            x,
+            top + 10,
+            f"score {format_score(history.outcome.score)}" + (f" ({change:+.1%})" if change else ""),
+            12,
         )
         top += 20
         slots = [root for root in groups if any(self._spans(history.on_stack.get(root, []), places))]
-        stack = [[root] for root in slots[:_STACK_LANES]] + [slots[_STACK_LANES:]] * (len(slots) > _STACK_LANES)
+        stack = [[root] for root in slots[:_STACK_LANES]] + [slots[_STACK_LANES:]] * (
+            len(slots) > _STACK_LANES
+        )
         stack_top = top + _LANE * len(self.lanes.registers) + (18 if stack else 0)
         bottom = stack_top + _LANE * len(stack)
         shades = [
@@ -225,14 +240,18 @@ class _Painter:
             shown = self._spans(spans, places)
             label = names.short(root) if shown else ""
             place = names.defined_at(root) if shown else None
-            tip = f"{names.range(history, register)} in {names.physical(physical)}" + (f", {place}" if place else "")
+            tip = f"{names.range(history, register)} in {names.physical(physical)}" + (
+                f", {place}" if place else ""
+            )
             for lane in self.lanes.of(physical):
                 bars[lane] += [_Bar(*span, colour, label, tip) for span in shown]
         marks: dict[int, list[Added]] = {lane: [] for lane in bars}
         for added in (each for group in groups.values() for each in group if each.kind in (COPY, REMAT)):
             operands = range(code.first_operand[added.row], code.operand_end[added.row])
             # A folded load has no register of its own, and is shown at its reader's first.
-            operand = next((each for each in operands if code.operand_flags[each] & DEF), next(iter(operands), NONE))
+            operand = next(
+                (each for each in operands if code.operand_flags[each] & DEF), next(iter(operands), NONE)
+            )
             for lane in self.lanes.of(code.physical[operand])[:1] if operand != NONE else ():
                 marks[lane].append(added)
         for number, lane in enumerate(self.lanes.registers):
@@ -289,7 +308,9 @@ class _Painter:
                 joined.append(bar)
         for start, end, colour, label, tip in joined:
             width = end - start
-            self.canvas.box(start, top, max(width - gap, 1) if width > 3 else max(width, 1), height, colour, tip)
+            self.canvas.box(
+                start, top, max(width - gap, 1) if width > 3 else max(width, 1), height, colour, tip
+            )
             room = int((width - 8) / (_LABEL_SIZE * LETTER_WIDTH))
             for text in (label, label.partition("/")[0]):
                 if 0 < len(text) <= room:

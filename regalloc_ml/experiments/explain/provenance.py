@@ -73,7 +73,9 @@ class Provenance:
             for kind, root in self._kinds(row):
                 is_folded = code.folded_load[row] != NONE if kind == REMAT else kind != COPY and not is_plain
                 event = self._events[row]
-                found.append(Added(kind, row, root, self._frequency(row), event, is_folded, row in self._hoisted))
+                found.append(
+                    Added(kind, row, root, self._frequency(row), event, is_folded, row in self._hoisted)
+                )
         return found
 
     def _frequency(self, row: int) -> float:

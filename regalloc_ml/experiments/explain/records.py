@@ -61,7 +61,10 @@ class Recorder:
         }
 
     def _range(self, register: int) -> Record:
-        return {"range": self.names.virtual(register), "original": self.names.virtual(self.history.roots[register])}
+        return {
+            "range": self.names.virtual(register),
+            "original": self.names.virtual(self.history.roots[register]),
+        }
 
     def _physical(self, register: int) -> str | None:
         return self.names.physical(register) if register else None
@@ -84,7 +87,9 @@ class Recorder:
                     "score": each.score,
                     "error": each.error,
                     "features": {
-                        name: _number(value[each.column]) for name, value in features.items() if np.ndim(value)
+                        name: _number(value[each.column])
+                        for name, value in features.items()
+                        if np.ndim(value)
                     },
                 }
                 for each in decision.candidates

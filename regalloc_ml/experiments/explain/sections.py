@@ -81,7 +81,9 @@ def parting(names: Names, histories: Sequence[History], found: Parting | None) -
     for history, register, ordinal in zip(histories, found.registers, found.ordinals, strict=True):
         queued = history.priorities[ordinal]
         features = ", ".join(f"{name} {value:g}" for name, value in queued.observation.items())
-        rows.append([history.policy, names.range(history, register), str(ordinal), f"{queued.value:,}", features])
+        rows.append(
+            [history.policy, names.range(history, register), str(ordinal), f"{queued.value:,}", features]
+        )
     headers = ["Policy", "Takes next", "Priority decision", "Priority", "Its features"]
     yield Table(f"They part by their priorities, {after}", headers, rows, names=2, notes=1)
 
@@ -102,7 +104,11 @@ def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]
         for each in added:
             by_event.setdefault(id(each.event), []).append(each)
         costliest = max(by_event.values(), key=burden, default=None)
-        event = costliest[0].event if costliest else next(e for e in history.events if history.roots[e.register] == root)
+        event = (
+            costliest[0].event
+            if costliest
+            else next(e for e in history.events if history.roots[e.register] == root)
+        )
         where = str(names.defined_at(root) or names.definition(root))
         rows.append([names.root(root), where, *_traffic(added), story(names, history, event)])
     part = f", {len(rows)} of {len(groups):,}" if len(rows) < len(groups) else ""
@@ -160,7 +166,10 @@ def _best_other(names: Names, history: History, decision: Eviction) -> list[str]
         return ["(none)" if not others else "(all fail)" if decision.is_tried else "(not tried)", "-"]
     score, at = min(scored)
     best = others[at]
-    return [describe_answer(names, history, best.physical, best.ranges), format_change(score, history.outcome.score)]
+    return [
+        describe_answer(names, history, best.physical, best.ranges),
+        format_change(score, history.outcome.score),
+    ]
 
 
 def headline(names: Names, history: History, decision: Eviction) -> str:
@@ -175,7 +184,9 @@ def find_decision(history: History, ordinal: int) -> Eviction:
     count = len(history.evictions)
     if not 0 <= ordinal < count:
         known = f"its decisions are 0 to {count - 1}" if count else "it meets none"
-        raise RegallocError(f"the function has no eviction decision {ordinal} under {history.policy}; {known}")
+        raise RegallocError(
+            f"the function has no eviction decision {ordinal} under {history.policy}; {known}"
+        )
     return history.evictions[ordinal]
 
 
@@ -210,14 +221,18 @@ def decision_details(names: Names, history: History, decision: Eviction) -> Iter
     del vectors["mask"]
     for start in range(0, len(columns), _FEATURE_COLUMNS):
         part = slice(start, start + _FEATURE_COLUMNS)
-        rows = [[name, *map(_format_feature, values[part])] for name, values in vectors.items() if values.any()]
+        rows = [
+            [name, *map(_format_feature, values[part])] for name, values in vectors.items() if values.any()
+        ]
         yield Table("", ["Feature", *labels[part]], rows)
     scalars = [f"{name} is {value:.3g}" for name, value in decision.observation.items() if not np.ndim(value)]
     zeros = [name for name, values in vectors.items() if not values.any()]
     yield f"{', '.join(scalars)}." + (f" 0 in every column: {', '.join(zeros)}." if zeros else "")
     caused = [each for each in history.added if each.event.cause() == decision.ordinal]
     if caused:
-        cells = (f"{header.lower()} {cell}" for header, cell in zip(_KIND_HEADERS, _traffic(caused), strict=True))
+        cells = (
+            f"{header.lower()} {cell}" for header, cell in zip(_KIND_HEADERS, _traffic(caused), strict=True)
+        )
         roots = list_ranges(names, history, list(dict.fromkeys(each.root for each in caused)))
         yield f"Traced to it, of {roots}: {', '.join(cell for cell in cells if not cell.endswith('-'))}."
 
@@ -228,7 +243,11 @@ def _format_feature(value: float) -> str:
 
 def priorities(names: Names, history: History, limit: int) -> Table:
     shown = history.priorities[:limit]
-    part = f", the first {len(shown):,} of {len(history.priorities):,}" if len(history.priorities) > limit else ""
+    part = (
+        f", the first {len(shown):,} of {len(history.priorities):,}"
+        if len(history.priorities) > limit
+        else ""
+    )
     return Table(
         f"In the order in which they were asked{part}. The highest priority leaves the queue first",
         ["Decision", "For", "Priority", *(shown[0].observation if shown else ())],

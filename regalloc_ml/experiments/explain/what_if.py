@@ -27,7 +27,9 @@ def choose_decisions(history: History, budget: int, first: Sequence[int]) -> lis
         for ordinal in added.event.decisions():
             blame[ordinal] += burden([added])
     chosen = []
-    for decision in sorted(history.evictions, key=lambda each: (each.ordinal not in first, -blame[each.ordinal])):
+    for decision in sorted(
+        history.evictions, key=lambda each: (each.ordinal not in first, -blame[each.ordinal])
+    ):
         if budget <= 0 and decision.ordinal not in first:
             break
         if decision.candidates:
@@ -57,7 +59,9 @@ class _Replay:
     priority = choose
 
 
-def try_other_answers(start: State, history: History, decisions: list[Eviction], progress: str | None) -> None:
+def try_other_answers(
+    start: State, history: History, decisions: list[Eviction], progress: str | None
+) -> None:
     """Fill in the scores of these decisions' candidates."""
     if not decisions:
         return

@@ -74,8 +74,8 @@ def main_cause(added: Sequence[Added]) -> int | None:
 def describe_added(names: Names, added: Added) -> str:
     """`folded reload of %12 sum, decision 5`."""
     manner = "folded " * added.is_folded + "hoisted " * added.is_hoisted + "split " * (added.kind == COPY)
-    cause = added.event.cause()
-    return f"{manner}{added.kind} of {names.root(added.root)}, {'no decision' if cause is None else f'decision {cause}'}"
+    cause = "no decision" if added.event.cause() is None else f"decision {added.event.cause()}"
+    return f"{manner}{added.kind} of {names.root(added.root)}, {cause}"
 
 
 def story(names: Names, history: History, event: Event) -> str:
@@ -103,7 +103,11 @@ def _describe_event(names: Names, history: History, event: Event) -> str:
         taker = names.root(history.roots[event.other])
         return f"lost {names.physical(event.physical)} to {taker} {how or f'in decision {event.decision}'}"
     if event.kind == REFUSED:
-        return "could evict nothing" if event.decision is None else f"got no register in decision {event.decision}"
+        return (
+            "could evict nothing"
+            if event.decision is None
+            else f"got no register in decision {event.decision}"
+        )
     if event.kind == REQUEUED:
         return f"lost a use, and {names.physical(event.physical)} with it"
     return ("split" if event.kind == SPLIT else "spilled") + _REASONS[event.reason]
