@@ -24,7 +24,9 @@ _STYLE: Final = """
   margin:0 0 8px;color:inherit}
 .regalloc-ml th,.regalloc-ml td{padding:2px 9px;vertical-align:top;border-bottom:1px solid #e8ebef}
 .regalloc-ml th{border-bottom-color:#8b95a3}
-.regalloc-ml td[style$=right]{white-space:nowrap}
+.regalloc-ml th,.regalloc-ml td{text-align:right;white-space:nowrap}
+.regalloc-ml .words{text-align:left}
+.regalloc-ml .words:last-child,.regalloc-ml .code td{white-space:normal}
 .regalloc-ml tr.marked{background:#fff3cd}
 .regalloc-ml details{margin:2px 0;overflow-x:auto}
 .regalloc-ml details>:not(summary){margin-left:18px}

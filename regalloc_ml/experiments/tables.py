@@ -1,10 +1,11 @@
 """Tables and paragraphs, for the terminal and as HTML. Every string in them is text, whatever it holds."""
 
 import html
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Final, NamedTuple, TextIO
 
 _PIPE_WIDTH: Final = 160
+_NOTE_WIDTH: Final = 50
 
 
 class Table(NamedTuple):
@@ -32,7 +33,7 @@ def print_blocks(blocks: Iterable[Table | str], file: TextIO | None = None) -> N
     console = Console(file=file, force_jupyter=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
-    for block in blocks:
+    for block in (part for whole in blocks for part in _fitted(whole, console.width)):
         if isinstance(block, str):
             console.print(Text(printable(block)))
             continue
@@ -47,6 +48,20 @@ def print_blocks(blocks: Iterable[Table | str], file: TextIO | None = None) -> N
         console.print(shown, "", sep="\n")
 
 
+def _fitted(block: Table | str, width: int) -> Iterator[Table | str]:
+    """Where sentences in the last column would be squeezed, they follow the table instead."""
+    if isinstance(block, str) or not block.notes:
+        yield block
+        return
+    *widths, longest = (max(map(len, column)) + 2 for column in zip(block.headers, *block.rows, strict=True))
+    if width - sum(widths) >= min(longest, _NOTE_WIDTH):
+        yield block
+        return
+    rows = [row[:-1] for row in block.rows]
+    yield block._replace(headers=block.headers[:-1], rows=rows, notes=block.notes - 1)
+    yield from (*(f"{row[0]}: {row[-1]}" for row in block.rows if row[-1]), "")
+
+
 def html_blocks(blocks: Iterable[Table | str]) -> str:
     return "\n".join(
         f"<p>{escaped(block)}</p>" if isinstance(block, str) else _html_table(block)
@@ -56,12 +71,11 @@ def html_blocks(blocks: Iterable[Table | str]) -> str:
 
 
 def _html_table(table: Table) -> str:
-    sides = ["left" if is_left else "right" for is_left in table.sides()]
+    sides = [' class="words"' if is_left else "" for is_left in table.sides()]
 
     def line(tag: str, cells: list[str], is_marked: bool = False) -> str:
         row = "".join(
-            f'<{tag} style="text-align:{side}">{escaped(cell)}</{tag}>'
-            for cell, side in zip(cells, sides, strict=True)
+            f"<{tag}{side}>{escaped(cell)}</{tag}>" for cell, side in zip(cells, sides, strict=True)
         )
         return f'<tr class="marked">{row}</tr>' if is_marked else f"<tr>{row}</tr>"
 

@@ -63,16 +63,16 @@ def explain(
         histories.append(_observe(start, Agent(policy, settings), name, notes))
     parting = find_parting(*histories) if len(histories) == 2 else None
 
-    budget = default_budget(start) if budget is None else budget
-    first = [*decisions, *(parting.ordinals if parting and parting.kind == EVICT and budget else ())]
+    first = [*decisions, *(parting.ordinals if parting and parting.kind == EVICT and budget != 0 else ())]
     for history in histories:
-        chosen = choose_decisions(history, budget, first)
+        episodes = default_budget(start, history) if budget is None else budget
+        chosen = choose_decisions(history, episodes, first)
         try_other_answers(start, history, chosen, "Trying other answers" if progress else None)
         if len(chosen) < sum(bool(each.candidates) for each in history.evictions):
             notes.append(
                 f"Under {history.policy}, the other answers were tried at {len(chosen):,} of "
                 f"{counted(len(history.evictions), 'decision')}, first at those that led to the most spill code: "
-                f"the budget is {counted(budget, 'episode')}."
+                f"the budget is {counted(episodes, 'episode')}."
             )
     if names.source is None:
         notes.append("Capture with -g to see the source's names and lines.")

@@ -54,8 +54,8 @@ class Event(NamedTuple):
         return [event.decision for event in self.chain() if event.decision is not None]
 
     def cause(self) -> int | None:
-        """The last decision in the chain: the last at which another answer would have kept it in a register."""
-        return next(reversed(self.decisions()), None)
+        """The first decision in the chain: it took the range's register or, failing that, denied it one."""
+        return next(iter(self.decisions()), None)
 
 
 class Added(NamedTuple):

@@ -1,6 +1,7 @@
 """Where things go in the picture: rows along it, and registers down it."""
 
 import bisect
+import collections
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Final
@@ -39,6 +40,8 @@ class Axis:
                 f"rows {first} to {last} hold nothing to draw; the function has rows 0 to {function.row_count - 1}"
             )
         self.pitch = (right - left) / (self.last - self.first)
+        # Then single instructions cannot be told apart, and the picture leaves out calls and fixed uses.
+        self.is_crowded = self.pitch < 1
 
     def places(self, code: Code) -> dict[int, float]:
         """The allocator's rows share the gaps between the input's."""
@@ -87,19 +90,17 @@ class Lanes:
 
     def __init__(self, function: Function, used: Iterable[int]) -> None:
         self._registers = registers = function.registers
-        classes = {registers.classes[number].inflated for number in function.code.register_class}
         sizes: dict[int, int] = {}
-        # By unit: the largest class that has it, which keeps a bank together, and its place in that one's order.
-        ranks: dict[int, tuple[int, int, int]] = {}
         for described in registers.classes:
-            for rank, register in enumerate(described.order):
+            for register in described.order:
                 sizes[register] = max(sizes.get(register, 0), described.spill_size)
-                if described.number in classes and "_" not in registers.names[register]:
-                    unit, place = (
-                        registers.units[register][0],
-                        (-len(described.order), described.number, rank),
-                    )
-                    ranks[unit] = min(ranks.get(unit, place), place)
+        # The units in the allocation order of the function's commonest class, then of the next.
+        classes = collections.Counter(
+            registers.classes[each].inflated for each in function.code.register_class
+        )
+        orders = (each for number, _ in classes.most_common() for each in registers.classes[number].order)
+        units = dict.fromkeys(unit for register in orders for unit in registers.units[register])
+        ranks = {unit: rank for rank, unit in enumerate(units)}
 
         singles = {part for register in used for part in self._singles(register)}
         widest_first = sorted(
@@ -111,7 +112,7 @@ class Lanes:
                 self._by_unit.update(dict.fromkeys(registers.units[register], register))
         self.registers = sorted(
             set(self._by_unit.values()),
-            key=lambda each: (ranks.get(registers.units[each][0], (0, 0, 0)), each),
+            key=lambda each: (min(ranks.get(unit, len(ranks)) for unit in registers.units[each]), each),
         )
 
     def of(self, physical: int) -> list[int]:

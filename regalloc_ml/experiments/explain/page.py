@@ -8,7 +8,6 @@ from regalloc_ml.experiments.explain.history import History
 from regalloc_ml.experiments.explain.layout import busiest_rows
 from regalloc_ml.experiments.explain.listing import Line, listing
 from regalloc_ml.experiments.explain.ranges import Names
-from regalloc_ml.experiments.explain.wording import title
 from regalloc_ml.experiments.pages import details
 from regalloc_ml.experiments.tables import counted, escaped, html_blocks
 
@@ -36,12 +35,11 @@ def html_body(explanation: "Explanation", limits: Limits, rows: tuple[int, int] 
 
 def _parts(explanation: "Explanation", limits: Limits, rows: tuple[int, int] | None) -> Iterator[str]:
     names, histories = explanation.names, explanation.histories
-    yield f"<h1>{escaped(title(names))}</h1>"
-    yield html_blocks([*sections.summary(histories, explanation.heuristic_score), *explanation.notes])
     yield explanation.svg()
     if closer := rows or busiest_rows(names.function, histories):
         yield html_blocks([] if rows else ["A closer look at the stretch with the costliest spill code:"])
         yield explanation.svg(closer)
+    yield html_blocks([*sections.summary(histories, explanation.heuristic_score), *explanation.notes])
     if len(histories) == 2:
         yield "<h2>Where the policies part</h2>"
         yield html_blocks(sections.parting(names, histories, explanation.parting))

@@ -5,7 +5,7 @@ that overlap only the hottest is drawn.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
 from regalloc_ml.experiments.explain.canvas import INK, LETTER_WIDTH, Canvas
@@ -45,6 +45,7 @@ _MARKS: Final[dict[str, tuple[str, list[tuple[float, float]]]]] = {
         [(0.8 * math.cos(turn * math.pi / 4), 0.8 * math.sin(turn * math.pi / 4)) for turn in range(8)],
     ),
 }
+_SEVERAL: Final = "several"
 _MARK_NAMES: Final = {SPILL: "spill", RELOAD: "reload", COPY: "split copy", REMAT: "remat"}
 
 
@@ -74,6 +75,16 @@ def _heat_colour(heat: float) -> list[float]:
     return _mix(_HEAT[step], _HEAT[step + 1], heat * (len(_HEAT) - 1) - step)
 
 
+def _ranked(panels: Iterable[dict[int, list[Added]]]) -> list[int]:
+    """The roots that have spill code in any panel, the most burdened first."""
+    loads: dict[int, float] = {}
+    for groups in panels:
+        for root, added in groups.items():
+            if added:
+                loads[root] = loads.get(root, 0) + burden(added)
+    return sorted(loads, key=lambda root: -loads[root])
+
+
 class _Painter:
     def __init__(self, names: Names, histories: Sequence[History], rows: tuple[int, int] | None) -> None:
         self.names, self.histories, self.rows = names, histories, rows
@@ -89,12 +100,13 @@ class _Painter:
         self.hottest = max(*frequencies, 1.0)
         self.coldest = max(min(frequencies), self.hottest * 1e-4) if self.hottest > 1 else 0.01
         self.groups = [self._visible_groups(*pair) for pair in zip(histories, self.places, strict=True)]
-        loads: dict[int, float] = {}
-        for groups in self.groups:
-            for root, added in groups.items():
-                loads[root] = loads.get(root, 0) + burden(added)
-        ranked = sorted(loads, key=lambda root: -loads[root])
-        self.colours = dict.fromkeys(ranked, _OTHER) | dict(zip(ranked, _COLOURS, strict=False))
+        # A range that the whole picture also colours keeps that colour in a part of it.
+        usual = dict(zip(_ranked(map(added_by_root, histories)), _COLOURS, strict=False))
+        ranked = _ranked(self.groups)
+        kept = {root: usual[root] for root in ranked if root in usual}
+        spare = [colour for colour in _COLOURS if colour not in kept.values()]
+        others = [root for root in ranked if root not in kept]
+        self.colours = dict.fromkeys(others, _OTHER) | dict(zip(others, spare, strict=False)) | kept
 
     def _visible_groups(self, history: History, places: dict[int, float]) -> dict[int, list[Added]]:
         groups = {
@@ -125,26 +137,34 @@ class _Painter:
         return min(math.log(frequency / self.coldest) / math.log(self.hottest / self.coldest), 1.0)
 
     def _block_bars(self) -> list[tuple[int, float, float]]:
+        """Of the blocks that start within one pixel, the hottest stands for all."""
         blocks, places = self.function.blocks, self.input_places
-        spans = (
-            (each, self.axis.clip(places[blocks.start[each]], places[blocks.end[each]]))
-            for each in blocks.layout
-        )
-        return [(block, *span) for block, span in spans if span]
+        bars: list[tuple[int, float, float]] = []
+        for block in blocks.layout:
+            span = self.axis.clip(places[blocks.start[block]], places[blocks.end[block]])
+            if span and bars and span[1] - bars[-1][1] < 2:
+                hotter = max(bars[-1][0], block, key=lambda each: blocks.relative_frequency[each])
+                bars[-1] = hotter, bars[-1][1], span[1]
+            elif span and span[0] < span[1]:
+                bars.append((block, *span))
+        return bars
 
     # Above and below the panels.
 
     def _paint_legend(self, y: float) -> float:
         canvas, x = self.canvas, 8.0
-        for colours, text in (
-            ([_UNTOUCHED], "in one register throughout"),
-            ([*_COLOURS[:3], _OTHER], "split or spilled, a colour for each"),
-            ([_FIXED], "fixed, or lost in a call"),
-        ):
+        keys = [
+            ([_UNTOUCHED], "live range"),
+            ([*_COLOURS[:3], _OTHER], "ranges with spill code, a colour each"),
+        ]
+        for colours, text in keys + [([_FIXED], "fixed use")] * (not self.axis.is_crowded):
             for colour in colours:
                 canvas.box(x, y - 5, 24 / len(colours), 10, colour)
                 x += 24 / len(colours)
             x += canvas.text(x + 5, y, text, 10.5) + 22
+        if not self.axis.is_crowded:
+            canvas.box(x, y - 7, 1, 14, _FAINT)
+            x += canvas.text(x + 7, y, "clobbered by a call", 10.5) + 24
         for kind, text in _MARK_NAMES.items():
             self._paint_mark(kind, x + 5, y, 5, "")
             x += canvas.text(x + 14, y, text, 10.5) + 28
@@ -156,9 +176,9 @@ class _Painter:
         bars = []
         for block, start, end in self._block_bars():
             frequency = blocks.relative_frequency[block]
-            tip = f"bb.{block} runs {format_frequency(frequency)} times a call, in {blocks.loop_depth[block]} loops"
+            tip = f"bb.{block} runs {format_frequency(frequency)} times per call, in {blocks.loop_depth[block]} loops"
             bars.append(_Bar(start, end, _hex(_heat_colour(self._heat(frequency))), "", tip))
-            for label in (f"bb.{block} {format_frequency(frequency)}x", f"bb.{block}"):
+            for label in (f"bb.{block} \N{MULTIPLICATION SIGN}{format_frequency(frequency)}", f"bb.{block}"):
                 if len(label) * _LABEL_SIZE * LETTER_WIDTH + 3 < end - start:
                     ink = "#fff" if self._heat(frequency) > 0.65 else INK
                     canvas.text((start + end) / 2, top + 9, label, _LABEL_SIZE, ink, "middle")
@@ -168,7 +188,7 @@ class _Painter:
         x = _RIGHT + 10 + canvas.text(_RIGHT + 10, top + 9, format_frequency(self.coldest), 10, _FAINT) + 3
         for step in range(10):
             canvas.box(x + 4 * step, top + 4, 4, 10, _hex(_heat_colour(step / 9)))
-        canvas.text(x + 43, top + 9, f"{format_frequency(self.hottest)}x a call", 10, _FAINT)
+        canvas.text(x + 43, top + 9, f"{format_frequency(self.hottest)} per call", 10, _FAINT)
         return top + 18
 
     def _paint_rows(self, top: float) -> float:
@@ -210,7 +230,7 @@ class _Painter:
         stack_top = top + _LANE * len(self.lanes.registers) + (18 if stack else 0)
         bottom = stack_top + _LANE * len(stack)
         shades = [
-            _Bar(start, end, _hex(_mix((255, 255, 255), _heat_colour(heat), 0.16 * round(heat, 1))))
+            _Bar(start, end, _hex(_mix((255, 255, 255), _heat_colour(heat), 0.11 * heat)))
             for block, start, end in self._block_bars()
             if (heat := round(self._heat(self.function.blocks.relative_frequency[block]), 1)) > 0.3
         ]
@@ -219,7 +239,7 @@ class _Painter:
         if stack:
             canvas.box(_LEFT, stack_top - 9, _RIGHT - _LEFT, 0.6, _FIXED)
             canvas.text(_LEFT - 6, stack_top - 8, "on the stack", 10.5, _FAINT, "end")
-            canvas.text(_RIGHT + 10, stack_top - 8, "runs a call", 10, _FAINT)
+            canvas.text(_RIGHT + 10, stack_top - 8, "runs per call", 10, _FAINT)
             canvas.text(_WIDTH - 6, stack_top - 8, "decision", 10, _FAINT, "end")
         for number, roots in enumerate(stack):
             added = [each for root in roots for each in groups[root] if each.kind in (SPILL, RELOAD)]
@@ -236,7 +256,7 @@ class _Painter:
         bars = self._fixed_bars()
         for register, (physical, spans) in history.assigned.items():
             root = history.roots[register]
-            colour = self.colours[root] if root in groups else _UNTOUCHED
+            colour = self.colours.get(root, _UNTOUCHED)
             shown = self._spans(spans, places)
             label = names.short(root) if shown else ""
             place = names.defined_at(root) if shown else None
@@ -257,21 +277,33 @@ class _Painter:
         for number, lane in enumerate(self.lanes.registers):
             y = top + _LANE * number
             self.canvas.text(_LEFT - 6, y + _LANE / 2, names.physical(lane), 10.5, INK, "end")
+            if not self.axis.is_crowded:
+                self._paint_calls(lane, y)
             self._paint_bars(bars[lane], y + (_LANE - _BAR) / 2, _BAR)
             self._paint_marks(marks[lane], places, y + _LANE / 2)
 
+    def _paint_calls(self, lane: int, top: float) -> None:
+        clobbers = list(self.function.liveness.clobbers)
+        calls = zip(clobbers[::2], clobbers[1::2], strict=True)
+        places = {
+            self.input_places[slot // 4] for slot, mask in calls if not self.function.preserves(mask, lane)
+        }
+        for x in {int(x // 3): x for x in sorted(places) if self.axis.shows(x)}.values():
+            self.canvas.box(x - 0.5, top, 1, _LANE, _FAINT)
+
     def _fixed_bars(self) -> dict[int, list[_Bar]]:
-        function, liveness, places = self.function, self.function.liveness, self.input_places
+        function, liveness = self.function, self.function.liveness
         bars: dict[int, list[_Bar]] = {lane: [] for lane in self.lanes.registers}
         by_unit = dict(zip(liveness.fixed_units, liveness.fixed_segments, strict=True))
-        clobbers = list(liveness.clobbers)
-        for lane in bars:
+        for lane in () if self.axis.is_crowded else bars:
             slots = list(by_unit.get(function.registers.units[lane][0], ()))
-            spans = [(start // 4, end // 4) for start, end in zip(slots[::3], slots[1::3], strict=True)]
-            calls = zip(clobbers[::2], clobbers[1::2], strict=True)
-            spans += [(slot // 4, slot // 4) for slot, mask in calls if not function.preserves(mask, lane)]
-            bars[lane] = [_Bar(*span, _FIXED) for span in self._spans(spans, places)]
+            bars[lane] = [_Bar(*span, _FIXED) for span in self._slot_spans(slots)]
         return bars
+
+    def _slot_spans(self, segments: list[int]) -> list[tuple[float, float]]:
+        """For segments as a trace has them."""
+        rows = [(start // 4, end // 4) for start, end in zip(segments[::3], segments[1::3], strict=True)]
+        return self._spans(rows, self.input_places)
 
     def _paint_slots(
         self, top: float, history: History, places: dict[int, float], roots: list[int], added: list[Added]
@@ -279,9 +311,12 @@ class _Painter:
         canvas, middle, is_single = self.canvas, top + _LANE / 2, len(roots) == 1
         label = self.names.short(roots[0]) if is_single else f"{len(roots)} others"
         canvas.text(_LEFT - 6, middle, label if len(label) <= 13 else f"{label[:12]}~", 10.5, INK, "end")
-        colour = self.colours[roots[0]] if is_single else _OTHER
+        colour = self.colours.get(roots[0], _UNTOUCHED) if is_single else _OTHER
         tip = f"{self.names.root(roots[0]) if is_single else label} on the stack"
         spans = [span for root in roots for span in self._spans(history.on_stack[root], places)]
+        if is_single:
+            whole = list(self.function.liveness.segments[roots[0]])
+            self._paint_bars([_Bar(*span, colour) for span in self._slot_spans(whole)], middle - 0.5, 1, 0)
         self._paint_bars([_Bar(*span, colour, "", tip) for span in spans], middle - 2.5, 5, 0)
         self._paint_marks(added, places, middle)
         for x, kind in ((_RIGHT + 14, SPILL), (_RIGHT + 72, RELOAD)):
@@ -296,13 +331,14 @@ class _Painter:
 
     def _paint_bars(self, bars: list[_Bar], top: float, height: float, gap: float = 0.8) -> None:
         joined: list[_Bar] = []
+        crowded = self.axis.is_crowded
         for bar in sorted(bars):
             last = joined[-1] if joined else None
-            if last and bar.colour == last.colour and bar.start <= last.end + 0.3:
-                is_same = bar.tip == last.tip
-                if is_same or min(bar.end - bar.start, last.end - last.start) < 2 > self.axis.pitch:
-                    longer = max(last, bar, key=lambda each: each.end - each.start)
-                    joined[-1] = longer._replace(start=last.start, end=max(last.end, bar.end))
+            if last and bar.colour == last.colour and bar.start <= last.end + (1.5 if crowded else 0.3):
+                are_slivers = bar.end - bar.start < 2 and (last.end - last.start < 2 or last.tip == _SEVERAL)
+                if bar.tip == last.tip or (crowded and are_slivers):
+                    named = last if bar.tip == last.tip else last._replace(label="", tip=_SEVERAL)
+                    joined[-1] = named._replace(end=max(last.end, bar.end))
                     continue
             if not last or bar.end > last.start + 0.7:
                 joined.append(bar)
@@ -322,7 +358,9 @@ class _Painter:
         for each in sorted(added, key=lambda each: each.frequency):
             cells[int(places[each.row] // _MARK_PITCH), each.kind] = each
         for each in sorted(cells.values(), key=lambda each: each.frequency):
-            tip = f"{describe_added(self.names, each)}; runs {format_frequency(each.frequency)} times a call"
+            tip = (
+                f"{describe_added(self.names, each)}; runs {format_frequency(each.frequency)} times per call"
+            )
             self._paint_mark(each.kind, places[each.row], y, 2.8 + 3.4 * self._heat(each.frequency), tip)
 
     def _paint_mark(self, kind: str, x: float, y: float, size: float, tip: str) -> None:

@@ -36,22 +36,20 @@ def _traffic(added: Sequence[Added]) -> list[str]:
 
 
 def summary(histories: Sequence[History], heuristic_score: float) -> Iterator[Block]:
-    yield Table(
-        "",
-        ["Policy", "Score", "Against heuristic", "Decisions", "Splits", "Spilled", *_KIND_HEADERS],
+    labels = ["Score (lower is better)", "Against the heuristic", "Eviction decisions", "Ranges split"]
+    labels += ["Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
+    columns = [
         [
-            [
-                history.policy,
-                format_score(history.outcome.score),
-                format_change(history.outcome.score, heuristic_score),
-                f"{len(history.evictions):,}",
-                *(f"{sum(event.kind == kind for event in history.events):,}" for kind in (SPLIT, SPILLED)),
-                *_traffic(history.added),
-            ]
-            for history in histories
-        ],
-    )
-    yield "A lower score is better. In brackets: how often those instructions run in one call of the function."
+            format_score(history.outcome.score),
+            format_change(history.outcome.score, heuristic_score),
+            f"{len(history.evictions):,}",
+            *(f"{sum(event.kind == kind for event in history.events):,}" for kind in (SPLIT, SPILLED)),
+            *_traffic(history.added),
+        ]
+        for history in histories
+    ]
+    rows = [list(row) for row in zip(labels, *columns, strict=True)]
+    yield Table("", ["", *(history.policy for history in histories)], rows)
 
 
 def parting(names: Names, histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
@@ -113,7 +111,7 @@ def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]
         rows.append([names.root(root), where, *_traffic(added), story(names, history, event)])
     part = f", {len(rows)} of {len(groups):,}" if len(rows) < len(groups) else ""
     yield Table(
-        f"Under {history.policy}: the ranges that were split or spilled, the costliest first{part}",
+        f"Under {history.policy}: the ranges that were split or spilled, costliest first{part}",
         ["Range", "Defined", *_KIND_HEADERS, "How its costliest piece got there"],
         rows,
         names=2,

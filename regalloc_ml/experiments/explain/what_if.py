@@ -12,12 +12,14 @@ from regalloc_ml.rollout.forking import Episode
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
 
-# An episode's time grows with its function, so the default budget is so many rows in all: a few seconds.
-_DEFAULT_ROWS: Final = 1_000_000
+# An episode's time grows with its rows and decisions. The default budget is so many in all: a few seconds.
+_DEFAULT_WORK: Final = 1_500_000
+_EVICTION_WORK: Final = 3
 
 
-def default_budget(start: State) -> int:
-    return max(_DEFAULT_ROWS // start.function.row_count, 1)
+def default_budget(start: State, history: History) -> int:
+    work = start.function.row_count + len(history.priorities) + _EVICTION_WORK * len(history.evictions)
+    return max(_DEFAULT_WORK // work, 1)
 
 
 def choose_decisions(history: History, budget: int, first: Sequence[int]) -> list[Eviction]:
