@@ -5,15 +5,19 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+import tracemalloc
 
 import pytest
+from episode_samples import PARSER
 
 from regalloc_ml.rollout import schedule
 from regalloc_ml.rollout.corpus import stream_work
 from regalloc_ml.rollout.episode import run_episode
-from regalloc_ml.rollout.interface import Failure
+from regalloc_ml.rollout.interface import Failure, Work
 from regalloc_ml.rollout.local import open_rollout
+from regalloc_ml.rollout.spool import Spool
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 
@@ -31,7 +35,7 @@ def results(rollout, task, work, **options):
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_results_come_in_order_whatever_the_workers(work, workers, monkeypatch):
-    monkeypatch.setattr(schedule, "WINDOW_ROWS", 1000)
+    monkeypatch.setattr(schedule, "WINDOW_COST", 1000)
     numbered = [piece._replace(argument=number) for number, piece in enumerate(work)]
     with open_rollout(workers) as rollout:
         found = results(
@@ -43,19 +47,11 @@ def test_results_come_in_order_whatever_the_workers(work, workers, monkeypatch):
 
 
 def test_work_is_read_a_window_at_a_time(work, monkeypatch):
-    monkeypatch.setattr(schedule, "WINDOW_ROWS", 1000)
+    monkeypatch.setattr(schedule, "WINDOW_COST", 1000)
     source = iter(work * 100)
     with open_rollout(2) as rollout:
         next(rollout.map(lambda resident, _: None, source))
     assert len(list(source)) > 90 * len(work)
-
-
-def test_the_largest_functions_go_first(work):
-    order = [at for batch in reversed(schedule.batches(work, 2)) for at in batch]
-    assert sorted(order) == list(range(len(work)))
-    assert [work[at].function.rows for at in order] == sorted(
-        (piece.function.rows for piece in work), reverse=True
-    )
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -106,6 +102,36 @@ def test_an_error_fails_its_function_alone(work, workers):
     assert (expected, fine) == (Failure(f"{work[0].function.name}: no luck"), None)
     assert "Traceback" in bug.message
     assert "KeyError" in bug.message
+
+
+def test_a_task_that_cannot_travel_is_one_error(work):
+    class Unloadable:
+        def __reduce__(self):
+            return __import__, ("a_library_that_workers_lack",)
+
+    lock, unloadable = threading.Lock(), Unloadable()
+    with open_rollout(2) as rollout:
+        with pytest.raises(RegallocError, match=r"cannot be sent to workers.*lock"):
+            results(rollout, lambda resident, _: bool(lock), work)
+        with pytest.raises(RegallocError, match=r"a worker cannot run.*a_library_that_workers_lack"):
+            results(rollout, lambda resident, _: bool(unloadable), work)
+        assert results(rollout, lambda resident, _: 1, work) == [1] * len(work)
+
+
+def test_spooled_functions_run_as_they_are_and_take_little_memory(work):
+    tracemalloc.start()
+    try:
+        spool = Spool()
+        spooled = [spool.add(piece.function) for _ in range(20) for piece in stream_work([PARSER])]
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < sum(len(function.body) for function in spooled) / 20
+    originals = list(stream_work([PARSER]))
+    for workers in (1, 2):
+        with open_rollout(workers) as rollout:
+            found = rollout.map(lambda resident, _: resident.stored.body, map(Work, spooled), keep=True)
+            assert [body for _, body in found] == [piece.function.body for piece in originals] * 20
 
 
 def test_ctrl_c_stops_all_workers(tmp_path):

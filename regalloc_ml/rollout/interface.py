@@ -20,6 +20,8 @@ class Work(NamedTuple):
     function: StoredFunction
     argument: Any = None
     label: Any = None
+    # About how many episodes the call takes, where calls differ in that. Only the schedule depends on it.
+    episodes: int = 1
 
 
 class Failure(NamedTuple):
@@ -29,7 +31,7 @@ class Failure(NamedTuple):
 
 
 class Resident:
-    """A function in a worker. What is derived from it is kept as long as it is."""
+    """A function in a worker. What is derived from it is kept until the worker needs the room."""
 
     def __init__(self, stored: StoredFunction) -> None:
         self.stored = stored
@@ -45,9 +47,23 @@ class Resident:
             self._prepared[options] = prepare(self.function, options)
         return self._prepared[options]
 
+    @property
+    def is_decoded(self) -> bool:
+        return "function" in vars(self)
+
+    def shrink(self) -> None:
+        """Go back to the bytes alone."""
+        vars(self).pop("function", None)
+        self._prepared.clear()
+
 
 class Rollout(abc.ABC):
     """A set of workers. Use it in a `with` block."""
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """How many workers to plan for."""
 
     @abc.abstractmethod
     def map(
@@ -55,8 +71,9 @@ class Rollout(abc.ABC):
     ) -> Iterator[tuple[Work, Result | Failure]]:
         """Call `task(function, argument)` for each piece of work, and yield the results in the same order.
 
-        The task is pickled once for each worker, which may cache things on its copy. `work` is read a window
-        at a time, so it may be larger than memory. With `keep`, functions stay in the workers for later calls.
+        The task goes once to each worker, which may cache things on its copy. `work` is read a window at a
+        time, so it may be larger than memory. With `keep`, it is read at once, and functions stay in the
+        workers for later calls; those of a `Spool` then take no memory here.
         """
 
     @abc.abstractmethod
