@@ -1,15 +1,15 @@
 """Measure the twin against the installed LLVM."""
 
+import functools
 import math
-import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import check
+from regalloc_ml.experiments.backends import map_modules
 from regalloc_ml.experiments.replay import SCORE_TOLERANCE, DivergenceError, Transcript, replay, transcribe
 from regalloc_ml.features.specs import EVICT
 from regalloc_ml.llvm.capture import capture
@@ -19,7 +19,8 @@ from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.support.cores import start_method, usable_cores
+from regalloc_ml.rollout.interface import Failure
+from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
 from regalloc_ml.trace.files import SUFFIX, find_traces, read_trace
@@ -85,33 +86,30 @@ def fidelity(
                 else:
                     fail(result.error)
 
-        jobs = [(trace, policy) for trace in traces for policy in chosen]
-        count = max(1, min(workers or usable_cores(), len(jobs)))
-        with ProcessPoolExecutor(count, multiprocessing.get_context(start_method())) as pool:
-            results = pool.map(_compare_module, jobs)
-            try:
-                for _ in track(jobs, "Comparing" if progress else None):
-                    agreements = next(results)
-                    if isinstance(agreements, str):
-                        fail(agreements)
+        with open_rollout(workers) as rollout:
+            task = functools.partial(_compare_module, chosen)
+            for _, found in map_modules(rollout, task, track(traces, "Comparing" if progress else None)):
+                for agreements in [found] if isinstance(found, Failure) else found:
+                    if isinstance(agreements, Failure):
+                        fail(agreements.message)
                     else:
                         yield from agreements
-            except BrokenExecutor:
-                raise RegallocError("a worker process died") from None
-            finally:
-                pool.shutdown(cancel_futures=True)
 
 
-def _compare_module(job: tuple[Path, Policy]) -> list[Agreement] | str:
-    path, policy = job
-    try:
-        trace = read_trace(path)
-        transcripts = transcribe(job_from_origin(trace.origin, path), policy)
-        if list(transcripts) != [function.name for function in trace.stored]:
-            raise RegallocError(f"{path} no longer has the functions of its source; capture it again")
-        return [_compare(trace.module, function, policy, transcripts[function.name]) for function in trace]
-    except RegallocError as error:
-        return str(error)
+def _compare_module(policies: Sequence[Policy], path: Path) -> list[list[Agreement] | Failure]:
+    """A policy that fails does not hide what the others find."""
+    trace = read_trace(path)
+    job = job_from_origin(trace.origin, path)
+    results: list[list[Agreement] | Failure] = []
+    for policy in policies:
+        try:
+            transcripts = transcribe(job, policy)
+            if list(transcripts) != [function.name for function in trace.stored]:
+                raise RegallocError(f"{path} no longer has the functions of its source; capture it again")
+            results.append([_compare(trace.module, each, policy, transcripts[each.name]) for each in trace])
+        except RegallocError as error:
+            results.append(Failure(str(error)))
+    return results
 
 
 def _compare(module: str, function: Function, policy: Policy, transcript: Transcript) -> Agreement:

@@ -12,6 +12,7 @@ from regalloc_ml.features.specs import FEATURES
 from regalloc_ml.logs.writer import LogWriter, write_log
 from regalloc_ml.rollout.recording import Recorder
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.writing import writing
 
 JOURNAL: Final = ".collect.jsonl"
 
@@ -69,7 +70,7 @@ class LogFolder:
     @contextlib.contextmanager
     def write(self, entry: Entry, recorder: Recorder) -> Iterator[dict[str, LogWriter]]:
         """A writer for each decision. Call `mark_done` afterwards, unless a rerun should try again."""
-        with contextlib.ExitStack() as stack:
+        with writing(self.path), contextlib.ExitStack() as stack:
             (self.path / entry.name).parent.mkdir(parents=True, exist_ok=True)
             yield {
                 decision: stack.enter_context(
@@ -84,7 +85,7 @@ class LogFolder:
         self._append(entry, True)
 
     def _append(self, entry: Entry, is_done: bool) -> None:
-        with (self.path / JOURNAL).open("a") as journal:
+        with writing(self.path), (self.path / JOURNAL).open("a") as journal:
             journal.write(f"\n{json.dumps([*entry, is_done])}")
 
 

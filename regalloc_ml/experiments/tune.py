@@ -1,9 +1,10 @@
 """Search the answers of every function in some traces, and keep them as a plan."""
 
+import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -16,13 +17,18 @@ from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.interface import Failure, Resident, Work
 from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.settings import Settings
-from regalloc_ml.support.cores import usable_cores
+from regalloc_ml.rollout.spool import Spool
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
+from regalloc_ml.support.writing import writing
+from regalloc_ml.trace.module import StoredFunction
 
 DEFAULT_BUDGET: Final = 256
-# The plan is saved after each group of functions of about this many instructions times episodes a worker.
+# Functions are searched in groups of about this many instructions times episodes a worker.
 _GROUP_COST: Final = 5_000_000
+# The plan is written whole, so it is saved no more often than this, and for no more than this part of the time.
+_SAVE_SECONDS: Final = 10.0
+_SAVE_SHARE: Final = 0.02
 _MAX_TIMED_EPISODES: Final = 20_000
 # A search episode takes about this many times as long as a plain one.
 _SEARCH_OVERHEAD: Final = 2.0
@@ -61,21 +67,53 @@ def share_time(measured: list[tuple[float, float]], seconds: float) -> list[int]
 
 
 def _cost(piece: Work) -> int:
-    return piece.function.rows * max(1, int(piece.argument[1]))
+    return piece.function.rows * max(1, piece.episodes)
 
 
-def _groups(work: list[Work], workers: int) -> Iterator[list[Work]]:
-    """The cheapest first, so that a run that is cut short has done most functions."""
-    group: list[Work] = []
+def _search_order(cheapest_first: list[Work], workers: int) -> list[Work]:
+    """Cheap groups first, so that a run that is cut short has done most functions.
+
+    Within a group the costliest go first, so that none is left to run alone at the end.
+    """
+    groups: list[list[Work]] = [[]]
     cost = 0
-    for piece in sorted(work, key=_cost):
-        group.append(piece)
+    for piece in reversed(cheapest_first):
+        if cost >= _GROUP_COST * workers and len(groups[-1]) >= workers:
+            groups.append([])
+            cost = 0
+        groups[-1].append(piece)
         cost += _cost(piece)
-        if cost >= _GROUP_COST * workers and len(group) >= workers:
-            yield group
-            group, cost = [], 0
-    if group:
-        yield group
+    return [piece for group in reversed(groups) for piece in group]
+
+
+@contextlib.contextmanager
+def _saving(plan: dict[str, Entry], keys: Iterable[str], folder: Path) -> Iterator[Callable[[Entry], None]]:
+    """Yield a function that enters a result. The plan is saved now and then, and however the block ends.
+
+    New entries stand in the order of `keys`, so the file does not depend on the order of the search.
+    """
+    order = list(dict.fromkeys([*plan, *keys]))
+    due, is_saved = time.monotonic() + _SAVE_SECONDS, True
+
+    def save() -> None:
+        nonlocal due, is_saved
+        started = time.monotonic()
+        with writing(folder / PLAN_FILE):
+            save_plan([plan[key] for key in order if key in plan], folder)
+        ended = time.monotonic()
+        due, is_saved = ended + max(_SAVE_SECONDS, (ended - started) / _SAVE_SHARE), True
+
+    def enter(entry: Entry) -> None:
+        nonlocal is_saved
+        plan[entry.trace], is_saved = entry, False
+        if time.monotonic() >= due:
+            save()
+
+    try:
+        yield enter
+    finally:
+        if not is_saved:
+            save()
 
 
 def tune(
@@ -102,35 +140,43 @@ def tune(
     if (folder / MANIFEST).exists() or (folder.exists() and not folder.is_dir()):
         raise RegallocError(f"{folder} is in use for something other than a plan")
     plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
-    functions = {trace_hash(piece.function): piece.function for piece in stream_work(traces, None, on_error)}
 
-    workers = workers or usable_cores()
+    def in_time(work: Iterable[Work]) -> Iterator[Work]:
+        for piece in work:
+            if seconds is None or time.monotonic() - started <= seconds:
+                yield piece
+            elif piece.argument[0] is None:
+                # Out of time: it only needs the heuristic's answers.
+                yield piece._replace(argument=(None, 0), episodes=1)
+
     with open_rollout(workers, ray_address) as rollout:
+        spool = Spool()
+        functions: dict[str, StoredFunction] = {}
+        for piece in stream_work(traces, "Reading traces" if progress else None, on_error):
+            if (key := trace_hash(piece.function)) not in functions:
+                functions[key] = spool.add(piece.function)
         budgets = [budget] * len(functions)
         if seconds is not None:
             heats = [result for _, result in rollout.map(_heat, map(Work, functions.values()))]
             measured = [(0.0, 1.0) if isinstance(heat, Failure) else heat for heat in heats]
-            shares = share_time(measured, seconds * workers)
+            shares = share_time(measured, seconds * rollout.size)
             budgets = [
                 more + (plan[key].episodes if key in plan else 0)
                 for key, more in zip(functions, shares, strict=True)
             ]
         work = [
-            Work(function, (plan.get(key), episodes))
+            Work(function, (plan.get(key), episodes), key, episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in plan or (plan[key].episodes < episodes and plan[key].steps["evict"])
         ]
-        task = SearchTask(settings, seed)
-        for group in track(list(_groups(work, workers)), "Tuning" if progress else None):
-            if seconds is not None and time.monotonic() - started > seconds:
-                # Out of time: the rest only need the heuristic's answers, if they have none.
-                group = [piece._replace(argument=(None, 0)) for piece in group if not piece.argument[0]]
-            for _, result in rollout.map(task, group):
+        work.sort(key=_cost)
+        queue = track(_search_order(work, rollout.size), "Tuning" if progress else None)
+        with _saving(plan, (piece.label for piece in work), folder) as enter:
+            for _, result in rollout.map(SearchTask(settings, seed), in_time(queue)):
                 if not isinstance(result, Failure):
-                    plan[result.trace] = result
+                    enter(result)
                 elif on_error is None:
                     raise RegallocError(result.message)
                 else:
                     on_error(result.message)
-            save_plan(list(plan.values()), folder)
     return Tuning([plan[key] for key in functions if key in plan])

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regalloc_ml.rollout.corpus import stream_work
 from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
 from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.rollout.spool import Spool
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
-from regalloc_ml.training.tasks import Models, Score, log_ratio
+from regalloc_ml.training.tasks import Baseline, Models, Score, log_ratio
 
 # Without validation traces, one in this many modules is held out.
 _HOLD_OUT: Final = 5
@@ -41,6 +43,8 @@ class Corpus:
         self.deciding = [member for member in members if member.decisions]
         self.settings = settings
         self._rollout = rollout
+        # By `deciding`.
+        self._odds: dict[bool, NDArray[np.float64]] = {}
 
     def fingerprint(self) -> str:
         """Depends on the functions alone, and not on where their traces lie."""
@@ -57,12 +61,16 @@ class Corpus:
         A project's share grows with the square root of its size, so that no single one sets the style.
         """
         members = self.deciding if deciding else self.members
-        sizes = collections.Counter(member.project for member in members)
-        odds = np.array(
-            [sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) ** 1.5 for each in members]
-        )
-        odds = 1 / odds
-        return [members[index] for index in random.choice(len(members), count, p=odds / odds.sum())]
+        if deciding not in self._odds:
+            sizes = collections.Counter(member.project for member in members)
+            odds = 1 / np.array(
+                [
+                    sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) ** 1.5
+                    for each in members
+                ]
+            )
+            self._odds[deciding] = odds / odds.sum()
+        return [members[index] for index in random.choice(len(members), count, p=self._odds[deciding])]
 
     def map(
         self,
@@ -106,10 +114,11 @@ def load_corpora(
 def _load(
     places: Sequence[str], data: Data, rollout: Rollout, settings: Settings, note: Callable[[str], None]
 ) -> list[Member]:
-    # The smallest digests are a fair sample that needs no more memory than its own.
-    found = heapq.nsmallest(data.function_limit, _distinct(places, data.target), key=lambda one: one.digest)
+    found = _sample(_distinct(places, data.target), data.function_limit)
     members = []
-    for work, result in rollout.map(Score({}, settings), (Work(one.function, label=one) for one in found)):
+    for work, result in rollout.map(
+        Baseline({}, settings), (Work(one.function, label=one) for one in found), keep=True
+    ):
         if isinstance(result, Failure):
             note(f"left out {result.message}")
         else:
@@ -121,6 +130,19 @@ def _load(
             f"{len(members)} {kind} meets an eviction decision; capture larger functions, optimized"
         )
     return members
+
+
+def _sample(members: Iterator[Member], limit: int) -> list[Member]:
+    """Those with the smallest digests, in that order: a fair sample. Their functions move to a spool."""
+    spool = Spool()
+    # The largest digest is on top.
+    heap: list[tuple[int, int, Member]] = []
+    for number, member in enumerate(members):
+        rank = -int.from_bytes(member.digest)
+        if len(heap) < limit or rank > heap[0][0]:
+            enter = heapq.heappush if len(heap) < limit else heapq.heapreplace
+            enter(heap, (rank, -number, member._replace(function=spool.add(member.function))))
+    return [member for *_, member in sorted(heap, reverse=True)]
 
 
 def _distinct(places: Sequence[str], target: str | None) -> Iterator[Member]:

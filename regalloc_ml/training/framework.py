@@ -4,10 +4,12 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.writing import REFUSALS, writing
 
-__all__ = ["keras", "quiet", "tf"]
+__all__ = ["keras", "quiet", "tf", "tf_writing"]
 
 
 @contextlib.contextmanager
@@ -23,6 +25,19 @@ def quiet() -> Iterator[None]:
         os.dup2(kept, 2)
         os.close(kept)
         os.close(sink)
+
+
+@contextlib.contextmanager
+def tf_writing(path: Path) -> Iterator[None]:
+    """As `writing`, also for TensorFlow's own files, whose errors have the system's words inside a longer text."""
+    with writing(path):
+        try:
+            yield
+        except (tf.errors.OpError, OSError) as error:
+            for number in REFUSALS:
+                if os.strerror(number) in str(error):
+                    raise OSError(number, os.strerror(number)) from None
+            raise
 
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

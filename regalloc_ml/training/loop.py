@@ -27,7 +27,7 @@ from regalloc_ml.training.methods.evolution import EvolutionMethod
 from regalloc_ml.training.methods.forking import ForkingMethod
 from regalloc_ml.training.methods.method import Method, Metrics
 from regalloc_ml.training.methods.ppo import PpoMethod
-from regalloc_ml.training.network import new_model, widened
+from regalloc_ml.training.network import StateError, new_model, widened
 from regalloc_ml.training.run_folder import Checkpoint, Progress, RunFolder
 from regalloc_ml.training.tasks import Models
 
@@ -84,6 +84,8 @@ def _rounds(
     record = _record(training, settings)
     run.check(record)
     checkpoint = run.latest()
+    if checkpoint and not _fits(checkpoint, training):
+        raise run.unresumable("it is not of one of this run's stages")
     start = checkpoint.policy if checkpoint else _starting_policy(training.start)
     # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
     settings = Agent(start, settings).settings
@@ -122,7 +124,10 @@ def _rounds(
             name = type(stage).__name__.lower()
             if checkpoint and index == checkpoint.progress.stage:
                 method = METHODS[type(stage)](stage, models, corpus)
-                method.restore(checkpoint.state)
+                try:
+                    method.restore(checkpoint.state)
+                except StateError as error:
+                    raise run.unresumable(str(error)) from None
             else:
                 random = np.random.default_rng([training.seed, index, 0])
                 models = _completed(models, stage, training.networks, corpus, random)
@@ -156,6 +161,11 @@ def _record(training: Training, settings: Settings) -> dict[str, Any]:
         fields = dataclasses.asdict(stage)
         record |= {f"stage {number} {name}": value for name, value in fields.items() if name != "rounds"}
     return record
+
+
+def _fits(checkpoint: Checkpoint, training: Training) -> bool:
+    stage = checkpoint.progress.stage
+    return stage < len(training.stages) and {*training.stages[stage].decisions} <= {*checkpoint.policy.models}
 
 
 def _starting_policy(start: str | None) -> FrozenPolicy | None:

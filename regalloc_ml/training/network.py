@@ -55,6 +55,18 @@ def layer_arrays(layer: Layer) -> tuple[Floats, Floats]:
     )
 
 
+class StateError(Exception):
+    """A checkpoint's arrays are not those of the method."""
+
+
+def saved_array(state: Arrays, name: str, like: NDArray[Any], any_length: bool = False) -> NDArray[Any]:
+    """An array of a checkpoint, which must have the type and shape of `like`."""
+    array, like, first = state.get(name), np.asarray(like), int(any_length)
+    if array is None or (array.dtype, array.shape[first:]) != (like.dtype, like.shape[first:]):
+        raise StateError(f"its array {name} is missing, or of another type or shape")
+    return array
+
+
 class Adam:
     """Keras's optimizer, with a state that a checkpoint can hold."""
 
@@ -74,7 +86,7 @@ class Adam:
 
     def restore(self, prefix: str, state: Arrays) -> None:
         for index, item in enumerate(self.optimizer.variables):
-            item.assign(state[f"{prefix}.{index}"])
+            item.assign(saved_array(state, f"{prefix}.{index}", item.numpy()))
 
 
 class Network:

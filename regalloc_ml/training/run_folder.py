@@ -1,15 +1,18 @@
 """A run on disk.
 
 policy.json                   the best policy by validation, which makes the run itself a frozen policy
-run.json, config.gin          the configuration with its seed, and the corpus fingerprints
+run.json, config.gin          the format's version, the configuration with its seed, and the corpus fingerprints
 checkpoints/round-000010/     a frozen policy; the latest also has the method's state.npz
 tensorboard/
 """
 
 import contextlib
 import fcntl
+import io
 import json
+import math
 import os
+import re
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -23,8 +26,12 @@ from regalloc_ml.policy.frozen import MANIFEST, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.writing import writing
 
 RECORD: Final = "run.json"
+FORMAT: Final = "regalloc-ml run"
+# Of run.json and state.npz. The policies have their own.
+VERSION: Final = 1
 _STATE: Final = "state.npz"
 _PARTIAL: Final = ".partial"
 
@@ -50,9 +57,12 @@ class Checkpoint(NamedTuple):
 
 def progress_of(policy: FrozenPolicy) -> Progress:
     saved = policy.origin.get("progress")
-    if not isinstance(saved, dict) or list(map(type, saved.values())) != list(map(type, Progress())):
+    fields: list[Any] = [saved.get(name) for name in Progress._fields] if isinstance(saved, dict) else []
+    if list(map(type, fields)) != list(map(type, Progress())) or not all(
+        0 <= each < math.inf for each in fields
+    ):
         raise RegallocError(f"{policy.name} does not say which round it comes from")
-    return Progress(*saved.values())
+    return Progress(*fields)
 
 
 class RunFolder:
@@ -63,18 +73,26 @@ class RunFolder:
     def check(self, record: dict[str, Any]) -> None:
         """Raise unless the folder is new, or holds a run that agrees with these entries."""
         file = self.path / RECORD
+        if self.path.exists() and not self.path.is_dir():
+            raise RegallocError(f"the output {self.path} is not a folder")
         if not file.exists():
             if self.path.exists() and any(entry.suffix != _PARTIAL for entry in self.path.iterdir()):
                 raise RegallocError(f"{self.path} is neither empty nor a run; choose another output folder")
             return
         try:
-            earlier = dict(json.loads(file.read_bytes()))
-        except (ValueError, TypeError, RecursionError):
-            raise RegallocError(f"{file} is damaged") from None
+            earlier = json.loads(file.read_bytes())
+        except (ValueError, RecursionError):
+            raise RegallocError(f"{file} is cut short or damaged") from None
+        if not isinstance(earlier, dict) or earlier.get("format", FORMAT) != FORMAT:
+            raise RegallocError(f"{file} is not the record of a run")
+        if (version := earlier.get("version", 1)) != VERSION:
+            raise RegallocError(
+                f"{file} has format version {version!r:.20}, and this regalloc-ml reads version {VERSION}"
+            )
         for key, value in json.loads(json.dumps(record)).items():
             if earlier.get(key) != value:
                 raise RegallocError(
-                    f"{self.path} holds a run whose {key} is {earlier.get(key)!r}, not {value!r}; "
+                    f"{self.path} holds a run whose {key} is {earlier.get(key)!r:.200}, not {value!r}; "
                     "to go on from it, choose another output folder and bind Training.start"
                 )
 
@@ -89,9 +107,10 @@ class RunFolder:
             except BlockingIOError:
                 raise RegallocError(f"another process is training in {self.path}") from None
             self.check(record)
-            for name, text in ((RECORD, json.dumps(record, indent=1) + "\n"), ("config.gin", gin_config)):
+            versioned = {"format": FORMAT, "version": VERSION, **record}
+            for name, text in ((RECORD, json.dumps(versioned, indent=1) + "\n"), ("config.gin", gin_config)):
                 if text:
-                    with atomic_write(self.path / name) as stream:
+                    with writing(self.path / name), atomic_write(self.path / name) as stream:
                         stream.write(text.encode())
             yield
         finally:
@@ -101,17 +120,30 @@ class RunFolder:
         return load_policy(self.path) if (self.path / MANIFEST).exists() else None
 
     def latest(self) -> Checkpoint | None:
-        folder = max(self._checkpoints.glob("round-*"), default=None)
-        if folder is None:
+        # A damaged best policy would otherwise show only at the next validation.
+        if best := self.best():
+            progress_of(best)
+        if (folder := self._latest_folder()) is None:
             return None
         policy = load_policy(folder)
         try:
-            with np.load(folder / _STATE, allow_pickle=False) as arrays:
-                return Checkpoint(policy, progress_of(policy), dict(arrays))
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise RegallocError(
-                f"cannot resume from {folder / _STATE}: {error}; bind Training.start to {folder} in a new run"
-            ) from None
+            state = _read_state(folder / _STATE)
+        except OSError as error:
+            raise self.unresumable(error.strerror or "it is damaged") from None
+        except Exception:  # zipfile and NumPy have a dozen ways to refuse bad bytes.
+            raise self.unresumable("it is cut short or damaged") from None
+        return Checkpoint(policy, progress_of(policy), state)
+
+    def unresumable(self, cause: str) -> RegallocError:
+        folder = self._latest_folder()
+        assert folder is not None
+        return RegallocError(
+            f"cannot resume from {folder / _STATE}: {cause}; bind Training.start to {folder} in a new run"
+        )
+
+    def _latest_folder(self) -> Path | None:
+        folders = (path for path in self._checkpoints.glob("*") if re.fullmatch("round-[0-9]+", path.name))
+        return max(folders, key=lambda path: int(path.name.removeprefix("round-")), default=None)
 
     def save(self, checkpoint: Checkpoint) -> bool:
         """Whether it is the best so far. That is saved first, so a kill in between only repeats rounds."""
@@ -120,11 +152,36 @@ class RunFolder:
         if is_best:
             save_policy(checkpoint.policy, self.path, overwrite=True)
         earlier = list(self._checkpoints.glob(f"round-*/{_STATE}"))
-        scratch = self._checkpoints / _PARTIAL
+        scratch, folder = (
+            self._checkpoints / _PARTIAL,
+            self._checkpoints / f"round-{checkpoint.progress.rounds:06}",
+        )
         shutil.rmtree(scratch, ignore_errors=True)
-        save_policy(checkpoint.policy, scratch)
-        np.savez(scratch / _STATE, allow_pickle=False, **checkpoint.state)
-        scratch.rename(self._checkpoints / f"round-{checkpoint.progress.rounds:06}")
+        try:
+            with writing(folder):
+                save_policy(checkpoint.policy, scratch)
+                with (scratch / _STATE).open("wb") as stream:
+                    np.savez(stream, allow_pickle=False, **checkpoint.state)
+                    # On the disk before the only other state is removed.
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                scratch.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
         for state in earlier:
             state.unlink()
         return is_best
+
+
+def _read_state(path: Path) -> dict[str, NDArray[Any]]:
+    """Only plain, uncompressed arrays: nothing in the file can run, or fill more memory than the file does."""
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        if sum(member.file_size for member in members) > path.stat().st_size:
+            raise ValueError
+        return {
+            member.filename.removesuffix(".npy"): np.lib.format.read_array(
+                io.BytesIO(archive.read(member)), allow_pickle=False
+            )
+            for member in members
+        }

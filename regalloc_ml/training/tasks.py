@@ -54,6 +54,14 @@ class Score(_Task):
         return outcome.score, outcome.decisions
 
 
+class Baseline(_Task):
+    """As `Score`, but it leaves nothing decoded in the worker: most functions of a corpus are never drawn."""
+
+    def __call__(self, resident: Resident, argument: None) -> tuple[float, int]:
+        outcome = run_episode(resident.stored.decode(), self.agent)
+        return outcome.score, outcome.decisions
+
+
 class Trajectory(NamedTuple):
     """An episode's decisions of each kind: their observations end to end, and their answers."""
 

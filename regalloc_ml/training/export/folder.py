@@ -17,6 +17,7 @@ from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.export import cpp, graph
 from regalloc_ml.training.export.probes import Probes
+from regalloc_ml.training.framework import tf_writing
 
 
 class Checked(NamedTuple):
@@ -56,7 +57,7 @@ def export(
 
     checked = []
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", folder) as name:
+    with tf_writing(folder), tempfile.TemporaryDirectory(".partial", ".", folder) as name:
         scratch = Path(name)
         for probes in all_probes:
             model, place = probes.model, scratch / probes.model.decision

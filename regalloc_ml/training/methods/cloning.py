@@ -44,7 +44,7 @@ class CloningMethod(Method):
             decision: network.descent(functools.partial(_loss, network))
             for decision, network in self.networks.items()
         }
-        self._error: RegallocError | None = None
+        self._error: BaseException | None = None
 
     def run_round(self, random: np.random.Generator) -> Metrics:
         metrics: Metrics = {}
@@ -61,7 +61,7 @@ class CloningMethod(Method):
             # tf.data would bury the message in a traceback of its own.
             try:
                 yield from self._batches(decision, np.random.default_rng(seed))
-            except RegallocError as error:
+            except (RegallocError, OSError, KeyboardInterrupt) as error:
                 self._error = error
 
         signature = (

@@ -14,7 +14,7 @@ from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf
 from regalloc_ml.training.inputs import Choices, as_records, preprocess
 from regalloc_ml.training.methods.method import Method, Metrics, averaged, seeds
-from regalloc_ml.training.network import Arrays, Network, Tensor, entropy
+from regalloc_ml.training.network import Arrays, Network, StateError, Tensor, entropy, saved_array
 from regalloc_ml.training.tasks import Branches, Fork, Models, log_ratio
 
 # One answer can double a small function's score, and would drown a batch.
@@ -94,4 +94,8 @@ class ForkingMethod(Method):
 
     def restore(self, state: Arrays) -> None:
         super().restore(state)
-        self.choices, self.costs = Choices(state["rows"], state["mask"]), state["costs"]
+        empty = self.choices._asdict() | {"costs": self.costs}
+        rows, mask, costs = (saved_array(state, name, like, any_length=True) for name, like in empty.items())
+        if len(rows) != mask.sum() or len(mask) != len(costs):
+            raise StateError("its remembered decisions do not agree in number")
+        self.choices, self.costs = Choices(rows, mask), costs
