@@ -1,0 +1,158 @@
+"""Lua, lz4 and brotli as programs: profile them, build them under a policy, and count what they execute."""
+
+import dataclasses
+import json
+import resource
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from build_corpus import list_sources, read_projects, unpack
+
+from regalloc_ml.llvm.capture import capture
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.policy.policy import HEURISTIC
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import atomic_write, bundled
+
+PROGRAMS: Final = ("lua", "lz4", "brotli")
+
+_WORKLOADS: Final = Path(__file__).absolute().parent / "workloads"
+_FLAGS: Final = {
+    # Lua seeds its hashes and its sort from the clock, and then no two runs would count the same.
+    "lua": ["-Dluai_makeseed(L)=0", "-Dl_randomizePivot()=0"],
+    "lz4": ["-DLZ4", "-Ilz4libs"],
+    "brotli": [],
+}
+# The text that each run works on: C for the profile; English and Python for the measurement.
+_TEXTS: Final = {
+    "profiled": ("zstandard", "zstd/zstd.c"),
+    "measured": ("pillow", "docs/**/*.rst", "src/PIL/*.py"),
+}
+_TEXT_SIZE: Final = 1_500_000
+
+
+class Executed(NamedTuple):
+    """By cachegrind, for the whole process."""
+
+    instructions: int
+    reads: int
+    writes: int
+
+
+class Build(NamedTuple):
+    binary: Path
+    executed: Executed
+    # CPU time of the compiler and of `regalloc-ml cc`, for all sources.
+    compile_seconds: float
+
+
+def timed(command: Sequence[str | Path], folder: Path) -> tuple[subprocess.CompletedProcess[str], float]:
+    """Run a command that must succeed. Also gives its CPU time."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    if finished.returncode:
+        words = " ".join(map(str, command))
+        raise RegallocError(f"`{words}` ended with status {finished.returncode}\n{finished.stderr}")
+    return finished, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+class Program:
+    """Everything it makes stays in its folder and is made once, so a run that is stopped resumes."""
+
+    def __init__(self, name: str, output: Path, corpus: Path) -> None:
+        if not shutil.which("valgrind"):
+            raise RegallocError("counting needs valgrind (Debian: apt install valgrind)")
+        self.name = name
+        self.folder = output.absolute() / name
+        self.traces = self.folder / "traces"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        projects = {project.name: project for project in read_projects(bundled("configs") / "corpus.toml")}
+
+        def root(project: str) -> Path:
+            return unpack(projects[project].package, corpus / "downloads", corpus / "sources").absolute()
+
+        self._root, self._clang = root(name), find_toolchain().clang
+        project = dataclasses.replace(projects[name], exclude=[*projects[name].exclude, "*/lz4frame.c"])
+        self._sources = {key: self._root / path for key, path in list_sources(project, self._root).items()}
+        if name != "lua":
+            self._sources["round_trip"] = _WORKLOADS / "round_trip.c"
+        flags = [flag.replace("-I", f"-I{self._root}/") for flag in (*project.flags, *_FLAGS[name])]
+        self._flags = ["-O2", "-w", *flags]
+        for use, (source, *patterns) in _TEXTS.items():
+            paths = [path for pattern in patterns for path in sorted(root(source).glob(pattern))]
+            (self.folder / f"{use}.txt").write_bytes(b"".join(map(Path.read_bytes, paths))[:_TEXT_SIZE])
+        self._flags.append(f"-fprofile-use={self._profile()}")
+        self._capture()
+
+    def command(self, binary: Path, use: str = "measured") -> list[str | Path]:
+        """To be run in `folder`."""
+        return [binary, *([_WORKLOADS / f"{use}.lua"] if self.name == "lua" else []), f"{use}.txt"]
+
+    def _profile(self) -> Path:
+        """Also keeps this build's output on the measured input, which every other build must repeat."""
+        profile, binary, raw = self.folder / "profile.data", self.folder / "instrumented", self.folder / "raw"
+        if not profile.exists():
+            sources = self._sources.values()
+            timed(
+                [self._clang, *self._flags, f"-fprofile-generate={raw}", *sources, "-lm", "-o", binary],
+                self.folder,
+            )
+            (self.folder / "expected.txt").write_text(timed(self.command(binary), self.folder)[0].stdout)
+            shutil.rmtree(raw)
+            timed(self.command(binary, "profiled"), self.folder)
+            merge = Path(find_toolchain().config("--bindir"), "llvm-profdata")
+            timed([merge, "merge", raw, "-o", profile], self.folder)
+        return profile
+
+    def _capture(self) -> None:
+        if not self.traces.exists():
+            partial = self.folder / "partial-traces"
+            for result in capture(list(self._sources.values()), partial, self._flags):
+                if result.error:
+                    raise RegallocError(result.error)
+            partial.rename(self.traces)
+
+    def build(self, label: str, policy: str) -> Build:
+        """Compile with stock clang, check the output, and count."""
+        folder = self.folder / "builds" / label
+        binary, record = folder / self.name, folder / "build.json"
+        if not record.exists():
+            print(f"building {self.name} under {label}", file=sys.stderr)
+            folder.mkdir(parents=True, exist_ok=True)
+            seconds = sum(
+                self._compile(source, folder / f"{key}.o", policy) for key, source in self._sources.items()
+            )
+            timed([self._clang, *(f"{key}.o" for key in self._sources), "-lm", "-o", binary], folder)
+            with atomic_write(record) as stream:
+                stream.write(json.dumps([self._count(binary), seconds]).encode())
+        executed, seconds = json.loads(record.read_text())
+        return Build(binary, Executed(*executed), seconds)
+
+    def _compile(self, source: Path, target: Path, policy: str) -> float:
+        launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc", "--policy", policy, "--"]
+        command = [self._clang, *self._flags, "-c", source, "-o", target]
+        finished, seconds = timed(command if policy == HEURISTIC else [*launcher, *command], Path.cwd())
+        if "does not match" in finished.stderr:
+            raise RegallocError(finished.stderr)
+        return seconds
+
+    def _count(self, binary: Path) -> Executed:
+        # One name for every build: its length would move the stack, and the C library's work with it.
+        counted, counts = self.folder / "counted", binary.parent / "cachegrind.out"
+        shutil.copy(binary, counted)
+        valgrind = ["valgrind", "--tool=cachegrind", "--cache-sim=yes", f"--cachegrind-out-file={counts}"]
+        finished, _ = timed([*valgrind, *self.command(counted)], self.folder)
+        if finished.stdout != (self.folder / "expected.txt").read_text():
+            raise RegallocError(f"{binary} gives other output than the instrumented build")
+        fields = dict(
+            line.split(": ", 1)
+            for line in counts.read_text().splitlines()
+            if line[:7] in ("events:", "summary")
+        )
+        totals = dict(zip(fields["events"].split(), map(int, fields["summary"].split()), strict=True))
+        return Executed(totals["Ir"], totals["Dr"], totals["Dw"])
