@@ -12,6 +12,9 @@ _NAMES_BY_MODULE = {
     "experiments.collect": ("collect",),
     "experiments.compare": ("compare",),
     "experiments.comparison": ("Comparison",),
+    "experiments.explain.explain": ("explain",),
+    "experiments.explain.explanation": ("Explanation",),
+    "experiments.explain.importance": ("feature_importance",),
     "features.column": ("Column",),
     "features.extra": ("feature",),
     "features.specs": ("EVICT", "PRIORITY"),
@@ -38,6 +41,9 @@ if TYPE_CHECKING:
     from regalloc_ml.experiments.collect import collect as collect
     from regalloc_ml.experiments.compare import compare as compare
     from regalloc_ml.experiments.comparison import Comparison as Comparison
+    from regalloc_ml.experiments.explain.explain import explain as explain
+    from regalloc_ml.experiments.explain.explanation import Explanation as Explanation
+    from regalloc_ml.experiments.explain.importance import feature_importance as feature_importance
     from regalloc_ml.features.column import Column as Column
     from regalloc_ml.features.extra import feature as feature
     from regalloc_ml.features.specs import EVICT as EVICT

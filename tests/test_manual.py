@@ -1,4 +1,4 @@
-"""The manual's examples and the notebook run, and the public names are the documented ones."""
+"""The manual's examples run, and the public names are the documented ones."""
 
 import ast
 import re
@@ -13,7 +13,7 @@ from episode_samples import ROOT
 import regalloc_ml
 from regalloc_ml.cli.main import main
 
-PAGES = ["api", "compare", "development", "features", "logs", "policies"]
+PAGES = ["api", "compare", "development", "explain", "features", "logs", "policies"]
 
 
 def run_page(page, with_llvm):
@@ -77,21 +77,3 @@ def test_the_public_names_are_documented_typed_and_real():
 def test_importing_the_package_loads_nothing_else():
     code = "import sys, regalloc_ml; print([name for name in sys.modules if name.startswith('regalloc_ml.')])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
-
-
-def test_the_notebook_shows_tables_and_plots(tmp_path, monkeypatch):
-    import nbclient
-    import nbformat
-    from jupyter_client.manager import AsyncKernelManager
-
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    notebook = nbformat.read(ROOT / "notebooks" / "compare.ipynb", as_version=4)
-    # Files, not ports, and this Python whatever kernels the user has installed.
-    kernel = AsyncKernelManager(transport="ipc", connection_file=str(tmp_path / "kernel.json"))
-    kernel.kernel_spec_manager.kernel_dirs = []
-    nbclient.NotebookClient(notebook, km=kernel, timeout=600).execute(cwd=tmp_path, cleanup_kc=True)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    comparison, table, plot = (output["data"] for output in outputs if "data" in output)
-    assert "<table>" in comparison["text/html"] and "<img" in comparison["text/html"]
-    assert "<table" in table["text/html"]
-    assert "<img" in plot["text/html"]

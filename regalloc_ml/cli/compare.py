@@ -18,6 +18,8 @@ from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
 from regalloc_ml.experiments.compare import compare
 from regalloc_ml.experiments.comparison import ALL, COLUMNS
+from regalloc_ml.experiments.comparison_report import missing_plots
+from regalloc_ml.experiments.pages import check_replaceable
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.support.errors import RegallocError
 
@@ -34,18 +36,23 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         flag_values=flags,
     )
     absl_flags.DEFINE_string("csv", None, "Write a row for each function and policy here", flag_values=flags)
+    absl_flags.DEFINE_string("html", None, "Write a report with plots here, in one file", flag_values=flags)
     define_backend_flag(flags)
     define_cluster_flag(flags)
     define_run_flags(flags)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
-    if "" in (*flags.policy, flags.baseline, flags.csv):
-        raise UsageError("--policy, --baseline and --csv cannot be empty")
+    if "" in (*flags.policy, flags.baseline, flags.csv, flags.html):
+        raise UsageError("--policy, --baseline, --csv and --html cannot be empty")
     if flags.min_gain is not None and not math.isfinite(flags.min_gain):
         raise UsageError(f"--min_gain must be a percentage, not {flags.min_gain}")
     if flags.csv:
         _check_csv(Path(flags.csv))
+    if flags.html:
+        if flags.csv and Path(flags.html).resolve() == Path(flags.csv).resolve():
+            raise UsageError("--csv and --html name the same file")
+        check_replaceable(Path(flags.html))
     errors = Errors()
     comparison = compare(
         arguments + passthrough,
@@ -68,6 +75,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         comparison.print()
     if flags.csv:
         comparison.write_csv(flags.csv)
+    if flags.html:
+        comparison.write_html(flags.html)
+        if reason := missing_plots():
+            report(reason)
     if flags.min_gain is not None:
         for reason in comparison.shortfalls(flags.min_gain):
             errors(reason)

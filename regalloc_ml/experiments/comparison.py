@@ -177,6 +177,12 @@ class Comparison:
         except OSError as error:
             raise RegallocError(f"cannot write {path}: {error.strerror}") from error
 
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """A report of tables and plots, in one file that needs no other."""
+        from regalloc_ml.experiments.comparison_report import write_report
+
+        write_report(self, self._rows(), Path(path))
+
     def plot(self) -> "Figure":
         """The changes with their intervals, and each function's change against its score."""
         require("matplotlib", "notebook", "a plot")

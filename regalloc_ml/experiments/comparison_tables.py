@@ -1,38 +1,39 @@
 """A comparison as tables, for the terminal and as HTML."""
 
-import html
 from collections.abc import Iterator
-from typing import Final, NamedTuple, TextIO
+from typing import Final, TextIO
 
 from regalloc_ml.experiments.comparison import ALL, DECIDING, Comparison
+from regalloc_ml.experiments.pages import fragment
 from regalloc_ml.experiments.statistics import CONFIDENCE, Figures
+from regalloc_ml.experiments.tables import Table, format_score, html_blocks, print_blocks, shortened
 
 _SCOPE_NAMES: Final = {DECIDING: "functions that meet an eviction decision", ALL: "functions in all"}
 _FIGURE_HEADERS: Final = ["Geomean", "Sum", "Win/tie/loss"]
 _WORST: Final = 3
 _NAME_LENGTH: Final = 60
-_PIPE_WIDTH: Final = 160
-
-
-class Table(NamedTuple):
-    title: str
-    headers: list[str]
-    rows: list[list[str]]
-    # How many columns, from the left, hold names rather than numbers.
-    names: int = 1
 
 
 def tables(comparison: Comparison) -> Iterator[Table]:
+    yield from figure_tables(comparison)
+    yield parts_table(comparison)
+    yield from _regression_tables(comparison)
+
+
+def _projects(comparison: Comparison) -> list[str | None]:
+    return list(comparison.projects) if len(comparison.projects) > 1 else []
+
+
+def figure_tables(comparison: Comparison) -> Iterator[Table]:
     challengers = comparison.challengers
     for scope, name in _SCOPE_NAMES.items():
         own = comparison.figures(comparison.baseline, scope)
         yield Table(
-            f"{own.functions:,} {name}, which score {_score(own.score)} under {comparison.baseline}",
+            f"{own.functions:,} {name}, which score {format_score(own.score)} under {comparison.baseline}",
             ["Policy", *_FIGURE_HEADERS],
             [[policy, *_cells(comparison.figures(policy, scope))] for policy in challengers],
         )
-    projects: list[str | None] = list(comparison.projects) if len(comparison.projects) > 1 else []
-    if projects:
+    if projects := _projects(comparison):
         yield Table(
             f"By project: {_SCOPE_NAMES[DECIDING]}",
             ["Project", "Policy", *_FIGURE_HEADERS],
@@ -43,26 +44,32 @@ def tables(comparison: Comparison) -> Iterator[Table]:
             ],
             names=2,
         )
-    yield Table(
+
+
+def parts_table(comparison: Comparison) -> Table:
+    return Table(
         "What the change in their sum is made of",
         ["Project", "Policy", *(part.capitalize() for part in comparison.parts)],
         [
             [project or "All", policy, *_split_cells(comparison, policy, project)]
-            for project in (None, *projects)
-            for policy in challengers
+            for project in (None, *_projects(comparison))
+            for policy in comparison.challengers
         ],
         names=2,
     )
+
+
+def _regression_tables(comparison: Comparison) -> Iterator[Table]:
     worst = [
         [
             policy,
             f"{each.project}/{each.module}",
-            each.function if len(each.function) <= _NAME_LENGTH else f"{each.function[:_NAME_LENGTH]}...",
-            _score(each.baseline),
-            _score(each.score),
+            shortened(each.function, _NAME_LENGTH),
+            format_score(each.baseline),
+            format_score(each.score),
             f"{each.change:+.1%}",
         ]
-        for policy in challengers
+        for policy in comparison.challengers
         for each in dict.fromkeys(
             comparison.regressions(policy, _WORST) + comparison.regressions(policy, _WORST, by_ratio=True)
         )
@@ -87,40 +94,11 @@ def remarks(comparison: Comparison) -> Iterator[str]:
 
 
 def print_tables(comparison: Comparison, file: TextIO | None = None) -> None:
-    import rich.table
-    from rich import box
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(file=file, force_jupyter=False)
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH
-    for table in tables(comparison):
-        shown = rich.table.Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
-        for number, header in enumerate(table.headers):
-            shown.add_column(header, justify="left" if number < table.names else "right", overflow="fold")
-        for row in table.rows:
-            shown.add_row(*(Text(_printable(cell)) for cell in row))
-        console.print(Text(_printable(table.title), "bold"), shown, "", sep="\n")
-    for remark in remarks(comparison):
-        console.print(Text(_printable(remark)))
+    print_blocks([*tables(comparison), *remarks(comparison)], file)
 
 
 def html_tables(comparison: Comparison) -> str:
-    def line(tag: str, cells: list[str], names: int) -> str:
-        sides = ["left"] * names + ["right"] * len(cells)
-        marked = (
-            f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
-            for cell, side in zip(cells, sides, strict=False)
-        )
-        return f"<tr>{''.join(marked)}</tr>"
-
-    parts = []
-    for title, headers, rows, names in tables(comparison):
-        body = "".join(line("td", row, names) for row in rows)
-        head = line("th", headers, names)
-        parts.append(f"<h4>{_escaped(title)}</h4><table><thead>{head}</thead><tbody>{body}</tbody></table>")
-    return "\n".join([*parts, *(f"<p>{_escaped(remark)}</p>" for remark in remarks(comparison))])
+    return fragment(html_blocks([*tables(comparison), *remarks(comparison)]))
 
 
 def _cells(figures: Figures) -> list[str]:
@@ -141,15 +119,3 @@ def _change(change: float | None, low: float | None, high: float | None) -> str:
     if change is None or low is None or high is None:
         return "-"
     return f"{change:+.2%} [{100 * low:+.2f}, {100 * high:+.2f}]"
-
-
-def _score(score: float) -> str:
-    return f"{score:,.1f}" if score < 1e6 else f"{score:.3e}"
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else ascii(text)[1:-1]
-
-
-def _escaped(text: str) -> str:
-    return html.escape(_printable(text))

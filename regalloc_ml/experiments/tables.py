@@ -96,6 +96,11 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}..."
 
 
+def path_end(path: str, length: int) -> str:
+    """Of a long path, the end says the most."""
+    return path if len(path) <= length else f"...{path[-length:]}"
+
+
 def printable(text: str) -> str:
     return text if text.isprintable() else ascii(text)[1:-1]
 
