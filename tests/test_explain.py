@@ -52,6 +52,8 @@ def check_history(function, agent):
             assert history.roots[added.event.register] == added.root
 
     seen = {(each.kind, each.is_folded, each.is_hoisted) for each in history.added}
+    if len(history.priorities) > sum(turn.eviction is None for turn in history.turns):
+        seen.add("priorities outside the queue")
     for event in history.events:
         seen.add("caused" if event.cause() is not None else "uncaused")
         for step in event.chain():
@@ -82,8 +84,34 @@ def test_all_spill_code_of_real_functions_is_traced():
 def test_all_spill_code_of_random_functions_is_traced():
     seen = set()
     for seed in range(60):
-        seen |= check_history(random_function(seed), Agent(resolve_policy(f"random:{seed}" if seed % 2 else "heuristic")))
+        seen |= check_history(
+            random_function(seed), Agent(resolve_policy(f"random:{seed}" if seed % 2 else "heuristic"))
+        )
     assert {kinds.FOR_HINT, (kinds.REMAT, True, False)} <= seen
+
+
+def tight_function(seed):
+    """Instructions that need every register, some of them in a small class, so that greedy must recolor."""
+    generator = random.Random(seed)
+    builder = FunctionBuilder("tight", registers=4, callee_saved=generator.choice([0, 1]))
+    entry = builder.block("entry")
+    for name in "abcdef":
+        entry.load(name)
+    for _ in range(8):
+        names = generator.sample("abcdef", generator.choice([1, 2, 3, 4, 4]))
+        uses = [f"{name}:low" if at < generator.choice([1, 2]) else name for at, name in enumerate(names)]
+        entry.op("USE", uses=", ".join(generator.sample(uses, len(uses))), side_effects=True)
+        if generator.random() < 0.3:
+            entry.call()
+    entry.ret("")
+    return builder.build()
+
+
+def test_all_spill_code_is_traced_through_recoloring():
+    seen = set()
+    for seed in range(15):
+        seen |= check_history(tight_function(seed), Agent(resolve_policy(f"random:{seed}")))
+    assert "priorities outside the queue" in seen
 
 
 def test_a_spill_is_traced_to_the_decision_that_evicted_its_range(tmp_path):
@@ -101,7 +129,9 @@ def test_a_spill_is_traced_to_the_decision_that_evicted_its_range(tmp_path):
     (record,) = explain(write_module(tmp_path / "m.trace", builder), "f", "heuristic").records()
     first = record["evictions"][0]
     assert (first["original"], [each["original"] for each in first["evicted"]]) == ("%2", ["%0"])
-    assert [(each["kind"], each["original"], each["block"], each["decision"]) for each in record["added"]] == [
+    assert [
+        (each["kind"], each["original"], each["block"], each["decision"]) for each in record["added"]
+    ] == [
         ("spill", "%0", 0, 0),
         ("reload", "%0", 2, 0),
     ]
@@ -117,7 +147,10 @@ def test_a_spill_that_no_decision_caused_says_so(tmp_path):
     entry.ret("")
     explanation = explain(write_module(tmp_path / "m.trace", builder), "f", "heuristic")
     (record,) = explanation.records()
-    assert [(each["kind"], each["decision"]) for each in record["added"]] == [("spill", None), ("reload", None)]
+    assert [(each["kind"], each["decision"]) for each in record["added"]] == [
+        ("spill", None),
+        ("reload", None),
+    ]
     assert "No eviction decision: could evict nothing" in str(explanation)
     assert "meets no eviction decision" in str(explanation)
     assert "reload of %0, no decision" in explanation.code("heuristic")
@@ -168,6 +201,13 @@ def test_each_other_answer_scores_what_a_whole_episode_with_it_does(kind, reques
             scores.add(candidate["score"])
     assert len(scores) > 2
     assert any("is a plan" in note for note in record["notes"]) == (kind == "plan")
+
+
+def test_a_function_that_the_plan_lacks_is_called_so(plan):
+    policy = resolve_policy(plan)
+    for name, fits in (("cut_chunks", True), ("grow", False), ("cut_chunks", True)):
+        (note,) = explain(HASH, name, policy).notes
+        assert ("does not fit" not in note) == fits
 
 
 def test_a_policy_that_never_repeats_itself_is_retraced(tmp_path):

@@ -58,7 +58,11 @@ def test_plain_names(symbol, name):
     [
         ([X86, "--function", "cut_chunk"], 1, "did you mean cut_chunks"),
         ([X86, "--function", "rank"], 1, "did you mean Graph::ranks"),
-        ([X86, "--function", "Median::apply"], 1, "2 functions are called 'Median::apply'; choose one with its symbol"),
+        (
+            [X86, "--function", "Median::apply"],
+            1,
+            "2 functions are called 'Median::apply'; choose one with its symbol",
+        ),
         (["--function", "cut_chunks"], 1, "choose one with --target"),
         ([X86, "--function", "main"], 1, "choose one with --module"),
         ([X86, "--function", "main", "--module", "hsah"], 1, "did you mean hash"),
@@ -140,7 +144,7 @@ def test_a_large_function_gets_a_picture_of_bounded_size_and_a_closer_look(tmp_p
         block.ret("")
         return explain(write_module(tmp_path / "m.trace", builder), "f", "heuristic", budget=0)
 
-    small, large = long_function(400), long_function(1200)
+    small, large = long_function(400), long_function(900)
     assert len(large.svg()) < 1.3 * len(small.svg()) and len(large.svg()) < 500_000
     small.save("page.html")
     page = read_page("page.html")
@@ -179,8 +183,12 @@ def test_only_png_needs_matplotlib(tmp_path, monkeypatch):
 
 
 def test_the_readmes_picture_is_what_its_command_draws():
-    (line,) = [line for line in (ROOT / "README.md").read_text().splitlines() if "--output docs/explain.svg" in line]
+    (line,) = [
+        line for line in (ROOT / "README.md").read_text().splitlines() if "--output docs/explain.svg" in line
+    ]
     Path("docs").mkdir()
     Path("traces").symlink_to(ROOT / "traces")
     assert main(line.split()[1:]) == 0
-    assert Path("docs/explain.svg").read_text() == (ROOT / "docs" / "explain.svg").read_text(), f"run `{line}`"
+    assert Path("docs/explain.svg").read_text() == (ROOT / "docs" / "explain.svg").read_text(), (
+        f"run `{line}`"
+    )

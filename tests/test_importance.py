@@ -11,7 +11,9 @@ from regalloc_ml.features.specs import EVICTION_FEATURES, PRIORITY_FEATURES
 
 
 def two_features(seen):
-    return min(seen.legal, key=lambda column: seen["weighed_reads_by_max"][column] + seen["loop_depth"][column] / 100)
+    return min(
+        seen.legal, key=lambda column: seen["weighed_reads_by_max"][column] + seen["loop_depth"][column] / 100
+    )
 
 
 KNOWN = Advisor(two_features, lambda seen: seen["li_size"], features=["loop_depth"])
@@ -20,9 +22,15 @@ KNOWN = Advisor(two_features, lambda seen: seen["li_size"], features=["loop_dept
 def test_the_features_that_a_policy_reads_come_first_and_the_rest_are_zero():
     found = feature_importance(PARSER, KNOWN, workers=1).features
     evict, priority = ([each for each in found if each.decision == kind] for kind in ("evict", "priority"))
-    assert {each.feature for each in evict} == {each.name for each in EVICTION_FEATURES} - {"mask"} | {"loop_depth"}
-    assert len(priority) == len(PRIORITY_FEATURES)
-    assert [each.feature for each in (*evict[:2], priority[0])] == ["weighed_reads_by_max", "loop_depth", "li_size"]
+    assert {each.feature for each in evict} == {each.name for each in EVICTION_FEATURES} - {"mask"} | {
+        "loop_depth"
+    }
+    assert {each.feature for each in priority} == {each.name for each in PRIORITY_FEATURES} | {"loop_depth"}
+    assert [each.feature for each in (*evict[:2], priority[0])] == [
+        "weighed_reads_by_max",
+        "loop_depth",
+        "li_size",
+    ]
     assert evict[0].changed > 0.5 > evict[1].changed > 0 and priority[0].changed > 0.3
     assert evict[0].score_change_low > 0
     assert {(each.changed, each.score_change) for each in evict[2:] + priority[1:]} == {(0, 0)}

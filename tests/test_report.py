@@ -14,20 +14,34 @@ from regalloc_ml.cli.main import main
 def test_the_report_has_the_figures_plots_and_functions_as_text(tmp_path):
     write_module(toy_corpus(tmp_path) / "<b>$a$" / "<i>.trace", crowded(HOSTILE, 9))
     wasteful = Advisor(lambda seen: seen.legal[0], name="<script>$^$")
-    comparison = compare(tmp_path, [wasteful, "heuristic"], settings=Settings(weights=WorkWeights()), workers=1)
+    comparison = compare(
+        tmp_path, [wasteful, "heuristic"], settings=Settings(weights=WorkWeights()), workers=1
+    )
     comparison.write_html(tmp_path / "report.html")
     page = read_page(tmp_path / "report.html")
     assert len(page.sources) == 2 and not {"b", "i"} & set(page.tags)
     assert f"{comparison.figures(wasteful.name).geomean:+.2%}" in page.text
     assert "Instructions" in page.text and "Copies" not in page.text
     worst = comparison.regressions(wasteful.name, 1)[0]
-    assert f"{worst.function}\n{worst.baseline:,.1f}\n{worst.score:,.1f}" in page.text.partition("largest losses")[2]
+    assert (
+        f"{worst.function}\n{worst.baseline:,.1f}\n{worst.score:,.1f}"
+        in page.text.partition("largest losses")[2]
+    )
     assert "<script>alert" in page.text
 
 
 def test_the_command_writes_it_and_replaces_only_its_own(tmp_path, capsys, monkeypatch):
     report = tmp_path / "report.html"
-    command = ["compare", str(toy_corpus(tmp_path)), "--policy", "random", "--workers", "1", "--html", str(report)]
+    command = [
+        "compare",
+        str(toy_corpus(tmp_path)),
+        "--policy",
+        "random",
+        "--workers",
+        "1",
+        "--html",
+        str(report),
+    ]
     assert main(command) == 0 and len(read_page(report).sources) == 2
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(command) == 0

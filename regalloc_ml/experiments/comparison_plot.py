@@ -35,7 +35,9 @@ def plot_comparison(comparison: Comparison) -> Figure:
     for axes, field, title in ((geomean, "geomean", "Geometric mean"), (total, "sum", "Sum")):
         _draw_intervals(axes, comparison, projects, field)
         axes.set(title=title, xlabel="change; left is better", ylim=(len(projects) - 0.5, -0.5), yticks=[])
-    geomean.set_yticks(range(len(projects)), [_literal(path_end(project or "All", 24)) for project in projects])
+    geomean.set_yticks(
+        range(len(projects)), [_literal(path_end(project or "All", 24)) for project in projects]
+    )
     _draw_functions(scatter, comparison)
     figure.legend(
         scatter.collections, map(_literal, comparison.challengers), loc="outside lower center", ncols=4

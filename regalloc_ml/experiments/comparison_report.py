@@ -10,7 +10,15 @@ from regalloc_ml.experiments.comparison_tables import figure_tables, parts_table
 from regalloc_ml.experiments.explain.lookup import demangle
 from regalloc_ml.experiments.pages import details, page, write_output
 from regalloc_ml.experiments.statistics import TIE_TOLERANCE
-from regalloc_ml.experiments.tables import Table, counted, escaped, format_score, html_blocks, path_end, shortened
+from regalloc_ml.experiments.tables import (
+    Table,
+    counted,
+    escaped,
+    format_score,
+    html_blocks,
+    path_end,
+    shortened,
+)
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 

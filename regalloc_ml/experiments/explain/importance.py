@@ -19,6 +19,7 @@ from regalloc_ml.experiments.pages import fragment
 from regalloc_ml.experiments.statistics import CONFIDENCE, figures
 from regalloc_ml.experiments.tables import Table, counted, html_blocks, print_blocks
 from regalloc_ml.features.specs import EVICT
+from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import record_type
 from regalloc_ml.rollout.corpus import Places, stream_work
@@ -221,7 +222,7 @@ def _only_policy(choice: PolicyChoice, work: Sequence[Work]) -> Policy:
         raise RegallocError(
             f"{policy.name} does not read the features; name a model or an advisor as the policy"
         )
-    if policy.engine(EVICT) == "plan":
+    if isinstance(policy, PlanPolicy):
         raise RegallocError(
             f"{policy.name} is a plan, which recognizes whole observations and weighs no feature"
         )

@@ -224,8 +224,9 @@ class _Observer:
             )
         elif state.is_unused(register):
             self._note_changes([register], known, BY_CHOICE if had_choice else "")
-        if interval.physical:
-            self._note(ASSIGNED, register, physical=interval.physical)
+        for each in self._touched if has_recolored else [register]:
+            if physical := state.intervals.all[each].physical:
+                self._note(ASSIGNED, each, physical=physical)
 
     def _has_free(self, interval: LiveInterval) -> bool:
         matrix = self.state.matrix
