@@ -91,6 +91,10 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
     if isinstance(policy, PlanPolicy):
-        when = "does not fit this function" if function in policy.mismatches else "stops fitting after any other answer"
+        when = (
+            "does not fit this function"
+            if function in policy.mismatches
+            else "stops fitting after any other answer"
+        )
         notes.append(f"{name} is a plan that {when}, so its fallback decides the rest.")
     return history
