@@ -129,7 +129,7 @@ def test_a_bundled_gin_file_is_found_by_name(
         (b"import no_such_module", ["bad.gin", "no_such_module"]),
         (b"include 'bad.gin'", ["bad.gin includes itself"]),
         (b"include 'gone.gin'", ["there is no gin file gone.gin"]),
-        (b"\xff\xfe", ["bad.gin is not UTF-8"]),
+        (b"\n# gr\xf6\xdfe", ["bad.gin is not UTF-8", "line 2"]),
     ],
 )
 def test_a_gin_typo_is_one_line(

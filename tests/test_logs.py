@@ -10,6 +10,7 @@ import shlex
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -267,6 +268,18 @@ def test_dataframes(eviction_log):
     for content in (log_bytes(EVICTION, []), b""):
         eviction_log.write_bytes(content)
         assert read_dataframe(eviction_log).empty
+
+
+def test_the_first_version_stays_readable():
+    # Written once, by `collect` in the first version of the format. Never regenerate it.
+    reader = Reader(Path(__file__).parent / "fixtures" / "log-v1.evict.log")
+    functions = [(each.name, each.records["index_to_evict"].ravel().tolist(), each.score) for each in reader]
+    assert functions == [
+        ("parse_number", [], None),
+        ("print_value", [12, 11, 32, 12, 32], 189.63853454589844),
+        ("sum_matching", [], None),
+    ]
+    assert reader.header.features == log_features(EVICT, llvm_signature(EVICT))
 
 
 def test_the_log_command_goes_on_after_a_bad_file(eviction_log, capsys):

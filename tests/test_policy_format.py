@@ -99,7 +99,7 @@ def test_a_wrong_field_is_named(place, value, message, manifest):
     [
         (b"", 1, "not JSON"),
         (b"\x80\x04pickle", 1, "not JSON"),
-        (b"[", 10**6, "not JSON"),
+        (b"[", 10**6, "nested deeper"),
         (b"[]", 1, "not a frozen policy"),
         (b" ", MAX_FILE_SIZE + 1, "larger than the limit"),
     ],

@@ -10,8 +10,10 @@ from absl import flags as absl_flags
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
+from regalloc_ml.support.reading import read_text
 
 _INCLUDE: Final = re.compile(r"""^include[ \t]+(['"])(.+?)\1[ \t]*(?:#.*)?$""", re.MULTILINE)
+_MAX_FILE_SIZE: Final = 2**20
 
 
 def define_gin_flags(flags: absl_flags.FlagValues) -> None:
@@ -29,6 +31,32 @@ def apply_gin_flags(flags: absl_flags.FlagValues) -> None:
         _bind_file(_find(name, [Path()]), ())
     for binding in flags.gin_param:
         _bind(binding, f"--gin_param {binding}", numbered=False)
+    if flags.gin_file or flags.gin_param:
+        _check_bindings()
+
+
+def _check_bindings() -> None:
+    """gin says nothing of a scope that nothing enters, and looks at `%NAME` and `@name()` only on a call."""
+    import gin
+
+    bound = gin.config._CONFIG  # gin has no public list of its bindings.
+    references = [each for bindings in bound.values() for each in gin.config.iterate_references(bindings)]
+    for reference in references:
+        if reference.configurable.selector == "gin.macro" and reference.config_key not in bound:
+            raise RegallocError(f"a gin binding uses the macro {reference!r}, which is not defined")
+    entered = {scope for reference in references for scope in reference.scopes}
+    for scope, selector in list(bound):
+        name = selector.rpartition(".")[2]
+        if selector == "gin.macro":
+            continue
+        if scope and not entered.issuperset(scope.split("/")):
+            raise RegallocError(f"the gin bindings of {scope}/{name} have no effect: nothing uses the scope")
+        try:
+            gin.get_bindings(f"{scope}/{selector}" if scope else selector)
+        except RecursionError:
+            raise RegallocError(f"the gin bindings of {name} refer to themselves") from None
+        except (TypeError, ValueError) as error:
+            raise RegallocError(f"the gin bindings of {name}: {_first_line(error)}") from error
 
 
 def _find(name: str, folders: Sequence[Path]) -> Path:
@@ -47,9 +75,13 @@ def _bind_file(path: Path, includers: tuple[Path, ...]) -> None:
     if path.resolve() in includers:
         raise RegallocError(f"{path} includes itself")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise RegallocError(f"{path} is not UTF-8 text") from error
+        text = read_text(path, _MAX_FILE_SIZE).replace("\r", "\n")
+        text.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, error.start) + 1
+        raise RegallocError(f"{path} is not UTF-8 text, from line {line} on") from error
+    except RegallocError as error:
+        raise RegallocError(f"{path}: {error}") from None
 
     def bind_part(start: int, end: int) -> None:
         # Blank lines stand in for what came before, so that gin reports the file's own line numbers.
@@ -72,9 +104,17 @@ def _bind(text: str, place: str, *, numbered: bool) -> None:
         if isinstance(error, SyntaxError):
             cause, line = error.msg, error.lineno
         else:
-            cause = str(error.args[0] if error.args else error).strip().partition("\n")[0]
+            cause = _first_line(error)
             found = re.search(r"^\s*In .* line (\d+)", str(error), re.MULTILINE)
             line = int(found[1]) if found else None
+        if token := re.search(r"Failed to parse token (.*)", cause):
+            cause = (
+                f"{token[1]} is not a value; put text in quotes, and write True, False or None as in Python"
+            )
         raise RegallocError(
             f"{place}:{line}: {cause}" if numbered and line else f"{place}: {cause}"
         ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error.args[0] if error.args else error).strip().partition("\n")[0]

@@ -10,7 +10,9 @@ Only the chosen command is imported, because `cc` starts once for every file of 
 """
 
 import importlib
+import io
 import os
+import re
 import signal
 import sys
 import textwrap
@@ -20,6 +22,8 @@ from typing import Final
 from absl import flags as absl_flags
 
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import NO_ROOM
+from regalloc_ml.support.terminal import harmless
 
 PROGRAM: Final = "regalloc-ml"
 
@@ -48,6 +52,9 @@ class UsageError(RegallocError):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, given without the program's name, and return the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A symbol need not be UTF-8, nor the terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         # A full disk or a closed pipe may show only now, while it can still be reported.
@@ -60,11 +67,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         cause = error.strerror or str(error)
-        report(f"{error.filename}: {cause}" if error.filename else cause)
+        # Our own outputs are named when a write fails.
+        culprit = error.filename or (
+            "standard output or a temporary file" if error.errno in NO_ROOM else None
+        )
         try:
             sys.stdout.flush()
         except OSError:
             _discard_output()
+        report(f"{culprit}: {cause}" if culprit else cause)
+        return 1
+    except MemoryError:
+        report("out of memory")
         return 1
     except KeyboardInterrupt:
         report("interrupted")
@@ -74,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def report(message: str) -> None:
     """Tell the user something, on standard error."""
-    print(f"{PROGRAM}: {message}", file=sys.stderr)
+    print(f"{PROGRAM}: {harmless(message)}", file=sys.stderr)
 
 
 def _discard_output() -> None:
@@ -110,9 +124,19 @@ def _dispatch(words: list[str]) -> int:
     try:
         arguments = flags([PROGRAM, *words[:end]])[1:]
     except absl_flags.Error as error:
-        raise UsageError(f"{str(error).rstrip('.')} (see `{PROGRAM} {name} --help`)") from error
+        cause = _usage_cause(error, takes_compiler="-- COMPILER" in (command.__doc__ or ""))
+        raise UsageError(f"{cause} (see `{PROGRAM} {name} --help`)") from error
     status: int = command.run(flags, arguments, words[end + 1 :])
     return status
+
+
+def _usage_cause(error: absl_flags.Error, *, takes_compiler: bool) -> str:
+    cause = str(error).removeprefix("ERROR:: ").rstrip(".")
+    cause = re.sub(r"invalid literal for int\(\).*", "it is not a whole number", cause)
+    cause = re.sub(r"could not convert string to float.*", "it is not a number", cause)
+    if takes_compiler and isinstance(error, absl_flags.UnrecognizedFlagError) and "Did you" not in cause:
+        cause += "; the compiler's flags go after `--`"
+    return cause
 
 
 def _overview() -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml.experiments.allocate import Allocation
+from regalloc_ml.support.terminal import harmless
 
 # With more traces than this, the table has a row for each folder instead.
 MAX_ROWS: Final = 40
@@ -91,13 +92,13 @@ class AllocationSummary:
             "Valid",
             "Deciding",
             "heuristic",
-            ", ".join(self._policies) or "policy",
+            harmless(", ".join(self._policies)) or "policy",
             "Change",
         ]
         for header, total in zip(headers, self._total.cells(), strict=True):
             table.add_column(Text(header, overflow="fold"), total, justify="right", min_width=len(total))
         for name, sums in zip(_distinct_names(list(rows)), rows.values(), strict=True):
-            table.add_row(Text(name), *sums.cells())
+            table.add_row(Text(harmless(name)), *sums.cells())
         Console().print(table)
 
 

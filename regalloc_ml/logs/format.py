@@ -57,6 +57,15 @@ def context_line(name: str) -> bytes:
     return CONTEXT_START + f"{_quote(name)}}}\n".encode()
 
 
+def logged_name(symbol: str) -> str:
+    """As in LLVM's logs and channels, the bytes that are not UTF-8 are replaced."""
+    return (
+        symbol.encode(errors="surrogateescape").decode(errors="replace")
+        if _SURROGATE.search(symbol)
+        else symbol
+    )
+
+
 def parse_header(line: bytes) -> Header:
     document = _json_object(line)
     if "features" not in document:
@@ -93,7 +102,4 @@ def _spec(spec: TensorSpec) -> str:
 
 
 def _quote(text: str) -> str:
-    # Like LLVM, replace the bytes of a symbol that are not UTF-8.
-    if _SURROGATE.search(text):
-        text = text.encode(errors="surrogateescape").decode(errors="replace")
-    return f'"{text.translate(_ESCAPES)}"'
+    return f'"{logged_name(text).translate(_ESCAPES)}"'

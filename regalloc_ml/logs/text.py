@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from regalloc_ml.logs.format import Header
 from regalloc_ml.logs.reader import FunctionLog, Reader
+from regalloc_ml.support.errors import RegallocError
 
 
 def log_lines(
@@ -17,15 +18,18 @@ def log_lines(
     """Each function, or only the one named, with its decisions unless `summary` is set; then the counts."""
     with Reader(path) as reader:
         if reader.header is None:
-            yield f"{path}: empty"
-            return
+            raise RegallocError(f"{path}: the log is empty; LLVM leaves one so if it compiles no function")
+        is_found = function is None
         for logged in reader:
             if function in (None, logged.name):
+                is_found = True
                 score = "" if logged.score is None else f", score {logged.score:.7g}"
                 yield f"{_printable(logged.name)}: {_count(logged.decisions, 'decision')}{score}"
                 if not summary:
                     for index in range(logged.decisions):
                         yield from _decision_lines(reader.header, logged, index)
+        if not is_found:
+            raise RegallocError(f"{path} has no function named {function}; --summary lists them")
         yield (
             f"{path}: {_count(reader.decisions, 'decision')} in {_count(reader.functions, 'function')}, "
             f"{reader.functions_without_decisions} without decisions"

@@ -15,6 +15,7 @@ from regalloc_ml.policy.model import Input, Layer, Model, dense, float32_bytes, 
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.reading import read_json
 
 MANIFEST: Final = "policy.json"
 FORMAT: Final = "regalloc-ml policy"
@@ -30,18 +31,9 @@ def load_policy(folder: Path, name: str | None = None) -> FrozenPolicy:
     """Read and validate a folder; the policy is called `name`, or else after the folder."""
     path = folder / MANIFEST
     try:
-        with path.open("rb") as stream:
-            raw = stream.read(MAX_FILE_SIZE + 1)
+        return _parse_policy(read_json(path, MAX_FILE_SIZE), name or str(folder))
     except OSError as error:
         raise RegallocError(f"{folder} is not a frozen policy: {MANIFEST}: {error.strerror}") from error
-    if len(raw) > MAX_FILE_SIZE:
-        raise RegallocError(f"{path}: larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
-    try:
-        document = json.loads(raw)
-    except (ValueError, RecursionError) as error:
-        raise RegallocError(f"{path}: cut or not JSON: {error}") from error
-    try:
-        return _parse_policy(document, name or str(folder))
     except RegallocError as error:
         raise RegallocError(f"{path}: {error}") from None
 
@@ -64,6 +56,8 @@ def save_policy(policy: FrozenPolicy, folder: Path, overwrite: bool = False) -> 
         lambda match: f"[{' '.join(match[0][1:-1].split())}]",
         json.dumps(document, indent=1),
     )
+    if len(text) >= MAX_FILE_SIZE:
+        raise RegallocError(f"{path} would pass the limit of {MAX_FILE_SIZE >> 20} MiB")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as stream:

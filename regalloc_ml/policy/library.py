@@ -67,6 +67,7 @@ def _build(source: str, flags: list[str], path: Path) -> bool:
                 subprocess.run(
                     command, input=source.encode(), env=environment, capture_output=True, check=True
                 )
+                scratch.chmod(0o700)
         except subprocess.CalledProcessError:
             continue
         return True

@@ -1,16 +1,18 @@
 """A plan: every answer for particular functions, as `tune` found them. It is a folder with one `plan.json`."""
 
 import base64
-import binascii
 import json
+import math
 import struct
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar
 
-from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, canonical_nans
+from regalloc_ml.features.specs import FEATURES, canonical_nans
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.reading import fits_json_limit, read_json
 
 PLAN_FILE: Final = "plan.json"
 FORMAT: Final = "regalloc-ml plan"
@@ -21,6 +23,8 @@ MAX_FILE_SIZE: Final = 256 * 2**20
 STEP: Final = struct.Struct("<II")
 # A float32 carries every rank below this.
 RANKS: Final = 2**24
+
+_T = TypeVar("_T")
 
 
 class Entry(NamedTuple):
@@ -54,8 +58,8 @@ def save_plan(entries: list[Entry], folder: Path) -> None:
         for entry in entries
     ]
     text = f'{{"format": "{FORMAT}", "version": {VERSION}, "functions": [\n' + ",\n".join(lines) + "\n]}\n"
-    if len(text) > MAX_FILE_SIZE:
-        raise RegallocError(f"the plan would pass the limit of {MAX_FILE_SIZE >> 20} MiB; tune fewer traces")
+    if len(text) > MAX_FILE_SIZE or not fits_json_limit(text):
+        raise RegallocError("the plan would be too large to read again; tune fewer traces into one plan")
     folder.mkdir(parents=True, exist_ok=True)
     with atomic_write(folder / PLAN_FILE) as stream:
         stream.write(text.encode())
@@ -64,27 +68,58 @@ def save_plan(entries: list[Entry], folder: Path) -> None:
 def load_plan(folder: Path) -> list[Entry]:
     path = folder / PLAN_FILE
     try:
-        if path.stat().st_size > MAX_FILE_SIZE:
-            raise RegallocError(f"{path}: larger than the limit of {MAX_FILE_SIZE >> 20} MiB")
-        document = json.loads(path.read_bytes())
+        return _parse_plan(read_json(path, MAX_FILE_SIZE))
     except OSError as error:
         raise RegallocError(f"{path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise RegallocError(f"{path}: cut or not JSON: {error}") from None
+    except RegallocError as error:
+        raise RegallocError(f"{path}: {error}") from None
+
+
+def _parse_plan(document: object) -> list[Entry]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise RegallocError(f"{path} is not a plan")
-    if document.get("version") != VERSION:
-        raise RegallocError(f"{path} has format version {document.get('version')}; this one reads {VERSION}")
-    try:
-        return [_parse_entry(fields) for fields in document["functions"]]
-    except (KeyError, TypeError, ValueError, binascii.Error):
-        raise RegallocError(f"{path}: a function's entry is damaged") from None
+        raise RegallocError(f"it is not a plan: `format` is not {FORMAT!r}")
+    version, functions = document.get("version"), document.get("functions")
+    if version != VERSION:
+        raise RegallocError(f"it has format version {version!r:.40}, but this regalloc-ml reads {VERSION}")
+    if not isinstance(functions, list):
+        raise RegallocError("it is damaged: `functions` is not a list")
+    return [_parse_entry(fields, number) for number, fields in enumerate(functions, 1)]
 
 
-def _parse_entry(fields: dict[str, Any]) -> Entry:
-    steps = {kind: base64.b64decode(fields["steps"][kind], validate=True) for kind in (EVICT, PRIORITY)}
-    entry = Entry(**{**fields, "steps": steps})
-    kinds = (str, str, str, dict, float, float, int, dict)
-    if any(len(packed) % STEP.size for packed in steps.values()) or not all(map(isinstance, entry, kinds)):
+def _parse_entry(fields: Any, number: int) -> Entry:
+    def field(key: str, convert: Callable[[Any], _T]) -> _T:
+        try:
+            return convert(fields[key])
+        except (KeyError, TypeError, ValueError, OverflowError):
+            raise RegallocError(f"the entry of function {number} is damaged: see its `{key}`") from None
+
+    return Entry(
+        field("name", _text),
+        field("trace", _text),
+        field("target", _text),
+        field("steps", _steps),
+        field("score", _amount),
+        field("heuristic_score", _amount),
+        int(field("episodes", _amount)),
+        field("search", lambda value: {**value}),
+    )
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def _steps(value: Any) -> dict[str, bytes]:
+    steps = {kind: base64.b64decode(value[kind], validate=True) for kind in FEATURES}
+    if any(len(packed) % STEP.size for packed in steps.values()):
         raise ValueError
-    return entry
+    return steps
+
+
+def _amount(value: Any) -> float:
+    """Tools that rewrite JSON turn 2.0 into 2, and the other way round."""
+    if type(value) not in (int, float) or not 0 <= float(value) < math.inf:
+        raise ValueError
+    return float(value)

@@ -43,11 +43,8 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
             return RandomPolicy(int(match[1] or 0))
         if name in shipped_models():
             return load_policy(bundled("models") / name, name)
-    if Path(name, PLAN_FILE).exists():
-        entries = load_plan(Path(name))
-        return PlanPolicy(name, entries, plan_fallback(entries[0].target if entries else None))
     if os.path.exists(name):
-        return load_policy(Path(name), name)
+        return _load_folder(name)
     if isinstance(name_or_folder, str) and not name.startswith("random:") and is_reference(name):
         policy = load_reference(name)
         if not isinstance(policy, Policy):
@@ -55,3 +52,18 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
         return policy
     known = ", ".join([HEURISTIC, "random", "random:SEED", *shipped_models(), "file.py:name"])
     raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")
+
+
+def _load_folder(name: str) -> Policy:
+    """Naming the folder's one file is as good as naming the folder."""
+    path = Path(name)
+    folder, file = (path, PLAN_FILE if os.path.lexists(path / PLAN_FILE) else MANIFEST)
+    if not path.is_dir():
+        folder, file = path.parent, path.name
+    if file == PLAN_FILE:
+        entries = load_plan(folder)
+        return PlanPolicy(name, entries, plan_fallback(entries[0].target if entries else None))
+    if file == MANIFEST:
+        return load_policy(folder, name)
+    hint = f"for an advisor in Python, write {name}:NAME" if path.suffix == ".py" else "give its folder"
+    raise RegallocError(f"{name} is not a policy, whose file is {MANIFEST} or {PLAN_FILE}; {hint}")
