@@ -255,7 +255,10 @@ class InstanceMatcher:
             flags = source.operand_flags[model]
             all_flags |= flags
             definitions += flags & DEF
-            register = self.require_register(operand, source.constraint[model])
+            register = self.require_register(operand, NONE)
+            constraint = source.constraint[model]
+            if constraint != NONE and not self.tables.contains(constraint, register):
+                self._require_exempt(operand, model, form == origin)
             if flags & TIED and code.physical[first + (flags >> TIED_SHIFT)] != register:
                 raise self.reject("has tied operands in different registers")
             variable = NONE if counterpart == NONE else source.virtual[counterpart]
@@ -265,7 +268,7 @@ class InstanceMatcher:
                 self._read_fixed(model, counterpart, register)
                 continue
 
-            whole = self.tables.whole(register, source.subregister[model], source.register_class[variable])
+            whole = self._whole(operand, source.subregister[model], source.register_class[variable])
             if not whole:
                 name = self.function.registers.names[register]
                 raise self.reject(
@@ -278,6 +281,37 @@ class InstanceMatcher:
                 self.steps.add(row, USE, variable, place_of(NOWHERE, row) if is_disowned else whole << 2)
         if (definitions > 1 and not is_silent) or all_flags & EARLY_CLOBBER:
             self._require_apart(first_model, count)
+
+    def _require_exempt(self, operand: i64, model: i64, is_input: bool) -> None:
+        """A register outside an operand's constraint is wrong, unless the input's own class allows it.
+
+        With APX, LLVM gives pseudo-instructions a constraint that it does not hold their registers to.
+        """
+        source, registers = self.source, self.function.registers
+        variable, index = source.virtual[model], source.subregister[model]
+        if not (
+            is_input
+            and variable != NONE
+            and registers.superregister(self.code.physical[operand], index, source.register_class[variable])
+        ):
+            self.require_register(operand, source.constraint[model])
+
+    def _whole(self, operand: i64, index: i64, register_class: i64) -> i64:
+        """The register that holds all of an operand's variable, or 0.
+
+        SME's strided and contiguous tuples share their parts, so the allocation may have to say which it means.
+        Any that fits will do for the proof, which fails unless the value is really there.
+        """
+        code, part = self.code, self.code.physical[operand]
+        if index and 0 <= code.virtual[operand] < len(code.assignment):
+            claimed = code.assignment[code.virtual[operand]]
+            if (
+                0 < claimed < self.tables.count
+                and self.tables.can_hold(register_class, claimed)
+                and self.function.registers.subregister(claimed, index) == part
+            ):
+                return claimed
+        return self.tables.whole(part, index, register_class)
 
     def _read_fixed(self, model: i64, counterpart: i64, register: i64) -> None:
         source, registers = self.source, self.function.registers

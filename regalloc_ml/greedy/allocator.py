@@ -51,10 +51,12 @@ from regalloc_ml.support.errors import RegallocError
 # A target states the cost of saving a register as if the entry block had this frequency.
 _NOMINAL_ENTRY_FREQUENCY: Final = 1 << 14
 _LLVM_OPTIONS: Final = Options()
+# Real functions take a few, even under a random policy. The argument above holds only for true live ranges.
+_STEPS_PER_OPERAND: Final = 1000
 
 
 class AllocationError(RegallocError):
-    """An instruction needs more registers than there are."""
+    """A function cannot be allocated, mostly because an instruction needs more registers than there are."""
 
 
 def _callee_saved_cost(function: Function) -> u64:
@@ -83,6 +85,7 @@ class Allocator(Selector):
         self._insert_points = InsertPoints(state)
         self._callee_saved_cost = _callee_saved_cost(state.function)
         self._splitter: Splitter | None = None
+        self._step_limit: i64 = _STEPS_PER_OPERAND * (len(state.function.code.row) + 100)
 
     def step(self) -> bool:
         """Queue one range or, if none is arriving, deal with the next in the queue. False when all is done."""
@@ -103,6 +106,8 @@ class Allocator(Selector):
         else:
             return False
         state.steps += 1
+        if state.steps > self._step_limit:
+            raise AllocationError(f"{state.function.name}: allocation does not end, so its trace is damaged")
         return True
 
     def can_repeat_step(self, is_eviction: bool) -> bool:
@@ -268,8 +273,10 @@ class Allocator(Selector):
             operand = code.next_use[operand]
         instruction = format_instruction(state.function, code, culprit)
         register_class = state.class_of(interval.register).name
+        limit = state.options.register_limit
+        cause = f"; Options.register_limit = {limit} leaves too few for it" if limit else ""
         return AllocationError(
-            f"{state.function.name}: ran out of {register_class} registers for `{instruction}`"
+            f"{state.function.name}: ran out of {register_class} registers for `{instruction}`{cause}"
         )
 
 

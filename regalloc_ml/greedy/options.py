@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from regalloc_ml.support.errors import RegallocError
+
 
 @dataclass(frozen=True)
 class Options:
@@ -17,3 +19,17 @@ class Options:
     huge_range_segments: int = 5000
     # Allocate from only the first so many registers of each class; 0 for all. Like LLVM's -stress-regalloc.
     register_limit: int = 0
+
+    def __post_init__(self) -> None:
+        # Without any eviction little can be allocated, and recoloring recurses on the machine's own stack.
+        _require_within("interference_cutoff", self.interference_cutoff, 1, 2**31)
+        _require_within("recoloring_depth", self.recoloring_depth, 0, 100)
+        _require_within("recoloring_interferences", self.recoloring_interferences, 0, 2**31)
+        _require_within("hint_split_threshold", self.hint_split_threshold, 0, 100)
+        _require_within("register_limit", self.register_limit, 0, 2**31)
+
+
+def _require_within(name: str, value: int, low: int, high: int) -> None:
+    if not low <= value <= high:
+        bound = f"at least {low}" if value < low else f"at most {high}"
+        raise RegallocError(f"Options.{name} must be {bound}, not {value}")

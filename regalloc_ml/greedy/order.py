@@ -7,7 +7,15 @@ from mypy_extensions import i64, mypyc_attr
 
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
-from regalloc_ml.machine.flags import FUSION_HEAD, FUSION_TAIL, IMPLICIT, PARTNER_NEEDS_SUBSET, PARTNERS_SHIFT
+from regalloc_ml.machine.flags import (
+    DEF,
+    FUSION_HEAD,
+    FUSION_TAIL,
+    IMPLICIT,
+    PARTNER_NEEDS_SUBSET,
+    PARTNERS_SHIFT,
+    REUSES_SHIFT,
+)
 from regalloc_ml.machine.numbers import NONE
 
 # A cost limit that admits every register.
@@ -67,6 +75,27 @@ def _hints(state: State, interval: LiveInterval, order: vec[i64]) -> vec[i64]:
             for physical in order:
                 if physical in partners and physical not in hints:
                     hints = _with(hints, physical, len(order))
+    if state.forms.has_reuses:
+        hints = _with_reused(state, interval, order, hints)
+    return hints
+
+
+def _with_reused(state: State, interval: LiveInterval, order: vec[i64], hints: vec[i64]) -> vec[i64]:
+    """SVE's predicated instructions overwrite a source, so a result in any other register costs a move."""
+    code = state.code
+    operand = code.first_use[interval.register]
+    while operand != NONE and code.operand_flags[operand] & DEF:
+        row = code.row[operand]
+        positions = (code.flags[row] >> REUSES_SHIFT) & 7
+        if positions and operand == code.first_operand[row] and not code.subregister[operand]:
+            sources = vec[i64]()
+            for position in range(3):
+                if (positions >> position) & 1:
+                    sources = append(sources, state.physical_of(operand + 2 + position))
+            for physical in order:
+                if physical in sources and physical not in hints:
+                    hints = _with(hints, physical, len(order))
+        operand = code.next_use[operand]
     return hints
 
 

@@ -78,9 +78,12 @@ def is_wholly_rematerializable(state: State, interval: LiveInterval) -> bool:
         value = own_value
         # Look through the copies that splitting made. Like LLVM, we do not return to the interval's own
         # register for its next value, so a second value that is a copy fails.
+        copies: i64 = 0
         while not is_block_slot(value) and code.is_full_move(row_of(value)):
             destination = code.first_operand[row_of(value)]
-            if code.virtual[destination] != register:
+            copies += 1
+            # Only in a damaged trace do copies form a cycle.
+            if code.virtual[destination] != register or copies > len(code.form):
                 return False
             register = code.virtual[destination + 1]
             if register == NONE or state.intervals.all[register].original != interval.original:

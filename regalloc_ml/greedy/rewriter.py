@@ -2,14 +2,16 @@
 
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.flags import COPY, IDENTITY
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, filled
 
 
 def rewrite(state: State) -> None:
     code = state.code
     for row in state.dead_remats:
         code.erase(row)
+    code.assignment = filled(len(state.intervals.all), 0)
     for interval in state.intervals.all:
+        code.assignment[interval.register] = interval.physical
         operand = code.first_use[interval.register]
         while operand != NONE:
             code.physical[operand] = state.registers.subregister(interval.physical, code.subregister[operand])

@@ -51,6 +51,8 @@ class Code:
         self.register_class = vec[i64]()
         self.first_use = vec[i64]()
         self.last_use = vec[i64]()
+        # The whole physical register, once the code is rewritten; empty before.
+        self.assignment = vec[i64]()
 
         # By spill slot, in bytes.
         self.slot_size = vec[i64]()
@@ -79,6 +81,7 @@ class Code:
         twin.register_class = self.register_class[:]
         twin.first_use = self.first_use[:]
         twin.last_use = self.last_use[:]
+        twin.assignment = self.assignment[:]
         twin.slot_size = self.slot_size[:]
         return twin
 

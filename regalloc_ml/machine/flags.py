@@ -27,6 +27,9 @@ RELOAD: Final = 1 << 20  # A plain load of its first operand from a spill slot.
 SPILL: Final = 1 << 21  # A plain store of its first operand to a spill slot.
 FUSION_HEAD: Final = 1 << 22  # It fuses with a tail that follows it and updates its result in place.
 FUSION_TAIL: Final = 1 << 23
+REUSES_SHIFT: Final = (
+    24  # Three bits: the positions, from 2 on, whose register the result would like to take.
+)
 # These two are never stored.
 BOUNDARY: Final = 1 << 29  # Not an instruction: one block ends here and the next starts.
 IDENTITY: Final = 1 << 30  # A COPY that the rewrite made pointless. It emits no code.

@@ -45,6 +45,8 @@ class Forms:
         self.spill_code = vec[i64]()
         # Whether any operand has partners, or any instruction may fuse.
         self.has_partners = False
+        # Whether any result would like to reuse an operand's register.
+        self.has_reuses = False
         self.has_labels = False
         self.copy: i64 = NONE
         self.kill: i64 = NONE

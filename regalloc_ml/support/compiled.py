@@ -12,6 +12,7 @@ FINGERPRINT_FILE: Final = "compiled.sha256"
 _HOT: Final = (
     "machine/*.py",
     "trace/columns.py",
+    "trace/consistency.py",
     "trace/decode.py",
     "targets/*.py",
     "liveness/*.py",

@@ -17,6 +17,11 @@ SCORE: Final = 3
 LOWEST: Final = -(1 << 31)
 HIGHEST: Final = 1 << 31
 
+# Decoded, a record is several times as large, so these keep a crafted one from using up the memory.
+MAX_FUNCTION_BYTES: Final = 256 << 20
+MAX_COLUMN_LENGTH: Final = 1 << 23
+MAX_NAMES: Final = 1 << 20
+
 
 class TraceError(RegallocError):
     """A trace that cannot be read."""
@@ -33,6 +38,8 @@ def split_records(data: bytes) -> Iterator[tuple[int, bytes]]:
     while offset < len(data):
         require(offset + 8 <= len(data), "a record is cut short")
         tag, size = struct.unpack_from("<II", data, offset)
+        if size > MAX_FUNCTION_BYTES:
+            raise TraceError(f"a function is larger than the limit of {MAX_FUNCTION_BYTES >> 20} MiB")
         offset += 8 + size
         require(offset <= len(data), "a record is cut short")
         yield tag, data[offset - size : offset]
@@ -84,6 +91,12 @@ class ColumnReader:
     def text(self) -> str:
         return self.raw().decode("utf-8", "surrogateescape")
 
+    def names(self, limit: int = MAX_NAMES) -> list[str]:
+        text = self.text()
+        if text.count("\n") >= limit:
+            raise TraceError(f"a list has more than the limit of {limit:,} names")
+        return text.split("\n")
+
     def _take(self, count: i64, low: i64, high: i64) -> vec[i64]:
         values = vec[i64]([0] * count)
         body, offset = self.body, self.offset
@@ -99,6 +112,8 @@ class ColumnReader:
         """A column of `count` numbers, or of any length if `count` is negative."""
         size = self._size()
         require(size % 4 == 0 and (count < 0 or size == 4 * count), "a column has the wrong length")
+        if size > 4 * MAX_COLUMN_LENGTH:
+            raise TraceError(f"it has more than the limit of {MAX_COLUMN_LENGTH:,} operands or other items")
         return self._take(size // 4, low, high)
 
     def wide_numbers(self, count: i64) -> vec[u64]:

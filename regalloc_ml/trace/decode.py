@@ -16,13 +16,18 @@ from regalloc_ml.machine.flags import (
     LABEL,
     MOVE,
     PARTNERS_SHIFT,
+    REUSES_SHIFT,
 )
 from regalloc_ml.machine.function import FOLD_FIELDS, Forms, Function
 from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.machine.registers import RegisterClass, RegisterFile
-from regalloc_ml.trace.columns import HIGHEST, LOWEST, ColumnReader, require
+from regalloc_ml.trace.columns import HIGHEST, LOWEST, ColumnReader, TraceError, require
+from regalloc_ml.trace.consistency import require_consistent
 
 MAX_ROWS: Final = 1 << 20
+# For registers, units, classes and subregister indexes alike. AArch64 has the most: 895 registers.
+MAX_REGISTERS: Final = 1 << 12
+_MAX_UNITS_OF_REGISTER: Final = 128
 
 _TARGET_NAMES: Final = {"x86_64": "x86-64"}
 
@@ -31,7 +36,7 @@ def decode_register_file(body: bytes) -> RegisterFile:
     reader = ColumnReader(body)
     architecture = reader.text()
     registers = RegisterFile(_TARGET_NAMES.get(architecture, architecture))
-    scalars = reader.numbers(6, 0, 1 << 16)
+    scalars = reader.numbers(6, 0, MAX_REGISTERS + 1)
     registers.unit_count = scalars[0]
     registers.callee_saved_cost = scalars[1]
     registers.reassigns_locally = scalars[2] != 0
@@ -39,18 +44,23 @@ def decode_register_file(body: bytes) -> RegisterFile:
     registers.class_outranks_globalness = scalars[4] != 0
     registers.folds_subregisters = scalars[5] != 0
 
-    registers.names = reader.text().split("\n")
+    registers.names = reader.names(MAX_REGISTERS)
     count: i64 = len(registers.names)
     registers.flags = reader.numbers(count)
     registers.costs = reader.numbers(count, 0, 256)
     registers.units = reader.lists(count, 0, registers.unit_count)
+    for units in registers.units:
+        require(len(units) <= _MAX_UNITS_OF_REGISTER, "a register has too many units")
     registers.find_covers()
     registers.subregisters = reader.lists(count, 0, HIGHEST, 2)
-    registers.subregister_names = reader.text().split("\n")
+    for parts in registers.subregisters:
+        for at in range(1, len(parts), 2):
+            require(parts[at] < count, "a subregister is missing")
+    registers.subregister_names = reader.names(MAX_REGISTERS)
     registers.subregister_offsets = reader.numbers(len(registers.subregister_names))
     registers.subregister_sizes = reader.numbers(len(registers.subregister_names))
 
-    names = reader.text().split("\n")
+    names = reader.names(MAX_REGISTERS)
     classes: i64 = len(names)
     members = reader.lists(classes, 1, count)
     orders = reader.lists(classes, 1, count)
@@ -87,7 +97,8 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
     scalars = reader.numbers(8)
     function.row_count = scalars[1]
     require(function.row_count >= 2, "the function has no block")
-    require(function.row_count <= MAX_ROWS, f"the function has more than {MAX_ROWS} instructions")
+    if function.row_count > MAX_ROWS:
+        raise TraceError(f"it has more than the limit of {MAX_ROWS:,} instructions")
     function.optimizes_for_size = scalars[2] != 0
     function.follows_earlier_run = scalars[3] != 0
     function.blocks.entry_frequency = _wide(scalars[4], scalars[5])
@@ -99,6 +110,7 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
     _link_rows(function)
     _decode_virtual_registers(reader, function)
     _decode_fixed_ranges(reader, function)
+    require_consistent(function)
     return function
 
 
@@ -126,10 +138,11 @@ def _decode_blocks(reader: ColumnReader, function: Function) -> None:
 
 def _decode_instructions(reader: ColumnReader, function: Function) -> None:
     forms, code, registers = function.forms, function.code, function.registers
-    forms.opcode_names = reader.text().split("\n")
+    forms.opcode_names = reader.names()
     forms.opcode = reader.numbers(-1, NONE, len(forms.opcode_names))
     rows = len(forms.opcode)
     require(rows >= function.row_count, "instructions are missing")
+    require(rows < 2 * MAX_ROWS, "there are too many templates")
     code.flags = reader.numbers(rows, 0, BOUNDARY)
     forms.kind = reader.numbers(rows, KIND_FREE, KIND_EXPENSIVE_REMAT + 1)
     forms.mask = reader.numbers(rows, NONE, HIGHEST)
@@ -171,6 +184,8 @@ def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
             code.form[row] = row
         if code.flags[row] & LABEL:
             forms.has_labels = True
+        if (code.flags[row] >> REUSES_SHIFT) & 7:
+            forms.has_reuses = True
         if code.flags[row] & FUSION_TAIL:
             forms.has_partners = True
         if code.flags[row] & (MOVE | FUSION_TAIL):

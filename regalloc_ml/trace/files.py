@@ -10,7 +10,9 @@ from typing import Any, BinaryIO, Final
 
 import zstandard
 
+from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, bundled
+from regalloc_ml.support.reading import parse_json, read_rest
 from regalloc_ml.trace.columns import TraceError, require
 from regalloc_ml.trace.module import Trace, pack_records, parse_records
 
@@ -21,6 +23,7 @@ MAX_RECORD_BYTES: Final = 512 << 20
 
 _MAGIC: Final = b"RAMLTRC\n"
 _PREFIX: Final = struct.Struct("<8sII")
+_CAPTURED: Final = (".c", ".cc", ".cpp", ".ll", ".bc", ".mir")
 
 
 def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
@@ -32,7 +35,10 @@ def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
         "origin": trace.origin,
     }
     header = json.dumps(described, sort_keys=True).encode()
-    frame = zstandard.ZstdCompressor(level=9, write_checksum=True).compress(pack_records(trace.stored))
+    records = pack_records(trace.stored)
+    if len(records) > MAX_RECORD_BYTES:
+        raise TraceError(f"its trace would pass the limit of {MAX_RECORD_BYTES >> 20} MiB; split the module")
+    frame = zstandard.ZstdCompressor(level=9, write_checksum=True).compress(records)
     with atomic_write(Path(path)) as stream:
         stream.write(_PREFIX.pack(_MAGIC, VERSION, len(header)) + header + frame)
 
@@ -41,18 +47,21 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
     """Read a trace. Its functions are decoded when they are asked for."""
     with _opened(Path(path)) as stream:
         header = _read_header(stream)
-        frame = stream.read()
-        try:
-            size = zstandard.frame_content_size(frame)
-            require(
-                0 <= size <= MAX_RECORD_BYTES, f"it would unpack to more than {MAX_RECORD_BYTES >> 20} MiB"
-            )
-            records = zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
-        except zstandard.ZstdError:
-            raise TraceError("it is cut short or damaged") from None
-        stored = parse_records(records)
-        require(len(stored) == header["functions"], "functions are missing")
-        return Trace(header["module"], header["origin"], stored)
+        trace = Trace(header["module"], header["origin"], parse_records(_unpack(stream)))
+        require(len(trace) == header["functions"], "functions are missing")
+        require(trace.target == header.get("target"), "its header names another target than its functions")
+        return trace
+
+
+def _unpack(stream: BinaryIO) -> bytes:
+    frame = read_rest(stream, MAX_RECORD_BYTES)
+    try:
+        size = zstandard.frame_content_size(frame)
+        require(size >= 0, "it does not state its unpacked size")
+        require(size <= MAX_RECORD_BYTES, f"it would unpack to more than {MAX_RECORD_BYTES >> 20} MiB")
+        return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError:
+        raise TraceError("it is cut short or damaged") from None
 
 
 def read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -68,19 +77,28 @@ def read_origin(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def find_traces(places: Iterable[str | os.PathLike[str]] = ()) -> list[Path]:
-    """The trace files in these files and folders, each once; the bundled ones if there are no places."""
-    found: dict[Path, Path] = {}
-    for place in [Path(place) for place in places] or [bundled("traces")]:
-        require(place.exists(), f"{place}: no such file or folder")
-        paths = (
-            sorted(path for path in place.rglob(f"*{SUFFIX}") if path.is_file())
-            if place.is_dir()
-            else [place]
-        )
-        require(bool(paths), f"{place}: no {SUFFIX} files here; `regalloc-ml capture` writes them")
-        for path in paths:
-            found.setdefault(path.resolve(), path)
+    """The trace files in these files and folders, each once; the bundled ones if there are no places.
+
+    It is an error if there are none. Beside good places, one without traces stays in the list: like a damaged
+    file, it is reported when it is read, and need not stop the rest.
+    """
+    given = [Path(place) for place in places] or [bundled("traces")]
+    found: dict[str, Path] = {}
+    for place in given:
+        # Archives from macOS put a `._NAME` beside every file.
+        inside = (path for path in place.rglob(f"*{SUFFIX}") if not path.name.startswith("._"))
+        paths = sorted(filter(Path.is_file, inside)) if os.path.isdir(place) else []
+        for path in paths or [place]:
+            found.setdefault(os.path.realpath(path), path)
+    if all(map(_absence, found.values())):
+        raise TraceError(f"{given[0]}: {_absence(given[0])}")
     return list(found.values())
+
+
+def _absence(path: Path) -> str | None:
+    if os.path.isdir(path):
+        return f"no {SUFFIX} files here; `regalloc-ml capture` writes them"
+    return None if os.path.exists(path) else "no such file or folder"
 
 
 @contextlib.contextmanager
@@ -88,10 +106,13 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as stream:
             yield stream
+    except (IsADirectoryError, FileNotFoundError):
+        raise TraceError(f"{path}: {_absence(path)}") from None
     except OSError as error:
         raise TraceError(f"{path}: {error.strerror}") from None
-    except TraceError as error:
-        raise TraceError(f"{path}: cannot read the trace: {error}") from None
+    except RegallocError as error:
+        hint = "; `regalloc-ml capture` makes traces of it" if path.suffix in _CAPTURED else ""
+        raise TraceError(f"{path}: cannot read the trace: {error}{hint}") from None
 
 
 def _read_header(stream: BinaryIO) -> dict[str, Any]:
@@ -105,12 +126,12 @@ def _read_header(stream: BinaryIO) -> dict[str, Any]:
     )
     require(size <= MAX_HEADER_BYTES, "its header is damaged")
     try:
-        header = json.loads(stream.read(size))
-    except (ValueError, RecursionError):
+        header = parse_json(stream.read(size).decode(errors="surrogateescape"))
+    except RegallocError:
         raise TraceError("its header is cut short or damaged") from None
     fields = {"module": str, "functions": int, "origin": dict}
     is_complete = isinstance(header, dict) and all(
         isinstance(header.get(key), kind) for key, kind in fields.items()
     )
-    require(is_complete, "its header is damaged")
+    require(is_complete and isinstance(header.get("target"), str | None), "its header is damaged")
     return dict(header)

@@ -4,6 +4,7 @@ import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Final
 
 from regalloc_ml.machine.function import Function
 from regalloc_ml.trace.columns import (
@@ -19,6 +20,13 @@ from regalloc_ml.trace.columns import (
 )
 from regalloc_ml.trace.decode import decode_function, decode_register_file, peek_function
 from regalloc_ml.trace.source import SOURCE, Source, decode_source
+
+MAX_FUNCTIONS: Final = 250_000
+# One for each set of target features, calling convention and reserved registers in a module.
+MAX_REGISTER_FILES: Final = 1000
+_MAX_REGISTER_FILE_BYTES: Final = 4 << 20
+_TOO_MANY_FUNCTIONS: Final = f"it has more than the limit of {MAX_FUNCTIONS:,} functions"
+_TOO_MANY_REGISTER_FILES: Final = f"it has more than the limit of {MAX_REGISTER_FILES:,} register files"
 
 # Nearly all modules of a corpus share a few register files.
 _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
@@ -68,7 +76,7 @@ class StoredFunction:
         try:
             return decode_function(self.body, _register_file(self.register_file))
         except TraceError as error:
-            raise TraceError(f"the trace of {self.name} is damaged: {error}") from None
+            raise TraceError(f"cannot read the function {self.name}: {error}") from None
 
     def decode_source(self) -> Source | None:
         """The function's source names and places, if it was compiled with -g."""
@@ -112,24 +120,27 @@ def parse_records(data: bytes) -> list[StoredFunction]:
     functions: list[StoredFunction] = []
     for tag, body in split_records(data):
         if tag == REGISTER_FILE:
+            require(len(register_files) < MAX_REGISTER_FILES, _TOO_MANY_REGISTER_FILES)
+            require(len(body) <= _MAX_REGISTER_FILE_BYTES, "a register file is larger than any target's")
+            # Checked now, so that asking a function for its target cannot fail.
+            _register_file(body)
             register_files.append(body)
         elif tag == FUNCTION:
             name, number, rows = peek_function(body)
             require(0 <= number < len(register_files), f"the register file of {name} is missing")
+            require(rows >= 2, f"{name} has no block")
+            require(len(functions) < MAX_FUNCTIONS, _TOO_MANY_FUNCTIONS)
             functions.append(StoredFunction(name, rows, register_files[number], body))
         elif tag == SOURCE:
             name = ColumnReader(body).text()
-            require(
-                bool(functions) and functions[-1].name == name,
-                f"{name} has source names but was not captured",
-            )
+            is_due = bool(functions) and functions[-1].name == name and not functions[-1].source
+            require(is_due, f"{name} has source names but was not captured")
             functions[-1] = replace(functions[-1], source=body)
         else:
             require(tag == SCORE, f"a record has the unknown tag {tag}")
             name, score = RecordedScore.decode(body)
-            require(
-                bool(functions) and functions[-1].name == name, f"{name} has a score but was not captured"
-            )
+            is_due = bool(functions) and functions[-1].name == name and not functions[-1].llvm_score
+            require(is_due, f"{name} has a score but was not captured")
             functions[-1] = replace(functions[-1], llvm_score=score)
     return functions
 

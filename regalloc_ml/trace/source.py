@@ -50,7 +50,7 @@ class Source:
 def decode_source(body: bytes, function: Function) -> Source:
     reader = ColumnReader(body)
     reader.text()
-    texts = reader.text().split("\n")
+    texts = reader.names()
 
     def text(number: int) -> str:
         require(0 <= number < len(texts), "a name is missing")

@@ -28,6 +28,7 @@ enum Instruction : int {
   SPILL = 1 << 21,
   FUSION_HEAD = 1 << 22,
   FUSION_TAIL = 1 << 23,
+  REUSES_SHIFT = 24,
 };
 
 enum Operand : int {

@@ -37,6 +37,8 @@ public:
     for (const TargetRegisterClass *RC : TRI.regclasses())
       if (Target.isRISCV() && StringRef(TRI.getRegClassName(RC)) == "GPRC")
         Subset = RC;
+      else if (Target.isAArch64() && StringRef(TRI.getRegClassName(RC)) == "ZPR")
+        Scalable = RC;
     Assignment.init(Box.MF);
   }
 
@@ -54,6 +56,8 @@ public:
     }
     if (HasPartnerHints)
       addPartners(MI, Row);
+    if (Scalable && TII.getName(MI.getOpcode()).ends_with("_UNDEF"))
+      Row.Flags |= reusedPositions(MI) << flags::REUSES_SHIFT;
     return Row;
   }
 
@@ -214,12 +218,35 @@ private:
     return Partners;
   }
 
+  // SVE's predicated instructions overwrite a source, and AArch64 hints the result at one that it could be. Their
+  // operands are the result, the predicate and the sources.
+  int reusedPositions(const MachineInstr &MI) {
+    MachineInstr &Copy = Box.copy(MI);
+    SmallVector<MCPhysReg, 3> Offered, Hints;
+    for (MachineOperand &MO : Copy.explicit_operands())
+      if (unsigned Number = MO.getOperandNo(); isKept(MO) && Number != 1 && Number < 5) {
+        MO.setReg(MRI.createVirtualRegister(Scalable));
+        MO.setSubReg(0);
+        Assignment.grow();
+        if (Number)
+          Assignment.assignVirt2Phys(MO.getReg(), Offered.emplace_back(Scalable->getRegister(Number)));
+      }
+    if (Copy.getNumOperands() && isKept(Copy.getOperand(0)))
+      TRI.getRegAllocationHints(Copy.getOperand(0).getReg(), Offered, Hints, Box.MF, &Assignment, nullptr);
+    int Positions = 0;
+    for (unsigned Number = 2; Number < 5; ++Number)
+      if (is_contained(Hints, Scalable->getRegister(Number).id()) && positionOf(MI, Number) == int(Number))
+        Positions |= 1 << (Number - 2);
+    Copy.eraseFromParent();
+    return Positions;
+  }
+
   Sandbox &Box;
   const TargetInstrInfo &TII;
   const TargetRegisterInfo &TRI;
   MachineRegisterInfo &MRI;
   VirtRegMap Assignment;
-  const TargetRegisterClass *Subset = nullptr;
+  const TargetRegisterClass *Subset = nullptr, *Scalable = nullptr;
   bool HasPartnerHints;
 };
 
