@@ -20,7 +20,9 @@ from regalloc_ml.trace.files import read_origin
 
 pytestmark = pytest.mark.llvm
 
-PROGRAMS = sorted(path for path in (Path(__file__).parent / "programs").iterdir() if path.suffix != ".h")
+PROGRAMS = sorted(
+    path for path in (Path(__file__).parent / "programs").iterdir() if path.suffix in (".c", ".cpp", ".ll")
+)
 SOURCE = "int triple(int x) { return 3 * x; }\nint twice(int x) { return 2 * x; }\n"
 
 

@@ -114,8 +114,8 @@ def test_a_module_name_is_one_visible_file_name() -> None:
     [
         ("absent.c", None, "No such file"),
         ("notes.txt", "", "expected C, C++"),
-        ("compile_commands.json", "[{", "not valid JSON"),
-        ("compile_commands.json", "[" * 100_000, "not valid JSON"),
+        ("compile_commands.json", "[{", "not JSON"),
+        ("compile_commands.json", "[" * 100_000, "nested deeper"),
         ("compile_commands.json", "{}", "list of entries"),
         ("compile_commands.json", "[]", "holds no C"),
         ("compile_commands.json", '[{"file": "a.c"}]', 'entry 1 (a.c): it needs a "file"'),

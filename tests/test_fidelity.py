@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from regalloc_ml.checker import check
 from regalloc_ml.cli.main import main
 from regalloc_ml.experiments.fidelity import fidelity
 from regalloc_ml.experiments.replay import DivergenceError, first_difference, replay, transcribe
@@ -19,7 +20,8 @@ from regalloc_ml.rollout.episode import run_episode
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.files import read_trace, write_trace
 
-PROGRAMS = sorted((Path(__file__).parent / "programs").glob("*.c*"))
+FOLDER = Path(__file__).parent / "programs"
+PROGRAMS = sorted(FOLDER.glob("*.c*"))
 HASH = bundled("traces") / "x86-64" / "hash.trace"
 
 
@@ -52,6 +54,55 @@ def test_awkward_code_agrees(target, level, tmp_path):
     assert len(agreements) > 40
     compared = [item for item in agreements if item.policy == "heuristic" or item.function not in two_runs]
     assert [item for item in compared if item.difference] == []
+
+
+def differences(inputs, flags, policies=("heuristic", "random")):
+    agreements = list(fidelity(inputs, policies, flags, workers=1))
+    assert agreements
+    return [item for item in agreements if item.difference]
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-O3", "-g", "-fPIC", "-fno-omit-frame-pointer"],
+        ["-Os", "-fsanitize=address,undefined", "-fstack-protector-all", "-fprofile-generate"],
+    ],
+    ids=lambda flags: flags[0],
+)
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_other_kinds_of_build_agree(target, flags):
+    names = ("control_flow.c", "exceptions.cpp", "stack.c")
+    assert differences([FOLDER / name for name in names], [*TARGET_FLAGS[target], *flags]) == []
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_ir_with_a_profile_and_odd_symbols_agrees(target):
+    triple = TARGET_FLAGS[target][0].replace("--target", "-mtriple")
+    assert differences(sorted(FOLDER.glob("*.ll")), [triple]) == []
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_coroutines_agree(target):
+    assert (
+        differences([FOLDER / "extensions" / "coroutines.cpp"], [*TARGET_FLAGS[target], "-std=c++20"]) == []
+    )
+
+
+@pytest.mark.llvm
+def test_apx_agrees():
+    assert differences([FOLDER / "extensions" / "apx.c"], [*TARGET_FLAGS["x86-64"], "-mapxf"]) == []
+
+
+@pytest.mark.llvm
+def test_scalable_vectors_agree_under_the_heuristic_and_are_valid_under_any_policy(tmp_path):
+    (result,) = capture([FOLDER / "extensions" / "scalable.c"], tmp_path, TARGET_FLAGS["aarch64"])
+    assert differences([result.trace], [], ["heuristic"]) == []
+    for function in read_trace(result.trace):
+        check(function, run_episode(function, resolve_policy("random")).code)
 
 
 @pytest.mark.llvm

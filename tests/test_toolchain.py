@@ -46,7 +46,7 @@ def test_without_llvm_the_message_says_what_to_install(
         find_toolchain()
 
 
-@pytest.mark.parametrize("place", ["", "bin", "bin/llvm-config"])
+@pytest.mark.parametrize("place", ["", "bin", "bin/llvm-config", "bin/clang"])
 def test_the_override_names_an_llvm(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, place: str) -> None:
     folder = fake_llvm(tmp_path, "22.9.0")
     monkeypatch.setenv(OVERRIDE, str(tmp_path / place))

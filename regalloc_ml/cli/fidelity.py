@@ -19,6 +19,7 @@ from rich.text import Text
 
 from regalloc_ml.cli.main import report
 from regalloc_ml.experiments.fidelity import DEFAULT_POLICIES, fidelity
+from regalloc_ml.support.terminal import harmless
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -62,7 +63,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         if flags.json:
             print(json.dumps({**result._asdict(), "agrees": result.difference is None}))
         elif result.difference:
-            print(f"{result.module}: {result.function} under {result.policy}: {result.difference}")
+            print(harmless(f"{result.module}: {result.function} under {result.policy}: {result.difference}"))
 
     table = Table("Target", "Policy", "Agree, with a decision", "Agree, without one", box=box.SIMPLE)
     for (target, policy), tally in tallies.items():
@@ -72,7 +73,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
             cells.append(f"{agreeing:,} of {count:,} ({agreeing / count:.1%})" if count else "-")
             if 100 * agreeing < flags.min_share * count:
                 fail(f"{target} under {policy}: only {cells[-1]} agree")
-        table.add_row(Text(target), Text(policy), *cells)
+        table.add_row(Text(harmless(target)), Text(harmless(policy)), *cells)
     if tallies and not flags.json:
         Console().print(table)
     return 1 if errors else 0

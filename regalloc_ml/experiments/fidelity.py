@@ -10,7 +10,13 @@ from typing import NamedTuple
 
 from regalloc_ml.checker import check
 from regalloc_ml.experiments.backends import map_modules
-from regalloc_ml.experiments.replay import SCORE_TOLERANCE, DivergenceError, Transcript, replay, transcribe
+from regalloc_ml.experiments.replay import (
+    SCORE_TOLERANCE,
+    DivergenceError,
+    Transcript,
+    replay,
+    transcribe_in_order,
+)
 from regalloc_ml.features.specs import EVICT
 from regalloc_ml.llvm.capture import capture
 from regalloc_ml.llvm.jobs import job_from_origin
@@ -23,7 +29,8 @@ from regalloc_ml.rollout.interface import Failure
 from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
-from regalloc_ml.trace.files import SUFFIX, find_traces, read_trace
+from regalloc_ml.trace.columns import TraceError
+from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
 
 DEFAULT_POLICIES = ("heuristic", "linear", "random")
 
@@ -78,7 +85,13 @@ def fidelity(
             for path in paths
             if path.suffix == SUFFIX or (path.is_dir() and any(path.rglob(f"*{SUFFIX}")))
         ]
-        traces = find_traces(captured) if captured or not paths else []
+        traces = []
+        for path in _listed(captured, fail) if captured or not paths else []:
+            try:
+                read_header(path)
+                traces.append(path)
+            except TraceError as error:
+                fail(str(error))
         if sources := [path for path in paths if path not in captured]:
             for result in capture(sources, folder, flags, workers=workers, progress=progress):
                 if result.trace:
@@ -87,7 +100,7 @@ def fidelity(
                     fail(result.error)
 
         with open_rollout(workers) as rollout:
-            task = functools.partial(_compare_module, chosen)
+            task = functools.partial(_compare_module, chosen, Path(folder))
             for _, found in map_modules(rollout, task, track(traces, "Comparing" if progress else None)):
                 for agreements in [found] if isinstance(found, Failure) else found:
                     if isinstance(agreements, Failure):
@@ -96,17 +109,28 @@ def fidelity(
                         yield from agreements
 
 
-def _compare_module(policies: Sequence[Policy], path: Path) -> list[list[Agreement] | Failure]:
+def _listed(places: list[Path], fail: Callable[[str], None]) -> list[Path]:
+    try:
+        return find_traces(places)
+    except TraceError as error:
+        fail(str(error))
+        return []
+
+
+def _compare_module(
+    policies: Sequence[Policy], own_folder: Path, path: Path
+) -> list[list[Agreement] | Failure]:
     """A policy that fails does not hide what the others find."""
     trace = read_trace(path)
-    job = job_from_origin(trace.origin, path)
+    job = job_from_origin(trace.origin, path, trusted=path.parent == own_folder)
     results: list[list[Agreement] | Failure] = []
     for policy in policies:
         try:
-            transcripts = transcribe(job, policy)
-            if list(transcripts) != [function.name for function in trace.stored]:
+            transcripts = transcribe_in_order(job, policy)
+            if [name for name, _ in transcripts] != [function.name for function in trace.stored]:
                 raise RegallocError(f"{path} no longer has the functions of its source; capture it again")
-            results.append([_compare(trace.module, each, policy, transcripts[each.name]) for each in trace])
+            pairs = zip(trace, transcripts, strict=True)
+            results.append([_compare(trace.module, each, policy, own) for each, (_, own) in pairs])
         except RegallocError as error:
             results.append(Failure(str(error)))
     return results
@@ -125,6 +149,8 @@ def _compare(module: str, function: Function, policy: Policy, transcript: Transc
             difference = f"the score is {score:.7g} in the twin and {transcript.score:.7g} in LLVM"
     except (DivergenceError, RegallocError) as error:
         difference = str(error)
+    if difference and function.follows_earlier_run and policy.decisions:
+        difference += " (the policy also changes LLVM's earlier run, for vectors or tiles)"
     return Agreement(
         module, function.name, function.target, policy.name, decisions, transcript.score, score, difference
     )

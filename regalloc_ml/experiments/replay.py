@@ -1,5 +1,6 @@
 """Give the twin the answers that LLVM got, and find where the two first ask different questions."""
 
+import collections
 import functools
 import hashlib
 import math
@@ -12,6 +13,7 @@ from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel import Context, Question
 from regalloc_ml.llvm.jobs import Job
+from regalloc_ml.logs.format import logged_name
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.rollout.episode import Outcome, Position
@@ -44,6 +46,11 @@ class DivergenceError(Exception):
 
 def transcribe(job: Job, policy: Policy) -> dict[str, Transcript]:
     """Compile a module under a policy, by function."""
+    return dict(transcribe_in_order(job, policy))
+
+
+def transcribe_in_order(job: Job, policy: Policy) -> list[tuple[str, Transcript]]:
+    """Likewise, for a module in which several functions may have no name."""
     runs: dict[str, dict[int, list[Exchange]]] = {}
 
     def on_context(context: Context) -> None:
@@ -54,7 +61,17 @@ def transcribe(job: Job, policy: Policy) -> dict[str, Transcript]:
         runs[context.function][context.run].append(Exchange(context.channel, question.observation, answer))
 
     scores = compile_job(job, policy, on_context=on_context, on_answer=on_answer)
-    return {name: Transcript(list(runs.get(name, {}).values()), score.total) for name, score in scores}
+    namesakes = collections.Counter(logged_name(name) for name, _ in scores)
+    waiting = {name: list(own.values()) for name, own in runs.items()}
+    transcripts = []
+    for name, score in scores:
+        # A channel does not say where one of several namesakes ends, so each gets its share of the runs.
+        left = waiting.get(logged_name(name), [])
+        share = len(left) // namesakes[logged_name(name)]
+        transcripts.append((name, Transcript(left[:share], score.total)))
+        namesakes[logged_name(name)] -= 1
+        del left[:share]
+    return transcripts
 
 
 def replay(function: Function, exchanges: Sequence[Exchange], channels: Sequence[str]) -> Outcome:

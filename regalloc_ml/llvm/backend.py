@@ -1,14 +1,13 @@
 """Run a job in the stock compiler under a policy, and get LLVM's own scores."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Final
 
 from regalloc_ml.llvm.channel import Answerer, Context, Question, run_compiler
 from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
+from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
@@ -29,8 +28,9 @@ def compile_job(
     toolchain = find_toolchain()
     if not job.path.exists():
         raise RegallocError(f"{job.path} is missing, so LLVM cannot compile it again")
-    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
-        scratch = Path(name).absolute()
+    # Ctrl-C kills workers outright, and a supervised folder goes even then.
+    with supervise() as supervisor:
+        scratch = supervisor.folder
         scores = scratch / "scores.raw"
         compilation = run_compiler(
             compiler_command(job, toolchain, scratch, plugin=build_plugin(toolchain)),

@@ -1,6 +1,7 @@
 """Run jobs in parallel with the plugin loaded, and write a trace for each."""
 
 import os
+import shlex
 import subprocess
 import tempfile
 import threading
@@ -13,7 +14,14 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from regalloc_ml.llvm.inputs import list_jobs
-from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message, job_from_origin, job_origin
+from regalloc_ml.llvm.jobs import (
+    OBJECT_NAME,
+    Job,
+    compiler_command,
+    failure_message,
+    job_from_origin,
+    job_origin,
+)
 from regalloc_ml.llvm.module_names import name_modules
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
@@ -53,7 +61,10 @@ def capture(
     results = [CaptureResult(bad.source, error=bad.message) for bad in bad_inputs]
     if not jobs:
         return results
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RegallocError(f"cannot create the output {folder}: {error.strerror}") from error
     jobs = name_modules(jobs, lambda name, job: _may_write(folder / f"{name}{SUFFIX}", job))
 
     console = Console(stderr=True)
@@ -78,7 +89,7 @@ def _may_write(path: Path, job: Job) -> bool:
     if not os.path.lexists(path):
         return True
     try:
-        return job_from_origin(read_origin(path), path).path == job.path
+        return job_from_origin(read_origin(path), path, trusted=True).path == job.path
     except (RegallocError, OSError, ValueError):
         return False
 
@@ -125,6 +136,10 @@ class _Capturer:
                 if status != 0:
                     messages.seek(0)
                     raise RegallocError(failure_message(job, status, messages.read(1 << 16)))
+            if not (scratch / OBJECT_NAME).exists():
+                raise RegallocError(
+                    f"with the flags {shlex.join(job.flags)}, {job.compiler} compiles nothing"
+                )
             return raw.read_bytes() if raw.exists() else b""
 
     def _run(self, command: list[str], directory: Path, raw: Path, messages: int) -> int:

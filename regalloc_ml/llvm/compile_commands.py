@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +14,14 @@ from regalloc_ml.llvm.compiler_flags import clang_flags, expand_response_files, 
 from regalloc_ml.llvm.jobs import CLANG, SOURCE_SUFFIXES, Job
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import system_text
 
 DATABASE_NAME: Final = "compile_commands.json"
 
 _LAUNCHER: Final = re.compile(r"(.*/)?(s?ccache|buildcache|distcc|icecc|env)|\w+=.*")
 _CROSS_COMPILER: Final = re.compile(r"((?:x86_64|aarch64|riscv64)-.+?)-(?:gcc|g\+\+|cc|c\+\+|clang)")
+# clang knows these names, but not GCC's plugins, its profiles or all of its assembler's options.
+_GCC_ONLY: Final = ("-fplugin", "-fprofile-use", "-fauto-profile", "-Wa,", "-Xassembler")
 _REFUSED: Final = re.compile(
     r"error: (?:unknown argument:?|unsupported option) '(?P<option>[^']+)'"
     r"|error: unsupported argument '(?P<value>[^']*)' to option '(?P<prefix>-f[^']+)'"
@@ -37,8 +41,8 @@ def entry_job(entry: object, folder: Path, extra_flags: Sequence[str]) -> Job | 
 
     options = [option for option in split_options(arguments) if not _is_input(option)]
     options = _without_precompiled_header(options)
-    implied = _implied_flags(compiler)
-    if "clang" not in compiler:
+    implied = _implied_flags(os.path.basename(compiler))
+    if not _is_clang(compiler, directory):
         options = _without_gcc_options(options, implied)
     flags = clang_flags([*implied, *(word for option in options for word in option), *extra_flags])
     return Job(CLANG, source, flags, directory)
@@ -59,20 +63,25 @@ def _read_entry(entry: object, folder: Path) -> tuple[str, Path, list[str]]:
     directory = entry.get("directory", ".")
     if not isinstance(directory, str):
         raise RegallocError('its "directory" is not a string')
-    if any("\0" in text for text in (source, directory, *words)):
-        raise RegallocError("it holds a null character")
-    return source, folder / directory, words
+    return system_text(source), folder / system_text(directory), list(map(system_text, words))
 
 
 def _split_compiler(words: list[str]) -> tuple[str, list[str]]:
-    """The compiler's name and arguments, past any launchers in front of it."""
+    """The compiler and its arguments, past any launchers in front of it."""
     if words and os.path.basename(words[0]) == "regalloc-ml" and "--" in words:
         return _split_compiler(words[words.index("--") + 1 :])
     if words and _LAUNCHER.fullmatch(words[0]):
         return _split_compiler(words[1:])
     if not words or words[0].startswith("-"):
         raise RegallocError("its command names no compiler")
-    return os.path.basename(words[0]), words[1:]
+    return words[0], words[1:]
+
+
+@functools.cache
+def _is_clang(compiler: str, directory: Path) -> bool:
+    """By its name, or by where a name such as `cc` leads. It is never run."""
+    found = directory / compiler if os.sep in compiler else shutil.which(compiler) or compiler
+    return any("clang" in os.path.basename(name) for name in (compiler, os.path.realpath(found)))
 
 
 def _is_input(option: tuple[str, ...]) -> bool:
@@ -99,7 +108,7 @@ def _without_precompiled_header(options: list[tuple[str, ...]]) -> list[tuple[st
 
 
 def _without_gcc_options(options: list[tuple[str, ...]], implied: list[str]) -> list[tuple[str, ...]]:
-    options = [option for option in options if not option[0].startswith("-fplugin")]
+    options = [option for option in options if not option[0].startswith(_GCC_ONLY)]
     # Only these kinds differ between the compilers, and few sets of them occur in one build.
     suspects = [option[0] for option in options if len(option) == 1 and re.match("-[fmg]|--", option[0])]
     refused = _refused_by_clang((*implied, *suspects)) if suspects else frozenset()

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import read_text, system_text
 
 _DEFAULT_LEVEL: Final = "-O2"
 _RESPONSE_FILE_DEPTH: Final = 16
+_MAX_RESPONSE_FILE_SIZE: Final = 16 * 2**20
 
 # Clang options whose value is the next word, which must never be taken for an option or an input.
 _TAKES_VALUE: Final = re.compile(
@@ -52,6 +54,11 @@ _OTHER_ALLOCATOR: Final = re.compile(r"--?regalloc=(?!greedy$|default$).*")
 def clang_flags(words: Sequence[str]) -> tuple[str, ...]:
     """The flags of a clang job, for the driver or for -cc1."""
     options = [option for option in split_options(words) if not _CLANG_DROPPED.fullmatch(" ".join(option))]
+    if options and len(options[-1]) == 1 and _TAKES_VALUE.fullmatch(options[-1][0]):
+        raise RegallocError(f"the compiler flag {options[-1][0]} needs a value")
+    # Its checks are made at link time, and clang refuses it without -flto.
+    if any(re.match("-fsanitize=(.*,)?cfi", option[0]) for option in options) and "-cc1" not in words:
+        options.append(("-fno-sanitize=cfi",))
     levels = [option[0] for option in options if _CLANG_LEVEL.fullmatch(option[0])]
     flags = [word for option in options for word in option]
     _require_greedy(flags, levels)
@@ -103,10 +110,10 @@ def expand_response_files(words: Sequence[str], directory: Path, depth: int = 0)
         if depth == _RESPONSE_FILE_DEPTH:
             raise RegallocError(f"the response file {path} includes itself")
         try:
-            inner = shlex.split(path.read_text(encoding="utf-8-sig", errors="surrogateescape"))
+            inner = shlex.split(system_text(read_text(path, _MAX_RESPONSE_FILE_SIZE)))
         except OSError as error:
             raise RegallocError(f"cannot read the response file {path}: {error.strerror}") from error
-        except ValueError as error:
+        except (ValueError, RegallocError) as error:
             raise RegallocError(f"the response file {path} is malformed: {error}") from error
         expanded += expand_response_files(inner, directory, depth + 1)
     return expanded

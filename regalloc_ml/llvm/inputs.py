@@ -1,11 +1,10 @@
 """Turn what the user names (sources, IR, folders, compile_commands.json, MLGO corpora) into jobs."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from regalloc_ml.llvm.compile_commands import DATABASE_NAME, entry_job
 from regalloc_ml.llvm.compiler_flags import clang_flags, expand_response_files, llc_flags
@@ -13,6 +12,9 @@ from regalloc_ml.llvm.jobs import CLANG, IR_SUFFIXES, LLC, SOURCE_SUFFIXES, Job
 from regalloc_ml.llvm.mlgo_corpus import DESCRIPTION_NAME, MlgoCorpus
 from regalloc_ml.llvm.module_names import name_modules
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import read_json
+
+MAX_DATABASE_SIZE: Final = 512 * 2**20
 
 
 class BadInput(NamedTuple):
@@ -48,7 +50,7 @@ class _Lister:
                 self._add_folder(given)
             elif os.path.basename(given) == DESCRIPTION_NAME:
                 self._add_corpus(given)
-            elif given.endswith(".json"):
+            elif given.lower().endswith(".json"):
                 self._add_database(given)
             else:
                 self._add_file(given)
@@ -83,7 +85,7 @@ class _Lister:
 
     def _add_database(self, path: str) -> None:
         with self._blame(path):
-            entries = _read_json(path)
+            entries = read_json(path, MAX_DATABASE_SIZE)
             if not isinstance(entries, list):
                 raise RegallocError("a compilation database must be a list of entries")
             # Projects often link to the build folder's database, whose relative folders start there.
@@ -96,7 +98,9 @@ class _Lister:
 
     def _add_corpus(self, path: str) -> None:
         with self._blame(path):
-            corpus = MlgoCorpus.from_description(_read_json(path), Path(path).absolute().parent)
+            corpus = MlgoCorpus.from_description(
+                read_json(path, MAX_DATABASE_SIZE), Path(path).absolute().parent
+            )
             for module in corpus.modules:
                 with self._blame(f"{path}, module {module}"):
                     self._add(corpus.job(module, self.flags))
@@ -121,11 +125,3 @@ class _Lister:
             cause = f"{error.filename}: {error.strerror}" if other_file else error.strerror
         self.bad_inputs.append(BadInput(source, f"{source}: {cause}"))
         self._seen += 1
-
-
-def _read_json(path: str) -> object:
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as stream:
-        try:
-            return json.load(stream)
-        except (ValueError, RecursionError) as error:
-            raise RegallocError(f"it is not valid JSON: {error}") from error

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,17 +11,28 @@ from typing import Final
 
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import decode_text, system_text
 
 CLANG: Final = "clang"
 LLC: Final = "llc"
 
-SOURCE_SUFFIXES: Final = (".c", ".i", ".C", ".c++", ".cc", ".cpp", ".cxx", ".ii")
+SOURCE_SUFFIXES: Final = (".c", ".i", ".C", ".c++", ".cc", ".cpp", ".cxx", ".ii", ".CC", ".CPP", ".CXX")
 IR_SUFFIXES: Final = (".ll", ".bc", ".mir")
 
 # What the compiler writes, inside the scratch folder that `compiler_command` is given.
 OBJECT_NAME: Final = "module.o"
 
+# Set to 1, it lets a trace's recorded flags load code into the compiler.
+TRUST_VARIABLE: Final = "REGALLOC_ML_TRUST_TRACES"
+
+# Flags that load a library, choose the programs that clang runs, or bring in further flags. -Wp may wrap them.
+_LOADS_CODE: Final = re.compile(
+    r"(?:^|[,=])(?:@|-B|--?(?:load|[\w-]*plugin(?![\w-])|config|ccc-|prefix|f?no-integrated-as))"
+)
+
 _MESSAGE_LINES: Final = 20
+_LINE_LENGTH: Final = 400
+_CRASH_REPORT: Final = re.compile(r"^(PLEASE submit a bug report|Stack dump).*", re.MULTILINE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,8 @@ def compiler_command(
         return [str(toolchain.llc), *load, *job.flags, *llvm_options, "-filetype=obj", source, *output]
 
     # Warnings change no code, but under -Werror those of another compiler version would end the job.
-    command = [str(toolchain.clang), *job.flags, "-w"]
+    # So would those that are errors by default, such as an implicit declaration, which older compilers accept.
+    command = [str(toolchain.clang), *job.flags, "-w", "-Wno-everything"]
     for option in llvm_options:
         command += ["-mllvm", option]
     if job.flags[:1] == ("-cc1",):
@@ -71,9 +84,11 @@ def _readable_source(job: Job, scratch: Path) -> str:
     """The source as an argument, or a clean copy of IR text that LLVM's parsers would refuse."""
     if job.source.endswith((".ll", ".mir")):
         text = job.path.read_bytes()
-        if text.startswith(codecs.BOM_UTF8):
+        has_mark = text.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        # The YAML parser needs a line break after the last `...`.
+        if has_mark or text.endswith(b"\n..."):
             copy = scratch / Path(job.source).name
-            copy.write_bytes(text.removeprefix(codecs.BOM_UTF8))
+            copy.write_bytes(decode_text(text).encode(errors="surrogateescape") + b"\n")
             return str(copy)
     # These would read as an option and as a response file.
     return f"./{job.source}" if job.source.startswith(("-", "@")) else job.source
@@ -93,8 +108,8 @@ def job_origin(job: Job, toolchain: Toolchain, folder: Path) -> dict[str, object
     }
 
 
-def job_from_origin(origin: Mapping[str, object], trace: Path) -> Job:
-    """The job that wrote the file `trace`. Its flags can load code: run it only for a trace you trust."""
+def job_from_origin(origin: Mapping[str, object], trace: Path, *, trusted: bool = False) -> Job:
+    """The job that wrote the file `trace`. Unless that is `trusted`, flags that load code are refused."""
     match origin:
         case {
             "compiler": "clang" | "llc" as compiler,
@@ -102,13 +117,34 @@ def job_from_origin(origin: Mapping[str, object], trace: Path) -> Job:
             "flags": list(flags),
             "directory": str(directory),
         }:
-            place = Path(os.path.realpath(trace.parent / directory))
-            return Job(str(compiler), source, tuple(map(str, flags)), place, trace.stem)
-    raise RegallocError(f"{trace} does not record the compiler command that made it")
+            pass
+        case _:
+            raise RegallocError(f"{trace} does not record the compiler command that made it")
+    try:
+        source, directory, *words = (system_text(str(text)) for text in (source, directory, *flags))
+    except RegallocError as error:
+        raise RegallocError(f"{trace}: its recorded command is damaged: {error}") from None
+    if not trusted and os.environ.get(TRUST_VARIABLE) != "1":
+        for flag in filter(_may_load_code, words):
+            raise RegallocError(
+                f"{trace} was captured with {flag}, which can make the compiler run other code; "
+                f"if you trust the trace, set {TRUST_VARIABLE}=1"
+            )
+    place = Path(os.path.realpath(trace.parent / directory))
+    return Job(str(compiler), source, tuple(words), place, trace.stem)
+
+
+def _may_load_code(flag: str) -> bool:
+    return not flag.startswith(("-D", "-I")) and _LOADS_CODE.search(flag) is not None
 
 
 def failure_message(job: Job, status: int, output: bytes) -> str:
-    lines = output.decode(errors="replace").strip().splitlines()
+    text = output.decode(errors="replace")
+    # LLVM prints its stack after any fatal error, even one that only says that a target is not supported.
+    shown = _CRASH_REPORT.sub("", text).strip() or text.strip()
+    lines = [
+        line if len(line) <= _LINE_LENGTH else line[:_LINE_LENGTH] + "..." for line in shown.splitlines()
+    ]
     if len(lines) > _MESSAGE_LINES:
         lines[_MESSAGE_LINES:] = ["..."]
     verdict = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "failed"

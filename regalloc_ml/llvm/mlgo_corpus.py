@@ -15,6 +15,7 @@ from typing import Final, Self
 from regalloc_ml.llvm.compiler_flags import clang_flags
 from regalloc_ml.llvm.jobs import CLANG, Job
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import system_text
 
 DESCRIPTION_NAME: Final = "corpus_description.json"
 
@@ -52,6 +53,6 @@ class MlgoCorpus:
 
 
 def _strings(value: object, key: str) -> list[str]:
-    if not isinstance(value, list) or not all(isinstance(item, str) and "\0" not in item for item in value):
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise RegallocError(f'its "{key}" is not a list of strings')
-    return value
+    return list(map(system_text, value))

@@ -14,7 +14,7 @@ from regalloc_ml.support.errors import RegallocError
 
 LLVM_MAJOR: Final = 22
 
-# Names an LLVM installation: its prefix, its bin folder or its llvm-config.
+# Names an LLVM installation: its prefix, its bin folder or one of its programs.
 OVERRIDE: Final = "REGALLOC_ML_LLVM"
 
 # The clang flags that select each supported target.
@@ -70,9 +70,11 @@ def _find(override: str, search_path: str) -> Toolchain:
 def _candidates(override: str, search_path: str) -> Iterator[Path]:
     if override:
         place = Path(override).absolute()
-        if place.is_file():
+        if place.is_file() and "llvm-config" in place.name:
             yield place
             return
+        # Any other of its programs, such as /usr/bin/clang-22, leads to the folder.
+        place = place.resolve().parent if place.is_file() else place
         search_path = os.pathsep.join([str(place), str(place / "bin")])
     for name in (f"llvm-config-{LLVM_MAJOR}", "llvm-config"):
         if found := shutil.which(name, path=search_path):
