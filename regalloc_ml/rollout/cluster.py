@@ -17,7 +17,9 @@ import time
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from regalloc_ml.rollout.pool import Crew, Died, Event, Joined
+import zstandard
+
+from regalloc_ml.rollout.pool import Answered, Crew, Died, Event, Joined
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 
@@ -25,6 +27,8 @@ WAIT_VARIABLE: Final = "REGALLOC_ML_CLUSTER_WAIT"
 _DEFAULT_WAIT: Final = 60.0
 # Ray's word for the cluster that this machine belongs to.
 AUTO: Final = "auto"
+# For both ends. Each batch and reply is read once, so Ray's detour through two object stores would gain nothing.
+DIRECT_CALLS: Final = {"RAY_max_direct_call_object_size": str(8 << 20)}
 
 
 class Request(NamedTuple):
@@ -54,6 +58,7 @@ class ClusterCrew(Crew):
             require("ray", "ray", "a cluster")
         self._task: bytes | None = None
         self._workers = 0
+        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
         # Seconds spent waiting since the relay last spoke, and since there last was a worker.
         self._silent = self._deserted = 0.0
         self._start_relay(workers)
@@ -72,6 +77,7 @@ class ClusterCrew(Crew):
     def _start_relay(self, workers: int | None) -> None:
         self._connection, theirs = multiprocessing.connection.Pipe()
         environment = os.environ | {
+            **DIRECT_CALLS,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "RAY_USAGE_STATS_ENABLED": "0",
             # Under `uv run`, Ray would upload the working folder.
@@ -94,6 +100,7 @@ class ClusterCrew(Crew):
 
     def send(self, worker: int, task: bytes | None, batch: bytes) -> None:
         is_new = task is not None and task is not self._task
+        batch = self._compressor.compress(batch)
         with contextlib.suppress(ConnectionError):
             self._connection.send(Request(worker, batch, task is not None, task if is_new else None))
         self._task = task or self._task
@@ -105,6 +112,8 @@ class ClusterCrew(Crew):
             self._silent = 0.0
             if isinstance(message, Census):
                 self.size = message.size
+            elif isinstance(message, Answered):
+                yield Answered(message.worker, self._decompressor.decompress(message.reply))
             else:
                 self._workers += isinstance(message, Joined) - isinstance(message, Died)
                 yield message

@@ -19,10 +19,9 @@ from concurrent.futures import Future
 from typing import Any, Final, NoReturn
 
 import ray
-import zstandard
 
 from regalloc_ml.rollout import actor
-from regalloc_ml.rollout.cluster import AUTO, Census, Request
+from regalloc_ml.rollout.cluster import AUTO, DIRECT_CALLS, Census, Request
 from regalloc_ml.rollout.pool import Answered, Died, Joined
 from regalloc_ml.support.errors import RegallocError
 
@@ -30,8 +29,8 @@ _CENSUS_SECONDS: Final = 1.0
 _CONNECT_SECONDS: Final = 10.0
 # A node that is being stopped may lose its workers a moment before it goes itself.
 _SETTLE_SECONDS: Final = 0.5
-# Ray's own bound for an argument that travels inside its call.
-_INLINE_BYTES: Final = 100_000
+# A task above this goes through the object store, once for each node instead of once for each worker.
+_LARGE_TASK: Final = 100_000
 
 
 class _Member:
@@ -55,10 +54,9 @@ class _Relay:
         self._members: dict[int, _Member] = {}
         self._nodes: dict[str, dict[str, Any]] = {}
         self._task: Any = None
-        self._compressor = zstandard.ZstdCompressor(level=1)
-        self._decompressor = zstandard.ZstdDecompressor()
         ray.cloudpickle.register_pickle_by_value(actor)
-        self._actor_class: Any = ray.remote(num_cpus=1, enable_task_events=False)(actor.Actor)
+        options = {"num_cpus": 1, "enable_task_events": False, "runtime_env": {"env_vars": DIRECT_CALLS}}
+        self._actor_class: Any = ray.remote(**options)(actor.Actor)
 
     def run(self, address: str) -> NoReturn:
         _in_background(self._listen)
@@ -97,12 +95,11 @@ class _Relay:
 
     def _submit(self, request: Request) -> None:
         if request.task is not None:
-            # A large one is fetched once for each node, and not sent once for each worker.
-            self._task = ray.put(request.task) if len(request.task) > _INLINE_BYTES else request.task
+            self._task = ray.put(request.task) if len(request.task) > _LARGE_TASK else request.task
         # The caller may not have heard of a death yet.
         if member := self._members.get(request.worker):
-            task, batch = self._task if request.needs_task else None, self._compressor.compress(request.batch)
-            self._expect(request.worker, member.handle.run.remote(task, batch))
+            task = self._task if request.needs_task else None
+            self._expect(request.worker, member.handle.run.remote(task, request.batch))
 
     def _expect(self, worker: int, reference: Any) -> None:
         future = reference.future()
@@ -119,7 +116,7 @@ class _Relay:
                 self._check_identity(member.node, identity)
                 self._connection.send(Joined(worker))
             else:
-                self._connection.send(Answered(worker, self._decompressor.decompress(future.result())))
+                self._connection.send(Answered(worker, future.result()))
 
     def _check_identity(self, node: str, theirs: dict[str, str] | str) -> None:
         ours = self._identity
