@@ -12,7 +12,7 @@ import tracemalloc
 import pytest
 from episode_samples import PARSER
 
-from regalloc_ml.rollout import schedule
+from regalloc_ml.rollout import local, schedule
 from regalloc_ml.rollout.corpus import stream_work
 from regalloc_ml.rollout.episode import run_episode
 from regalloc_ml.rollout.interface import Failure, Work
@@ -132,6 +132,13 @@ def test_spooled_functions_run_as_they_are_and_take_little_memory(work):
         with open_rollout(workers) as rollout:
             found = rollout.map(lambda resident, _: resident.stored.body, map(Work, spooled), keep=True)
             assert [body for _, body in found] == [piece.function.body for piece in originals] * 20
+
+
+def test_workers_that_cannot_start_are_one_error(work, monkeypatch):
+    monkeypatch.setattr(local, "start_method", lambda: "fork")
+    monkeypatch.setattr(local, "_serve", lambda *_: os._exit(1))
+    with open_rollout(2) as rollout, pytest.raises(RegallocError, match="end as they start"):
+        results(rollout, lambda resident, _: None, work)
 
 
 def test_ctrl_c_stops_all_workers(tmp_path):

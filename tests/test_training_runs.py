@@ -1,10 +1,15 @@
 """Run folders, resuming, and the command line of `train`."""
 
+import errno
 import json
+import os
+import random
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 from training_samples import DATA, FEW, last_checkpoint, rounds_of, run
 
@@ -16,11 +21,12 @@ from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import write_trace
 from regalloc_ml.trace.module import Trace
-from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Ppo
+from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo
 from regalloc_ml.training.corpus import load_corpora
 from regalloc_ml.training.framework import tf
-from regalloc_ml.training.run_folder import progress_of
+from regalloc_ml.training.run_folder import RunFolder, progress_of
 
+FIXTURES = Path(__file__).parent / "fixtures"
 PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
 TINY = Evolution(rounds=2, validate_every=1, perturbations=4)
 STAGES = (
@@ -94,6 +100,135 @@ def test_a_run_takes_one_trainer_and_a_cut_checkpoint_is_named(tmp_path):
     state.write_bytes(state.read_bytes()[:100])
     with pytest.raises(RegallocError, match=r"cannot resume from .*state\.npz"):
         run(tmp_path, TINY)
+
+
+def resume_first_version(folder):
+    trace = (str(FIXTURES / "trace-v1.trace"),)
+    stage = Forking(rounds=2, validate_every=1, functions=2, samples=2, steps=2, memory=4)
+    return rounds_of(folder, stage, data=Data(trace, trace), networks=Networks(evict=(2,)))
+
+
+@pytest.fixture
+def first_version(tmp_path):
+    """A run that was stopped after the first of its two rounds."""
+    return Path(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
+
+
+def test_a_run_of_the_first_version_still_resumes(first_version):
+    before = RunFolder(first_version).latest()
+    assert [each.number for each in resume_first_version(first_version)] == [2]
+    after = RunFolder(first_version).latest()
+    # Adam's first variable counts its steps.
+    assert (before.state["evict.0"], after.state["evict.0"]) == (2, 4)
+    assert after.policy.models != before.policy.models
+
+
+def edit_json(path, edit):
+    document = json.loads(path.read_text())
+    edit(document)
+    path.write_text(json.dumps(document))
+
+
+def edit_state(path, save=np.savez, **changes):
+    with np.load(path) as arrays:
+        changed = {name: array for name, array in (dict(arrays) | changes).items() if array is not None}
+    save(path, **changed)
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("the checkpoint ran code",)
+
+
+STATE = "checkpoints/round-000001/state.npz"
+POLICY = "checkpoints/round-000001/policy.json"
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("run.json", lambda path: path.write_text('{"seed": '), "run.json is cut short"),
+        ("run.json", lambda path: path.write_text("[]"), "not the record of a run"),
+        ("run.json", lambda path: edit_json(path, lambda run: run.update(version=2)), "format version 2"),
+        ("policy.json", lambda path: path.write_text(""), r"run/policy\.json"),
+        (POLICY, lambda path: edit_json(path, lambda policy: policy.update(version=2)), "version 2"),
+        (POLICY, lambda path: edit_json(path, lambda policy: policy.update(origin={})), "which round"),
+        (POLICY, lambda path: edit_json(path, lambda it: it["origin"]["progress"].update(stage=1)), "stages"),
+        (STATE, Path.unlink, "state.npz: No such file"),
+        (STATE, lambda path: path.write_bytes(b""), "state.npz: it is cut short"),
+        (STATE, lambda path: edit_state(path, costs=np.array([Trap()])), "state.npz: it is cut short"),
+        (STATE, lambda path: edit_state(path, np.savez_compressed, bomb=np.zeros(10**6)), "damaged"),
+        (STATE, lambda path: edit_state(path, **{"evict.2": None}), "evict.2 is missing"),
+        (STATE, lambda path: edit_state(path, rows=np.zeros((3, 1), np.float32)), "another type or shape"),
+        (STATE, lambda path: edit_state(path, costs=np.zeros((99, 33), np.float32)), "do not agree"),
+    ],
+)
+def test_a_damaged_or_newer_run_is_named_and_keeps_its_checkpoints(first_version, name, damage, cause):
+    def checkpoints():
+        return {path: path.read_bytes() for path in first_version.glob("checkpoints/*/*")}
+
+    damage(first_version / name)
+    before = checkpoints()
+    with pytest.raises(RegallocError, match=cause) as caught:
+        list(resume_first_version(first_version))
+    assert "\n" not in str(caught.value)
+    assert checkpoints() == before
+
+
+def test_a_state_with_random_damage_is_refused_or_harmless(first_version):
+    run_folder, luck = RunFolder(first_version), random.Random(0)
+    whole, state = (first_version / STATE).read_bytes(), run_folder.latest().state
+    refused = 0
+    for _ in range(100):
+        damaged = bytearray(whole)
+        damaged[luck.randrange(len(whole))] ^= luck.randrange(1, 256)
+        (first_version / STATE).write_bytes(damaged)
+        try:
+            read = run_folder.latest().state
+        except RegallocError:
+            refused += 1
+        else:
+            assert all(np.array_equal(array, state[name]) for name, array in read.items())
+    assert refused > 50
+
+
+def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(first_version, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def refuse_as_tensorflow(*_):
+        raise tf.errors.ResourceExhaustedError(
+            None, None, "Failed to flush 3 events; No space left on device"
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", refuse)
+        with pytest.raises(OSError, match=r"No space left on device.*state\.npz"):
+            list(resume_first_version(first_version))
+    assert [path.name for path in (first_version / "checkpoints").iterdir()] == ["round-000001"]
+    monkeypatch.setattr(tf.summary.experimental, "write_raw_pb", refuse_as_tensorflow)
+    with pytest.raises(RegallocError, match=r"tensorboard: No space left on device$"):
+        list(resume_first_version(first_version))
+    assert RunFolder(first_version).latest().progress.rounds == 2
+
+
+def test_ctrl_c_inside_tf_data_stays_an_interrupt(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("regalloc_ml.training.methods.cloning._examples", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, Cloning(rounds=1, steps=1), start="linear")
+
+
+def test_a_corpus_over_the_limit_is_sampled_by_digest():
+    with open_rollout(1) as rollout:
+        whole, part = (
+            load_corpora(Data(FEW, FEW, function_limit=limit), rollout, Settings(), print)[0].members
+            for limit in (1000, 10)
+        )
+    assert len(whole) > 20
+    assert [one.digest for one in part] == sorted(one.digest for one in whole)[:10]
 
 
 def test_a_corpus_without_decisions_is_refused(tmp_path):

@@ -12,7 +12,6 @@ from regalloc_ml.features.specs import FEATURES
 from regalloc_ml.logs.writer import LogWriter, write_log
 from regalloc_ml.rollout.recording import Recorder
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.writing import writing
 
 JOURNAL: Final = ".collect.jsonl"
 
@@ -70,7 +69,7 @@ class LogFolder:
     @contextlib.contextmanager
     def write(self, entry: Entry, recorder: Recorder) -> Iterator[dict[str, LogWriter]]:
         """A writer for each decision. Call `mark_done` afterwards, unless a rerun should try again."""
-        with writing(self.path), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             (self.path / entry.name).parent.mkdir(parents=True, exist_ok=True)
             yield {
                 decision: stack.enter_context(
@@ -85,8 +84,11 @@ class LogFolder:
         self._append(entry, True)
 
     def _append(self, entry: Entry, is_done: bool) -> None:
-        with writing(self.path), (self.path / JOURNAL).open("a") as journal:
-            journal.write(f"\n{json.dumps([*entry, is_done])}")
+        try:
+            with (self.path / JOURNAL).open("a") as journal:
+                journal.write(f"\n{json.dumps([*entry, is_done])}")
+        except OSError as error:
+            raise RegallocError(f"{self.path / JOURNAL}: {error.strerror}") from None
 
 
 def _is_running(process: int) -> bool:

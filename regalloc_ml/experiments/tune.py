@@ -20,7 +20,6 @@ from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.rollout.spool import Spool
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
-from regalloc_ml.support.writing import writing
 from regalloc_ml.trace.module import StoredFunction
 
 DEFAULT_BUDGET: Final = 256
@@ -70,14 +69,14 @@ def _cost(piece: Work) -> int:
     return piece.function.rows * max(1, piece.episodes)
 
 
-def _search_order(cheapest_first: list[Work], workers: int) -> list[Work]:
+def _search_order(work: list[Work], workers: int) -> list[Work]:
     """Cheap groups first, so that a run that is cut short has done most functions.
 
     Within a group the costliest go first, so that none is left to run alone at the end.
     """
     groups: list[list[Work]] = [[]]
     cost = 0
-    for piece in reversed(cheapest_first):
+    for piece in sorted(work, key=_cost, reverse=True):
         if cost >= _GROUP_COST * workers and len(groups[-1]) >= workers:
             groups.append([])
             cost = 0
@@ -87,19 +86,23 @@ def _search_order(cheapest_first: list[Work], workers: int) -> list[Work]:
 
 
 @contextlib.contextmanager
-def _saving(plan: dict[str, Entry], keys: Iterable[str], folder: Path) -> Iterator[Callable[[Entry], None]]:
+def _saving(plan: dict[str, Entry], folder: Path) -> Iterator[Callable[[Entry], None]]:
     """Yield a function that enters a result. The plan is saved now and then, and however the block ends.
 
-    New entries stand in the order of `keys`, so the file does not depend on the order of the search.
+    Entries are sorted, so the file does not depend on the order of the search. Of one name, the earlier plan's
+    stay first, since a replay prefers the first where it cannot tell them apart.
     """
-    order = list(dict.fromkeys([*plan, *keys]))
+    earlier = {key: place for place, key in enumerate(plan)}
+
+    def rank(entry: Entry) -> tuple[str, int, str]:
+        return entry.name, earlier.get(entry.trace, len(earlier)), entry.trace
+
     due, is_saved = time.monotonic() + _SAVE_SECONDS, True
 
     def save() -> None:
         nonlocal due, is_saved
         started = time.monotonic()
-        with writing(folder / PLAN_FILE):
-            save_plan([plan[key] for key in order if key in plan], folder)
+        save_plan(sorted(plan.values(), key=rank), folder)
         ended = time.monotonic()
         due, is_saved = ended + max(_SAVE_SECONDS, (ended - started) / _SAVE_SHARE), True
 
@@ -165,13 +168,12 @@ def tune(
                 for key, more in zip(functions, shares, strict=True)
             ]
         work = [
-            Work(function, (plan.get(key), episodes), key, episodes)
+            Work(function, (plan.get(key), episodes), episodes=episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in plan or (plan[key].episodes < episodes and plan[key].steps["evict"])
         ]
-        work.sort(key=_cost)
         queue = track(_search_order(work, rollout.size), "Tuning" if progress else None)
-        with _saving(plan, (piece.label for piece in work), folder) as enter:
+        with _saving(plan, folder) as enter:
             for _, result in rollout.map(SearchTask(settings, seed), in_time(queue)):
                 if not isinstance(result, Failure):
                     enter(result)

@@ -7,7 +7,7 @@ import multiprocessing.connection
 import multiprocessing.resource_tracker
 import signal
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Final
 
 from regalloc_ml.rollout.cluster import ClusterCrew
 from regalloc_ml.rollout.holdings import Holdings
@@ -16,6 +16,9 @@ from regalloc_ml.rollout.pool import Answered, Crew, Died, Event, Pool
 from regalloc_ml.rollout.worker import Worker
 from regalloc_ml.support.cores import start_method, usable_cores
 from regalloc_ml.support.errors import RegallocError
+
+# A worker's first message. No reply is empty.
+_STARTED: Final = b""
 
 
 def open_rollout(workers: int | None = None, ray_address: str | None = None) -> Rollout:
@@ -55,6 +58,7 @@ def _serve(connection: multiprocessing.connection.Connection, inherited: list[An
         other.close()
     worker = Worker()
     with contextlib.suppress(EOFError, OSError):
+        connection.send_bytes(_STARTED)
         while True:
             connection.send_bytes(worker.run(*connection.recv()))
 
@@ -69,6 +73,8 @@ class ProcessCrew(Crew):
     def __init__(self, size: int) -> None:
         self.size = size
         self._numbers = itertools.count()
+        self._started: set[int] = set()
+        self._failed_starts = 0
         self._processes: dict[int, Any] = {}
         self._connections: dict[int, multiprocessing.connection.Connection] = {}
 
@@ -101,10 +107,25 @@ class ProcessCrew(Crew):
         for connection in multiprocessing.connection.wait(workers, None if wait else 0):
             worker = workers[connection]
             try:
-                yield Answered(worker, self._connections[worker].recv_bytes())
+                message = self._connections[worker].recv_bytes()
             except (EOFError, OSError):
-                self._stop(worker)
-                yield Died(worker, crashed=True)
+                yield self._death(worker)
+                continue
+            if message == _STARTED:
+                self._started.add(worker)
+                self._failed_starts = 0
+            else:
+                yield Answered(worker, message)
+
+    def _death(self, worker: int) -> Died:
+        self._stop(worker)
+        self._failed_starts += worker not in self._started
+        if self._failed_starts >= self.size:
+            raise RegallocError(
+                "worker processes end as they start; a script that has imported TensorFlow, or is not on "
+                'Linux, must do its work under `if __name__ == "__main__":`'
+            )
+        return Died(worker, crashed=worker in self._started)
 
     def close(self) -> None:
         # All are told before any is waited for.

@@ -1,13 +1,14 @@
 """TensorFlow and Keras, imported quietly and made repeatable, or one message if they are missing."""
 
 import contextlib
+import errno
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.writing import REFUSALS, writing
+from regalloc_ml.support.files import NO_ROOM
 
 __all__ = ["keras", "quiet", "tf", "tf_writing"]
 
@@ -29,15 +30,14 @@ def quiet() -> Iterator[None]:
 
 @contextlib.contextmanager
 def tf_writing(path: Path) -> Iterator[None]:
-    """As `writing`, also for TensorFlow's own files, whose errors have the system's words inside a longer text."""
-    with writing(path):
-        try:
-            yield
-        except (tf.errors.OpError, OSError) as error:
-            for number in REFUSALS:
-                if os.strerror(number) in str(error):
-                    raise OSError(number, os.strerror(number)) from None
-            raise
+    """Name `path` if the disk refuses it. TensorFlow buries the system's words in a long text of its own."""
+    try:
+        yield
+    except (tf.errors.OpError, OSError) as error:
+        for cause in map(os.strerror, (*NO_ROOM, errno.EROFS, errno.EACCES)):
+            if cause in str(error):
+                raise RegallocError(f"{path}: {cause}") from None
+        raise
 
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

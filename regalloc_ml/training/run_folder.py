@@ -26,7 +26,6 @@ from regalloc_ml.policy.frozen import MANIFEST, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
-from regalloc_ml.support.writing import writing
 
 RECORD: Final = "run.json"
 FORMAT: Final = "regalloc-ml run"
@@ -110,7 +109,7 @@ class RunFolder:
             versioned = {"format": FORMAT, "version": VERSION, **record}
             for name, text in ((RECORD, json.dumps(versioned, indent=1) + "\n"), ("config.gin", gin_config)):
                 if text:
-                    with writing(self.path / name), atomic_write(self.path / name) as stream:
+                    with atomic_write(self.path / name) as stream:
                         stream.write(text.encode())
             yield
         finally:
@@ -158,14 +157,13 @@ class RunFolder:
         )
         shutil.rmtree(scratch, ignore_errors=True)
         try:
-            with writing(folder):
-                save_policy(checkpoint.policy, scratch)
-                with (scratch / _STATE).open("wb") as stream:
-                    np.savez(stream, allow_pickle=False, **checkpoint.state)
-                    # On the disk before the only other state is removed.
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                scratch.rename(folder)
+            save_policy(checkpoint.policy, scratch)
+            with atomic_write(scratch / _STATE) as stream:
+                np.savez(stream, allow_pickle=False, **checkpoint.state)
+                # On the disk before the only other state is removed.
+                stream.flush()
+                os.fsync(stream.fileno())
+            scratch.rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         for state in earlier:
