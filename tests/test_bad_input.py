@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import gin
@@ -16,7 +17,7 @@ import pytest
 
 from regalloc_ml.cli.main import main
 from regalloc_ml.llvm.capture import capture
-from regalloc_ml.llvm.jobs import TRUST_VARIABLE
+from regalloc_ml.llvm.jobs import TRUST_VARIABLE, Job, failure_message
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, bundled, cache_folder
@@ -208,6 +209,19 @@ def test_a_full_standard_output_is_one_line():
         run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     (line,) = run.stderr.splitlines()
     assert run.returncode == 1 and "standard output" in line and "No space left on device" in line
+
+
+def test_a_compiler_that_had_no_room_for_its_message_is_explained(monkeypatch, tmp_path):
+    job = Job("clang", "a.c", (), tmp_path)
+    assert failure_message(job, 1, b"", tmp_path) == "clang failed"
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=0))
+    assert "no space left" in failure_message(job, 1, b"", tmp_path)
+
+
+@pytest.mark.parametrize("closed", [1, 2])
+def test_a_closed_stream_is_no_error(closed):
+    command = [*PROGRAM, "allocate", HASH, "--workers=1"]
+    assert subprocess.run(command, preexec_fn=lambda: os.close(closed)).returncode == 0
 
 
 def test_a_pipe_is_written_to_and_not_replaced():

@@ -52,9 +52,7 @@ class UsageError(RegallocError):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, given without the program's name, and return the exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A symbol need not be UTF-8, nor the terminal.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         # A full disk or a closed pipe may show only now, while it can still be reported.
@@ -89,6 +87,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def report(message: str) -> None:
     """Tell the user something, on standard error."""
     print(f"{PROGRAM}: {harmless(message)}", file=sys.stderr)
+
+
+def _prepare_streams() -> None:
+    # Python has None for a stream that our caller closed.
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A symbol need not be UTF-8, nor the terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _discard_output() -> None:

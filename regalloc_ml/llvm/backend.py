@@ -43,6 +43,6 @@ def compile_job(
         )
         if compilation.status != 0:
             raise RegallocError(
-                f"{job.source}: {failure_message(job, compilation.status, compilation.stderr)}"
+                f"{job.source}: {failure_message(job, compilation.status, compilation.stderr, scratch)}"
             )
         return read_scores(scores.read_bytes()) if scores.exists() else []

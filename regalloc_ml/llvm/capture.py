@@ -135,7 +135,7 @@ class _Capturer:
                 status = self._run(command, job.directory, raw, messages.fileno())
                 if status != 0:
                     messages.seek(0)
-                    raise RegallocError(failure_message(job, status, messages.read(1 << 16)))
+                    raise RegallocError(failure_message(job, status, messages.read(1 << 16), scratch))
             if not (scratch / OBJECT_NAME).exists():
                 raise RegallocError(
                     f"with the flags {shlex.join(job.flags)}, {job.compiler} compiles nothing"

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _LOADS_CODE: Final = re.compile(
 
 _MESSAGE_LINES: Final = 20
 _LINE_LENGTH: Final = 400
+_FULL_DISK_BYTES: Final = 2**20
 _CRASH_REPORT: Final = re.compile(r"^(PLEASE submit a bug report|Stack dump).*", re.MULTILINE | re.DOTALL)
 
 
@@ -138,7 +140,12 @@ def _may_load_code(flag: str) -> bool:
     return not flag.startswith(("-D", "-I")) and _LOADS_CODE.search(flag) is not None
 
 
-def failure_message(job: Job, status: int, output: bytes) -> str:
+def failure_message(job: Job, status: int, output: bytes, scratch: Path) -> str:
+    # The compiler's own message had no room either.
+    if not output and shutil.disk_usage(scratch).free < _FULL_DISK_BYTES:
+        return (
+            f"{job.compiler} failed, and there is no space left in {scratch.parent}; free some, or set TMPDIR"
+        )
     text = output.decode(errors="replace")
     # LLVM prints its stack after any fatal error, even one that only says that a target is not supported.
     shown = _CRASH_REPORT.sub("", text).strip() or text.strip()
