@@ -24,6 +24,7 @@ from regalloc_ml.llvm.jobs import (
 )
 from regalloc_ml.llvm.module_names import name_modules
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
+from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
 from regalloc_ml.support.cores import usable_cores
 from regalloc_ml.support.errors import RegallocError
@@ -70,9 +71,13 @@ def capture(
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     shown = progress and console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
+    # The supervisor's folder is removed even if we are killed.
+    with (
+        Progress(*columns, console=console, transient=True, disable=not shown) as bar,
+        supervise() as supervisor,
+    ):
         task = bar.add_task("Building the plugin", total=len(jobs))
-        capturer = _Capturer(toolchain, build_plugin(toolchain), folder)
+        capturer = _Capturer(toolchain, build_plugin(toolchain), folder, supervisor.folder)
         bar.update(task, description="Capturing")
         pool = ThreadPoolExecutor(workers or usable_cores())
         try:
@@ -97,10 +102,11 @@ def _may_write(path: Path, job: Job) -> bool:
 class _Capturer:
     """Captures jobs from many threads, and knows their compilers so that Ctrl-C can end them at once."""
 
-    def __init__(self, toolchain: Toolchain, plugin: Path, folder: Path) -> None:
+    def __init__(self, toolchain: Toolchain, plugin: Path, folder: Path, scratch: Path) -> None:
         self._toolchain = toolchain
         self._plugin = plugin
         self._folder = folder
+        self._scratch = scratch
         self._lock = threading.Lock()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
@@ -126,8 +132,8 @@ class _Capturer:
 
     def _compile(self, job: Job) -> bytes:
         """The plugin's raw output, which is empty for a module without functions."""
-        with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
-            scratch = Path(name).absolute()
+        with tempfile.TemporaryDirectory(dir=self._scratch) as name:
+            scratch = Path(name)
             raw = scratch / "capture.raw"
             command = compiler_command(job, self._toolchain, scratch, plugin=self._plugin)
             # A file, not a pipe: a killed compiler's children could hold a pipe open.

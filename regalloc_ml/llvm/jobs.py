@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -143,9 +144,7 @@ def _may_load_code(flag: str) -> bool:
 def failure_message(job: Job, status: int, output: bytes, scratch: Path) -> str:
     # The compiler's own message had no room either.
     if not output and shutil.disk_usage(scratch).free < _FULL_DISK_BYTES:
-        return (
-            f"{job.compiler} failed, and there is no space left in {scratch.parent}; free some, or set TMPDIR"
-        )
+        return f"{job.compiler} failed, and there is no space left in {tempfile.gettempdir()}; set TMPDIR"
     text = output.decode(errors="replace")
     # LLVM prints its stack after any fatal error, even one that only says that a target is not supported.
     shown = _CRASH_REPORT.sub("", text).strip() or text.strip()

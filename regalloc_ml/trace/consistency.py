@@ -62,7 +62,7 @@ def _check_dominators(blocks: Blocks) -> None:
     entry = blocks.layout[0]
     for block in blocks.layout:
         dominator, header = blocks.immediate_dominator[block], blocks.loop[block]
-        require(header == NONE or blocks.start[header] != NONE, "a loop's header is missing")
+        require(header == NONE or blocks.dominates(header, block), "a loop's header does not dominate it")
         require(
             dominator == NONE or (block != entry and blocks.dominates(entry, block)), "a dominator is wrong"
         )
@@ -153,6 +153,7 @@ def _check_ranges(function: Function) -> None:
         if len(segments) == 0:
             require(len(values) == 0, _BAD_RANGE)
             continue
+        require(segments[len(segments) - 2] <= 4 * (function.row_count - 1), _BAD_RANGE)
         for value in values:
             row = value >> 2
             is_defined = code.writes(row, register) if value & 3 else _starts_block(function, value)
