@@ -135,7 +135,7 @@ class Program:
 
     def _compile(self, source: Path, target: Path, policy: str) -> float:
         launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc", "--policy", policy, "--"]
-        command = [self._clang, *self._flags, "-c", source, "-o", target]
+        command: list[str | Path] = [self._clang, *self._flags, "-c", source, "-o", target]
         finished, seconds = timed(command if policy == HEURISTIC else [*launcher, *command], Path.cwd())
         if "does not match" in finished.stderr:
             raise RegallocError(finished.stderr)

@@ -152,6 +152,7 @@ def test_the_default_is_the_targets_model(policy, tmp_path, monkeypatch):
     assert default_policy("riscv64").name == "heuristic"
 
 
-def test_linear_is_what_its_script_writes(tmp_path):
-    script = runpy.run_path(str(TESTS.parent / "scripts" / "write_linear_model.py"))
-    assert resolve_policy("linear").models == script["linear_policy"]().models
+@pytest.mark.parametrize("name", ["linear", "densest"])
+def test_a_hand_set_model_is_what_its_script_writes(name):
+    script = runpy.run_path(str(TESTS.parent / "scripts" / "write_hand_set_models.py"))
+    assert resolve_policy(name).models == script[f"{name}_policy"]().models

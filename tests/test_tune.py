@@ -10,7 +10,8 @@ from regalloc_ml.cli.main import main
 from regalloc_ml.experiments.allocate import allocate
 from regalloc_ml.experiments.collect import collect
 from regalloc_ml.experiments.fidelity import fidelity
-from regalloc_ml.experiments.search import Search
+from regalloc_ml.experiments.search.race import Search
+from regalloc_ml.experiments.search.trial import Trial
 from regalloc_ml.experiments.tune import share_time, tune
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.launcher import launch
@@ -49,15 +50,30 @@ def test_a_plan_gains_never_loses_and_replays_exactly(plan):
     assert {entry.episodes for entry in entries} == {0, 24}
 
 
-def test_forked_episodes_score_as_fresh_ones_do():
+def test_forked_episodes_score_as_fresh_ones_do(monkeypatch):
     function = max(read_trace(SPARSE), key=lambda function: run_episode(function).decisions)
-    search = Search(prepare(function), [Agent()], "seed")
-    for episodes in range(10, 61, 10):
-        search.climb(episodes)
-        fresh = Search(prepare(function), [Agent()], "seed")
-        fresh.consider(search.best)
-        assert fresh.score == search.score
-    assert search.score < search.heuristic_score
+    search = Search(prepare(function), Agent(resolve_policy("x86-64")), "seed")
+    forked, vary = [], Trial.vary
+
+    def checked_vary(parent, steering, step):
+        child = vary(parent, steering, step)
+        assert child.score == Trial(parent.start, parent.agent, steering).score
+        forked.append(bool(child._checkpoints))
+        return child
+
+    monkeypatch.setattr(Trial, "vary", checked_vary)
+    search.race(128)
+    assert search.episodes == 128 and sum(forked) > 20
+    assert search.best.score < run_episode(function).score
+
+
+def test_one_episode_starts_from_both_the_heuristic_and_the_shipped_policy(tmp_path):
+    entries = tune([SPARSE], tmp_path, 1, workers=1).searched
+    own, shipped = scores(SPARSE, "heuristic"), scores(SPARSE, "x86-64")
+    assert {entry.name: entry.score for entry in entries} == {
+        entry.name: min(own[entry.name], shipped[entry.name]) for entry in entries
+    }
+    assert any(entry.score < entry.heuristic_score for entry in entries)
 
 
 def test_the_plan_does_not_depend_on_the_workers(plan, tmp_path):
@@ -116,6 +132,14 @@ def test_the_first_version_still_replays():
     expected = {entry.name: entry.score for entry in load_plan(FIXTURES / "plan-v1")}
     assert scores(FIXTURES / "trace-v1.trace", policy) == pytest.approx(expected)
     assert not policy.mismatches
+
+
+def test_a_plan_of_another_kind_of_search_is_improved_and_never_made_worse(tmp_path):
+    shutil.copy(FIXTURES / "plan-v1" / PLAN_FILE, tmp_path)
+    before = {entry.name: entry for entry in load_plan(tmp_path)}
+    budget = max(entry.episodes for entry in before.values()) + 1
+    after = tune([FIXTURES / "trace-v1.trace"], tmp_path, budget, workers=1).searched
+    assert after and all(entry.score <= before[entry.name].score for entry in after)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.experiments.search_task import SearchTask, trace_hash
+from regalloc_ml.experiments.search.task import SearchTask, trace_hash
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.frozen import MANIFEST
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan

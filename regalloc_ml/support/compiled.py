@@ -26,7 +26,7 @@ _HOT: Final = (
     "features/tensors.py",
     "features/usage.py",
     "logs/runs.py",
-    "advisors/learned.py",
+    "advisors/*.py",
 )
 
 

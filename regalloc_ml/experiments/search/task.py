@@ -1,0 +1,94 @@
+"""What a worker does for `tune`: search one function, and make its entry in the plan."""
+
+import hashlib
+from typing import Any
+
+from regalloc_ml.advisors.steered import (
+    BY_WHOLE_POLICY,
+    DEFERRED,
+    DEFERRED_FORMULAS,
+    FIRST_ROUND_FORMULAS,
+    KINDS,
+    Steering,
+    key_of,
+)
+from regalloc_ml.experiments.search.mutation import MAX_PRIORITY
+from regalloc_ml.experiments.search.race import Search
+from regalloc_ml.policy.plan import Entry
+from regalloc_ml.policy.planned import PlanPolicy
+from regalloc_ml.policy.registry import plan_fallback
+from regalloc_ml.rollout.episode import Agent, run_episode
+from regalloc_ml.rollout.interface import Resident
+from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.trace.module import StoredFunction
+
+
+def trace_hash(function: StoredFunction) -> str:
+    return hashlib.sha256(function.register_file + function.body).hexdigest()[:32]
+
+
+def is_priced_by(entry: Entry, settings: Settings) -> bool:
+    """Scores and episodes under another cost model say nothing about this one."""
+    return bool(entry.search.get("weights", repr(Settings().weights)) == repr(settings.weights))
+
+
+class SearchTask:
+    """The argument is the function's entry so far, if any, and how many episodes it should have had in all."""
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        self.settings = settings
+        self.seed = seed
+        self._agents: dict[str, Agent] = {}
+
+    def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
+        earlier, budget = argument
+        function, trace = resident.function, trace_hash(resident.stored)
+        if function.target not in self._agents:
+            self._agents[function.target] = Agent(plan_fallback(function.target), self.settings)
+        agent = self._agents[function.target]
+        spent = earlier.episodes if earlier and is_priced_by(earlier, self.settings) else 0
+        start = resident.prepared(self.settings.options)
+        search = Search(start, agent, f"{self.seed} {trace} {spent}")
+        if search.best.meets_decision and budget > spent:
+            steering = _steering(earlier.search) if earlier and earlier.episodes else None
+            if steering:
+                search.consider(steering)
+            # With fewer episodes than it has had, no new start would catch up with it.
+            (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
+
+        found = {"weights": repr(self.settings.weights), **_record(search.best.steering)}
+        totals = run_episode(start, Agent(None, self.settings)).score, spent + search.episodes
+
+        # What counts is what a replay gives: the earlier plan may come from another shipped model, for one.
+        def replayed(steps: dict[str, bytes]) -> Entry:
+            entry = Entry(function.name, trace, function.target, steps, 0.0, *totals, found)
+            replay = Agent(PlanPolicy("", [entry], agent.policy), self.settings)
+            return entry._replace(score=run_episode(start, replay).score)
+
+        tried = [search.best.steps(), *([earlier.steps] if earlier else [])]
+        return min(map(replayed, tried), key=lambda entry: entry.score)
+
+
+def _record(steering: Steering) -> dict[str, Any]:
+    overrides = [[*divmod(key, KINDS), value] for key, value in steering.overrides.items()]
+    return {"rules": list(steering[:3]), "overrides": overrides}
+
+
+def _steering(record: dict[str, Any]) -> Steering | None:
+    """None for a record of another kind of search. Its answers are still kept unless this one does better."""
+    try:
+        eviction, first_round, deferred = map(int, record["rules"])
+        overrides = {
+            key_of(int(register), int(kind)): min(
+                max(int(value), 0 if kind <= DEFERRED else -1000), MAX_PRIORITY
+            )
+            for register, kind, value in record["overrides"]
+        }
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    limits = (BY_WHOLE_POLICY + 1, len(FIRST_ROUND_FORMULAS), len(DEFERRED_FORMULAS))
+    is_known = all(
+        0 <= rule < limit for rule, limit in zip((eviction, first_round, deferred), limits, strict=True)
+    )
+    is_known &= all(0 <= key < 2**62 for key in overrides)
+    return Steering(eviction, first_round, deferred, overrides) if is_known else None
