@@ -103,7 +103,7 @@ def test_the_terminal_and_json(capsys):
 
     records = [json.loads(line) for line in printed("--json").splitlines()]
     assert [each["policy"] for each in records] == ["heuristic", "x86-64"]
-    assert f"They part at decision {records[0]['parting']['decisions'][0]}" in printed()
+    assert f"They part by their priorities, after {records[0]['parting']['served']} ranges" in printed()
     decision = printed("--decision", "3")
     for candidate in records[0]["evictions"][3]["candidates"]:
         assert f"{candidate['score']:.1f}" in decision

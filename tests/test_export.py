@@ -103,6 +103,16 @@ def test_a_policy_is_replaced_only_on_request_and_its_card_stays(tmp_path, capsy
     assert sorted(path.name for path in tmp_path.iterdir()) == ["README.md", "evict", "policy.json"]
 
 
+def test_the_priority_network_may_come_from_another_policy(tmp_path, capsys):
+    command = ["export", "linear", "--output", str(tmp_path), "--traces", FEW[0], "--priority"]
+    assert main([*command, "aarch64"]) == 1
+    assert "aarch64 has no priority network" in capsys.readouterr().err
+    assert main([*command, "densest"]) == 0
+    assert (
+        resolve_policy(tmp_path).models == resolve_policy("linear").models | resolve_policy("densest").models
+    )
+
+
 def test_a_policy_without_a_network_is_refused(tmp_path):
     with pytest.raises(RegallocError, match="heuristic has no network"):
         export("heuristic", tmp_path)

@@ -21,6 +21,7 @@ from regalloc_ml.rollout.settings import Settings
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("output", None, "The folder to write", flag_values=flags)
+    absl_flags.DEFINE_string("priority", None, "Take the priority network of this policy", flag_values=flags)
     absl_flags.DEFINE_boolean("overwrite", False, "Replace a policy in that folder", flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "traces", [], "Check on these traces instead of the bundled ones", flag_values=flags
@@ -34,7 +35,13 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     if len(sources) != 1 or not sources[0] or not flags.output:
         raise UsageError("export takes one run or policy, and --output DIR")
     export_and_report(
-        sources[0], Path(flags.output), settings_from(flags), flags.overwrite, flags.traces, flags.json
+        sources[0],
+        Path(flags.output),
+        settings_from(flags),
+        flags.overwrite,
+        flags.traces,
+        flags.json,
+        flags.priority,
     )
     return 0
 
@@ -46,11 +53,21 @@ def export_and_report(
     overwrite: bool,
     traces: Sequence[str],
     as_json: bool,
+    priority: str | None = None,
 ) -> None:
     # TensorFlow takes seconds to import, which --help must not.
     from regalloc_ml.training.export.folder import export
 
-    for each in export(source, output, traces=traces, settings=settings, overwrite=overwrite, on_note=report):
+    checked = export(
+        source,
+        output,
+        priority=priority,
+        traces=traces,
+        settings=settings,
+        overwrite=overwrite,
+        on_note=report,
+    )
+    for each in checked:
         if as_json:
             print(json.dumps(each._asdict()))
         else:

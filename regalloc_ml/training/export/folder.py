@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from regalloc_ml.features.specs import EVICT, FEATURES
+from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY
 from regalloc_ml.policy.binding import Mask
 from regalloc_ml.policy.frozen import MANIFEST, save_policy
-from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.rollout.corpus import Places
 from regalloc_ml.rollout.settings import Settings
@@ -27,19 +27,33 @@ class Checked(NamedTuple):
     differences: int
 
 
+def _with_priority_of(policy: FrozenPolicy, other: Policy) -> FrozenPolicy:
+    if not isinstance(other, FrozenPolicy) or PRIORITY not in other.models:
+        raise RegallocError(f"the policy {other.name} has no priority network")
+    models = {**policy.models, PRIORITY: other.models[PRIORITY]}
+    origin = {**policy.origin, PRIORITY: other.origin}
+    return FrozenPolicy(policy.name, list(models.values()), policy.trained_for, origin)
+
+
 def export(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
+    priority: str | os.PathLike[str] | None = None,
     traces: Places = (),
     settings: Settings | None = None,
     overwrite: bool = False,
     on_note: Callable[[str], None] = lambda note: None,
 ) -> list[Checked]:
-    """Export a run's best policy, a checkpoint or a frozen policy; only if every check passes."""
+    """Export a run's best policy, a checkpoint or a frozen policy; only if every check passes.
+
+    `priority` is another frozen policy, whose priority network is to serve.
+    """
     folder, policy, traces = Path(output), resolve_policy(source), list(traces)
     if not isinstance(policy, FrozenPolicy):
         raise RegallocError(f"the policy {policy.name} has no network to export")
+    if priority is not None:
+        policy = _with_priority_of(policy, resolve_policy(priority))
     entries = (*FEATURES, MANIFEST)
     if not overwrite and (taken := [name for name in entries if (folder / name).exists()]):
         raise RegallocError(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite")
