@@ -13,7 +13,7 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.cli.settings import define_run_flags, settings_from
+from regalloc_ml.cli.settings import Errors, define_run_flags, settings_from
 from regalloc_ml.experiments.tune import DEFAULT_BUDGET, tune
 
 
@@ -37,12 +37,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if not arguments or not flags.output:
         raise UsageError("tune needs TRACES and --output PLAN (see `regalloc-ml tune --help`)")
-    errors: list[str] = []
-
-    def fail(message: str) -> None:
-        errors.append(message)
-        report(message)
-
+    errors = Errors()
     tuning = tune(
         arguments + passthrough,
         flags.output,
@@ -53,7 +48,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         workers=flags.workers,
         ray_address=flags.ray_address,
         progress=True,
-        on_error=fail,
+        on_error=errors,
     )
     for entry in tuning.entries if flags.json else ():
         scores = {"score": entry.score, "heuristic_score": entry.heuristic_score}
@@ -62,4 +57,4 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         f"{flags.output} answers for these {len(tuning.entries):,} functions; the {len(tuning.searched):,} that "
         f"were searched score {tuning.gain:.2%} below the heuristic (geometric mean)"
     )
-    return 1 if errors else 0
+    return errors.status
