@@ -15,6 +15,8 @@ _NAMES_BY_MODULE = {
     "experiments.explain.explain": ("explain",),
     "experiments.explain.explanation": ("Explanation",),
     "experiments.explain.importance": ("feature_importance",),
+    "experiments.fidelity": ("fidelity",),
+    "experiments.tune": ("tune",),
     "features.column": ("Column",),
     "features.extra": ("feature",),
     "features.specs": ("EVICT", "PRIORITY"),
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
     from regalloc_ml.experiments.explain.explain import explain as explain
     from regalloc_ml.experiments.explain.explanation import Explanation as Explanation
     from regalloc_ml.experiments.explain.importance import feature_importance as feature_importance
+    from regalloc_ml.experiments.fidelity import fidelity as fidelity
+    from regalloc_ml.experiments.tune import tune as tune
     from regalloc_ml.features.column import Column as Column
     from regalloc_ml.features.extra import feature as feature
     from regalloc_ml.features.specs import EVICT as EVICT

@@ -18,7 +18,6 @@ from typing import Final, NamedTuple
 from real_programs import PROGRAMS, Build, Program, timed
 
 import regalloc_ml as ra
-from regalloc_ml.experiments.tune import tune
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.scoring.work import estimate_work
 
@@ -61,7 +60,7 @@ def tuned(program: Program, model: str, seconds: float) -> str:
     if not plan.exists():
         print(f"tuning {program.name} for {seconds:g} seconds by {model}", file=sys.stderr)
         partial = plan.with_name(f"partial-{plan.name}")
-        tune([program.traces], partial, seconds=seconds, settings=COST_MODELS[model], workers=1)
+        ra.tune([program.traces], partial, seconds=seconds, settings=COST_MODELS[model], workers=1)
         partial.rename(plan)
     return str(plan)
 

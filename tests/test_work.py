@@ -73,6 +73,16 @@ def test_tune_lowers_it(tmp_path):
     assert figures.geomean == pytest.approx(-tuning.gain) and figures.wins and not figures.losses
 
 
+def test_a_plan_made_under_the_other_model_is_searched_again(tmp_path):
+    tune([SPARSE], tmp_path, 8, workers=1)
+    before = compare([SPARSE], [tmp_path], settings=WORK, workers=1).scores(str(tmp_path))
+    after = [entry.score for entry in tune([SPARSE], tmp_path, 8, settings=WORK, workers=1).entries]
+    assert after == pytest.approx(
+        compare([SPARSE], [tmp_path], settings=WORK, workers=1).scores(str(tmp_path))
+    )
+    assert all(after <= before) and any(after < before)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.experiments.search.task import SearchTask, trace_hash
+from regalloc_ml.experiments.search.task import SearchTask, is_priced_by, trace_hash
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.frozen import MANIFEST
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
@@ -158,21 +158,24 @@ def tune(
         for piece in stream_work(traces, "Reading traces" if progress else None, on_error):
             if (key := trace_hash(piece.function)) not in functions:
                 functions[key] = spool.add(piece.function)
+        priced = {key: plan[key] for key in functions if key in plan and is_priced_by(plan[key], settings)}
         budgets = [budget] * len(functions)
         if seconds is not None:
             heats = [result for _, result in rollout.map(_heat, map(Work, functions.values()))]
             measured = [(0.0, 1.0) if isinstance(heat, Failure) else heat for heat in heats]
             shares = share_time(measured, seconds * rollout.size)
             budgets = [
-                more + (plan[key].episodes if key in plan else 0)
+                more + (priced[key].episodes if key in priced else 0)
                 for key, more in zip(functions, shares, strict=True)
             ]
         work = [
             Work(function, (plan.get(key), episodes), episodes=episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
-            if key not in plan or (plan[key].episodes < episodes and plan[key].steps["evict"])
+            if key not in priced or (priced[key].episodes < episodes and priced[key].steps["evict"])
         ]
-        queue = track(_search_order(work, rollout.size), "Tuning" if progress else None)
+        # Should the time run out, it is the coldest functions that go without.
+        ordered = _search_order(work, rollout.size) if seconds is None else work[::-1]
+        queue = track(ordered, "Tuning" if progress else None)
         with _saving(plan, folder) as enter:
             for _, result in rollout.map(SearchTask(settings, seed), in_time(queue)):
                 if not isinstance(result, Failure):
