@@ -1,0 +1,87 @@
+"""Install the package in a clean environment outside the checkout, and use it as a newcomer would.
+
+    python scripts/check_package.py wheel
+
+Runs `allocate`, `capture` and the quick training run. Needs uv, and LLVM 22. `git` installs the last commit.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Final
+
+CHECKOUT: Final = Path(__file__).resolve().parent.parent
+UV: Final = (sys.executable, "-m", "uv", "--quiet")
+
+_SOURCE: Final = "int triple(int x) { return 3 * x; }\n"
+_WHERE: Final = "import regalloc_ml.greedy.allocator as module; print(module.__file__)"
+
+
+def run(*command: str | Path, folder: Path) -> str:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    environment["REGALLOC_ML_CACHE"] = str(folder / "cache")
+    print(*command, file=sys.stderr)
+    finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if finished.returncode:
+        sys.exit(f"{finished.stdout}{finished.stderr}failed with status {finished.returncode}")
+    return finished.stdout
+
+
+def locate(kind: str, python: str, folder: Path) -> str:
+    """Build what is to be installed, and return its URL."""
+    if kind == "git":
+        return f"git+{CHECKOUT.as_uri()}"
+    run(*UV, "build", f"--{kind}", "--python", python, "--out-dir", "dist", CHECKOUT, folder=folder)
+    return next((folder / "dist").glob("regalloc_ml-*")).as_uri()
+
+
+def check(kind: str, python: str, folder: Path) -> None:
+    url = locate(kind, python, folder)
+    programs = folder / "environment" / "bin"
+    install = (*UV, "pip", "install", "--python", programs / "python")
+
+    def command(*words: str) -> list[dict[str, object]]:
+        output = run(programs / "regalloc-ml", *words, "--json", folder=folder)
+        return [json.loads(line) for line in output.splitlines()]
+
+    def expect(holds: bool, failure: str) -> None:
+        if not holds:
+            sys.exit(f"installed from {url}, {failure}")
+
+    run(*UV, "venv", "--python", python, programs.parent, folder=folder)
+    run(*install, f"regalloc-ml @ {url}", folder=folder)
+    module = Path(run(programs / "python", "-c", _WHERE, folder=folder).strip())
+    expect(module.suffix == ".so" and module.is_relative_to(folder), f"the allocator is {module}")
+
+    bundled = command("allocate")
+    expect(
+        len(bundled) > 100 and all(each["valid"] for each in bundled), "the bundled traces do not allocate"
+    )
+    (folder / "mine.c").write_text(_SOURCE)
+    command("capture", "mine.c", "--output", "mine")
+    expect(
+        [each["function"] for each in command("allocate", "mine")] == ["triple"], "capture lost a function"
+    )
+
+    run(*install, f"regalloc-ml[train] @ {url}", folder=folder)
+    command("train", "--gin_file", "configs/quick.gin", "--output", "run")
+    trained = command("allocate", "--policy", "run/export")
+    expect(all(each["valid"] for each in trained), "the trained policy does not allocate")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kind", choices=("wheel", "sdist", "git"), help="what to install from")
+    parser.add_argument("--python", default=sys.executable, help="the interpreter to install for")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
+        check(arguments.kind, arguments.python, Path(name).resolve())
+    print(f"installed from the {arguments.kind}, allocate, capture and train work")
+
+
+if __name__ == "__main__":
+    main()
