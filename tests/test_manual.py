@@ -1,10 +1,14 @@
 """The manual's examples run, and the public names are the documented ones."""
 
 import ast
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import gin
 import pytest
@@ -12,6 +16,7 @@ from episode_samples import ROOT
 
 import regalloc_ml
 from regalloc_ml.cli.main import main
+from regalloc_ml.policy.plan import load_plan
 
 PAGES = ["api", "compare", "development", "explain", "features", "logs", "policies"]
 
@@ -55,6 +60,43 @@ def test_the_examples_run(page):
 @pytest.mark.parametrize("page", ["compare", "development"])
 def test_the_examples_with_a_compiler_run(page):
     run_page(page, with_llvm=True)
+
+
+def test_the_tutorial_leads_to_a_tuned_build(llvm, tmp_path):
+    runtime = subprocess.run([llvm.clang, "--print-runtime-dir"], capture_output=True, text=True).stdout
+    has_runtime = any(Path(runtime.strip()).parent.glob("*/libclang_rt.profile*"))
+    if not has_runtime or not all(map(shutil.which, ("cmake", "clang-22", "llvm-profdata-22"))):
+        pytest.skip("needs cmake, clang-22 and libclang-rt-22-dev")
+    (tmp_path / "traces").symlink_to(ROOT / "traces")
+    text = (ROOT / "docs" / "tutorial.md").read_text()
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    environment = {**os.environ, "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
+    finished = subprocess.run(
+        ["bash", "-euxc", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr
+    assert "does not match" not in finished.stderr
+    project = tmp_path / "my-project"
+    assert any(entry.score < entry.heuristic_score for entry in load_plan(project / "plan"))
+    for build in ("plain", "tuned"):
+        extract = [llvm.llc.with_name("llvm-objcopy"), "-O", "binary", "-j", ".text", "app", "code"]
+        subprocess.run(extract, cwd=project / build, check=True)
+    assert (project / "plain" / "code").read_bytes() != (project / "tuned" / "code").read_bytes()
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("models/*/README.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./#-]+)\)", page.read_text())]
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {link}"
+    listed = {link for page, link in links if page == pages[0]}
+    assert listed >= {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
 
 
 def test_the_public_names_are_documented_typed_and_real():
