@@ -6,7 +6,8 @@ from regalloc_ml.greedy.allocator import AllocationError, prepare
 from regalloc_ml.machine.flags import COPY, DEF, TIED, TIED_SHIFT
 from regalloc_ml.machine.function import FOLD_LOAD, FOLD_POSITIONS, FOLD_TEMPLATE
 from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.rollout.episode import Position
+from regalloc_ml.policy.policy import RandomPolicy
+from regalloc_ml.rollout.episode import Position, run_episode
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.columns import TraceError
@@ -62,3 +63,11 @@ def test_an_allocation_that_does_not_end_is_stopped():
     state.steps = 10**12
     with pytest.raises(AllocationError, match="main: allocation does not end"):
         Position.at_start(state, Settings()).allocator.finish()
+
+
+def test_recoloring_gives_up_where_nothing_can_be_spilled():
+    function = read_trace(bundled("traces") / "aarch64" / "hash.trace").function("absorb_blocks")
+    for register in range(len(function.register_numbers)):
+        function.liveness.unspillable[register] = 1
+    with pytest.raises(AllocationError, match="ran out of GPR32 registers"):
+        run_episode(function, RandomPolicy())

@@ -13,6 +13,8 @@ from regalloc_ml.machine.numbers import NONE, sort, truncated
 
 # In place of a physical register: there is none, and nothing left to try.
 FAILED: Final = -1
+# The search is exponential, and LLVM would go on for hours where too many ranges cannot be spilled.
+_MAX_ATTEMPTS: Final = 200_000
 
 
 class Selector:
@@ -33,11 +35,13 @@ class Recoloring:
         # Pairs of a range that was moved and the register that it had.
         self._undo = vec[i64]()
         self._depth: i64 = 0
+        self._attempts: i64 = 0
 
     def recolor(
         self, selector: Selector, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]
     ) -> i64:
-        if self._depth >= self.state.options.recoloring_depth:
+        self._attempts = self._attempts + 1 if self._depth else i64(0)
+        if self._depth >= self.state.options.recoloring_depth or self._attempts > _MAX_ATTEMPTS:
             return FAILED
         self.pinned = append(self.pinned, interval.register)
         self._depth += 1
