@@ -187,7 +187,7 @@ def test_a_full_disk_names_the_output_and_keeps_the_old_files():
     before = {path: path.read_bytes() for path in Path("logs").glob("*.log")}
     run = run_on_a_small_disk(*words, "--policy=random", room=4096)
     assert run.returncode == 1 and "Traceback" not in run.stderr
-    assert "cannot write logs: File too large" in run.stderr
+    assert "logs/hash.evict.log: File too large" in run.stderr
     assert {path: path.read_bytes() for path in before} == before
     assert not list(Path("logs").glob(".*partial"))
 
