@@ -21,6 +21,7 @@ from regalloc_ml import (
     RegallocError,
     Sampling,
     Settings,
+    capture,
     collect,
     find_traces,
     read_trace,
@@ -236,3 +237,15 @@ def test_the_compiler_cannot_defer_to_its_heuristic(kind, message, tmp_path):
     with pytest.raises(RegallocError, match=f"{kind} decision 0 of .*{message}"):
         collect(PARSER, tmp_path, Advisor(**{kind: lambda seen: None}), backend="llvm", workers=1)
     assert not contents(tmp_path)
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("policy", ["heuristic", "x86-64"])
+def test_the_compiler_logs_functions_with_odd_names_or_none(policy, tmp_path):
+    capture([ROOT / "tests" / "programs" / "symbols.ll"], tmp_path / "traces", ["-mtriple=x86_64"])
+    own, real = (
+        collect(tmp_path / "traces", tmp_path / backend, policy, backend=backend, workers=1)[0]
+        for backend in ("twin", "llvm")
+    )
+    assert len(list(Reader(real.priority_log))) == 6
+    assert real.priority_log.read_bytes() == own.priority_log.read_bytes()

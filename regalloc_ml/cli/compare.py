@@ -22,6 +22,7 @@ from regalloc_ml.experiments.comparison_report import missing_plots
 from regalloc_ml.experiments.pages import check_replaceable
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import is_stream
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -89,7 +90,7 @@ def _check_csv(path: Path) -> None:
     """Before the work rather than after it. Only an earlier comparison is replaced."""
     if not path.parent.is_dir():
         raise RegallocError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.exists():
+    if path.exists() and not is_stream(path):
         header = ",".join(COLUMNS).encode()
         if path.is_file():
             with path.open("rb") as stream:

@@ -16,6 +16,7 @@ from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, llvm_signature
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel import Answerer, Context, Question, policy_answerers
 from regalloc_ml.llvm.jobs import job_from_origin
+from regalloc_ml.logs.format import logged_name
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.binding import Mask
 from regalloc_ml.rollout.episode import Agent, run_episode
@@ -71,43 +72,60 @@ class _Script:
         )
 
 
+class _Places:
+    """Which function of a trace a run of greedy is about. Several may have one name, the empty one."""
+
+    def __init__(self, functions: list[Function]) -> None:
+        self._waiting: dict[str, list[int]] = {}
+        for place, function in enumerate(functions):
+            runs = 2 if function.follows_earlier_run else 1
+            self._waiting.setdefault(logged_name(function.name), []).extend([place] * runs)
+        self._by_run: dict[int, int] = {}
+
+    def of(self, context: Context) -> int:
+        if context.run not in self._by_run:
+            if not (waiting := self._waiting.get(context.function)):
+                raise RegallocError("its source now has other functions; capture it again")
+            self._by_run[context.run] = waiting.pop(0) if len(waiting) > 1 else waiting[0]
+        return self._by_run[context.run]
+
+
 def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified]:
     trace = read_trace(path)
     job = job_from_origin(trace.origin, path)
     policy, settings = recorder.agent.policy, recorder.agent.settings
     replayed = [kind for kind in FEATURES if kind not in policy.decisions]
-    scripts = {function.name: _Script(function, recorder.agent, replayed) for function in trace if replayed}
-    records: dict[str, dict[str, list[bytes]]] = {
-        function.name: {kind: [] for kind in FEATURES} for function in trace.stored
-    }
+    functions = list(trace)
+    places = _Places(functions)
+    scripts = [_Script(function, recorder.agent, replayed) for function in functions if replayed]
+    records: list[dict[str, list[bytes]]] = [{kind: [] for kind in FEATURES} for _ in functions]
 
     def on_context(context: Context) -> None:
         if context.signature != llvm_signature(context.channel):
             raise RegallocError(f"the compiler's {context.channel} features are not those of LLVM 22")
-        if context.function not in records:
-            raise RegallocError("its source now has other functions; capture it again")
         # Like the twin's, the log has only the last run of greedy.
-        records[context.function][context.channel].clear()
+        records[places.of(context)][context.channel].clear()
 
     def on_answer(question: Question, answer: float) -> None:
-        kind, name = question.context.channel, question.context.function
+        kind, place = question.context.channel, places.of(question.context)
         if kind in replayed:
-            if scripts[name].problem:
+            if scripts[place].problem:
                 return
-            answer = scripts[name].exchanges[kind][question.ordinal].answer
-        records[name][kind].append(recorder.record(kind, question.observation, answer))
+            answer = scripts[place].exchanges[kind][question.ordinal].answer
+        records[place][kind].append(recorder.record(kind, question.observation, answer))
 
     answerers: dict[str, Answerer] = policy_answerers(policy)
     for kind in replayed:
-        answerers[kind] = lambda question: scripts[question.context.function].answer(question)
+        answerers[kind] = lambda question: scripts[places.of(question.context)].answer(question)
     scores = compile_job(job, answerers, on_context=on_context, on_answer=on_answer)
     reached = compiled_costs(trace, scores, settings)
     expected = compiled_costs(trace, compile_job(job, policy), settings) if replayed else reached
 
     results: list[Recording | Unverified] = []
-    for name, (score, _), (own_score, _) in zip(records, reached, expected, strict=True):
-        problem = scripts[name].problem if replayed else None
+    for place, function in enumerate(functions):
+        name, score, own_score = function.name, reached[place].score, expected[place].score
+        problem = scripts[place].problem if replayed else None
         if problem is None and not math.isclose(score, own_score, rel_tol=SCORE_TOLERANCE):
             problem = f"the twin's answers score {score:.7g} in LLVM, and its own {own_score:.7g}"
-        results.append(Unverified(name, problem) if problem else Recording(name, score, records[name]))
+        results.append(Unverified(name, problem) if problem else Recording(name, score, records[place]))
     return results

@@ -14,9 +14,9 @@ def identity() -> dict[str, str]:
     """All that must be the same on two machines for them to give the same results."""
     import numpy
 
-    import regalloc_ml
+    from regalloc_ml import support
 
-    package = Path(regalloc_ml.__file__).parent
+    package = Path(support.__file__).parent.parent
     # Where a wheel has the models, and where a checkout has them.
     models = (package / "data" if (package / "data").is_dir() else package.parent) / "models"
     sources = (path for path in package.rglob("*.py") if not path.is_relative_to(package / "data"))

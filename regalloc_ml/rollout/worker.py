@@ -97,6 +97,8 @@ class Worker:
             return self.task(resident, call.argument)
         except RegallocError as error:
             return Failure(str(error) if name in str(error) else f"{name}: {error}")
+        except MemoryError:
+            return Failure(f"{name}: out of memory")
         except Exception:
             # A bug, ours or in a user's advisor: whoever mends it needs the traceback.
             return Failure(f"{name}: {traceback.format_exc().strip()}")

@@ -39,7 +39,7 @@ def _blame(error: OSError, path: Path, scratch: Path | None = None) -> None:
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that appears under its name only when it is complete."""
-    if not _is_stream(path):
+    if not is_stream(path):
         with atomic_path(path) as scratch, scratch.open("wb") as stream:
             yield stream
         return
@@ -51,7 +51,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """A device, a pipe or /dev/stdout, which a rename would replace instead of writing to."""
     if path.is_char_device() or path.is_fifo():
         return True
