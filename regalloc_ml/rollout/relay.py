@@ -52,7 +52,6 @@ class _Relay:
         self._identity = actor.identity()
         self._numbers = itertools.count()
         self._members: dict[int, _Member] = {}
-        self._nodes: dict[str, dict[str, Any]] = {}
         self._task: Any = None
         ray.cloudpickle.register_pickle_by_value(actor)
         options = {"num_cpus": 1, "enable_task_events": False, "runtime_env": {"env_vars": DIRECT_CALLS}}
@@ -85,7 +84,6 @@ class _Relay:
 
     def _staff(self, nodes: list[dict[str, Any]]) -> None:
         """Ask for the actors that are missing. An autoscaler sees those that have to wait."""
-        self._nodes = {node["NodeID"]: node for node in nodes}
         cpus = sum(int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"])
         wanted = self._workers or max(1, cpus)
         self._connection.send(Census(min(wanted, max(1, cpus))))
