@@ -32,8 +32,13 @@ def test_the_features_that_a_policy_reads_come_first_and_the_rest_are_zero():
         "li_size",
     ]
     assert evict[0].changed > 0.5 > evict[1].changed > 0 and priority[0].changed > 0.3
-    assert evict[0].score_change_low > 0
+    assert evict[0].score_change_low < evict[0].score_change < evict[0].score_change_high
     assert {(each.changed, each.score_change) for each in evict[2:] + priority[1:]} == {(0, 0)}
+
+
+def test_a_good_policy_is_clearly_worse_without_its_main_feature():
+    first = feature_importance([PARSER, PARSER.with_stem("hash")], "linear", workers=1).features[0]
+    assert first.feature == "use_def_density" and first.score_change_low > 0
 
 
 def test_the_seed_decides_and_the_workers_do_not():

@@ -42,7 +42,11 @@ def test_compare(shown_by):
 
 def test_explain(shown_by):
     explanation, decision, picture, added = shown_by("explain")
-    assert "<svg" in explanation and "They part at decision" in explanation and ">digests<" in explanation
+    assert (
+        "<svg" in explanation
+        and "They part by their priorities" in explanation
+        and ">digests<" in explanation
+    )
     assert "use_def_density" in decision and "given" in decision
     assert "rows 76 to 99" in picture
     assert "reload" in added and "hash.c:" in added

@@ -55,6 +55,9 @@ def _check_bindings() -> None:
             gin.get_bindings(f"{scope}/{selector}" if scope else selector)
         except RecursionError:
             raise RegallocError(f"the gin bindings of {name} refer to themselves") from None
+        except RegallocError as error:
+            # gin appends the configurables that it was calling.
+            raise RegallocError(_first_line(error)) from None
         except (TypeError, ValueError) as error:
             raise RegallocError(f"the gin bindings of {name}: {_first_line(error)}") from error
 
