@@ -3,6 +3,8 @@
 import csv
 import json
 import math
+import os
+import subprocess
 import sys
 
 import numpy as np
@@ -144,3 +146,22 @@ def test_both_backends_agree_and_a_bad_module_is_named(tmp_path):
     assert np.allclose(real[["score", *PARTS]], twin[["score", *PARTS]], rtol=1e-6)
     assert real["deciding"].equals(twin["deciding"])
     assert len(errors) == 1 and "toy.trace does not record the compiler command" in errors[0]
+
+
+def test_a_closed_output_loses_no_file(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    files = [f"--csv={tmp_path / 'scores.csv'}", f"--html={tmp_path / 'report.html'}"]
+    command = [
+        sys.executable,
+        "-m",
+        "regalloc_ml.cli",
+        "compare",
+        PARSER,
+        "--policy=linear",
+        "--workers=1",
+        *files,
+    ]
+    assert subprocess.run(command, stdout=writing).returncode != 0
+    os.close(writing)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "scores.csv"]

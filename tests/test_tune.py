@@ -9,6 +9,7 @@ import pytest
 from regalloc_ml.cli.main import main
 from regalloc_ml.experiments.allocate import allocate
 from regalloc_ml.experiments.collect import collect
+from regalloc_ml.experiments.compare import compare
 from regalloc_ml.experiments.fidelity import fidelity
 from regalloc_ml.experiments.search.race import Search
 from regalloc_ml.experiments.search.trial import Trial
@@ -115,9 +116,13 @@ def test_a_mismatch_hands_over_to_the_frozen_policy(plan, tmp_path):
     changed = max(entries, key=lambda entry: len(entry.steps["evict"]))
     steps = {kind: packed[:8] + bytes(len(packed) - 8) for kind, packed in changed.steps.items()}
     save_plan([entry._replace(steps=steps) if entry is changed else entry for entry in entries], tmp_path)
-    policy = resolve_policy(tmp_path)
-    assert len(scores(SPARSE, policy)) == len(entries)
-    assert policy.mismatches == {changed.name}
+    notes = []
+    results = list(allocate([SPARSE], tmp_path, workers=2, on_note=notes.append))
+    assert all(result.valid for result in results)
+    assert [result.function for result in results if result.mismatch] == [changed.name]
+    compare([SPARSE], [plan, tmp_path], workers=2, on_note=notes.append)
+    counted = f"the plan {tmp_path} does not match 1 of these functions ({changed.name})"
+    assert [note.startswith(counted) for note in notes] == [False, True, True]
 
 
 def test_the_best_trajectories_become_training_logs(plan, tmp_path):
@@ -131,7 +136,7 @@ def test_the_first_version_still_replays():
     policy = resolve_policy(FIXTURES / "plan-v1")
     expected = {entry.name: entry.score for entry in load_plan(FIXTURES / "plan-v1")}
     assert scores(FIXTURES / "trace-v1.trace", policy) == pytest.approx(expected)
-    assert not policy.mismatches
+    assert not any(result.mismatch for result in allocate([FIXTURES / "trace-v1.trace"], policy, workers=1))
 
 
 def test_a_plan_of_another_kind_of_search_is_improved_and_never_made_worse(tmp_path):

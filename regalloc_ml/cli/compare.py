@@ -69,17 +69,18 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     )
     if errors.status and not len(comparison.scores(comparison.baseline, ALL)):
         return errors.status
-    if flags.json:
-        for record in comparison.records():
-            print(json.dumps(record))
-    else:
-        comparison.print()
+    # The files first: a reader such as `head` may close the output.
     if flags.csv:
         comparison.write_csv(flags.csv)
     if flags.html:
         comparison.write_html(flags.html)
         if reason := missing_plots():
             report(reason)
+    if flags.json:
+        for record in comparison.records():
+            print(json.dumps(record))
+    else:
+        comparison.print()
     if flags.min_gain is not None:
         for reason in comparison.shortfalls(flags.min_gain):
             errors(reason)

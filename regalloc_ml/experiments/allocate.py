@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import CheckError, check
+from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.rollout.corpus import Places, stream_work
@@ -36,6 +37,8 @@ class Allocation(NamedTuple):
     # The heuristic's score, if it was asked for.
     baseline: float | None = None
     error: str | None = None
+    # The policy is a plan that does not fit it.
+    mismatch: bool = False
 
 
 class PolicyChoice:
@@ -68,7 +71,7 @@ class _Task:
 
     def __call__(
         self, resident: Resident, argument: None
-    ) -> tuple[float, Counts, int, bool | None, float, float | None, str | None]:
+    ) -> tuple[float, Counts, int, bool | None, float, float | None, str | None, bool]:
         function = resident.function
         agent = self._agent(function.target)
         outcome = run_episode(function, agent)
@@ -83,7 +86,17 @@ class _Task:
             baseline = (
                 run_episode(function, self._agent(None)).score if agent.policy.decisions else outcome.score
             )
-        return outcome.score, outcome.counts, outcome.decisions, valid, outcome.seconds, baseline, error
+        mismatch = bool(take_mismatches(agent.policy))
+        return (
+            outcome.score,
+            outcome.counts,
+            outcome.decisions,
+            valid,
+            outcome.seconds,
+            baseline,
+            error,
+            mismatch,
+        )
 
 
 def allocate(
@@ -120,6 +133,7 @@ def allocate(
             yield piece
 
     work = announced(stream_work(traces, "Allocating" if progress else None, on_error))
+    mismatches: list[str] = []
     with open_rollout(workers) as rollout:
         for piece, result in rollout.map(_Task(choice, settings, check, baseline), work):
             target = piece.function.target
@@ -127,4 +141,8 @@ def allocate(
             if isinstance(result, Failure):
                 yield Allocation(*known, error=result.message)
             else:
-                yield Allocation._make(known + result)
+                allocation = Allocation._make(known + result)
+                mismatches += [allocation.function] * allocation.mismatch
+                yield allocation
+    if mismatches and on_note:
+        on_note(mismatch_note(names[target], mismatches))

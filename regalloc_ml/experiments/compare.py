@@ -4,6 +4,7 @@ import collections
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from regalloc_ml.experiments.allocate import PolicyChoice, PolicyLike
 from regalloc_ml.experiments.backends import (
@@ -21,6 +22,7 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.rollout.corpus import Places, stream_work
 from regalloc_ml.rollout.episode import Agent, run_episode
@@ -33,8 +35,14 @@ from regalloc_ml.support.progress import track
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import find_traces, read_header, read_trace
 
-# Whether the function meets a decision under the heuristic, and its cost under each policy.
-_Scored = tuple[bool, list[Cost]]
+
+class _Scored(NamedTuple):
+    # Under the heuristic.
+    deciding: bool
+    # Under each policy.
+    costs: list[Cost]
+    # The names of the plans that do not fit the function.
+    misfits: list[str]
 
 
 class _Task:
@@ -51,10 +59,12 @@ class _Task:
             self._agents[function.target] = [Agent(policy, self.settings) for policy in policies]
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
-        return own.decisions > 0, [
+        costs = [
             self._cost(state, agent) if agent.policy.decisions else Cost(own.score, own.parts)
             for agent in self._agents[function.target]
         ]
+        misfits = [policy.name for policy in self.policies[function.target] if take_mismatches(policy)]
+        return _Scored(own.decisions > 0, costs, misfits)
 
     def _cost(self, state: State, agent: Agent) -> Cost:
         try:
@@ -72,10 +82,14 @@ class _Task:
             compiled_costs(trace, compile_job(job, policy), self.settings)
             for policy in self.policies[trace.target]
         ]
-        return trace.module, [
-            (function.name, (_decides(function), [own[number] for own in costs]))
-            for number, function in enumerate(trace)
-        ]
+        mismatches = {policy.name: set(take_mismatches(policy)) for policy in self.policies[trace.target]}
+        functions = []
+        for number, function in enumerate(trace):
+            misfits = [plan for plan, names in mismatches.items() if function.name in names]
+            functions.append(
+                (function.name, _Scored(_decides(function), [own[number] for own in costs], misfits))
+            )
+        return trace.module, functions
 
 
 def _decides(function: Function) -> bool:
@@ -128,12 +142,17 @@ def compare(
     folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in paths))
     projects = dict(zip(folders, _project_names(folders), strict=True))
     run = _run_twin if backend == TWIN else _run_compiler
+    measurements: list[Measurement] = []
+    mismatches: dict[str, list[str]] = {}
     with open_rollout(workers, ray_address) as rollout:
         results = run(rollout, _Task(chosen, settings), paths, "Comparing" if progress else None, on_error)
-        measurements = [
-            Measurement(projects[Path(os.path.abspath(path)).parent], module, function, *scored)
-            for path, module, function, scored in (results if paths else ())
-        ]
+        for path, module, function, (deciding, costs, misfits) in results if paths else ():
+            project = projects[Path(os.path.abspath(path)).parent]
+            measurements.append(Measurement(project, module, function, deciding, costs))
+            for plan in misfits:
+                mismatches.setdefault(plan, []).append(function)
+    for plan, functions in mismatches.items():
+        on_note(mismatch_note(plan, functions))
     return Comparison(
         _policy_names(list(chosen.values())), measurements, settings.weights.part_names(), backend
     )

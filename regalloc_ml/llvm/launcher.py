@@ -12,7 +12,7 @@ from typing import Final
 
 from regalloc_ml.llvm.channel import Compilation, run_compiler
 from regalloc_ml.llvm.invocation import Invocation
-from regalloc_ml.policy.planned import PlanPolicy
+from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy, RandomPolicy
 from regalloc_ml.policy.registry import default_policy, resolve_policy
 from regalloc_ml.support.errors import RegallocError
@@ -67,10 +67,8 @@ def launch(
             f"the policy {policy.name} was not applied: {invocation.program[-1]} does not open the register "
             "allocator's interactive channels for this target; use clang or llc from LLVM 19 or later"
         )
-    if isinstance(policy, PlanPolicy) and policy.mismatches:
-        names = ", ".join(sorted(policy.mismatches)[:5]) + (", ..." if len(policy.mismatches) > 5 else "")
-        count = f"{len(policy.mismatches)} of these functions ({names})"
-        note(f"note: the plan {policy.name} does not match {count}; {policy.fallback.name} took over there")
+    if mismatches := take_mismatches(policy):
+        note(f"note: {mismatch_note(policy.name, mismatches)}")
     if verbose:
         counts = " and ".join(f"{count} {name}" for name, count in compilation.decisions.items())
         note(f"{policy.describe()} made {counts} decisions")

@@ -49,6 +49,21 @@ class PlanPolicy(Policy):
         return hasher.hexdigest()
 
 
+def take_mismatches(policy: Policy) -> list[str]:
+    """The functions that a plan has not fitted since the last call; none for any other policy."""
+    if not isinstance(policy, PlanPolicy):
+        return []
+    functions = sorted(policy.mismatches)
+    policy.mismatches.clear()
+    return functions
+
+
+def mismatch_note(plan: str, functions: Sequence[str]) -> str:
+    names = ", ".join(functions[:5]) + (", ..." if len(functions) > 5 else "")
+    count = f"{len(functions):,} of these functions ({names})"
+    return f"the plan {plan} does not match {count}; the shipped model took over there"
+
+
 class _Replay:
     """One decision's place in the entries that still match."""
 

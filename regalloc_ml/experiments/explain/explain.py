@@ -16,7 +16,7 @@ from regalloc_ml.experiments.tables import counted
 from regalloc_ml.features.specs import EVICT
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
-from regalloc_ml.policy.planned import PlanPolicy
+from regalloc_ml.policy.planned import PlanPolicy, take_mismatches
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.rollout.corpus import Places, stream_work
 from regalloc_ml.rollout.episode import Agent, run_episode
@@ -82,10 +82,9 @@ def explain(
 
 
 def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History:
-    policy, function = agent.policy, start.function.name
-    if isinstance(policy, PlanPolicy):
-        # Other answers that were tried earlier count as mismatches too.
-        policy.mismatches.discard(function)
+    policy = agent.policy
+    # Other answers that were tried earlier count as mismatches too.
+    take_mismatches(policy)
     try:
         history = observe(start, agent, name)
     except RegallocError as error:
@@ -93,7 +92,7 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
     if isinstance(policy, PlanPolicy):
         when = (
             "does not fit this function"
-            if function in policy.mismatches
+            if take_mismatches(policy)
             else "stops fitting after any other answer"
         )
         notes.append(f"{name} is a plan that {when}, so its fallback decides the rest.")
