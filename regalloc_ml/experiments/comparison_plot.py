@@ -6,7 +6,7 @@ import io
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import PercentFormatter, SymmetricalLogLocator
 
 from regalloc_ml.experiments.comparison import DECIDING, Comparison
 from regalloc_ml.experiments.statistics import ratios
@@ -82,6 +82,7 @@ def plot_spread(comparison: Comparison) -> Figure:
 def _scale_changes(axes: Axes) -> None:
     # Linear around 0, so that one outlier does not flatten the rest.
     axes.set_yscale("symlog", linthresh=0.01)
+    axes.yaxis.set_major_locator(SymmetricalLogLocator(subs=(1, 3), linthresh=0.01, base=10))
     axes.axhline(0, color="gray", linewidth=0.8)
     axes.set_ylabel("change; lower is better")
     axes.yaxis.set_major_formatter(lambda change, _: f"{change:+.0%}" if change else "0")
