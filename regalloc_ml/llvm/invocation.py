@@ -99,6 +99,7 @@ class Invocation:
         pattern = r"--?(target|m?triple|march)(=.*)?"
         return [word for option in self._options if re.fullmatch(pattern, option[0]) for word in option]
 
+    @functools.cached_property
     def target(self) -> str | None:
         """Our name for the target, or LLVM's for one that we do not know; None if it does not show."""
         if self.kind == "llc" or "-cc1" in self._flags:

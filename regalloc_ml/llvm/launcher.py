@@ -44,7 +44,7 @@ def launch(
         # Another compiler, called without optimization, as by a configure script.
         allocates = False
     if not policy:
-        policy = default_policy(invocation.target()) if allocates else Policy()
+        policy = default_policy(invocation.target) if allocates else Policy()
     elif not isinstance(policy, Policy):
         policy = resolve_policy(policy)
 
@@ -59,7 +59,7 @@ def launch(
             f"the policy {policy.name} runs only in the twin: LLVM does not offer "
             + ", ".join(policy.twin_only_features)
         )
-    if policy.trained_for and (mismatch := policy.target_note(invocation.target())):
+    if policy.trained_for and (mismatch := policy.target_note(invocation.target)):
         note(f"note: {mismatch}")
     compilation = run_compiler(command, policy, env=env, cwd=cwd)
     if not obstacle and _should_have_asked(invocation, compilation) and not _has_channels(invocation):
