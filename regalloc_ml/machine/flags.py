@@ -30,6 +30,7 @@ FUSION_TAIL: Final = 1 << 23
 REUSES_SHIFT: Final = (
     24  # Three bits: the positions, from 2 on, whose register the result would like to take.
 )
+RETURNS_TWICE: Final = 1 << 27  # Like setjmp: any later call or jump may come back to just after it.
 # These two are never stored.
 BOUNDARY: Final = 1 << 29  # Not an instruction: one block ends here and the next starts.
 IDENTITY: Final = 1 << 30  # A COPY that the rewrite made pointless. It emits no code.

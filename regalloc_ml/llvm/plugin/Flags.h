@@ -29,6 +29,7 @@ enum Instruction : int {
   FUSION_HEAD = 1 << 22,
   FUSION_TAIL = 1 << 23,
   REUSES_SHIFT = 24,
+  RETURNS_TWICE = 1 << 27,
 };
 
 enum Operand : int {

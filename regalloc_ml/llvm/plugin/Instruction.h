@@ -6,6 +6,7 @@
 
 #include "llvm/CodeGen/VirtRegMap.h"
 #include "llvm/IR/DebugInfoMetadata.h"
+#include "llvm/IR/InstrTypes.h"
 #include "llvm/Target/TargetMachine.h"
 
 #include <tuple>
@@ -91,6 +92,7 @@ private:
       Flags |= (Name == "LUI" || Name == "AUIPC") * FUSION_HEAD;
       Flags |= ((Name == "ADDI" || Name == "ADDIW") && isKept(MI.getOperand(1))) * FUSION_TAIL;
     }
+    Flags |= returnsTwice(MI) * RETURNS_TWICE;
     int Slot;
     if (TII.isLoadFromStackSlot(MI, Slot) && Box.MF.getFrameInfo().isSpillSlotObjectIndex(Slot))
       Flags |= RELOAD;
@@ -104,6 +106,20 @@ private:
       Copy.eraseFromParent();
     }
     return Flags;
+  }
+
+  // Instruction selection forgets which call it was, unless the callee's declaration says so.
+  bool returnsTwice(const MachineInstr &MI) const {
+    if (!MI.isCall())
+      return TII.getName(MI.getOpcode()) == "EH_SjLj_Setup";
+    if (!Box.MF.exposesReturnsTwice() || MI.isReturn())
+      return false;
+    for (const MachineOperand &MO : MI.operands())
+      if (const auto *Callee = MO.isGlobal() ? dyn_cast<Function>(MO.getGlobal()) : nullptr)
+        return Callee->hasFnAttribute(Attribute::ReturnsTwice) || any_of(Callee->users(), [](const User *Use) {
+                 return isa<CallBase>(Use) && cast<CallBase>(Use)->hasFnAttr(Attribute::ReturnsTwice);
+               });
+    return true;
   }
 
   OperandRow describeOperand(const MachineInstr &MI, const MachineOperand &MO) {
