@@ -20,10 +20,10 @@ from regalloc_ml import (
 )
 from regalloc_ml.checker import check
 from regalloc_ml.cli.main import main
-from regalloc_ml.features.eviction import EVICTION_CAP
 from regalloc_ml.features.extra import feature
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.eviction import is_urgent
+from regalloc_ml.greedy.state import EVICTION_CAP
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.policy.runner import MAX_PRIORITY, ModelError
 from regalloc_ml.rollout.episode import Position

@@ -28,7 +28,7 @@ from regalloc_ml import (
     run_episode,
 )
 from regalloc_ml.cli.main import main
-from regalloc_ml.features.eviction import EVICTION_CAP
+from regalloc_ml.greedy.state import EVICTION_CAP
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.rollout.episode import Position

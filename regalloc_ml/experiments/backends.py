@@ -77,9 +77,7 @@ def compiled_costs(
 ) -> list[Cost]:
     """From the compiler's counts, for each function of the trace."""
     assert isinstance(settings.weights, ScoreWeights), "`check_backend` refuses any other"
-    if [name for name, _ in scores] != [function.name for function in trace.stored]:
-        raise RegallocError("its source now has other functions; capture it again")
-    return [Counts(*score.counts).cost(settings.weights) for _, score in scores]
+    return [Counts(*score.counts).cost(settings.weights) for score in trace.align(scores)]
 
 
 def relative_names(paths: Sequence[Path]) -> list[Path]:

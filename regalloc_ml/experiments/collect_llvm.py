@@ -23,6 +23,7 @@ from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.recording import Recorder, Recording
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import read_trace
+from regalloc_ml.trace.module import Refusal
 
 
 class Unverified(NamedTuple):
@@ -66,21 +67,29 @@ class _Script:
                 if not difference:
                     return self._ranks[answer] if kind == PRIORITY else answer
                 self.problem = f"{kind} decision {question.ordinal}: {difference}"
-        # Any legal answer lets the compiler get on to the next function.
-        return (
-            Mask(question.context.signature).legal_columns(question.observation)[-1] if kind == EVICT else 0
-        )
+        return _any_legal_answer(question)
+
+
+def _any_legal_answer(question: Question) -> float:
+    """It lets the compiler get on to the next function."""
+    context = question.context
+    return Mask(context.signature).legal_columns(question.observation)[-1] if context.channel == EVICT else 0
 
 
 class _Places:
     """Which function of a trace a run of greedy is about. Several may have one name, the empty one."""
 
-    def __init__(self, functions: list[Function]) -> None:
+    def __init__(self, functions: list[Function], refused: list[Refusal]) -> None:
+        self._refused = {logged_name(refusal.name) for refusal in refused}
         self._waiting: dict[str, list[int]] = {}
         for place, function in enumerate(functions):
             runs = 2 if function.follows_earlier_run else 1
             self._waiting.setdefault(logged_name(function.name), []).extend([place] * runs)
         self._by_run: dict[int, int] = {}
+
+    def lacks(self, context: Context) -> bool:
+        """Whether the run is about a function that could not be captured."""
+        return context.function in self._refused and context.function not in self._waiting
 
     def of(self, context: Context) -> int:
         if context.run not in self._by_run:
@@ -96,7 +105,7 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
     policy, settings = recorder.agent.policy, recorder.agent.settings
     replayed = [kind for kind in FEATURES if kind not in policy.decisions]
     functions = list(trace)
-    places = _Places(functions)
+    places = _Places(functions, trace.refused)
     scripts = [_Script(function, recorder.agent, replayed) for function in functions if replayed]
     records: list[dict[str, list[bytes]]] = [{kind: [] for kind in FEATURES} for _ in functions]
 
@@ -104,9 +113,12 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
         if context.signature != llvm_signature(context.channel):
             raise RegallocError(f"the compiler's {context.channel} features are not those of LLVM 22")
         # Like the twin's, the log has only the last run of greedy.
-        records[places.of(context)][context.channel].clear()
+        if not places.lacks(context):
+            records[places.of(context)][context.channel].clear()
 
     def on_answer(question: Question, answer: float) -> None:
+        if places.lacks(question.context):
+            return
         kind, place = question.context.channel, places.of(question.context)
         if kind in replayed:
             if scripts[place].problem:
@@ -114,9 +126,12 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
             answer = scripts[place].exchanges[kind][question.ordinal].answer
         records[place][kind].append(recorder.record(kind, question.observation, answer))
 
-    answerers: dict[str, Answerer] = policy_answerers(policy)
-    for kind in replayed:
-        answerers[kind] = lambda question: scripts[places.of(question.context)].answer(question)
+    def replay(question: Question) -> float:
+        if places.lacks(question.context):
+            return _any_legal_answer(question)
+        return scripts[places.of(question.context)].answer(question)
+
+    answerers: dict[str, Answerer] = policy_answerers(policy) | dict.fromkeys(replayed, replay)
     scores = compile_job(job, answerers, on_context=on_context, on_answer=on_answer)
     reached = compiled_costs(trace, scores, settings)
     expected = compiled_costs(trace, compile_job(job, policy), settings) if replayed else reached

@@ -18,6 +18,7 @@ from regalloc_ml.experiments.replay import (
     transcribe_in_order,
 )
 from regalloc_ml.features.specs import EVICT
+from regalloc_ml.llvm.backend import capture_under
 from regalloc_ml.llvm.capture import capture
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.llvm.plugin_build import build_plugin
@@ -96,7 +97,7 @@ def fidelity(
             for result in capture(sources, folder, flags, workers=workers, progress=progress):
                 if result.trace:
                     traces.append(result.trace)
-                else:
+                if result.error:
                     fail(result.error)
 
         with open_rollout(workers) as rollout:
@@ -123,16 +124,23 @@ def _compare_module(
     """A policy that fails does not hide what the others find."""
     trace = read_trace(path)
     job = job_from_origin(trace.origin, path, trusted=path.parent == own_folder)
-    results: list[list[Agreement] | Failure] = []
+    results: list[list[Agreement] | Failure] = (
+        [Failure(f"{job.source}: {each}") for each in trace.refused] if path.parent != own_folder else []
+    )
     for policy in policies:
         try:
             transcripts = transcribe_in_order(job, policy)
-            if [name for name, _ in transcripts] != [function.name for function in trace.stored]:
-                raise RegallocError(f"{path} no longer has the functions of its source; capture it again")
-            pairs = zip(trace, transcripts, strict=True)
-            results.append([_compare(trace.module, each, policy, own) for each, (_, own) in pairs])
         except RegallocError as error:
             results.append(Failure(str(error)))
+            continue
+        try:
+            # The twin's input is what the earlier run leaves, and the policy has a say in that.
+            is_changed = policy.decisions and any(function.follows_earlier_run for function in trace)
+            inputs = capture_under(job, policy) if is_changed else trace
+            pairs = zip(inputs, inputs.align(transcripts), strict=True)
+            results.append([_compare(trace.module, function, policy, own) for function, own in pairs])
+        except RegallocError as error:
+            results.append(Failure(f"{path}: {error}"))
     return results
 
 
@@ -149,8 +157,8 @@ def _compare(module: str, function: Function, policy: Policy, transcript: Transc
             difference = f"the score is {score:.7g} in the twin and {transcript.score:.7g} in LLVM"
     except (DivergenceError, RegallocError) as error:
         difference = str(error)
-    if difference and function.follows_earlier_run and policy.decisions:
-        difference += " (the policy also changes LLVM's earlier run, for vectors or tiles)"
+    if difference and function.tracks_lanes:
+        difference += " (LLVM tracks the parts of its register tuples apart, and the twin does not)"
     return Agreement(
         module, function.name, function.target, policy.name, decisions, transcript.score, score, difference
     )

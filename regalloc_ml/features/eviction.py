@@ -1,6 +1,6 @@
 """The observation of an eviction decision: which registers may be chosen, and what occupies each."""
 
-from typing import Final, final
+from typing import final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -11,11 +11,8 @@ from regalloc_ml.greedy.eviction import Victims, cascade_of, is_affordable, is_t
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
-from regalloc_ml.machine.numbers import truncated
+from regalloc_ml.machine.numbers import NONE, truncated
 from regalloc_ml.support.errors import RegallocError
-
-# A range that has been evicted more often than this is masked, unless the eviction is urgent.
-EVICTION_CAP: Final = 100
 
 
 @final
@@ -26,6 +23,9 @@ class EvictionObserver:
         self.columns = columns
         # After `find_candidates`: the legal columns in order, and the ranges that each stands for.
         self.legal = vec[i64]()
+        # Their places in the allocation order, NONE for the range itself. Repeated hints can push registers past the
+        # columns: those come last here, since LLVM still scales the features by theirs.
+        self._places = vec[i64]()
         self._members = vec[i64]()
         # LLVM counts a range once for each register unit that it occupies.
         self._units = vec[i64]()
@@ -53,62 +53,81 @@ class EvictionObserver:
     ) -> bool:
         """False if no register may be chosen, in which case there is no decision."""
         count = order.count_below(state, cost_limit)
-        if count >= self.columns:
+        distinct = min(count, len(order.class_order))
+        if distinct >= self.columns:
             name = state.class_of(interval.register).name
             raise RegallocError(
-                f"class {name} has {count} registers, but an observation has {self.columns} columns"
+                f"class {name} has {distinct} registers, but an observation has {self.columns} columns"
             )
         while len(self._evictions) < len(state.intervals.all):
             self._evictions = append(self._evictions, 0)
             self._usages.append(None)
         self.legal = truncated(self.legal, 0)
+        self._places = truncated(self._places, 0)
         self._members = truncated(self._members, 0)
         self._units = truncated(self._units, 0)
         self._members_end = truncated(self._members_end, 0)
-        for column in range(count):
-            physical = order.registers[column]
-            is_legal = is_affordable(state, physical, cost_limit)
-            if (
-                is_legal
-                and self._victims.collect(state, interval, physical, pinned)
-                and self._is_under_cap(state, interval)
-            ):
-                for register in self._victims.registers:
-                    self._add_member(register)
-                self._close_column(column)
-        if len(self.legal) == 0:
-            return False
+        last = self.columns - 1
         # An unspillable range that has no other register must evict.
-        if interval.is_spillable() or cost_limit != ANY_COST:
+        may_decline = interval.is_spillable() or cost_limit != ANY_COST
+        shown = min(count, last if may_decline else self.columns)
+        for column in range(shown):
+            if self._try_register(state, interval, order, column, cost_limit, pinned):
+                self.legal = append(self.legal, column)
+        if may_decline:
             self._add_member(interval.register)
-            self._close_column(self.columns - 1)
+            self._close_candidate(NONE)
+            self.legal = append(self.legal, last)
+        for place in range(shown, count):
+            self._try_register(state, interval, order, place, cost_limit, pinned)
+        return len(self._places) > 1 if may_decline else len(self.legal) > 0
+
+    def _try_register(
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        place: i64,
+        cost_limit: i64,
+        pinned: vec[i64],
+    ) -> bool:
+        physical = order.registers[place]
+        if not (
+            is_affordable(state, physical, cost_limit)
+            and self._victims.collect(state, interval, physical, pinned)
+            and self._is_under_cap(state, interval)
+        ):
+            return False
+        for register in self._victims.registers:
+            self._add_member(register)
+        self._close_candidate(place)
         return True
 
     def _add_member(self, register: i64) -> None:
-        for position in range(self._members_start(len(self.legal)), len(self._members)):
+        for position in range(self._members_start(len(self._places)), len(self._members)):
             if self._members[position] == register:
                 self._units[position] += 1
                 return
         self._members = append(self._members, register)
         self._units = append(self._units, 1)
 
-    def _close_column(self, column: i64) -> None:
-        self.legal = append(self.legal, column)
+    def _close_candidate(self, place: i64) -> None:
+        self._places = append(self._places, place)
         self._members_end = append(self._members_end, len(self._members))
 
     def _is_under_cap(self, state: State, interval: LiveInterval) -> bool:
         for register in self._victims.registers:
-            if self._evictions[register] > EVICTION_CAP and not is_urgent(
+            if self._evictions[register] > state.eviction_cap and not is_urgent(
                 state, interval, state.intervals.all[register]
             ):
                 return False
         return True
 
     def column_of(self, order: AllocationOrder, physical: i64) -> i64:
-        """The column that stands for a register, or for evicting nothing if it is 0."""
+        """The column that stands for a register, or for evicting nothing if it is 0. NONE if there is none."""
         for column in range(len(order.registers)):
             if order.registers[column] == physical:
-                return column
+                return column if column < self.columns - 1 else NONE
         return self.columns - 1
 
     def record_answer(self, column: i64) -> bool:
@@ -123,13 +142,14 @@ class EvictionObserver:
     def observe(self, state: State, interval: LiveInterval, order: AllocationOrder) -> bytes:
         """The tensors of `EVICTION_FEATURES` for the candidates just found."""
         values = self._values
-        if values is None:
-            values = self._values = tensors.ColumnValues(self.columns)
-        for candidate in range(len(self.legal)):
+        count = len(self._places)
+        if values is None or values.capacity < count:
+            values = self._values = tensors.ColumnValues(self.columns, max(count, self.columns))
+        for candidate in range(count):
             self._describe_conflict(values, state, interval, order, candidate)
             self._describe_uses(values, state, candidate)
             self._describe_extent(values, state, candidate)
-        return values.encode(self.legal, float(len(state.heap)) / float(state.initial_register_count))
+        return values.encode(self.legal, count, float(len(state.heap)) / float(state.initial_register_count))
 
     def _describe_conflict(
         self,
@@ -139,9 +159,9 @@ class EvictionObserver:
         order: AllocationOrder,
         candidate: i64,
     ) -> None:
-        column = self.legal[candidate]
+        place = self._places[candidate]
         start, end = self._members_start(candidate), self._members_end[candidate]
-        is_register = column != self.columns - 1
+        is_register = place != NONE
         is_local = is_register and state.intervals.is_local(interval)
         cascade = cascade_of(state, interval)
         urgent: i64 = 0
@@ -156,14 +176,14 @@ class EvictionObserver:
                 urgent += self._units[position]
             if state.is_at_hint(member):
                 at_hint += self._units[position]
-            if is_local and is_trapped_local(state, member, order.registers[column]):
+            if is_local and is_trapped_local(state, member, order.registers[place]):
                 trapped += self._units[position]
             max_stage, min_stage = max(max_stage, member.stage), min(min_stage, member.stage)
             weight = max(weight, member.weight)
         integers, floats, at = values.integers, values.floats, candidate * tensors.FEATURE_COUNT
         integers[at + tensors.MASK] = 1
         integers[at + tensors.IS_FREE] = 1 if start == end else 0
-        integers[at + tensors.IS_HINT] = 1 if column < order.hint_count else 0
+        integers[at + tensors.IS_HINT] = 1 if is_register and place < order.hint_count else 0
         integers[at + tensors.IS_LOCAL] = trapped
         integers[at + tensors.MAX_STAGE] = max_stage
         integers[at + tensors.MIN_STAGE] = min_stage

@@ -47,13 +47,14 @@ def _write_zeros(writer: BytesWriter, words: i64) -> None:
 class ColumnValues:
     """Feature f of the nth legal column is at n * FEATURE_COUNT + f, in the list for its type."""
 
-    def __init__(self, columns: i64) -> None:
+    def __init__(self, columns: i64, capacity: i64) -> None:
         self.columns = columns
-        self.integers = vec[i64]([0] * (FEATURE_COUNT * columns))
-        self.floats = vec[float]([0.0] * (FEATURE_COUNT * columns))
+        self.capacity = capacity
+        self.integers = vec[i64]([0] * (FEATURE_COUNT * capacity))
+        self.floats = vec[float]([0.0] * (FEATURE_COUNT * capacity))
 
-    def encode(self, legal: vec[i64], progress: float) -> bytes:
-        """Each float feature is divided by its largest value."""
+    def encode(self, legal: vec[i64], count: i64, progress: float) -> bytes:
+        """Each float feature is divided by its largest value among `count` candidates, the legal ones first."""
         writer = BytesWriter()
         integers, floats = self.integers, self.floats
         for feature in range(i64(FEATURE_COUNT)):
@@ -61,7 +62,7 @@ class ColumnValues:
             words: i64 = 2 if is_integer else 1
             largest = 0.0
             if not is_integer:
-                for candidate in range(len(legal)):
+                for candidate in range(count):
                     largest = max(largest, floats[candidate * FEATURE_COUNT + feature])
                 largest = float32(largest)
             written: i64 = 0

@@ -10,7 +10,23 @@ from regalloc_ml.greedy.emit import (
     turn_into_kill,
 )
 from regalloc_ml.greedy.state import State
-from regalloc_ml.machine.flags import COPY, DEF, IMPLICIT, TIED, UNDEF
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.flags import (
+    COPY,
+    DEF,
+    FRAME_LOAD,
+    IMPLICIT,
+    IN_FRAME,
+    IN_SLOT,
+    INLINE_ASM,
+    MAY_LOAD,
+    MAY_STORE,
+    MEMORY_ALTERNATIVE,
+    PLACE_SHIFT,
+    STACK_MAP,
+    TIED,
+    UNDEF,
+)
 from regalloc_ml.machine.function import (
     FOLD_FIELDS,
     FOLD_LOAD,
@@ -24,6 +40,8 @@ from regalloc_ml.machine.numbers import NONE
 
 def fold_slot(state: State, row: i64, register: i64, slot: i64) -> bool:
     """Make the instruction access a spill slot instead of `register`. It keeps its row."""
+    if state.code.flags[row] & (INLINE_ASM | STACK_MAP):
+        return _fold_in_place(state, row, register, IN_SLOT | slot << PLACE_SHIFT)
     positions = _foldable_positions(state, row, register)
     if not positions:
         return False
@@ -38,11 +56,53 @@ def fold_slot(state: State, row: i64, register: i64, slot: i64) -> bool:
 
 def fold_load(state: State, row: i64, register: i64, load: i64) -> bool:
     """Make the instruction do the work of the load that defines `register`. It keeps its row."""
+    code = state.code
+    if code.flags[row] & (INLINE_ASM | STACK_MAP):
+        may_fold = code.flags[load] & FRAME_LOAD != 0 and not code.writes(row, register)
+        return may_fold and _fold_in_place(state, row, register, IN_FRAME | code.origin[load] << PLACE_SHIFT)
     positions = _foldable_positions(state, row, register)
     if not positions or not _fold_captured(state, row, register, positions, load):
         return False
-    state.code.folded_load[row] = state.code.origin[load]
+    code.folded_load[row] = code.origin[load]
     return True
+
+
+def _fold_in_place(state: State, row: i64, register: i64, place: i64) -> bool:
+    """Inline assembly and stack maps stay as they are, while any number of their operands move to memory."""
+    code = state.code
+    first, end = code.first_operand[row], code.operand_end[row]
+    is_assembly = code.flags[row] & INLINE_ASM != 0
+    offered: i64 = 0
+    for operand in range(first, end):
+        flags = code.operand_flags[operand]
+        if _goes_to_memory(code, operand, register) and flags & (DEF | TIED) != TIED:
+            is_part = code.subregister[operand] != 0 and not state.registers.folds_subregisters
+            if not flags & MEMORY_ALTERNATIVE or (is_assembly and is_part):
+                return False
+            offered += 1
+    if offered == 0 or (is_assembly and offered > 1):
+        return False
+
+    # LLVM builds the instruction anew, which reorders the use lists of its other registers.
+    code.drop_operands(row)
+    for operand in range(first, end):
+        flags = code.operand_flags[operand]
+        if _goes_to_memory(code, operand, register):
+            code.add_operand(
+                row, NONE, 0, flags | place, code.subregister[operand], NONE, code.operand_origin[operand]
+            )
+            if is_assembly:
+                code.flags[row] |= MAY_STORE if flags & DEF else MAY_LOAD
+        else:
+            copy_operand(code, row, operand, flags)
+    return True
+
+
+def _goes_to_memory(code: Code, operand: i64, register: i64) -> bool:
+    flags = code.operand_flags[operand]
+    return (
+        code.virtual[operand] == register and not flags & IMPLICIT and flags & (DEF | TIED | UNDEF) != UNDEF
+    )
 
 
 def _foldable_positions(state: State, row: i64, register: i64) -> i64:

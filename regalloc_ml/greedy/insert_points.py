@@ -5,9 +5,9 @@ from typing import final
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import base_of
+from regalloc_ml.liveness.indexes import base_of, row_of
 from regalloc_ml.liveness.ranges import LiveRange
-from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, LANDING_PAD, TERMINATOR
+from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, LANDING_PAD, STATEPOINT, TERMINATOR
 from regalloc_ml.machine.numbers import NONE, filled
 
 
@@ -29,6 +29,9 @@ class InsertPoints:
             leaving = live.value_before(indexes.block_end(block))
             # A value defined after the call is undefined in the handler.
             is_late = base_of(leaving) >= early_exit and leaving < indexes.block_end(block)
+            # A statepoint's own results are the exception: the handler needs them too.
+            if base_of(leaving) == early_exit and self.state.code.flags[row_of(early_exit)] & STATEPOINT:
+                is_late = False
             if leaving != NONE and not is_late and self._is_live_in_handler(live, block):
                 return early_exit
         return indexes.base[self._terminator[block]]

@@ -1,8 +1,19 @@
-"""The allocator's settings. The defaults are LLVM's, and only with them is the twin exact."""
+"""The allocator's settings. One left at its default follows the -mllvm option that the trace was captured with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Final
 
 from regalloc_ml.support.errors import RegallocError
+
+_MAX_DEPTH: Final = 100
+_FIELDS_BY_LLVM_NAME: Final = {
+    "regalloc-eviction-max-interference-cutoff": "interference_cutoff",
+    "lcr-max-depth": "recoloring_depth",
+    "lcr-max-interf": "recoloring_interferences",
+    "grow-region-complexity-budget": "region_budget",
+    "split-threshold-for-reg-with-hint": "hint_split_threshold",
+    "huge-size-for-split": "huge_range_segments",
+}
 
 
 @dataclass(frozen=True)
@@ -23,10 +34,31 @@ class Options:
     def __post_init__(self) -> None:
         # Without any eviction little can be allocated, and recoloring recurses on the machine's own stack.
         _require_within("interference_cutoff", self.interference_cutoff, 1, 2**31)
-        _require_within("recoloring_depth", self.recoloring_depth, 0, 100)
+        _require_within("recoloring_depth", self.recoloring_depth, 0, _MAX_DEPTH)
         _require_within("recoloring_interferences", self.recoloring_interferences, 0, 2**31)
         _require_within("hint_split_threshold", self.hint_split_threshold, 0, 100)
         _require_within("register_limit", self.register_limit, 0, 2**31)
+
+    def following(self, llvm_options: dict[str, int]) -> "Options":
+        """These settings, with the compiler's in place of those left at their defaults."""
+        if not llvm_options:
+            return self
+        given = {
+            field: llvm_options[name] for name, field in _FIELDS_BY_LLVM_NAME.items() if name in llvm_options
+        }
+        if llvm_options.get("exhaustive-register-search"):
+            given.update(recoloring_depth=_MAX_DEPTH, recoloring_interferences=2**31)
+        if "recoloring_depth" in given:
+            given["recoloring_depth"] = min(given["recoloring_depth"], _MAX_DEPTH)
+        defaults = Options()
+        return replace(
+            self,
+            **{
+                field: value
+                for field, value in given.items()
+                if getattr(self, field) == getattr(defaults, field)
+            },
+        )
 
 
 def _require_within(name: str, value: int, low: int, high: int) -> None:

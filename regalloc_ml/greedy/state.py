@@ -1,6 +1,6 @@
 """Everything that changes during one allocation, and the questions that several stages ask of it."""
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -16,6 +16,9 @@ from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.machine.registers import RegisterClass
 from regalloc_ml.targets.rules import TargetRules
 from regalloc_ml.targets.selection import rules_for
+
+# A model may not evict a range that has been evicted more often than this, unless the eviction is urgent.
+EVICTION_CAP: Final = 100
 
 
 @final
@@ -35,6 +38,7 @@ class State:
         self.options = options
         self.interference_cutoff: i64 = options.interference_cutoff
         self.register_limit: i64 = options.register_limit
+        self.eviction_cap = function.registers.llvm_option("mlregalloc-max-eviction-count", EVICTION_CAP)
         self.rules = rules
 
         self.code = intervals.code
@@ -64,7 +68,13 @@ class State:
         indexes = SlotIndexes.initial(function.code.copy(), function.blocks)
         intervals = LiveIntervals.inherit(indexes, function.liveness)
         matrix = LiveRegisterMatrix.initial(function, intervals)
-        state = State(function, options, rules_for(function), intervals, matrix)
+        state = State(
+            function,
+            options.following(function.registers.llvm_options),
+            rules_for(function),
+            intervals,
+            matrix,
+        )
         for register in range(len(function.liveness.assigned)):
             if not state.is_unused(register):
                 state.initial_register_count += 1

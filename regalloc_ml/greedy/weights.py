@@ -14,9 +14,11 @@ from regalloc_ml.machine.flags import (
     BOUNDARY,
     CALL_PRESERVED,
     IMPLICIT_DEF,
+    INLINE_ASM,
     LOOP_EXITING,
     MEMORY_ALTERNATIVE,
     MOVE,
+    STATEPOINT,
 )
 from regalloc_ml.machine.numbers import INFINITY, NONE, float32, truncated
 
@@ -170,7 +172,10 @@ class Weigher:
             return False
         operand = code.first_use[interval.register]
         while operand != NONE:
-            if code.operand_flags[operand] & MEMORY_ALTERNATIVE:
+            # LLVM overlooks that plain stack maps and patch points could take it from memory too.
+            if code.operand_flags[operand] & MEMORY_ALTERNATIVE and code.flags[code.row[operand]] & (
+                INLINE_ASM | STATEPOINT
+            ):
                 return False
             operand = code.next_use[operand]
         return True

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from regalloc_ml.liveness.indexes import is_block_slot, row_of
 from regalloc_ml.liveness.intervals import LiveIntervals
 from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval, LiveRange, advance, find_segment
-from regalloc_ml.machine.flags import COPY
+from regalloc_ml.machine.flags import COPY, LIVE_THROUGH
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, filled, truncated
 
@@ -230,12 +230,18 @@ class LiveRegisterMatrix:
                 if len(crossed) == len(self.function.masks):
                     break
                 call = self.first_clobber_from(segments[at])
-                while call < len(slots) and slots[call] < segments[at + END]:
+                end = segments[at + END]
+                while call < len(slots) and (
+                    slots[call] < end or (slots[call] == end and self._outlives_call(interval, end))
+                ):
                     if self.clobber_masks[call] not in crossed:
                         crossed = append(crossed, self.clobber_masks[call])
                     call += 1
             self._masks_crossed = crossed
         return self._masks_crossed
+
+    def _outlives_call(self, interval: LiveInterval, call: i64) -> bool:
+        return self.indexes.code.has_operand(row_of(call), interval.register, LIVE_THROUGH)
 
     def is_clobbered(self, interval: LiveInterval, physical: i64) -> bool:
         for mask in self.masks_crossed(interval):

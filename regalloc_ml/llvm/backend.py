@@ -11,8 +11,8 @@ from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.trace.module import RecordedScore
-from regalloc_ml.trace.raw import read_scores
+from regalloc_ml.trace.module import RecordedScore, Trace
+from regalloc_ml.trace.raw import convert, read_scores
 
 _SCORE_ONLY_VARIABLE: Final = "REGALLOC_ML_SCORE_ONLY"
 
@@ -25,17 +25,32 @@ def compile_job(
     on_answer: Callable[[Question, float], None] | None = None,
 ) -> list[tuple[str, RecordedScore]]:
     """Each function's name and score, in the compiler's order. The callbacks are those of `run_compiler`."""
+    return read_scores(_plugin_output(job, answerers, {_SCORE_ONLY_VARIABLE: "1"}, on_context, on_answer))
+
+
+def capture_under(job: Job, policy: Policy) -> Trace:
+    """The module's functions as they are after the policy has answered LLVM's earlier run, for vectors or tiles."""
+    return convert(_plugin_output(job, policy, {}, None, None), module=job.module, origin={})
+
+
+def _plugin_output(
+    job: Job,
+    answerers: Policy | Mapping[str, Answerer],
+    variables: Mapping[str, str],
+    on_context: Callable[[Context], None] | None,
+    on_answer: Callable[[Question, float], None] | None,
+) -> bytes:
     toolchain = find_toolchain()
     if not job.path.exists():
         raise RegallocError(f"{job.path} is missing, so LLVM cannot compile it again")
     # Ctrl-C kills workers outright, and a supervised folder goes even then.
     with supervise() as supervisor:
         scratch = supervisor.folder
-        scores = scratch / "scores.raw"
+        output = scratch / "plugin.raw"
         compilation = run_compiler(
             compiler_command(job, toolchain, scratch, plugin=build_plugin(toolchain)),
             answerers,
-            env={**os.environ, CAPTURE_VARIABLE: str(scores), _SCORE_ONLY_VARIABLE: "1"},
+            env={**os.environ, CAPTURE_VARIABLE: str(output), **variables},
             cwd=job.directory,
             capture_output=True,
             on_context=on_context,
@@ -45,4 +60,4 @@ def compile_job(
             raise RegallocError(
                 f"{job.source}: {failure_message(job, compilation.status, compilation.stderr, scratch)}"
             )
-        return read_scores(scores.read_bytes()) if scores.exists() else []
+        return output.read_bytes() if output.exists() else b""

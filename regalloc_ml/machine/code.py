@@ -141,8 +141,11 @@ class Code:
         return keeps_rest and not replaces
 
     def writes(self, row: i64, register: i64) -> bool:
+        return self.has_operand(row, register, DEF)
+
+    def has_operand(self, row: i64, register: i64, flag: i64) -> bool:
         for operand in range(self.first_operand[row], self.operand_end[row]):
-            if self.virtual[operand] == register and self.operand_flags[operand] & DEF:
+            if self.virtual[operand] == register and self.operand_flags[operand] & flag:
                 return True
         return False
 

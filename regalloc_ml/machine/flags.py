@@ -1,4 +1,4 @@
-"""The bits that describe instructions, operands, blocks and physical registers. Traces store them."""
+"""The bits that describe instructions, operands, functions, blocks and physical registers. Traces store them."""
 
 from typing import Final
 
@@ -31,9 +31,12 @@ REUSES_SHIFT: Final = (
     24  # Three bits: the positions, from 2 on, whose register the result would like to take.
 )
 RETURNS_TWICE: Final = 1 << 27  # Like setjmp: any later call or jump may come back to just after it.
+STACK_MAP: Final = 1 << 28  # A stack map, patch point or statepoint: it records where its operands are.
+STATEPOINT: Final = 1 << 29
+FRAME_LOAD: Final = 1 << 30  # It loads a stack object that a MEMORY_ALTERNATIVE operand could name instead.
 # These two are never stored.
-BOUNDARY: Final = 1 << 29  # Not an instruction: one block ends here and the next starts.
-IDENTITY: Final = 1 << 30  # A COPY that the rewrite made pointless. It emits no code.
+BOUNDARY: Final = 1 << 31  # Not an instruction: one block ends here and the next starts.
+IDENTITY: Final = 1 << 32  # A COPY that the rewrite made pointless. It emits no code.
 
 # Operands.
 DEF: Final = 1 << 0
@@ -45,10 +48,19 @@ TIED: Final = 1 << 5
 TIED_TO_EARLY_CLOBBER: Final = 1 << 6
 LAST_USE: Final = 1 << 7  # LLVM's kill flag, kept for physical registers only.
 CONSTANT: Final = 1 << 8  # A physical register that holds one value throughout the function.
-MEMORY_ALTERNATIVE: Final = 1 << 9  # An inline assembly operand that may be in memory instead.
+MEMORY_ALTERNATIVE: Final = 1 << 9  # An operand of inline assembly or a stack map that may be in memory.
 PARTNER_NEEDS_SUBSET: Final = 1 << 10  # The partner hint holds only within the target's favoured registers.
 PARTNERS_SHIFT: Final = 11  # Three bits: the positions whose register the target would like to share.
-TIED_SHIFT: Final = 14  # The rest: the position of the operand that it is tied to.
+TIED_SHIFT: Final = 14  # The rest, if TIED: the position of the operand that it is tied to.
+LIVE_THROUGH: Final = 1 << 30  # A use, never a tied one, that must survive its own call.
+# These are never stored. An operand with either of the two names no register any more.
+IN_SLOT: Final = 1 << 31
+IN_FRAME: Final = 1 << 32  # It names the stack object of a FRAME_LOAD.
+PLACE_SHIFT: Final = 33  # The rest: the spill slot, or the input row of the load.
+
+# Functions.
+FOLLOWS_EARLIER_RUN: Final = 1 << 0  # LLVM allocated its AMX tiles or RISC-V vectors before the capture.
+TRACKS_LANES: Final = 1 << 1  # LLVM lets others use the dead parts of a register; the twin keeps it whole.
 
 # Blocks.
 LANDING_PAD: Final = 1 << 0

@@ -18,6 +18,9 @@ FOLD_MOVED: Final = 3  # the operands that it moved to the end of their use list
 FOLD_NARROWED: Final = 4  # and the class that it narrowed the register to, or NONE.
 FOLD_FIELDS: Final = 5
 
+# The opcodes that gather an SME tuple from the parts of others start with this.
+TRANSPOSITION: Final = "FORM_TRANSPOSED_REG_TUPLE"
+
 
 @final
 class Forms:
@@ -47,6 +50,8 @@ class Forms:
         self.has_partners = False
         # Whether any result would like to reuse an operand's register.
         self.has_reuses = False
+        # Whether any instruction gathers an SME tuple from the parts of others.
+        self.has_transpositions = False
         self.has_labels = False
         self.copy: i64 = NONE
         self.kill: i64 = NONE
@@ -97,8 +102,9 @@ class Function:
         # In 32-bit words, a bit for each physical register that survives.
         self.masks = vec[vec[i64]]()
         self.optimizes_for_size = False
-        # LLVM allocated its AMX tiles or RISC-V vectors before the capture.
+        # The two flags of a function.
         self.follows_earlier_run = False
+        self.tracks_lanes = False
         # How often the profile saw it called.
         self.entry_count: int | None = None
 

@@ -11,7 +11,10 @@ from regalloc_ml.machine.flags import (
     EARLY_CLOBBER,
     IDENTITY,
     IMPLICIT,
+    IN_FRAME,
+    IN_SLOT,
     LANDING_PAD,
+    PLACE_SHIFT,
     TIED,
     TIED_SHIFT,
     UNDEF,
@@ -95,7 +98,11 @@ def _format_operand(function: Function, code: Code, operand: int, is_result: boo
         name = format_virtual(function, virtual)
         if code.subregister[operand]:
             name += f".{registers.subregister_names[code.subregister[operand]]}"
-    if code.physical[operand] or virtual == NONE:
+    if flags & IN_SLOT:
+        name = f"%stack.{flags >> PLACE_SHIFT}"
+    elif flags & IN_FRAME:
+        name = f"<what {flags >> PLACE_SHIFT} loads>"
+    elif code.physical[operand] or virtual == NONE:
         physical = f"${registers.names[code.physical[operand]]}"
         name = f"{physical}({name})" if name else physical
     elif flags & DEF:

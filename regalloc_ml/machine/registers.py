@@ -61,7 +61,12 @@ class RegisterFile:
         self.reverses_local_order = False
         self.class_outranks_globalness = False
         self.folds_subregisters = False
+        # Those of greedy's options that the compiler was given, by LLVM's names.
+        self.llvm_options: dict[str, int] = {}
         self._constrained: dict[int, int] = {}
+
+    def llvm_option(self, name: str, default: i64) -> i64:
+        return i64(self.llvm_options.get(name, default))
 
     def find_covers(self) -> None:
         """Most units only mark the upper bits of a register. Tracking their covers alone saves most of the work."""

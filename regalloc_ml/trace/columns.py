@@ -76,6 +76,9 @@ class ColumnReader:
         self.body = body
         self.offset: i64 = 0
 
+    def has_more(self) -> bool:
+        return self.offset < len(self.body)
+
     def _size(self) -> i64:
         require(self.offset + 4 <= len(self.body), "a column is missing")
         size = i64(read_i32_le(self.body, self.offset))

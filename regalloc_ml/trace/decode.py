@@ -9,6 +9,7 @@ from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import (
     BOUNDARY,
     DEF,
+    FOLLOWS_EARLIER_RUN,
     FUSION_TAIL,
     KIND_COPY,
     KIND_EXPENSIVE_REMAT,
@@ -17,8 +18,9 @@ from regalloc_ml.machine.flags import (
     MOVE,
     PARTNERS_SHIFT,
     REUSES_SHIFT,
+    TRACKS_LANES,
 )
-from regalloc_ml.machine.function import FOLD_FIELDS, Forms, Function
+from regalloc_ml.machine.function import FOLD_FIELDS, TRANSPOSITION, Forms, Function
 from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.machine.registers import RegisterClass, RegisterFile
 from regalloc_ml.trace.columns import HIGHEST, LOWEST, ColumnReader, TraceError, require
@@ -36,7 +38,8 @@ def decode_register_file(body: bytes) -> RegisterFile:
     reader = ColumnReader(body)
     architecture = reader.text()
     registers = RegisterFile(_TARGET_NAMES.get(architecture, architecture))
-    scalars = reader.numbers(6, 0, MAX_REGISTERS + 1)
+    scalars = reader.numbers(6, 0, HIGHEST)
+    require(scalars[0] <= MAX_REGISTERS, "there are too many register units")
     registers.unit_count = scalars[0]
     registers.callee_saved_cost = scalars[1]
     registers.reassigns_locally = scalars[2] != 0
@@ -80,6 +83,10 @@ def decode_register_file(body: bytes) -> RegisterFile:
         described.copy_cost = copy_costs[number]
         described.weight_scale = weight_scales[number] / 1024
         registers.classes.append(described)
+    if reader.has_more():
+        names = reader.names(MAX_REGISTERS)
+        values = reader.numbers(len(names), 0, HIGHEST)
+        registers.llvm_options = {names[number]: values[number] for number in range(len(names))}
     return registers
 
 
@@ -91,6 +98,12 @@ def peek_function(body: bytes) -> tuple[str, int, int]:
     return name, scalars[0], scalars[1]
 
 
+def peek_flags(body: bytes) -> int:
+    reader = ColumnReader(body)
+    reader.text()
+    return reader.numbers(8)[3]
+
+
 def decode_function(body: bytes, registers: RegisterFile) -> Function:
     reader = ColumnReader(body)
     function = Function(reader.text(), registers)
@@ -100,7 +113,8 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
     if function.row_count > MAX_ROWS:
         raise TraceError(f"it has more than the limit of {MAX_ROWS:,} instructions")
     function.optimizes_for_size = scalars[2] != 0
-    function.follows_earlier_run = scalars[3] != 0
+    function.follows_earlier_run = scalars[3] & FOLLOWS_EARLIER_RUN != 0
+    function.tracks_lanes = scalars[3] & TRACKS_LANES != 0
     function.blocks.entry_frequency = _wide(scalars[4], scalars[5])
     require(function.blocks.entry_frequency != 0, "the entry block has no frequency")
     if scalars[6] != -1 or scalars[7] != -1:
@@ -139,6 +153,7 @@ def _decode_blocks(reader: ColumnReader, function: Function) -> None:
 def _decode_instructions(reader: ColumnReader, function: Function) -> None:
     forms, code, registers = function.forms, function.code, function.registers
     forms.opcode_names = reader.names()
+    forms.has_transpositions = any(name.startswith(TRANSPOSITION) for name in forms.opcode_names)
     forms.opcode = reader.numbers(-1, NONE, len(forms.opcode_names))
     rows = len(forms.opcode)
     require(rows >= function.row_count, "instructions are missing")

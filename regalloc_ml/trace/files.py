@@ -14,10 +14,10 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, bundled
 from regalloc_ml.support.reading import parse_json, read_rest
 from regalloc_ml.trace.columns import TraceError, require
-from regalloc_ml.trace.module import Trace, pack_records, parse_records
+from regalloc_ml.trace.module import Refusal, Trace, pack_records, parse_records
 
 SUFFIX: Final = ".trace"
-VERSION: Final = 1
+VERSION: Final = 2
 MAX_HEADER_BYTES: Final = 16 << 20
 MAX_RECORD_BYTES: Final = 512 << 20
 
@@ -33,6 +33,7 @@ def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
         "target": trace.target,
         "functions": len(trace),
         "origin": trace.origin,
+        "refused": trace.refused,
     }
     header = json.dumps(described, sort_keys=True).encode()
     records = pack_records(trace.stored)
@@ -47,10 +48,18 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
     """Read a trace. Its functions are decoded when they are asked for."""
     with _opened(Path(path)) as stream:
         header = _read_header(stream)
-        trace = Trace(header["module"], header["origin"], parse_records(_unpack(stream)))
+        refused = [_refusal(fields) for fields in header["refused"]]
+        trace = Trace(header["module"], header["origin"], parse_records(_unpack(stream)), refused)
         require(len(trace) == header["functions"], "functions are missing")
         require(trace.target == header.get("target"), "its header names another target than its functions")
         return trace
+
+
+def _refusal(fields: object) -> Refusal:
+    match fields:
+        case [int(position), str(name), str(cause)]:
+            return Refusal(position, name, cause)
+    raise TraceError("its header is damaged")
 
 
 def _unpack(stream: BinaryIO) -> bytes:
@@ -121,9 +130,8 @@ def _read_header(stream: BinaryIO) -> dict[str, Any]:
     require(prefix.startswith(_MAGIC[: len(prefix)]), "it is not a trace file")
     require(len(prefix) == _PREFIX.size, "it is cut short")
     _, version, size = _PREFIX.unpack(prefix)
-    require(
-        version == VERSION, f"it has format version {version}, and this regalloc-ml reads version {VERSION}"
-    )
+    newer = f"it has format version {version}, and this regalloc-ml reads up to version {VERSION}"
+    require(1 <= version <= VERSION, newer)
     require(size <= MAX_HEADER_BYTES, "its header is damaged")
     try:
         header = parse_json(stream.read(size).decode(errors="surrogateescape"))
@@ -134,4 +142,5 @@ def _read_header(stream: BinaryIO) -> dict[str, Any]:
         isinstance(header.get(key), kind) for key, kind in fields.items()
     )
     require(is_complete and isinstance(header.get("target"), str | None), "its header is damaged")
+    require(isinstance(header.setdefault("refused", []), list), "its header is damaged")
     return dict(header)

@@ -2,10 +2,11 @@
 
 import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Final
+from typing import Final, NamedTuple, TypeVar
 
+from regalloc_ml.machine.flags import FOLLOWS_EARLIER_RUN, TRACKS_LANES
 from regalloc_ml.machine.function import Function
 from regalloc_ml.trace.columns import (
     FUNCTION,
@@ -18,7 +19,7 @@ from regalloc_ml.trace.columns import (
     require,
     split_records,
 )
-from regalloc_ml.trace.decode import decode_function, decode_register_file, peek_function
+from regalloc_ml.trace.decode import decode_function, decode_register_file, peek_flags, peek_function
 from regalloc_ml.trace.source import SOURCE, Source, decode_source
 
 MAX_FUNCTIONS: Final = 250_000
@@ -32,6 +33,13 @@ _TOO_MANY_REGISTER_FILES: Final = f"it has more than the limit of {MAX_REGISTER_
 _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
 
 _SCORE = struct.Struct("<7d")
+
+_CAVEATS: Final = {
+    FOLLOWS_EARLIER_RUN: "LLVM allocates their vectors or tiles in an earlier run, which a policy changes too",
+    TRACKS_LANES: "LLVM tracks the parts of their register tuples apart (-enable-subreg-liveness, or RISC-V pairs)",
+}
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,12 @@ class StoredFunction:
     def target(self) -> str:
         return _register_file(self.register_file).target
 
+    @property
+    def caveats(self) -> list[str]:
+        """Why LLVM may allocate functions like this one otherwise than the twin does."""
+        flags = peek_flags(self.body)
+        return [caveat for flag, caveat in _CAVEATS.items() if flags & flag]
+
     def decode(self) -> Function:
         try:
             return decode_function(self.body, _register_file(self.register_file))
@@ -89,6 +103,17 @@ class StoredFunction:
             raise TraceError(f"the source names of {self.name} are damaged: {error}") from None
 
 
+class Refusal(NamedTuple):
+    """A function that could not be captured. `position` counts all that the compiler allocated, from 0."""
+
+    position: int
+    name: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"cannot capture {self.name}: {self.cause}"
+
+
 @dataclass
 class Trace:
     """What `capture` wrote for one module. Iterating decodes its functions."""
@@ -96,6 +121,7 @@ class Trace:
     module: str
     origin: dict[str, object]
     stored: list[StoredFunction]
+    refused: list[Refusal] = field(default_factory=list)
 
     @property
     def target(self) -> str | None:
@@ -112,7 +138,17 @@ class Trace:
         for function in self.stored:
             if function.name == name:
                 return function.decode()
+        for refusal in self.refused:
+            require(refusal.name != name, f"{self.module}: {refusal}")
         raise TraceError(f"{self.module} has no function named {name}")
+
+    def align(self, compiled: Sequence[tuple[str, Item]]) -> list[Item]:
+        """From a name and an item for each function that the compiler allocated, the items of those stored here."""
+        left_out = {refusal.position for refusal in self.refused}
+        kept = [pair for position, pair in enumerate(compiled) if position not in left_out]
+        is_same = [name for name, _ in kept] == [function.name for function in self.stored]
+        require(is_same, "its source now has other functions; capture it again")
+        return [item for _, item in kept]
 
 
 def parse_records(data: bytes) -> list[StoredFunction]:

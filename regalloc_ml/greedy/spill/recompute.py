@@ -12,7 +12,15 @@ from regalloc_ml.greedy.remat import remat_source, rematerialize
 from regalloc_ml.greedy.spill.snippets import SpillSet
 from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_of
 from regalloc_ml.liveness.ranges import LiveInterval
-from regalloc_ml.machine.flags import DEF, FOLDABLE_LOAD, MAY_LOAD, TIED, UNDEF
+from regalloc_ml.machine.flags import (
+    DEF,
+    FOLDABLE_LOAD,
+    MAY_LOAD,
+    MEMORY_ALTERNATIVE,
+    STATEPOINT,
+    TIED,
+    UNDEF,
+)
 from regalloc_ml.machine.numbers import NONE
 
 
@@ -80,12 +88,12 @@ class Recomputation:
             return False
 
         source = NONE if is_tied else remat_source(state, self.spilled.original, index | EARLY_CLOBBER_SLOT)
-        if source == NONE:
+        if source != NONE and self._should_fold(source, index) and fold_load(state, row, register, source):
+            return True
+        if source == NONE or self._must_stay_in_slot(row, register):
             self._unserved.append(interval)
             self._unserved_values.append(value)
             return False
-        if self._should_fold(source, index) and fold_load(state, row, register, source):
-            return True
 
         fresh = self.edit.create_from(self.spilled.original)
         state.constrain_class(fresh, code.register_class[register])
@@ -94,6 +102,15 @@ class Recomputation:
             if code.virtual[operand] == register and not code.operand_flags[operand] & DEF:
                 code.set_register(operand, fresh)
         return True
+
+    def _must_stay_in_slot(self, row: i64, register: i64) -> bool:
+        """A statepoint may record more values than there are registers to recompute them in."""
+        state = self.state
+        return (
+            state.code.flags[row] & STATEPOINT != 0
+            and state.registers.llvm_option("restrict-statepoint-remat", 0) != 0
+            and state.code.has_operand(row, register, MEMORY_ALTERNATIVE)
+        )
 
     def _should_fold(self, source: i64, index: i64) -> bool:
         """A constant that needs no load becomes one only if there is no register to build it in."""

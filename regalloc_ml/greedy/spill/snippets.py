@@ -12,9 +12,10 @@ from typing import final
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import MOVE, RELOAD, SPILL
+from regalloc_ml.machine.flags import MEMORY_ALTERNATIVE, MOVE, RELOAD, SPILL, STATEPOINT
 from regalloc_ml.machine.numbers import NONE
 
 
@@ -26,6 +27,13 @@ def copy_partner(code: Code, row: i64, register: i64) -> i64:
     if code.virtual[first] == register:
         return code.virtual[first + 1]
     return code.virtual[first] if code.virtual[first + 1] == register else NONE
+
+
+def _is_only_recorded(code: Code, statepoint: i64, register: i64) -> bool:
+    for operand in range(code.first_operand[statepoint], code.operand_end[statepoint]):
+        if code.virtual[operand] == register and not code.operand_flags[operand] & MEMORY_ALTERNATIVE:
+            return False
+    return True
 
 
 @final
@@ -68,9 +76,15 @@ class SpillSet:
         )
 
     def _is_snippet(self, sibling: LiveInterval, register: i64) -> bool:
-        if len(sibling.values) > 2 or not self.state.intervals.is_local(sibling):
+        if not self.state.intervals.is_local(sibling):
             return False
         code = self.state.code
+        # Statepoints do not count, since they will read and write the slot itself.
+        values: i64 = 0
+        for value in sibling.values:
+            values += 0 if code.flags[row_of(value)] & STATEPOINT else 1
+        if values > 2:
+            return False
         user: i64 = NONE
         operand = code.first_use[sibling.register]
         while operand != NONE:
@@ -79,6 +93,8 @@ class SpillSet:
             if copy_partner(code, row, register) != NONE or self.accesses_slot(
                 row, sibling.register, SPILL | RELOAD
             ):
+                continue
+            if code.flags[row] & STATEPOINT and _is_only_recorded(code, row, sibling.register):
                 continue
             if user != NONE and user != row:
                 return False

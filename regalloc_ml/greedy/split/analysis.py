@@ -131,7 +131,9 @@ class SplitAnalysis:
         return count
 
     def looks_like_induction_variable(self) -> bool:
-        if len(self.use_blocks) != 2:
+        if len(self.use_blocks) != 2 or not self.state.registers.llvm_option(
+            "enable-split-loopiv-heuristic", 1
+        ):
             return False
         for part in self.use_blocks:
             is_updated = part.is_live_in and part.is_live_out and part.has_definition

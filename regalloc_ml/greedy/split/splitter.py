@@ -25,6 +25,9 @@ from regalloc_ml.liveness.ranges import SEGMENT, STAGE_NEW, STAGE_SPILL, STAGE_S
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE
 
 _FIRST_PIECE: Final = 1
+# What a region or block split expects of its complement, as LLVM numbers it.
+_PARTITION: Final = 0  # Nothing: it overlaps no other piece.
+_SPEED: Final = 2  # That it will be spilled. Between the two is the same, but with the fewest spills.
 
 
 @final
@@ -35,6 +38,7 @@ class Splitter:
         self.analysis = SplitAnalysis(self.state, insert_points)
         self._search = RegionSearch(self.analysis)
         self._finisher = SplitFinisher(weigher)
+        self._spill_mode = self.state.registers.llvm_option("split-spill-mode", _SPEED)
 
     def split(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> bool:
         self.analysis.analyze(interval)
@@ -92,10 +96,10 @@ class Splitter:
         regions = [region for region in [best, compact] if region is not None]
         if not regions:
             return False
-        editor = self._editor(created, True)
+        editor = self._editor(created, self._spill_mode != _PARTITION)
         cut = RegionCut(editor, self._search.bundles, regions)
         cut.cut()
-        sources = self._finisher.finish(editor)
+        sources = self._finisher.finish(editor, hoists_only_if_colder=self._spill_mode == _SPEED)
         for number in range(len(sources)):
             interval = editor.edit.get(number)
             stage: i64 = STAGE_NEW
@@ -109,13 +113,13 @@ class Splitter:
         return True
 
     def _split_blocks(self, created: list[LiveInterval]) -> bool:
-        editor = self._editor(created, True)
+        editor = self._editor(created, self._spill_mode != _PARTITION)
         for part in self.analysis.use_blocks:
             if self.analysis.is_worth_isolating(part):
                 editor.isolate_block(part)
         if editor.edit.count() == 0:
             return False
-        sources = self._finisher.finish(editor)
+        sources = self._finisher.finish(editor, hoists_only_if_colder=self._spill_mode == _SPEED)
         for number in range(len(sources)):
             stage: i64 = STAGE_SPILL if sources[number] == COMPLEMENT else STAGE_NEW
             self.state.set_stage_if_new(editor.edit.get(number), stage)

@@ -30,6 +30,9 @@ enum Instruction : int {
   FUSION_TAIL = 1 << 23,
   REUSES_SHIFT = 24,
   RETURNS_TWICE = 1 << 27,
+  STACK_MAP = 1 << 28,
+  STATEPOINT = 1 << 29,
+  FRAME_LOAD = 1 << 30,
 };
 
 enum Operand : int {
@@ -46,6 +49,12 @@ enum Operand : int {
   PARTNER_NEEDS_SUBSET = 1 << 10,
   PARTNERS_SHIFT = 11,
   TIED_SHIFT = 14,
+  LIVE_THROUGH = 1 << 30,
+};
+
+enum WholeFunction : int {
+  FOLLOWS_EARLIER_RUN = 1 << 0,
+  TRACKS_LANES = 1 << 1,
 };
 
 enum Block : int {

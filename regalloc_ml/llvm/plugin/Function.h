@@ -34,7 +34,8 @@ public:
     // Greedy starts by packing the indexes, after which an entry's number is its place in the list.
     Indexes.packIndexes();
     numberVirtualRegisters();
-    Column Scalars{RegisterFile, rowOf(Indexes.getLastIndex()) + 1, MF.getFunction().hasOptSize(), FollowsEarlierRun};
+    Column Scalars{RegisterFile, rowOf(Indexes.getLastIndex()) + 1, MF.getFunction().hasOptSize(),
+                   FollowsEarlierRun * flags::FOLLOWS_EARLIER_RUN | tracksLanes() * flags::TRACKS_LANES};
     appendWide(Scalars, Known.Frequencies.getEntryFreq().getFrequency());
     auto Count = MF.getFunction().getEntryCount();
     appendWide(Scalars, Count ? Count->getCount() : ~uint64_t(0));
@@ -89,6 +90,16 @@ private:
   }
 
   int rowOf(SlotIndex Index) const { return slotOf(Index) / 4; }
+
+  // Whether LLVM knows a part of some register to be dead while the rest is live.
+  bool tracksLanes() const {
+    return any_of(Virtual.keys(), [&](Register Reg) {
+      if (MRI.reg_nodbg_empty(Reg))
+        return false;
+      const LiveInterval &Interval = LIS.getInterval(Reg);
+      return any_of(Interval.subranges(), [&](const LiveRange &Lanes) { return !Lanes.covers(Interval); });
+    });
+  }
 
   // Most of LLVM's virtual registers are unused by now. The rest keep their order, which breaks ties.
   void numberVirtualRegisters() {
@@ -159,6 +170,15 @@ private:
     return {nullptr, -1};
   }
 
+  // Whether it loads a stack object that a stack map or inline assembly could name instead of the result.
+  bool isFrameLoadForOperand(const MachineInstr &MI) const {
+    int Object;
+    Register Result = Box.TII.isLoadFromStackSlot(MI, Object);
+    return Result.isVirtual() && any_of(MRI.use_nodbg_operands(Result), [&](const MachineOperand &MO) {
+             return Describer.mayBeInMemory(*MO.getParent(), MO.getOperandNo());
+           });
+  }
+
   bool isAssigned(Register Reg) const { return Known.Assigned && Known.Assigned->hasPhys(Reg); }
 
   // Every class that inflating and constraining can lead a register of this function to.
@@ -194,6 +214,7 @@ private:
         Row.Line = MI.getDebugLoc() ? MI.getDebugLoc().getLine() : 0;
         if (none_of(MI.operands(), [&](auto &MO) { return isKept(MO) && MO.getReg().isVirtual() && isAssigned(MO.getReg()); }))
           Row.Folds = Prober.probeFolds(MI, [&](Register Reg) { return foldableLoad(MI, Reg); });
+        Row.Flags |= isFrameLoadForOperand(MI) * flags::FRAME_LOAD;
         Row.Fallback = Prober.probeFallback(MI);
         Rows[rowOf(LIS.getInstructionIndex(MI))] = std::move(Row);
       }
@@ -273,10 +294,15 @@ private:
     Out << Numbers << Classes << Assigned << Unspillable << Hints << Uses << Segments << Values;
   }
 
+  // RISC-V's earlier run has put physical vector registers in the code, whose ranges LLVM can no longer compute.
+  bool isRewrittenVector(MCRegister Reg) const {
+    return MF.getTarget().getTargetTriple().isRISCV() && StringRef(TRI.getName(Reg)).starts_with("V");
+  }
+
   void describeFixedRanges(Record &Out) {
     std::set<unsigned> Allocatable;
     for (unsigned Reg = 1; Reg < TRI.getNumRegs(); ++Reg)
-      if (MRI.isAllocatable(Reg))
+      if (MRI.isAllocatable(Reg) && !isRewrittenVector(Reg))
         for (MCRegUnit Unit : TRI.regunits(Reg))
           Allocatable.insert(static_cast<unsigned>(Unit));
     Column Units, Clobbers;

@@ -1,12 +1,14 @@
 // One instruction as a row of a trace: what greedy, the spiller and the score would ask about it.
 #pragma once
 
-#include "Flags.h"
 #include "Sandbox.h"
+#include "Score.h"
 
+#include "llvm/CodeGen/StackMaps.h"
 #include "llvm/CodeGen/VirtRegMap.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/InstrTypes.h"
+#include "llvm/IR/Statepoint.h"
 #include "llvm/Target/TargetMachine.h"
 
 #include <tuple>
@@ -29,6 +31,12 @@ struct InstructionRow {
   bool operator<(const InstructionRow &Other) const { return key() < Other.key(); }
 };
 
+inline bool isStatepoint(const MachineInstr &MI) { return MI.getOpcode() == TargetOpcode::STATEPOINT; }
+
+inline bool hasStackMap(const MachineInstr &MI) {
+  return isStatepoint(MI) || MI.getOpcode() == TargetOpcode::STACKMAP || MI.getOpcode() == TargetOpcode::PATCHPOINT;
+}
+
 class InstructionDescriber {
 public:
   explicit InstructionDescriber(Sandbox &Box) : Box(Box), TII(Box.TII), TRI(Box.TRI), MRI(Box.MRI) {
@@ -48,7 +56,7 @@ public:
     InstructionRow Row;
     Row.Opcode = MI.getOpcode();
     Row.Flags = instructionFlags(MI);
-    Row.Kind = scoreKind(MI);
+    Row.Kind = scoreKind(MI, [&] { return isRematerializableOnceRewritten(MI); });
     for (const MachineOperand &MO : MI.operands()) {
       if (MO.isRegMask())
         Row.Mask = maskNumber(MO.getRegMask());
@@ -68,6 +76,13 @@ public:
       return Found - Masks.begin();
     Masks.push_back(Mask);
     return Masks.size() - 1;
+  }
+
+  bool mayBeInMemory(const MachineInstr &MI, unsigned Number) const {
+    if (!hasStackMap(MI))
+      return MI.isInlineAsm() && MI.mayFoldInlineAsmRegOp(Number);
+    auto [Results, FirstRecorded] = TII.getPatchpointUnfoldableRange(MI);
+    return Number < Results || Number >= FirstRecorded;
   }
 
   std::vector<const uint32_t *> Masks;
@@ -92,7 +107,7 @@ private:
       Flags |= (Name == "LUI" || Name == "AUIPC") * FUSION_HEAD;
       Flags |= ((Name == "ADDI" || Name == "ADDIW") && isKept(MI.getOperand(1))) * FUSION_TAIL;
     }
-    Flags |= returnsTwice(MI) * RETURNS_TWICE;
+    Flags |= returnsTwice(MI) * RETURNS_TWICE | hasStackMap(MI) * STACK_MAP | isStatepoint(MI) * STATEPOINT;
     int Slot;
     if (TII.isLoadFromStackSlot(MI, Slot) && Box.MF.getFrameInfo().isSpillSlotObjectIndex(Slot))
       Flags |= RELOAD;
@@ -140,11 +155,19 @@ private:
       Row.Flags |= MO.isKill() * LAST_USE | IsConstant * CONSTANT;
       return Row;
     }
-    if (MI.isInlineAsm() && MI.mayFoldInlineAsmRegOp(Number))
-      Row.Flags |= MEMORY_ALTERNATIVE;
+    Row.Flags |= mayBeInMemory(MI, Number) * MEMORY_ALTERNATIVE | isLiveThrough(MI, Number) * LIVE_THROUGH;
     if (const TargetRegisterClass *RC = MI.getRegClassConstraint(Number, &TII, &TRI))
       Row.Constraint = RC->getID();
     return Row;
+  }
+
+  // The runtime reads a statepoint's deoptimization values during the call, unless it has promised not to.
+  static bool isLiveThrough(const MachineInstr &MI, unsigned Number) {
+    if (!isStatepoint(MI))
+      return false;
+    StatepointOpers Operands(&MI);
+    return !(Operands.getFlags() & static_cast<uint64_t>(StatepointFlags::DeoptLiveIn)) &&
+           Number >= Operands.getNumDeoptArgsIdx() && Number < Operands.getNumGCPtrIdx();
   }
 
   // The score is taken after the rewrite, when fewer instructions count as rematerializable.
@@ -168,19 +191,6 @@ private:
     bool Result = TII.isReMaterializable(Copy);
     Copy.eraseFromParent();
     return Result;
-  }
-
-  int scoreKind(const MachineInstr &MI) {
-    using namespace flags;
-    if (MI.isKill() || MI.isInlineAsm())
-      return KIND_FREE;
-    if (MI.isCopy())
-      return KIND_COPY;
-    if (isRematerializableOnceRewritten(MI))
-      return MI.getDesc().isAsCheapAsAMove() ? KIND_CHEAP_REMAT : KIND_EXPENSIVE_REMAT;
-    if (MI.mayLoad())
-      return MI.mayStore() ? KIND_LOAD_STORE : KIND_LOAD;
-    return MI.mayStore() ? KIND_STORE : KIND_FREE;
   }
 
   // Some targets have a shorter encoding where two of the first three operands share a register, and hint at

@@ -6,9 +6,9 @@
 // compiler's own output stays what it would be without the plugin.
 
 #include "Function.h"
+#include "Refusal.h"
 #include "RegisterFile.h"
 
-#include "llvm/ADT/bit.h"
 #include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/InitializePasses.h"
@@ -21,23 +21,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-namespace llvm {
-// libLLVM exports these, but their header is not installed.
-class RegAllocScore {
-public:
-  double getScore() const;
-  double Copies, Loads, Stores, CheapRemats, LoadStores, ExpensiveRemats;
-};
-RegAllocScore calculateRegAllocScore(const MachineFunction &, const MachineBlockFrequencyInfo &);
-} // namespace llvm
-
 namespace regalloc_ml {
 namespace {
 
 const char *outputPath() { return std::getenv("REGALLOC_ML_CAPTURE"); }
 
-void fail(const MachineFunction &MF, const Twine &Reason) {
-  MF.getFunction().getContext().emitError("regalloc-ml cannot capture " + MF.getName() + ": " + Reason);
+void write(const MachineFunction &MF, const Record &Out) {
+  if (!Out.appendTo(outputPath()))
+    MF.getFunction().getContext().emitError(Twine("regalloc-ml cannot write its capture: ") + std::strerror(errno));
 }
 
 bool usesClass(const MachineFunction &MF, function_ref<bool(StringRef)> Matches) {
@@ -62,6 +53,8 @@ bool needsEarlierRun(const MachineFunction &MF) {
 struct ModuleState {
   std::map<std::vector<uintptr_t>, int> RegisterFiles;
   bool HasEarlierRun = false;
+  // llc was given machine code, which unlike the compiler's own may break the rules.
+  bool IsMachineInput = false;
   VariablesByRegister Variables;
 };
 
@@ -101,40 +94,58 @@ private:
   }
 
   void capture(MachineFunction &MF) {
-    for (const MachineBasicBlock &Block : MF)
-      if (any_of(Block, [](const MachineInstr &MI) { return MI.isBundled(); }))
-        return fail(MF, "it has instruction bundles before register allocation");
+    if (hasBundles(MF))
+      return write(MF, describeRefusal(MF, "it has instruction bundles before register allocation"));
     auto [Entry, IsNew] = State->RegisterFiles.try_emplace(registerFileKey(MF), State->RegisterFiles.size());
+    if (IsNew)
+      inChild(MF, [&](const RegisterClassInfo &Classes) { return describeRegisterFile(MF, Classes).appendTo(outputPath()); });
+    int Number = Entry->second;
+    inChild(MF, [&](const RegisterClassInfo &Classes) { return writeFunction(MF, Classes, Number); });
+  }
+
+  // `Write` returns false, with errno set, if it could not write.
+  void inChild(MachineFunction &MF, function_ref<bool(const RegisterClassInfo &)> Write) {
     pid_t Child = fork();
-    if (Child == 0)
-      _exit(writeInChild(MF, Entry->second, IsNew) ? 0 : errno);
+    if (Child == 0) {
+      // The compiler's own handlers would delete its output file.
+      for (int Signal : {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE})
+        std::signal(Signal, SIG_DFL);
+      remove_fatal_error_handler();
+      install_fatal_error_handler(
+          [](void *Function, const char *Reason, bool) {
+            _exit(describeRefusal(*static_cast<MachineFunction *>(Function), Reason).appendTo(outputPath()) ? 0 : errno);
+          },
+          &MF);
+      // Greedy does this first, and it can reserve more than instruction selection did.
+      MF.getRegInfo().freezeReservedRegs();
+      RegisterClassInfo Classes;
+      Classes.runOnMachineFunction(MF);
+      _exit(Write(Classes) ? 0 : errno);
+    }
     int Status = 0;
     while (Child > 0 && waitpid(Child, &Status, 0) < 0 && errno == EINTR) {
     }
     if (Child < 0 || (WIFEXITED(Status) && WEXITSTATUS(Status)))
-      fail(MF, std::strerror(Child < 0 ? errno : WEXITSTATUS(Status)));
+      MF.getFunction().getContext().emitError("regalloc-ml cannot capture " + MF.getName() + ": " +
+                                              std::strerror(Child < 0 ? errno : WEXITSTATUS(Status)));
     else if (WIFSIGNALED(Status))
-      fail(MF, Twine("the probe ended with: ") + strsignal(WTERMSIG(Status)));
+      write(MF, describeRefusal(MF, std::string("the probe ended with: ") + strsignal(WTERMSIG(Status))));
   }
 
-  bool writeInChild(MachineFunction &MF, int RegisterFile, bool IsNewRegisterFile) {
-    // The compiler's own handlers would delete its output file.
-    for (int Signal : {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE})
-      std::signal(Signal, SIG_DFL);
-    // Greedy does this first, and it can reserve more than instruction selection did.
-    MF.getRegInfo().freezeReservedRegs();
-    RegisterClassInfo Classes;
-    Classes.runOnMachineFunction(MF);
-    if (IsNewRegisterFile && !describeRegisterFile(MF, Classes).appendTo(outputPath()))
-      return false;
+  bool writeFunction(MachineFunction &MF, const RegisterClassInfo &Classes, int RegisterFile) {
+    if (std::string Cause = State->IsMachineInput ? findMalformation(MF) : ""; !Cause.empty())
+      return describeRefusal(MF, Cause).appendTo(outputPath());
     auto *Map = MF.getTarget().getTargetTriple().isX86() ? getAnalysisIfAvailable<VirtRegMapWrapperLegacy>() : nullptr;
     Analyses Known{getAnalysis<LiveIntervalsWrapperPass>().getLIS(),
                    getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI(),
                    getAnalysis<MachineLoopInfoWrapperPass>().getLI(),
                    getAnalysis<MachineDominatorTreeWrapperPass>().getDomTree(), Map ? &Map->getVRM() : nullptr};
     FunctionDescriber Describer(MF, Known, Classes);
-    return Describer.describe(RegisterFile, State->HasEarlierRun).appendTo(outputPath()) &&
-           (!MF.getFunction().getSubprogram() || Describer.describeSource(State->Variables).appendTo(outputPath()));
+    // Nothing is written until all is described, so that a crash leaves no part of the function.
+    std::vector<Record> Records{Describer.describe(RegisterFile, State->HasEarlierRun)};
+    if (MF.getFunction().getSubprogram())
+      Records.push_back(Describer.describeSource(State->Variables));
+    return all_of(Records, [](const Record &Out) { return Out.appendTo(outputPath()); });
   }
 
   Place Where;
@@ -156,14 +167,7 @@ public:
   }
 
   bool runOnMachineFunction(MachineFunction &MF) override {
-    RegAllocScore Score = calculateRegAllocScore(MF, getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI());
-    Column Doubles;
-    for (double Value : {Score.getScore(), Score.Copies, Score.Loads, Score.Stores, Score.LoadStores,
-                         Score.CheapRemats, Score.ExpensiveRemats})
-      appendWide(Doubles, bit_cast<uint64_t>(Value));
-    Record Out(Tag::Score);
-    if (!(Out << MF.getName() << Doubles).appendTo(outputPath()))
-      fail(MF, std::strerror(errno));
+    write(MF, describeScore(MF, getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI()));
     return false;
   }
 };
@@ -184,11 +188,14 @@ RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassMan
   Triple::ArchType Arch = Machine.getTargetTriple().getArch();
   if (Arch != Triple::x86_64 && Arch != Triple::aarch64 && Arch != Triple::riscv64)
     reportFatalUsageError("regalloc-ml captures x86-64, AArch64 and RISC-V 64, not " + Triple::getArchTypeName(Arch));
+  if (StringRef Cause = refusedOption(); !Cause.empty())
+    reportFatalUsageError("regalloc-ml: " + Cause);
   initializeRegAllocScoringPass(*PassRegistry::getPassRegistry());
   insertAfter(*Config, "regallocscoringpass", new ScorePass());
   if (std::getenv("REGALLOC_ML_SCORE_ONLY"))
     return;
   auto State = std::make_shared<ModuleState>();
+  State->IsMachineInput = TargetPassConfig::hasLimitedCodeGenPipeline();
   if (Arch == Triple::aarch64)
     return insertAfter(*Config, "aarch64-post-coalescer-pass", new CapturePass(Place::Only, State));
   insertAfter(*Config, "machine-scheduler", new CapturePass(Place::AfterScheduler, State));

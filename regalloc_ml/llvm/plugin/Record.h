@@ -16,7 +16,7 @@ using namespace llvm;
 
 using Column = std::vector<int32_t>;
 
-enum class Tag : uint32_t { RegisterFile = 1, Function = 2, Score = 3, Source = 4 };
+enum class Tag : uint32_t { RegisterFile = 1, Function = 2, Score = 3, Source = 4, Refusal = 5 };
 
 // A list of lists, stored as the lengths and then all the items.
 struct Lists {

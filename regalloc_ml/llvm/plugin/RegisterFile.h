@@ -2,7 +2,7 @@
 #pragma once
 
 #include "Flags.h"
-#include "Record.h"
+#include "Options.h"
 
 #include "llvm/CodeGen/MachineFunction.h"
 #include "llvm/CodeGen/MachineRegisterInfo.h"
@@ -91,13 +91,16 @@ inline Record describeRegisterFile(const MachineFunction &MF, const RegisterClas
   Record Out(Tag::RegisterFile);
   Out << Triple::getArchTypeName(MF.getTarget().getTargetTriple().getArch())
       << Column{int(TRI.getNumRegUnits()),
-                int(TRI.getCSRFirstUseCost()),
-                Subtarget.enableRALocalReassignment(MF.getTarget().getOptLevel()),
-                TRI.reverseLocalAssignment(),
-                TRI.regClassPriorityTrumpsGlobalness(MF),
+                saturated(givenOption<unsigned>("regalloc-csr-first-time-cost").value_or(TRI.getCSRFirstUseCost())),
+                givenOption<bool>("enable-local-reassign").value_or(false) ||
+                    Subtarget.enableRALocalReassignment(MF.getTarget().getOptLevel()),
+                givenOption<bool>("greedy-reverse-local-assignment").value_or(TRI.reverseLocalAssignment()),
+                givenOption<bool>("greedy-regclass-priority-trumps-globalness")
+                    .value_or(TRI.regClassPriorityTrumpsGlobalness(MF)),
                 Subtarget.getInstrInfo()->isSubregFoldable()};
   describeRegisters(Out, MF, Classes);
   describeClasses(Out, MF, Classes);
+  describeOptions(Out);
   return Out;
 }
 

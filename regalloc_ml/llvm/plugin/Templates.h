@@ -28,6 +28,9 @@ public:
     // Where the target leaves a COPY to the generic rule, the twin applies that rule to the current classes.
     if (MI.isCopy() && !Box.MF.getTarget().getTargetTriple().isAArch64())
       return -1;
+    // These take any number of operands from memory as they are, so the twin needs no template.
+    if (MI.isInlineAsm() || hasStackMap(MI))
+      return -1;
     Column Found;
     SmallVector<Register, 4> Seen;
     for (const MachineOperand &MO : MI.operands()) {
