@@ -1,4 +1,4 @@
-"""What all tests share: a private cache, the `llvm` marker and fixture, and no silent skips in CI."""
+"""What all tests share: a private cache, the `llvm` and `needs` markers, and no silent skips in CI."""
 
 import os
 import shutil
@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Generator
 
 import pytest
+from prerequisites import LLVM, why_missing
 
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
-from regalloc_ml.support.errors import RegallocError
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "llvm: needs LLVM 22, and is skipped without it")
+    config.addinivalue_line("markers", "llvm: needs LLVM 22 with its headers, and is skipped without it")
+    config.addinivalue_line("markers", "needs(*names): is skipped without these; see prerequisites.py")
     # Set before parallel workers start, so that they share one build of the plugin. Setting the variable
     # yourself keeps that build from one run to the next.
     if not os.environ.get("REGALLOC_ML_CACHE"):
@@ -30,11 +31,10 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("llvm"):
-        try:
-            find_toolchain()
-        except RegallocError as error:
-            pytest.skip(str(error))
+    names = [LLVM] if item.get_closest_marker("llvm") else []
+    for name in names + [name for marker in item.iter_markers("needs") for name in marker.args]:
+        if reason := why_missing(name):
+            pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")

@@ -80,6 +80,7 @@ def test_an_unsupported_target_is_refused() -> None:
     assert "arm" in result.error and listing("out") == []
 
 
+@pytest.mark.needs("llvm-objcopy")
 def test_an_mlgo_corpus_is_captured(llvm: Toolchain) -> None:
     Path("corpus/lib").mkdir(parents=True)
     embed = ["-O2", "-Xclang", "-fembed-bitcode=all", "-MD", "-c", "a.c", "-o", "a.o"]

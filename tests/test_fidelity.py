@@ -85,7 +85,9 @@ def test_ir_with_a_profile_and_odd_symbols_agrees(target):
 
 
 @pytest.mark.llvm
-@pytest.mark.parametrize("target", TARGET_FLAGS)
+@pytest.mark.parametrize(
+    "target", [pytest.param(target, marks=pytest.mark.needs(f"{target} headers")) for target in TARGET_FLAGS]
+)
 def test_coroutines_agree(target):
     assert (
         differences([FOLDER / "extensions" / "coroutines.cpp"], [*TARGET_FLAGS[target], "-std=c++20"]) == []
@@ -98,6 +100,7 @@ def test_apx_agrees():
 
 
 @pytest.mark.llvm
+@pytest.mark.needs("aarch64 headers")
 def test_scalable_vectors_agree_under_the_heuristic_and_are_valid_under_any_policy(tmp_path):
     (result,) = capture([FOLDER / "extensions" / "scalable.c"], tmp_path, TARGET_FLAGS["aarch64"])
     assert differences([result.trace], [], ["heuristic"]) == []

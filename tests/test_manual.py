@@ -4,11 +4,9 @@ import ast
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import gin
 import pytest
@@ -62,11 +60,8 @@ def test_the_examples_with_a_compiler_run(page):
     run_page(page, with_llvm=True)
 
 
+@pytest.mark.needs("cmake", "make", "clang-22", "llvm-profdata-22", "llvm-objcopy", "libclang-rt")
 def test_the_tutorial_leads_to_a_tuned_build(llvm, tmp_path):
-    runtime = subprocess.run([llvm.clang, "--print-runtime-dir"], capture_output=True, text=True).stdout
-    has_runtime = any(Path(runtime.strip()).parent.glob("*/libclang_rt.profile*"))
-    if not has_runtime or not all(map(shutil.which, ("cmake", "clang-22", "llvm-profdata-22"))):
-        pytest.skip("needs cmake, clang-22 and libclang-rt-22-dev")
     (tmp_path / "traces").symlink_to(ROOT / "traces")
     text = (ROOT / "docs" / "tutorial.md").read_text()
     script = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
