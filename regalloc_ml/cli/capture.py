@@ -9,6 +9,7 @@ Example:
 """
 
 import json
+import os
 
 from absl import flags as absl_flags
 
@@ -21,6 +22,12 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer(
         "workers", None, "Compilers to run at once (default: one per core)", lower_bound=1, flag_values=flags
     )
+    absl_flags.DEFINE_multi_string(
+        "profile_map",
+        [],
+        "OLD=NEW: a profile, or its folder, that was recorded as OLD is now NEW",
+        flag_values=flags,
+    )
     absl_flags.DEFINE_boolean("json", False, "Print one JSON object per module", flag_values=flags)
 
 
@@ -29,7 +36,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError("capture needs an INPUT (see `regalloc-ml capture --help`)")
     if not flags.output:
         raise UsageError("capture needs --output DIR, before any `--`")
-    results = capture(arguments, flags.output, passthrough, workers=flags.workers)
+    profile_map = dict(map(_old_and_new, flags.profile_map))
+    results = capture(
+        arguments, flags.output, passthrough, workers=flags.workers, profile_map=profile_map, on_note=report
+    )
     for result in results:
         if result.error:
             report(result.error)
@@ -43,6 +53,13 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         failed = f"; {failures} failed" if failures else ""
         report(f"captured {functions} of {modules} into {flags.output}{failed}")
     return 1 if failures else 0
+
+
+def _old_and_new(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not old or not new:
+        raise UsageError(f"--profile_map needs OLD=NEW, not {text!r}")
+    return old, os.path.expanduser(new)
 
 
 def _count(number: int, noun: str) -> str:

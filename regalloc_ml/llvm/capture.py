@@ -5,7 +5,8 @@ import shlex
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +49,8 @@ def capture(
     *,
     workers: int | None = None,
     progress: bool = True,
+    profile_map: Mapping[str, str | Path] | None = None,
+    on_note: Callable[[str], None] = warnings.warn,
 ) -> list[CaptureResult]:
     """Write OUTPUT/MODULE.trace for each module of `inputs`. A module that fails does not stop the rest.
 
@@ -58,7 +61,7 @@ def capture(
     folder = Path(output)
     if folder.exists() and not folder.is_dir():
         raise RegallocError(f"the output {folder} is not a folder")
-    jobs, bad_inputs = list_jobs(inputs, flags)
+    jobs, bad_inputs = list_jobs(inputs, flags, profile_map, on_note)
     results = [CaptureResult(bad.source, error=bad.message) for bad in bad_inputs]
     if not jobs:
         return results

@@ -9,6 +9,9 @@ from typing import Final
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import read_text, system_text
 
+# A flag, with its value where that is the next word.
+Option = tuple[str, ...]
+
 _DEFAULT_LEVEL: Final = "-O2"
 _RESPONSE_FILE_DEPTH: Final = 16
 _MAX_RESPONSE_FILE_SIZE: Final = 16 * 2**20
@@ -28,6 +31,7 @@ _CLANG_DROPPED: Final = re.compile(
         (
             # Actions: a job always compiles to an object.
             r"-[cSE]|-fsyntax-only|(-Xclang )?-emit-(llvm.*|obj)|-###|--|-fembed-bitcode.*",
+            r"--precompile|(-Xclang )?-emit-(reduced-)?module-interface",
             # Outputs.
             r"-o(?!bj|pt-).*|--output[ =].*|--?save-(temps|stats).*|--?serialize-diagnostic.*",
             r"-ftime-trace.*|-f(save-)?optimization-record.*|-opt-record-file .*|-fmodule-output.*",
@@ -91,7 +95,7 @@ def _require_greedy(flags: list[str], levels: list[str]) -> None:
         raise RegallocError(f"with {flag} LLVM does not run the greedy allocator")
 
 
-def split_options(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+def split_options(words: Sequence[str]) -> Iterator[Option]:
     """Group clang's arguments, keeping an option with its value."""
     remaining = iter(words)
     for word in remaining:
@@ -112,7 +116,9 @@ def expand_response_files(words: Sequence[str], directory: Path, depth: int = 0)
         try:
             inner = shlex.split(system_text(read_text(path, _MAX_RESPONSE_FILE_SIZE)))
         except OSError as error:
-            raise RegallocError(f"cannot read the response file {path}: {error.strerror}") from error
+            # CMake learns which C++ modules a source imports only while it builds.
+            hint = "; build the project first" if path.suffix == ".modmap" else ""
+            raise RegallocError(f"cannot read the response file {path}: {error.strerror}{hint}") from error
         except (ValueError, RegallocError) as error:
             raise RegallocError(f"the response file {path} is malformed: {error}") from error
         expanded += expand_response_files(inner, directory, depth + 1)

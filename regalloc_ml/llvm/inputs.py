@@ -1,20 +1,25 @@
 """Turn what the user names (sources, IR, folders, compile_commands.json, MLGO corpora) into jobs."""
 
 import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.llvm.compile_commands import DATABASE_NAME, entry_job
+from regalloc_ml.llvm.advisor_flags import without_advisors
+from regalloc_ml.llvm.compile_commands import DATABASE_NAME, entry_job, precompiled_headers
 from regalloc_ml.llvm.compiler_flags import clang_flags, expand_response_files, llc_flags
 from regalloc_ml.llvm.jobs import CLANG, IR_SUFFIXES, LLC, SOURCE_SUFFIXES, Job
 from regalloc_ml.llvm.mlgo_corpus import DESCRIPTION_NAME, MlgoCorpus
 from regalloc_ml.llvm.module_names import name_modules
+from regalloc_ml.llvm.profiles import ProfileMap
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import read_json
 
 MAX_DATABASE_SIZE: Final = 512 * 2**20
+_NAMED_IN_NOTE: Final = 5
 
 
 class BadInput(NamedTuple):
@@ -24,20 +29,34 @@ class BadInput(NamedTuple):
     message: str
 
 
-def list_jobs(inputs: Sequence[str | Path], flags: Sequence[str] = ()) -> tuple[list[Job], list[BadInput]]:
+def list_jobs(
+    inputs: Sequence[str | Path],
+    flags: Sequence[str] = (),
+    profile_map: Mapping[str, str | Path] | None = None,
+    on_note: Callable[[str], None] = lambda message: None,
+) -> tuple[list[Job], list[BadInput]]:
     """The jobs of `inputs`, each once and uniquely named, and the inputs that are at fault.
 
     `flags` are clang's for sources and llc's for IR; they follow those that a database or corpus records.
+    `on_note` hears of the entries that are skipped, and of the profiles and advisors that a job goes without.
     """
-    lister = _Lister(expand_response_files(flags, Path()))
+    lister = _Lister(expand_response_files(flags, Path()), ProfileMap(profile_map or {}))
     for given in inputs:
         lister.add_input(os.fspath(given))
+    for message, sources in lister.notes.items():
+        more = f" and {len(sources) - _NAMED_IN_NOTE:,} more" if len(sources) > _NAMED_IN_NOTE else ""
+        on_note(f"{', '.join(list(sources)[:_NAMED_IN_NOTE])}{more}: {message}")
+    for old in lister.profiles.unused:
+        on_note(f"the profile map has no effect on {old}: no recorded command names a profile there")
     return name_modules(list(lister.jobs.values())), lister.bad_inputs
 
 
 class _Lister:
-    def __init__(self, flags: list[str]) -> None:
+    def __init__(self, flags: list[str], profiles: ProfileMap) -> None:
         self.flags = flags
+        self.profiles = profiles
+        # The sources that each note is about, in order.
+        self.notes: dict[str, dict[str, None]] = {}
         self.jobs: dict[object, Job] = {}
         self.bad_inputs: list[BadInput] = []
         self._seen = 0
@@ -74,13 +93,15 @@ class _Lister:
 
     def _add_file(self, source: str) -> None:
         with self._blame(source):
-            if source.endswith(SOURCE_SUFFIXES):
+            names_language = any(re.fullmatch(r"-x(c.*|objective-c.*)?", flag) for flag in self.flags)
+            if source.endswith(SOURCE_SUFFIXES) or (names_language and not source.endswith(IR_SUFFIXES)):
                 self._add(Job(CLANG, source, clang_flags(self.flags), Path.cwd()))
             elif source.endswith(IR_SUFFIXES):
                 self._add(Job(LLC, source, llc_flags(self.flags, source), Path.cwd()))
             else:
                 raise RegallocError(
-                    f"expected C, C++, .ll, .bc, .mir, a folder, {DATABASE_NAME} or {DESCRIPTION_NAME}"
+                    f"expected C, C++, .ll, .bc, .mir, a folder, {DATABASE_NAME} or {DESCRIPTION_NAME}; "
+                    "for a source with another suffix, end the command with `-- -x c` or `-- -x c++`"
                 )
 
     def _add_database(self, path: str) -> None:
@@ -90,10 +111,12 @@ class _Lister:
                 raise RegallocError("a compilation database must be a list of entries")
             # Projects often link to the build folder's database, whose relative folders start there.
             folder = Path(path).resolve().parent
+            headers = precompiled_headers(entries, folder)
             for number, entry in enumerate(entries, 1):
                 source = entry.get("file") if isinstance(entry, dict) else None
                 with self._blame(f"{path}, entry {number}" + (f" ({source})" if source else "")):
-                    if job := entry_job(entry, folder, self.flags):
+                    note = self._note_on(str(source))
+                    if job := entry_job(entry, folder, self.flags, headers, self.profiles, note):
                         self._add(job)
 
     def _add_corpus(self, path: str) -> None:
@@ -103,12 +126,16 @@ class _Lister:
             )
             for module in corpus.modules:
                 with self._blame(f"{path}, module {module}"):
-                    self._add(corpus.job(module, self.flags))
+                    self._add(corpus.job(module, self.flags, self.profiles, self._note_on(f"{module}.bc")))
 
     def _add(self, job: Job) -> None:
+        job = dataclasses.replace(job, flags=without_advisors(job.flags, self._note_on(job.source)))
         # A file that is built twice with other flags, say with and without -fPIC, gives other code.
         self.jobs.setdefault((job.path, job.flags, os.path.realpath(job.directory)), job)
         self._seen += 1
+
+    def _note_on(self, source: str) -> Callable[[str], None]:
+        return lambda message: self.notes.setdefault(message, {}).setdefault(source)
 
     @contextlib.contextmanager
     def _blame(self, source: str) -> Iterator[None]:

@@ -18,7 +18,10 @@ from regalloc_ml.support.reading import decode_text, system_text
 CLANG: Final = "clang"
 LLC: Final = "llc"
 
-SOURCE_SUFFIXES: Final = (".c", ".i", ".C", ".c++", ".cc", ".cpp", ".cxx", ".ii", ".CC", ".CPP", ".CXX")
+SOURCE_SUFFIXES: Final = (
+    *(".c", ".i", ".C", ".c++", ".cc", ".cp", ".cpp", ".cxx", ".ii", ".C++", ".CC", ".CPP", ".CXX"),
+    *(".cppm", ".ccm", ".cxxm", ".c++m", ".iim"),
+)
 IR_SUFFIXES: Final = (".ll", ".bc", ".mir")
 
 # What the compiler writes, inside the scratch folder that `compiler_command` is given.
@@ -36,6 +39,7 @@ _MESSAGE_LINES: Final = 20
 _LINE_LENGTH: Final = 400
 _FULL_DISK_BYTES: Final = 2**20
 _CRASH_REPORT: Final = re.compile(r"^(PLEASE submit a bug report|Stack dump).*", re.MULTILINE | re.DOTALL)
+_UNREADABLE_MODULE: Final = re.compile(r"error: (module file '.*\.pcm'|module '.*' not found)")
 
 
 @dataclass(frozen=True)
@@ -153,5 +157,7 @@ def failure_message(job: Job, status: int, output: bytes, scratch: Path) -> str:
     ]
     if len(lines) > _MESSAGE_LINES:
         lines[_MESSAGE_LINES:] = ["..."]
+    if _UNREADABLE_MODULE.search(text):
+        lines.append("a C++ module must be built before its importers are captured, and by this same clang")
     verdict = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "failed"
     return "\n  ".join([f"{job.compiler} {verdict}" + (":" if lines else ""), *lines])

@@ -7,20 +7,18 @@ MODULE.thinlto.bc, its index.
 
 import codecs
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Self
 
 from regalloc_ml.llvm.compiler_flags import clang_flags
 from regalloc_ml.llvm.jobs import CLANG, Job
+from regalloc_ml.llvm.profiles import ProfileMap, bitcode_profiles
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import system_text
 
 DESCRIPTION_NAME: Final = "corpus_description.json"
-
-# These name files of the original build, which a corpus does not carry.
-_BUILD_FILES: Final = ("-fthinlto-index=", "-fprofile-sample-use=", "-fprofile-remapping-file=")
 
 
 @dataclass(frozen=True)
@@ -40,12 +38,21 @@ class MlgoCorpus:
         modules = _strings(description["modules"], "modules")
         return cls(folder, modules, override, bool(description.get("has_thinlto")))
 
-    def job(self, module: str, extra_flags: Sequence[str]) -> Job:
+    def job(
+        self,
+        module: str,
+        extra_flags: Sequence[str],
+        profiles: ProfileMap | None = None,
+        note: Callable[[str], None] = lambda message: None,
+    ) -> Job:
         words = self.override or self._recorded_command(module)
-        words = [word for word in words if not word.startswith(_BUILD_FILES)]
+        words = [word for word in words if not word.startswith("-fthinlto-index=")]
         if self.has_thinlto:
             words += [f"-fthinlto-index={module}.thinlto.bc", "-mllvm", "-thinlto-assume-merged"]
-        return Job(CLANG, f"{module}.bc", clang_flags([*words, *extra_flags, "-x", "ir"]), self.folder)
+        words = bitcode_profiles(
+            [*(profiles.apply(words) if profiles else words), *extra_flags], self.folder, note
+        )
+        return Job(CLANG, f"{module}.bc", clang_flags([*words, "-x", "ir"]), self.folder)
 
     def _recorded_command(self, module: str) -> list[str]:
         recorded = (self.folder / f"{module}.cmd").read_bytes().removeprefix(codecs.BOM_UTF8)
