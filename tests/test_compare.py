@@ -11,7 +11,17 @@ import numpy as np
 import pytest
 from episode_samples import PARSER, crowded, toy_corpus, write_module
 
-from regalloc_ml import Advisor, Comparison, Options, RegallocError, ScoreWeights, Settings, allocate, compare
+from regalloc_ml import (
+    Advisor,
+    Comparison,
+    Options,
+    RegallocError,
+    ScoreWeights,
+    Settings,
+    allocate,
+    capture,
+    compare,
+)
 from regalloc_ml.cli.main import main
 from regalloc_ml.experiments.comparison import ALL, Measurement
 from regalloc_ml.experiments.statistics import figures
@@ -77,6 +87,44 @@ def test_the_scores_are_those_of_allocate(tmp_path):
     table = comparison.dataframe()
     assert len(table) == 15 and np.allclose(table[list(PARTS)].sum(axis=1), table["score"])
     assert len(comparison.summary()) == 18
+
+
+def test_a_function_that_is_built_twice_counts_once(tmp_path, capsys):
+    functions = [crowded("f"), crowded("g", 9), crowded("hot", 8, frequency=1000)]
+    once = write_module(tmp_path / "once" / "a.trace", *functions, crowded("f", 6, registers=3))
+    write_module(tmp_path / "all" / "static" / "a.trace", *functions)
+    write_module(tmp_path / "all" / "static" / "b.trace", *functions[:2])
+    # Another f, which also moves g to the module's second register file.
+    write_module(tmp_path / "all" / "with" / "a.trace", crowded("f", 6, registers=3), functions[1])
+    right, found = (compare(place, ["random"], workers=1) for place in (once, tmp_path / "all"))
+    assert found.figures("random") == right.figures("random") and right.figures("random").functions == 4
+    assert found.split("random") == right.split("random")
+    assert [each.function for each in found.regressions("random")] == [
+        each.function for each in right.regressions("random")
+    ]
+    counts = [(each["project"], each["functions"], each["repeats"]) for each in found.records()[::4]]
+    assert counts == [(None, 4, 3), ("static", 3, 2), ("with", 2, 0)]
+    assert "3 repeats" in str(found) and "repeat" not in str(right)
+    assert found.dataframe()["repeat"][::2].tolist() == [False] * 3 + [True, True, False, True]
+
+    assert main(["allocate", str(tmp_path / "all"), "--policy=random", "--workers=1"]) == 0
+    table = " ".join(capsys.readouterr().out.split())
+    assert f"{right.figures('random').geomean:+.2%} Scores" in table and "without 3 repeats" in table
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("backend", ["twin", "llvm"])
+def test_a_template_counts_once_and_a_namesake_does_not_repeat(tmp_path, backend):
+    template = "template <class T> [[gnu::noinline]] T cube(T x) { return x * x * x; }\n"
+    for name, body in (("a", "x + 1"), ("b", "x / y")):
+        own = f"[[gnu::noinline]] static int own(int x, int y) {{ return {body}; }}\n"
+        (tmp_path / f"{name}.cpp").write_text(
+            f"{template}{own}int {name}(int x) {{ return own(x, cube(x)); }}"
+        )
+    capture([tmp_path], tmp_path / "static", workers=1)
+    capture([tmp_path], tmp_path / "shared", ["-fPIC"], workers=1)
+    comparison = compare(tmp_path, ["linear"], backend=backend, workers=1)
+    assert (comparison.figures("linear", ALL).functions, comparison.repeats()) == (5, 7)
 
 
 def test_a_function_that_fails_under_one_policy_is_left_out_for_all(tmp_path):

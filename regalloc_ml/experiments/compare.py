@@ -17,6 +17,7 @@ from regalloc_ml.experiments.backends import (
     relative_names,
 )
 from regalloc_ml.experiments.comparison import Comparison, Measurement
+from regalloc_ml.experiments.repeats import function_identity
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.llvm.backend import compile_job
@@ -43,6 +44,7 @@ class _Scored(NamedTuple):
     costs: list[Cost]
     # The names of the plans that do not fit the function.
     misfits: list[str]
+    identity: bytes
 
 
 class _Task:
@@ -64,7 +66,7 @@ class _Task:
             for agent in self._agents[function.target]
         ]
         misfits = [policy.name for policy in self.policies[function.target] if take_mismatches(policy)]
-        return _Scored(own.decisions > 0, costs, misfits)
+        return _Scored(own.decisions > 0, costs, misfits, function_identity(resident.stored))
 
     def _cost(self, state: State, agent: Agent) -> Cost:
         try:
@@ -86,9 +88,8 @@ class _Task:
         functions = []
         for number, function in enumerate(trace):
             misfits = [plan for plan, names in mismatches.items() if function.name in names]
-            functions.append(
-                (function.name, _Scored(_decides(function), [own[number] for own in costs], misfits))
-            )
+            own, identity = [each[number] for each in costs], function_identity(trace.stored[number])
+            functions.append((function.name, _Scored(_decides(function), own, misfits, identity)))
         return trace.module, functions
 
 
@@ -146,9 +147,9 @@ def compare(
     mismatches: dict[str, list[str]] = {}
     with open_rollout(workers, ray_address) as rollout:
         results = run(rollout, _Task(chosen, settings), paths, "Comparing" if progress else None, on_error)
-        for path, module, function, (deciding, costs, misfits) in results if paths else ():
+        for path, module, function, (deciding, costs, misfits, identity) in results if paths else ():
             project = projects[Path(os.path.abspath(path)).parent]
-            measurements.append(Measurement(project, module, function, deciding, costs))
+            measurements.append(Measurement(project, module, function, deciding, costs, identity))
             for plan in misfits:
                 mismatches.setdefault(plan, []).append(function)
     for plan, functions in mismatches.items():

@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
@@ -27,6 +27,8 @@ SCOPES: Final = (DECIDING, ALL)
 
 # The cost model's parts follow these.
 COLUMNS: Final = ("project", "module", "function", "deciding", "policy", "score", "baseline", "change")
+# The last column: whether an earlier function is the same one.
+REPEAT: Final = "repeat"
 
 
 class Measurement(NamedTuple):
@@ -36,6 +38,8 @@ class Measurement(NamedTuple):
     deciding: bool
     # For each policy.
     costs: Sequence[Cost]
+    # Equal for the builds of one function. None is equal to no other.
+    identity: bytes | None = None
 
 
 class Regression(NamedTuple):
@@ -48,7 +52,10 @@ class Regression(NamedTuple):
 
 
 class Comparison:
-    """`policies[0]` is the baseline. Printed, it is tables; in a notebook, tables and a plot."""
+    """`policies[0]` is the baseline. Printed, it is tables; in a notebook, tables and a plot.
+
+    A function that was built several times counts once: once in each of its projects, and once in all together.
+    """
 
     def __init__(
         self,
@@ -67,6 +74,9 @@ class Comparison:
         ]
         self._deciding: NDArray[np.bool_] = np.array([each.deciding for each in measurements], bool)
         self._project = np.array([each.project for each in measurements], object)
+        identities = [each.identity or number for number, each in enumerate(measurements)]
+        self._first = _firsts(identities)
+        self._first_in_project = _firsts(list(zip(identities, self._project, strict=True)))
         shape = len(measurements), len(policies)
         # Both are arrays by policy and function.
         costs = [cost for each in measurements for cost in each.costs]
@@ -93,6 +103,10 @@ class Comparison:
         if key not in self._figures:
             self._figures[key] = figures(self.scores(*key), self.scores(self.baseline, scope, project))
         return self._figures[key]
+
+    def repeats(self, scope: str = ALL, project: str | None = None) -> int:
+        """How many further builds of the counted functions there were."""
+        return int(self._builds(scope, project).sum() - self._selection(scope, project).sum())
 
     def split(self, policy: str, scope: str = DECIDING, project: str | None = None) -> dict[str, float]:
         """The summed score by `parts`."""
@@ -145,6 +159,7 @@ class Comparison:
                 "scope": scope,
                 "project": project,
                 **self.figures(policy, scope, project)._asdict(),
+                "repeats": self.repeats(scope, project),
                 **self.split(policy, scope, project),
                 "regressions": [each._asdict() for each in self.regressions(policy, 5, scope, project)],
             }
@@ -165,12 +180,12 @@ class Comparison:
         require("pandas", "notebook", "a DataFrame")
         import pandas
 
-        return pandas.DataFrame(self._rows(), columns=[*COLUMNS, *self.parts])
+        return pandas.DataFrame(self._rows(), columns=self._columns())
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         """The rows of `dataframe`."""
         text = io.StringIO()
-        csv.writer(text).writerows([(*COLUMNS, *self.parts), *(map(_inert, row) for row in self._rows())])
+        csv.writer(text).writerows([self._columns(), *(map(_inert, row) for row in self._rows())])
         try:
             with atomic_write(Path(path)) as stream:
                 stream.write(text.getvalue().encode(errors="backslashreplace"))
@@ -181,7 +196,7 @@ class Comparison:
         """A report of tables and plots, in one file that needs no other."""
         from regalloc_ml.experiments.comparison_report import write_report
 
-        write_report(self, self._rows(), Path(path))
+        write_report(self, [row for row in self._rows() if not row[-1]], Path(path))
 
     def plot(self) -> "Figure":
         """The changes with their intervals, and each function's change against its score."""
@@ -203,7 +218,7 @@ class Comparison:
         return text.getvalue()
 
     def __repr__(self) -> str:
-        return f"<Comparison of {', '.join(self.policies)} on {len(self._functions)} functions>"
+        return f"<Comparison of {', '.join(self.policies)} on {self._first.sum()} functions>"
 
     def _repr_html_(self) -> str:
         from regalloc_ml.experiments.comparison_tables import html_tables
@@ -214,10 +229,18 @@ class Comparison:
             picture = f"<p>{error}</p>"
         return html_tables(self) + picture
 
+    def _columns(self) -> list[str]:
+        return [*COLUMNS, *self.parts, REPEAT]
+
     def _rows(self) -> list[tuple[Any, ...]]:
         changes = ratios(self._scores, self._scores[:1]) - 1
         return [
-            (*function, policy, *map(float, (scores[at], self._scores[0, at], change[at], *parts[at])))
+            (
+                *function,
+                policy,
+                *map(float, (scores[at], self._scores[0, at], change[at], *parts[at])),
+                not self._first[at],
+            )
             for at, function in enumerate(self._functions)
             for policy, scores, change, parts in zip(
                 self.policies, self._scores, changes, self._parts, strict=True
@@ -230,6 +253,9 @@ class Comparison:
         return self.policies.index(policy)
 
     def _selection(self, scope: str, project: str | None) -> NDArray[np.bool_]:
+        return self._builds(scope, project) & (self._first if project is None else self._first_in_project)
+
+    def _builds(self, scope: str, project: str | None) -> NDArray[np.bool_]:
         if scope not in SCOPES:
             raise RegallocError(f"the scope must be {' or '.join(SCOPES)}, not {scope!r}")
         if project is not None and project not in self.projects:
@@ -238,6 +264,11 @@ class Comparison:
         if project is not None:
             selected &= self._project == project
         return selected
+
+
+def _firsts(keys: Sequence[Hashable]) -> NDArray[np.bool_]:
+    first: dict[Hashable, int] = {}
+    return np.array([first.setdefault(key, at) == at for at, key in enumerate(keys)], bool)
 
 
 def _inert(cell: object) -> object:

@@ -6,7 +6,7 @@ from typing import Final, TextIO
 from regalloc_ml.experiments.comparison import ALL, DECIDING, Comparison
 from regalloc_ml.experiments.pages import fragment
 from regalloc_ml.experiments.statistics import CONFIDENCE, Figures
-from regalloc_ml.experiments.tables import Table, format_score, html_blocks, print_blocks, shortened
+from regalloc_ml.experiments.tables import Table, counted, format_score, html_blocks, print_blocks, shortened
 
 _SCOPE_NAMES: Final = {DECIDING: "functions that meet an eviction decision", ALL: "functions in all"}
 _FIGURE_HEADERS: Final = ["Geomean", "Sum", "Win/tie/loss"]
@@ -84,6 +84,8 @@ def remarks(comparison: Comparison) -> Iterator[str]:
         f"Changes are against {comparison.baseline} on the {comparison.backend} backend; lower is better. "
         f"In brackets, {CONFIDENCE:.0%} bootstrap intervals."
     )
+    if repeats := comparison.repeats():
+        yield f"Not counted: {counted(repeats, 'repeat')} of a function with the same name and code."
     for policy in comparison.challengers:
         if (comparison.figures(policy).geomean or 0) < 0 < (comparison.figures(policy, ALL).sum or 0):
             for worst in comparison.regressions(policy, 1):

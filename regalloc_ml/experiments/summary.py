@@ -1,11 +1,13 @@
 """The table that `allocate` prints: a row for each trace, against the heuristic."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Final
 
 from regalloc_ml.experiments.allocate import Allocation
+from regalloc_ml.experiments.tables import counted
 from regalloc_ml.support.terminal import harmless
 
 # With more traces than this, the table has a row for each folder instead.
@@ -20,8 +22,8 @@ class _Sums:
     unchecked: int = 0
     score: float = 0.0
     baseline: float = 0.0
-    # Of score over baseline, for the functions that meet a decision.
-    log_ratio: float = 0.0
+    # Of score over baseline, for each distinct function that meets a decision.
+    log_ratios: dict[object, float] = field(default_factory=dict)
 
     def add(self, result: Allocation) -> None:
         self.functions += 1
@@ -32,11 +34,13 @@ class _Sums:
             self.baseline += result.baseline
             if result.decisions:
                 self.deciding += 1
-                if result.score > 0 and result.baseline > 0:
-                    self.log_ratio += math.log(result.score / result.baseline)
+                # The builds of one function agree in all of these, and an allocation does not carry its code.
+                key = (result.target, result.function, result.decisions, result.counts, result.baseline)
+                is_positive = result.score > 0 and result.baseline > 0
+                self.log_ratios[key] = math.log(result.score / result.baseline) if is_positive else 0.0
 
     def cells(self) -> list[str]:
-        change = f"{math.expm1(self.log_ratio / self.deciding):+.2%}" if self.deciding else "-"
+        change = f"{math.expm1(fmean(self.log_ratios.values())):+.2%}" if self.deciding else "-"
         valid = "-" if self.unchecked else f"{self.valid:,}"
         return [
             f"{self.functions:,}",
@@ -77,13 +81,15 @@ class AllocationSummary:
         from rich.text import Text
 
         rows = self._by_trace if len(self._by_trace) <= MAX_ROWS else self._by_folder
+        repeats = self._total.deciding - len(self._total.log_ratios)
+        without = f", without {counted(repeats, 'repeat')}" if repeats else ""
         table = Table(
             box=box.SIMPLE,
             show_footer=True,
             collapse_padding=True,
             pad_edge=False,
             caption="Scores are sums; lower is better. The change is a geometric mean over the functions "
-            "that meet an eviction decision.",
+            f"that meet an eviction decision{without}.",
             caption_justify="left",
         )
         table.add_column("Traces", "All", overflow="fold")
