@@ -78,6 +78,30 @@ def test_the_best_policy_outlives_worse_rounds_after_a_resume(tmp_path):
     assert progress_of(load_policy(tmp_path)).rounds == 0
 
 
+@pytest.mark.parametrize(
+    ("start", "stage", "verdict"),
+    [
+        (
+            "'linear'",
+            "Evolution",
+            "no round beat the start, so {} holds the starting policy, linear (validation",
+        ),
+        ("None", "Cloning", "the best policy is {}, from round 1 (validation"),
+    ],
+)
+def test_the_command_says_whether_a_round_beat_the_start(tmp_path, start, stage, verdict):
+    bindings = [
+        *(f"Data.traces = {list(FEW)}", f"Data.validation = {list(FEW)}", "Networks.evict = [8]"),
+        *(f"Training.start = {start}", f"Training.stages = [@{stage}()]", f"{stage}.rounds = 1"),
+        *("Evolution.perturbations = 4", "Evolution.deviation = 100", "Evolution.learning_rate = 1000"),
+    ]
+    command = [sys.executable, "-m", "regalloc_ml.cli", "train", f"--output={tmp_path}", "--workers=1"]
+    command += [f"--gin_param={binding}" for binding in bindings]
+    messages = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert verdict.format(tmp_path) in messages
+    assert ("best" in messages.replace(str(tmp_path), "")) == (stage == "Cloning")
+
+
 def test_another_run_or_other_files_are_never_overwritten(tmp_path):
     run(tmp_path / "run", TINY)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

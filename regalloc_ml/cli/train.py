@@ -18,9 +18,12 @@ from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.export import export_and_report
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
+from regalloc_ml.policy.frozen import load_policy
+from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
+from regalloc_ml.training.run_folder import Progress, progress_of
 
 if TYPE_CHECKING:
     from regalloc_ml.training.loop import Round
@@ -58,7 +61,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
                 print(json.dumps(finished._asdict()), flush=True)
             else:
                 report(_describe(finished))
-    report(f"the best policy is {output}")
+    report(_verdict(output, training.start, progress_of(load_policy(output))))
     if training.export:
         export_and_report(output, output / "export", settings, True, training.data.traces, as_json=False)
     return 0
@@ -81,6 +84,16 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
     return training, settings, f"{gin.operative_config_str()}\n{settings_as_gin()}"
 
 
+def _verdict(output: Path, start: str | None, best: Progress) -> str:
+    validation = f"validation {best.validation - 1:+.2%}"
+    if best.validation >= 1:
+        validation += ", no better than LLVM's heuristic"
+    if best.rounds:
+        return f"the best policy is {output}, from round {best.rounds} ({validation})"
+    held = "an untrained network" if (start or HEURISTIC) == HEURISTIC else f"the starting policy, {start}"
+    return f"no round beat the start, so {output} holds {held} ({validation})"
+
+
 def _describe(finished: "Round") -> str:
     minutes, seconds = divmod(round(finished.seconds), 60)
     parts = [f"round {finished.number}/{finished.total}", f"{minutes}:{seconds:02}", finished.method]
@@ -90,5 +103,6 @@ def _describe(finished: "Round") -> str:
         elif name.endswith("/agreement"):
             parts.append(f"{name} {value:.1%}")
     if finished.validation is not None:
-        parts.append(f"validation {finished.validation - 1:+.2%}{' (best)' if finished.is_best else ''}")
+        remark = " (start)" if finished.number == 0 else " (best)" if finished.is_best else ""
+        parts.append(f"validation {finished.validation - 1:+.2%}{remark}")
     return "  ".join(parts)
