@@ -37,5 +37,8 @@ def load_reference(reference: str) -> object:
 def _run_file(path: Path, version: int) -> dict[str, Any]:
     import runpy
 
+    from regalloc_ml.support.user_imports import importing_from
+
     # Not left in sys.modules, so its functions are pickled by value and reach workers without the file.
-    return runpy.run_path(str(path), run_name=f"regalloc_ml_user_{path.stem}")
+    with importing_from(path.parent):
+        return runpy.run_path(str(path), run_name=f"regalloc_ml_user_{path.stem}")
