@@ -122,7 +122,7 @@ def test_a_template_counts_once_and_a_namesake_does_not_repeat(tmp_path, backend
             f"{template}{own}int {name}(int x) {{ return own(x, cube(x)); }}"
         )
     capture([tmp_path], tmp_path / "static", workers=1)
-    capture([tmp_path], tmp_path / "shared", ["-fPIC"], workers=1)
+    capture([tmp_path], tmp_path / "shared", ["-fPIC", "-g"], workers=1)
     comparison = compare(tmp_path, ["linear"], backend=backend, workers=1)
     assert (comparison.figures("linear", ALL).functions, comparison.repeats()) == (5, 7)
 
