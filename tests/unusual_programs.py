@@ -94,14 +94,28 @@ def memory_alternatives(count, seed=0):
 
 
 def predicated_vectors(count):
-    """Each value has several definitions, so SVE hints at some registers more than once."""
-    lines = ["#include <arm_sve.h>", "void rotate(float *p, long rounds) {", "svbool_t all = svptrue_b32();"]
+    """Values with several definitions from one source, so that SVE hints at its register more than once."""
+    lines = [
+        "#include <arm_sve.h>",
+        "void rotate(float *p, long rounds, int *kinds) {",
+        "svbool_t all = svptrue_b32();",
+    ]
     lines += [f"svfloat32_t v{number} = svld1_vnum(all, p, {number});" for number in range(count)]
     lines.append("while (rounds--) {")
     for number in range(count):
-        lines.append(
-            f"v{number} = svmin_x(all, svneg_x(all, v{(number + 2) % count}), v{(number + 7) % count});"
-        )
+        source = f"v{(number + 1) % count}"
+        if number % 4:
+            lines.append(f"v{number} = svmin_x(all, {source}, v{(number + 7) % count});")
+            continue
+        lines.append("switch (*kinds++) {")
+        for label, operation in {
+            "case 0": "neg",
+            "case 1": "abs",
+            "case 2": "sqrt",
+            "default": "rinta",
+        }.items():
+            lines.append(f"{label}: v{number} = sv{operation}_x(all, {source}); break;")
+        lines.append("}")
     lines += ["}", *(f"svst1_vnum(all, p, {number}, v{number});" for number in range(count)), "}"]
     return "\n".join(lines)
 
