@@ -19,8 +19,7 @@ from regalloc_ml.cli.main import main
 from regalloc_ml.llvm.capture import capture
 from regalloc_ml.llvm.jobs import TRUST_VARIABLE, Job, failure_message
 from regalloc_ml.llvm.plugin_build import build_plugin
-from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_write, bundled, cache_folder
+from regalloc_ml.support.files import atomic_write, bundled
 from regalloc_ml.trace.files import read_trace, write_trace
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -248,15 +247,6 @@ def test_concurrent_first_uses_of_a_policy_build_it_once_and_privately(tmp_path)
     assert Path("calls").read_text() == "call\n"
     (library,) = Path("relative/policies").glob("*.so")
     assert [path.stat().st_mode & 0o077 for path in (library, library.parent, Path("relative"))] == [0] * 3
-
-
-@pytest.mark.parametrize("opened", ["cache", "cache/plugin"])
-def test_a_cache_that_others_can_change_is_refused(monkeypatch, tmp_path, opened):
-    monkeypatch.setenv("REGALLOC_ML_CACHE", "cache")
-    assert cache_folder("plugin") == tmp_path / "cache" / "plugin"
-    Path(opened).chmod(0o777)
-    with pytest.raises(RegallocError, match="other users can write"):
-        cache_folder("plugin")
 
 
 def has_reader(fifo):

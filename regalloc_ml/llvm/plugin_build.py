@@ -1,16 +1,15 @@
 """Build the capture plugin against the user's LLVM on first use, and keep it in the cache."""
 
-import fcntl
 import hashlib
 import shlex
-import subprocess
-import tempfile
+import sys
 from pathlib import Path
 from typing import Final
 
 from regalloc_ml.llvm.toolchain import INSTALL_HINT, Toolchain
+from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_path, cache_folder
+from regalloc_ml.support.process import run_supervised, supervise
 
 PLUGIN_SOURCES: Final = Path(__file__).resolve().parent / "plugin"
 
@@ -26,14 +25,11 @@ def build_plugin(toolchain: Toolchain, sources: Path = PLUGIN_SOURCES) -> Path:
     if not files:
         raise RegallocError(f"the plugin's sources are missing from {sources}; reinstall regalloc-ml")
     flags = ["-O1", "-shared", "-fPIC", *shlex.split(toolchain.config("--cxxflags"))]
-    library = cache_folder("plugin") / f"capture-{_cache_key(toolchain, flags, files)}.so"
-    if not library.exists():
-        # The rename alone would be safe; the lock spares a parallel build from compiling this many times.
-        with library.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not library.exists():
-                _compile(toolchain, flags, files, library)
-    return library
+    if sys.platform == "darwin":
+        # LLVM's symbols come from the program that loads the plugin.
+        flags += ["-undefined", "dynamic_lookup"]
+    name = f"capture-{_cache_key(toolchain, flags, files)}"
+    return cached_library("plugin", name, lambda: _compile(toolchain, flags, files))
 
 
 def _cache_key(toolchain: Toolchain, flags: list[str], files: list[Path]) -> str:
@@ -43,16 +39,16 @@ def _cache_key(toolchain: Toolchain, flags: list[str], files: list[Path]) -> str
     return hashlib.sha256(ascii((llvm, flags, contents)).encode()).hexdigest()[:24]
 
 
-def _compile(toolchain: Toolchain, flags: list[str], files: list[Path], library: Path) -> None:
+def _compile(toolchain: Toolchain, flags: list[str], files: list[Path]) -> bytes:
     if not Path(toolchain.config("--includedir"), "llvm", "CodeGen").is_dir():
         raise RegallocError(f"LLVM {toolchain.version} lacks the headers for the plugin; {INSTALL_HINT}")
-    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as folder, atomic_path(library) as scratch:
+    with supervise() as supervisor:
         # One translation unit, because parsing LLVM's headers is most of the time.
-        unit = Path(folder, "plugin.cpp")
+        unit, library = supervisor.folder / "plugin.cpp", supervisor.folder / "plugin.so"
         unit.write_text("".join(f"#include <{path.name}>\n" for path in files if path.suffix == ".cpp"))
-        command = [str(toolchain.clangxx), *flags, f"-I{files[0].parent}", str(unit), "-o", str(scratch)]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        command = [str(toolchain.clangxx), *flags, f"-I{files[0].parent}", str(unit), "-o", str(library)]
+        result = run_supervised(command)
         if result.returncode != 0:
-            message = "\n".join(result.stderr.splitlines()[:_MESSAGE_LINES])
+            message = "\n".join(result.stderr.decode(errors="replace").splitlines()[:_MESSAGE_LINES])
             raise RegallocError(f"the plugin did not build against LLVM {toolchain.version}:\n{message}")
-        scratch.chmod(0o700)
+        return library.read_bytes()

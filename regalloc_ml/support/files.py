@@ -1,34 +1,63 @@
-"""Atomic writes, the user's cache and the data that ships with the package."""
+"""Atomic writes, and the data that ships with the package."""
 
 import contextlib
 import errno
 import os
-import stat
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Final
 
-from regalloc_ml.support.errors import RegallocError
-
 _PACKAGE = Path(__file__).resolve().parent.parent
+_SCRATCH_NAME: Final = r"\.([0-9]{1,9})-[0-9a-f]{12}\.partial"
 
 # A write that fails for one of these does not say to which file.
 NO_ROOM: Final = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch name that becomes `path` only if the block succeeds."""
-    scratch = path.with_name(f".{os.getpid()}-{os.urandom(6).hex()}.partial")
+def scratch_path(folder: Path) -> Iterator[Path]:
+    """A name for a file or a folder, which is gone after the block, or else after `remove_leftovers`."""
+    scratch = folder / f".{os.getpid()}-{os.urandom(6).hex()}.partial"
     try:
         yield scratch
-        os.replace(scratch, path)
-    except OSError as error:
-        _blame(error, path, scratch)
-        raise
     finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
+        _remove(scratch)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """The scratch files of runs that were killed."""
+    for path in folder.glob(".*.partial"):
+        if (match := re.fullmatch(_SCRATCH_NAME, path.name)) and not _is_running(int(match[1])):
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _is_running(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+@contextlib.contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch name that becomes `path` only if the block succeeds."""
+    with scratch_path(path.parent) as scratch:
+        try:
+            yield scratch
+            os.replace(scratch, path)
+        except OSError as error:
+            _blame(error, path, scratch)
+            raise
 
 
 def _blame(error: OSError, path: Path, scratch: Path | None = None) -> None:
@@ -56,40 +85,6 @@ def is_stream(path: Path) -> bool:
     if path.is_char_device() or path.is_fifo():
         return True
     return path.is_symlink() and str(path.parent) in ("/dev", "/dev/fd", "/proc/self/fd")
-
-
-def cache_folder(name: str) -> Path:
-    """A folder for native code that we build and later load, so only its owner may write to it."""
-    folder = _cache_root() / name
-    try:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        root, status = folder.parent.stat(), folder.stat()
-    except OSError as error:
-        raise RegallocError(
-            f"cannot create the cache {folder}: {error.strerror}; set REGALLOC_ML_CACHE"
-        ) from error
-    # Whoever may rename things in the root could put a folder of their own in the place of ours.
-    is_root_open = (
-        root.st_uid not in (0, os.getuid()) or root.st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH
-    )
-    if is_root_open or status.st_uid != os.getuid() or status.st_mode & 0o022:
-        raise RegallocError(
-            f"other users can write to the cache {folder}; set REGALLOC_ML_CACHE to a private folder"
-        )
-    return folder
-
-
-def _cache_root() -> Path:
-    """Absolute, since compilers run in other folders."""
-    if override := os.environ.get("REGALLOC_ML_CACHE"):
-        return Path(override).absolute()
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    # The XDG specification has a relative path ignored.
-    home = home if os.path.isabs(home) else os.path.expanduser("~/.cache")
-    if not os.path.isabs(home):
-        raise RegallocError("there is no home folder for the cache; set REGALLOC_ML_CACHE")
-    return Path(home, "regalloc-ml")
 
 
 def bundled(name: str) -> Path:
