@@ -12,7 +12,7 @@ import json
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.cluster import define_cluster_flag
-from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.main import UsageError, refuse_flags, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
 from regalloc_ml.experiments.collect import Collected, collect
 from regalloc_ml.policy.sampled import Sampling
@@ -43,6 +43,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError("collect needs --output DIR")
     if flags.policy == "":
         raise UsageError("--policy is empty")
+    if not flags.sample:
+        refuse_flags(flags, Sampling._fields, "needs --sample")
     errors = Errors()
     results = collect(
         arguments + passthrough,

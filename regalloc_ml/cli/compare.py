@@ -23,6 +23,7 @@ from regalloc_ml.experiments.pages import check_replaceable
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import is_stream
+from regalloc_ml.support.outputs import check_writable
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -54,6 +55,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         if flags.csv and Path(flags.html).resolve() == Path(flags.csv).resolve():
             raise UsageError("--csv and --html name the same file")
         check_replaceable(Path(flags.html))
+    for output in filter(None, (flags.csv, flags.html)):
+        check_writable(Path(output))
     errors = Errors()
     comparison = compare(
         arguments + passthrough,

@@ -15,7 +15,7 @@ from typing import Final
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.main import UsageError, refuse_flags, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_run_flags, settings_from
 from regalloc_ml.experiments.explain.explain import explain
 from regalloc_ml.experiments.explain.explanation import check_output
@@ -23,7 +23,7 @@ from regalloc_ml.experiments.explain.importance import DEFAULT_FUNCTIONS, featur
 from regalloc_ml.experiments.tables import printable
 
 _FUNCTION_FLAGS: Final = ("function", "output", "rows", "decision", "all", "code", "budget")
-_IMPORTANCE_FLAGS: Final = ("sample", "seed")
+_IMPORTANCE_FLAGS: Final = ("sample", "seed", "workers")
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -64,9 +64,12 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if "" in (*flags.policy, *flags.output, flags.function):
         raise UsageError("--function, --policy and --output cannot be empty")
-    for name in _FUNCTION_FLAGS if flags.importance else _IMPORTANCE_FLAGS:
-        if flags[name].present:
-            raise UsageError(f"--{name} {'does not go with' if flags.importance else 'needs'} --importance")
+    if flags.importance:
+        refuse_flags(flags, _FUNCTION_FLAGS, "does not go with --importance")
+    else:
+        refuse_flags(flags, _IMPORTANCE_FLAGS, "needs --importance")
+    if flags.json:
+        refuse_flags(flags, ("all", "code"), "does not go with --json")
     errors = Errors()
     (_rank_features if flags.importance else _explain_function)(flags, arguments + passthrough, errors)
     return errors.status
@@ -105,6 +108,8 @@ def _explain_function(flags: absl_flags.FlagValues, traces: list[str], errors: E
         check_output(Path(output))
     # Whoever asks for single decisions, and nothing else, need not wait for all the others.
     is_narrow = (flags.decision or flags.code) and not (flags.output or flags.json or flags.all)
+    if is_narrow:
+        refuse_flags(flags, ["budget"], "has no effect with only --decision or --code; add --all")
     explanation = explain(
         traces,
         flags.function,

@@ -9,20 +9,23 @@ A command is a module of this package with
 Only the chosen command is imported, because `cc` starts once for every file of a build.
 """
 
+import contextlib
 import importlib
 import io
+import math
 import os
 import re
 import signal
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from absl import flags as absl_flags
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import NO_ROOM
+from regalloc_ml.support.signals import Stopped, stoppable
 from regalloc_ml.support.terminal import harmless
 
 PROGRAM: Final = "regalloc-ml"
@@ -78,15 +81,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         report("out of memory")
         return 1
-    except KeyboardInterrupt:
-        report("interrupted")
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as interrupt:
+        number = interrupt.number if isinstance(interrupt, Stopped) else signal.SIGINT
+        # The terminal may be gone, or the reader of our output.
+        with contextlib.suppress(OSError):
+            report("interrupted" if number == signal.SIGINT else f"stopped by {signal.Signals(number).name}")
+        return 128 + number
     return status
 
 
 def report(message: str) -> None:
     """Tell the user something, on standard error."""
     print(f"{PROGRAM}: {harmless(message)}", file=sys.stderr)
+
+
+def refuse_flags(flags: absl_flags.FlagValues, names: Iterable[str], reason: str) -> None:
+    """For flags that would be ignored, with the reason, such as `needs --sample`."""
+    for name in names:
+        if flags[name].present:
+            raise UsageError(f"--{name} {reason}")
 
 
 def _prepare_streams() -> None:
@@ -134,7 +147,12 @@ def _dispatch(words: list[str]) -> int:
     except absl_flags.Error as error:
         cause = _usage_cause(error, takes_compiler="-- COMPILER" in (command.__doc__ or ""))
         raise UsageError(f"{cause} (see `{PROGRAM} {name} --help`)") from error
-    status: int = command.run(flags, arguments, words[end + 1 :])
+    for flag in flags:
+        # absl's bounds let NaN through.
+        if isinstance(value := flags[flag].value, float) and not math.isfinite(value):
+            raise UsageError(f"--{flag} must be a finite number, not {value}")
+    with stoppable():
+        status: int = command.run(flags, arguments, words[end + 1 :])
     return status
 
 

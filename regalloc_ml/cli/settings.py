@@ -1,7 +1,6 @@
 """The gin bindings that change an episode, and the flags that several commands share."""
 
 import dataclasses
-import math
 from typing import Any, Final
 
 from absl import flags as absl_flags
@@ -9,7 +8,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.gin_flags import apply_gin_flags, define_gin_flags
 from regalloc_ml.cli.main import report
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.rollout.settings import Settings, check_field
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
@@ -86,10 +85,9 @@ def _bound(kind: Any, bindings: dict[str, Any]) -> Any:
     values = {}
     for name, value in bindings.items():
         wanted = type(getattr(defaults, name))
-        if wanted in (int, float):
-            if type(value) not in (int, wanted) or not 0 <= value < 2**31 or math.isnan(value):
-                number = "a whole number" if wanted is int else "a number"
-                raise RegallocError(f"{kind.__name__}.{name} must be {number} of 0 or more, not {value!r}")
+        if kind is not Settings:
+            # Compiled classes would refuse a wrong type in words of their own.
+            check_field(kind, name, value)
             value = wanted(value)
         values[name] = value
     return kind(**values)

@@ -12,9 +12,9 @@ import json
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.cluster import define_cluster_flag
-from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.main import UsageError, refuse_flags, report
 from regalloc_ml.cli.settings import Errors, define_run_flags, settings_from
-from regalloc_ml.experiments.tune import DEFAULT_BUDGET, tune
+from regalloc_ml.experiments.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -27,7 +27,12 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         flag_values=flags,
     )
     absl_flags.DEFINE_float(
-        "seconds", None, "Instead, search about this long, mostly on hot functions", 0, 1e7, flag_values=flags
+        "seconds",
+        None,
+        "Instead, search about this long, mostly on hot functions",
+        0,
+        MAX_SECONDS,
+        flag_values=flags,
     )
     absl_flags.DEFINE_integer("seed", 0, "The search's seed", flag_values=flags)
     define_cluster_flag(flags)
@@ -37,6 +42,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if not arguments or not flags.output:
         raise UsageError("tune needs TRACES and --output PLAN (see `regalloc-ml tune --help`)")
+    if flags.seconds is not None:
+        refuse_flags(flags, ["budget"], "does not go with --seconds")
     errors = Errors()
     tuning = tune(
         arguments + passthrough,

@@ -1,6 +1,5 @@
 """A frozen policy that explores."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from regalloc_ml.features.specs import PRIORITY, TensorSpec
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
 from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
-from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number, check_seed
 
 
 class Sampling(NamedTuple):
@@ -18,13 +17,17 @@ class Sampling(NamedTuple):
     # Of the normal noise on the priority network's output.
     deviation: float = 0.1
 
+    def check(self) -> None:
+        check_seed(self.seed)
+        check_number("the temperature", self.temperature, may_be_low=False)
+        check_number("the deviation", self.deviation)
+
 
 class SampledPolicy(Policy):
     """Draws its answers around a model's. A draw depends on the seed, the function's name and the ordinal."""
 
     def __init__(self, model: FrozenPolicy, sampling: Sampling) -> None:
-        if not (0 < sampling.temperature < math.inf and 0 <= sampling.deviation < math.inf):
-            raise RegallocError("the temperature must be above 0, the deviation at least 0, and both finite")
+        sampling.check()
         self.model = model
         self.sampling = sampling
         self.name = model.name

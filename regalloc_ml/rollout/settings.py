@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,22 @@ from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number
+
+
+def check_field(kind: type, name: str, value: object) -> None:
+    """For a field of the options or of a cost model."""
+    check_number(f"{kind.__name__}.{name}", value, whole=kind is Options, high=2**31)
+
+
+# Each agent makes settings, mostly the same ones.
+@functools.lru_cache(maxsize=16)
+def _check_fields(part: Options | ScoreWeights | WorkWeights) -> None:
+    values = dataclasses.asdict(part)
+    for name, value in values.items():
+        check_field(type(part), name, value)
+    if not any(values.values()):
+        raise RegallocError(f"{type(part).__name__} are all 0, so every allocation would score 0")
 
 
 @dataclass(frozen=True)
@@ -27,12 +44,17 @@ class Settings:
     features: Sequence[str | ExtraFeature] = ()
 
     def __post_init__(self) -> None:
+        check_number("Settings.columns", self.columns, whole=True, low=-math.inf)
         if not 2 <= self.columns <= MAX_COLUMNS:
             raise RegallocError(f"Settings.columns must be from 2 to {MAX_COLUMNS}, not {self.columns}")
         if not isinstance(self.weights, ScoreWeights | WorkWeights):
             raise RegallocError(
                 f"Settings.weights must be ScoreWeights() or WorkWeights(), not {self.weights!r}"
             )
+        if not isinstance(self.options, Options):
+            raise RegallocError(f"Settings.options must be Options(), not {self.options!r}")
+        _check_fields(self.options)
+        _check_fields(self.weights)
         if not isinstance(self.features, list | tuple):
             raise RegallocError(f"Settings.features must be a list, not {self.features!r}")
         object.__setattr__(self, "features", tuple(self.features))

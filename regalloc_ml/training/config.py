@@ -1,7 +1,6 @@
 """What a run is told, as plain data. The command line binds these classes with gin."""
 
 import dataclasses
-import math
 import typing
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -9,6 +8,7 @@ from typing import Any, Final
 from regalloc_ml.features.specs import EVICT, FEATURES
 from regalloc_ml.policy.model import MAX_LAYERS, MAX_WIDTH
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number
 
 # Marks a number that may be zero. All others must be positive.
 _ZERO: Final = {"zero": True}
@@ -32,13 +32,7 @@ class _Checked:
 
     def _check(self, name: str, value: object, kind: Any, may_be_zero: bool) -> None:
         if kind in (int, float):
-            is_number = type(value) in (int, kind) and isinstance(value, int | float)
-            number = typing.cast(float, value) if is_number else -1
-            wanted = "a whole number" if kind is int else "a number"
-            self._require(
-                0 <= number < math.inf and (may_be_zero or number > 0),
-                f"{name} takes {wanted} {'of 0 or more' if may_be_zero else 'above 0'}, not {value!r}",
-            )
+            check_number(f"{type(self).__name__}.{name}", value, whole=kind is int, may_be_low=may_be_zero)
         else:
             wanted = {str: "text", bool: "True or False"}.get(kind, "methods such as @Forking()")
             self._require(isinstance(value, kind), f"{name} takes {wanted}, not {value!r:.80}")

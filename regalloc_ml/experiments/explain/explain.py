@@ -22,6 +22,7 @@ from regalloc_ml.rollout.corpus import Places, stream_work
 from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number
 
 
 def explain(
@@ -46,8 +47,10 @@ def explain(
     given = [policies] if policies is None or isinstance(policies, str | os.PathLike | Policy) else policies
     if not 1 <= len(given) <= 2:
         raise RegallocError(f"explain takes one policy or two, not {len(given)}")
-    if budget is not None and budget < 0:
-        raise RegallocError(f"the budget must be 0 or more episodes, not {budget}")
+    if budget is not None:
+        check_number("the budget", budget, whole=True)
+    for decision in decisions:
+        check_number("a decision", decision, whole=True)
     choices, settings = [PolicyChoice(policy) for policy in given], settings or Settings()
     work = stream_work(traces, "Searching" if progress else None, on_error)
     found = find_function(narrow(work, module, target), function, on_note)

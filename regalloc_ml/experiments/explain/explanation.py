@@ -19,6 +19,7 @@ from regalloc_ml.experiments.pages import check_replaceable, fragment, page, wri
 from regalloc_ml.experiments.tables import Table, html_blocks, print_blocks, printable
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
+from regalloc_ml.support.outputs import check_writable
 
 _SUFFIXES: Final = (".html", ".svg", ".png")
 _TERMINAL_ROWS: Final = 8
@@ -31,6 +32,7 @@ def check_output(path: Path) -> None:
     if path.suffix.lower() == ".png":
         require("matplotlib", "notebook", "a PNG file, unlike an SVG one,")
     check_replaceable(path)
+    check_writable(path)
 
 
 class Shown:

@@ -28,6 +28,7 @@ from regalloc_ml.rollout.interface import Failure, Resident, Work
 from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number, check_seed
 from regalloc_ml.support.progress import track
 
 DEFAULT_FUNCTIONS: Final = 300
@@ -243,8 +244,8 @@ def feature_importance(
     on_error: OnMessage = raise_error,
 ) -> Importance:
     """Permute each feature in turn, in a seeded sample of so many of the `functions` that meet an eviction decision."""
-    if functions < 1:
-        raise RegallocError(f"feature importance needs at least one function, not {functions}")
+    check_number("the number of functions", functions, whole=True, low=1)
+    check_seed(seed)
     choice, settings = PolicyChoice(policy), settings or Settings()
 
     def work(description: str | None, on_error: OnMessage) -> Iterator[Work]:
