@@ -47,12 +47,14 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, probability, scale_frequency
 from regalloc_ml.machine.printer import format_instruction
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.signals import heed_signals
 
 # A target states the cost of saving a register as if the entry block had this frequency.
 _NOMINAL_ENTRY_FREQUENCY: Final = 1 << 14
 _LLVM_OPTIONS: Final = Options()
 # Real functions take a few, even under a random policy. The argument above holds only for true live ranges.
 _STEPS_PER_OPERAND: Final = 1000
+_STEPS_PER_SIGNAL_CHECK: Final = 8
 
 
 class AllocationError(RegallocError):
@@ -131,7 +133,8 @@ class Allocator(Selector):
     def run(self) -> None:
         """Step until the queue is empty. No advisor is asked after that."""
         while self.step():
-            pass
+            if self.state.steps % _STEPS_PER_SIGNAL_CHECK == 0:
+                heed_signals()
 
     def finish(self) -> Code:
         """Run to the end, and return the rewritten code."""

@@ -12,6 +12,11 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.trace.module import StoredFunction
 
 Result = TypeVar("Result")
+OnInterim = Callable[[Any], None]
+
+
+def ignore_interim(interim: object) -> None:
+    pass
 
 
 class Work(NamedTuple):
@@ -36,6 +41,8 @@ class Resident:
     def __init__(self, stored: StoredFunction) -> None:
         self.stored = stored
         self._prepared: dict[Options, State] = {}
+        # A long task calls this with what it has so far, for the rollout's `on_interim`.
+        self.report: OnInterim = ignore_interim
 
     @functools.cached_property
     def function(self) -> Function:
@@ -59,6 +66,9 @@ class Resident:
 
 class Rollout(abc.ABC):
     """A set of workers. Use it in a `with` block."""
+
+    # Hears, at once and in any order, what tasks on this machine give to `Resident.report`.
+    on_interim: OnInterim = staticmethod(ignore_interim)
 
     @property
     @abc.abstractmethod

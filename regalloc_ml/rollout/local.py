@@ -1,30 +1,36 @@
 """Open a rollout. Its workers are processes on this machine, unless a cluster is named."""
 
 import contextlib
+import fcntl
 import itertools
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
+import os
+import pickle
 import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
 from regalloc_ml.rollout.cluster import ClusterCrew
 from regalloc_ml.rollout.holdings import Holdings
 from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
-from regalloc_ml.rollout.pool import Answered, Crew, Died, Event, Pool
+from regalloc_ml.rollout.pool import Answered, Crew, Died, Event, Pool, Reported
 from regalloc_ml.rollout.worker import Worker
-from regalloc_ml.support.cores import start_method, usable_cores
+from regalloc_ml.support.cores import check_workers, start_method, usable_cores
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.signals import STOP_SIGNALS
 
 # A worker's first message. No reply is empty.
 _STARTED: Final = b""
+# Comes before an interim result. No pickle starts with it.
+_INTERIM: Final = b"\0"
 
 
 def open_rollout(workers: int | None = None, ray_address: str | None = None) -> Rollout:
     """One worker for each core by default. A single local one is the calling process, which suits a debugger."""
-    if workers is not None and workers < 1:
-        raise RegallocError(f"there must be at least one worker, not {workers}")
+    check_workers(workers)
     if ray_address is not None:
         return Pool(ClusterCrew(ray_address, workers))
     count = workers or usable_cores()
@@ -42,7 +48,7 @@ class InlineRollout(Rollout):
         self, task: Callable[[Resident, Any], Result], work: Iterable[Work], *, keep: bool = False
     ) -> Iterator[tuple[Work, Result | Failure]]:
         for piece in work:
-            self._worker.task = task
+            self._worker.task, self._worker.report = task, self.on_interim
             yield piece, self._worker.call(self._holdings.call(0, piece, keep))
 
     def close(self) -> None:
@@ -50,13 +56,31 @@ class InlineRollout(Rollout):
         self._holdings = Holdings()
 
 
+def _end_with_parent() -> None:
+    """Have the system send SIGIO when the parent's pipe closes. That ends even a worker in compiled code."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    # Only on Linux does the signal end a process by default.
+    signal.signal(signal.SIGIO, signal.SIG_DFL if sys.platform == "linux" else lambda *_: os._exit(1))
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+    if not parent.is_alive():
+        os._exit(1)
+
+
 def _serve(connection: multiprocessing.connection.Connection, inherited: list[Any]) -> None:
-    # The caller handles Ctrl-C for all. Its ends of the pipes must close here, or its death would go unseen.
+    _end_with_parent()
+    for number in STOP_SIGNALS:
+        # A fork has the caller's handlers, which would clean up the caller's files.
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    # The caller handles Ctrl-C for all.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     for other in inherited:
         other.close()
-    worker = Worker()
+    worker = Worker(lambda interim: connection.send_bytes(_INTERIM + pickle.dumps(interim)))
     with contextlib.suppress(EOFError, OSError):
         connection.send_bytes(_STARTED)
         while True:
@@ -88,7 +112,7 @@ class ProcessCrew(Crew):
             # Its first start would lift the block below.
             multiprocessing.resource_tracker.ensure_running()
         # The worker inherits the block, so that Ctrl-C cannot catch it while it starts.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             process.start()
             worker = next(self._numbers)
@@ -114,6 +138,8 @@ class ProcessCrew(Crew):
             if message == _STARTED:
                 self._started.add(worker)
                 self._failed_starts = 0
+            elif message.startswith(_INTERIM):
+                yield Reported(pickle.loads(message.removeprefix(_INTERIM)))
             else:
                 yield Answered(worker, message)
 

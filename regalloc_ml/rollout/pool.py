@@ -26,6 +26,12 @@ class Answered(NamedTuple):
     reply: bytes
 
 
+class Reported(NamedTuple):
+    """By a task that is still running."""
+
+    interim: Any
+
+
 class Died(NamedTuple):
     """The last that is heard of a worker."""
 
@@ -34,7 +40,7 @@ class Died(NamedTuple):
     crashed: bool
 
 
-Event = Joined | Answered | Died
+Event = Joined | Answered | Reported | Died
 
 
 class Crew(abc.ABC):
@@ -161,6 +167,8 @@ class Pool(Rollout):
                 schedule, batch = self._seats[event.worker].batches.popleft()
                 schedule.finish(batch, results)
                 self._hungry[event.worker] = None
+            elif isinstance(event, Reported):
+                self.on_interim(event.interim)
             else:
                 self._bury(event)
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
-from regalloc_ml.rollout.interface import Failure, Resident
+from regalloc_ml.rollout.interface import Failure, OnInterim, Resident, ignore_interim
 from regalloc_ml.rollout.shipping import Task, unpack_task
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.module import StoredFunction
@@ -55,8 +55,9 @@ def decode_results(reply: bytes) -> list[Any]:
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, report: OnInterim = ignore_interim) -> None:
         self.task: Task
+        self.report = report
         self._register_files: list[bytes] = []
         self._residents: dict[int, Resident] = {}
         # Keys, the least recently used first.
@@ -92,7 +93,7 @@ class Worker:
             resident = Resident(call.function)
             if call.key is not None:
                 self._residents[call.key] = resident
-        name = resident.stored.name
+        name, resident.report = resident.stored.name, self.report
         try:
             return self.task(resident, call.argument)
         except RegallocError as error:

@@ -5,6 +5,7 @@ One climber alone soon sticks on a local best, and which start leads to the best
 
 import math
 import random
+from collections.abc import Callable
 from typing import Final
 
 from regalloc_ml.advisors.steered import BY_HEURISTIC, BY_MODEL, BY_WHOLE_POLICY, Steering
@@ -45,6 +46,7 @@ class Search:
     def __init__(self, start: State, agent: Agent, seed: str) -> None:
         self.episodes = 0
         self.best = Trial(start, agent, Steering(BY_HEURISTIC, 0, 0, {}))
+        self.after_episode: Callable[[], None] = lambda: None
         self._chance = random.Random(seed)
         self._donors: list[Steering] = []
         self._tried: set[int] = set()
@@ -87,6 +89,7 @@ class Search:
         self.episodes += 1
         if trial.score <= self.best.score:
             self.best = trial
+        self.after_episode()
         return trial
 
     def _step(self, parent: Trial) -> Trial:

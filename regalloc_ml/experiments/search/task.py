@@ -1,7 +1,9 @@
 """What a worker does for `tune`: search one function, and make its entry in the plan."""
 
 import hashlib
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, Final
 
 from regalloc_ml.advisors.steered import (
     BY_WHOLE_POLICY,
@@ -21,6 +23,11 @@ from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.interface import Resident
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.trace.module import StoredFunction
+
+# Making an entry takes some episodes, so an unfinished search reports no more often than this, and for no more
+# than this part of its time.
+_REPORT_SECONDS: Final = 1.0
+_REPORT_SHARE: Final = 0.1
 
 
 def trace_hash(function: StoredFunction) -> str:
@@ -49,24 +56,56 @@ class SearchTask:
         spent = earlier.episodes if earlier and is_priced_by(earlier, self.settings) else 0
         start = resident.prepared(self.settings.options)
         search = Search(start, agent, f"{self.seed} {trace} {spent}")
-        if search.best.meets_decision and budget > spent:
-            steering = _steering(earlier.search) if earlier and earlier.episodes else None
-            if steering:
-                search.consider(steering)
-            # With fewer episodes than it has had, no new start would catch up with it.
-            (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
+        heuristic_score = run_episode(start, Agent(None, self.settings)).score
 
-        found = {"weights": repr(self.settings.weights), **_record(search.best.steering)}
-        totals = run_episode(start, Agent(None, self.settings)).score, spent + search.episodes
+        def best_entry() -> Entry:
+            found = {"weights": repr(self.settings.weights), **_record(search.best.steering)}
+            totals = heuristic_score, spent + search.episodes
 
-        # What counts is what a replay gives: the earlier plan may come from another shipped model, for one.
-        def replayed(steps: dict[str, bytes]) -> Entry:
-            entry = Entry(function.name, trace, function.target, steps, 0.0, *totals, found)
-            replay = Agent(PlanPolicy("", [entry], agent.policy), self.settings)
-            return entry._replace(score=run_episode(start, replay).score)
+            # What counts is what a replay gives: the earlier plan may come from another shipped model, for one.
+            def replayed(steps: dict[str, bytes]) -> Entry:
+                entry = Entry(function.name, trace, function.target, steps, 0.0, *totals, found)
+                replay = Agent(PlanPolicy("", [entry], agent.policy), self.settings)
+                return entry._replace(score=run_episode(start, replay).score)
 
-        tried = [search.best.steps(), *([earlier.steps] if earlier else [])]
-        return min(map(replayed, tried), key=lambda entry: entry.score)
+            tried = [search.best.steps(), *([earlier.steps] if earlier else [])]
+            return min(map(replayed, tried), key=lambda entry: entry.score)
+
+        if not search.best.meets_decision or budget <= spent:
+            return best_entry()
+        steering = _steering(earlier.search) if earlier and earlier.episodes else None
+        if steering:
+            search.consider(steering)
+        search.after_episode = _Reporter(search, spent, best_entry, resident.report).tick
+        # With fewer episodes than it has had, no new start would catch up with it.
+        (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
+        # The two refer to each other, which would keep whole allocations in memory.
+        search.after_episode = lambda: None
+        # Results go back in order, so this one may wait long behind another function's.
+        resident.report(final := best_entry())
+        return final
+
+
+class _Reporter:
+    """Sends out the best entry so far, so that a run that is stopped keeps it."""
+
+    def __init__(
+        self, search: Search, spent: int, make: Callable[[], Entry], report: Callable[[Entry], None]
+    ) -> None:
+        self._search, self._spent, self._make, self._report = search, spent, make, report
+        self._score = search.best.score
+        self._entry: Entry | None = None
+        self._due = time.monotonic() + _REPORT_SECONDS
+
+    def tick(self) -> None:
+        if (started := time.monotonic()) < self._due:
+            return
+        if self._search.best.score < self._score:
+            self._score, self._entry = self._search.best.score, self._make()
+        if self._entry:
+            self._report(self._entry._replace(episodes=self._spent + self._search.episodes))
+            ended = time.monotonic()
+            self._due = ended + max(_REPORT_SECONDS, (ended - started) / _REPORT_SHARE)
 
 
 def _record(steering: Steering) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """A model as one C++ file with the interface of LLVM's EmitC models."""
 
 import shutil
-import subprocess
-import tempfile
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,6 +19,7 @@ from regalloc_ml.policy.model import (
 )
 from regalloc_ml.policy.runner import MAX_PRIORITY
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import run_supervised, supervise
 from regalloc_ml.training.inputs import Records
 
 SOURCE: Final = "model.inc"
@@ -139,15 +138,15 @@ def find_compiler() -> str | None:
 def run_cpp(model: Model, folder: Path, records: Records) -> list[float]:
     tensors = ", ".join(f"{{{c_string(spec.name)}, {spec.size}}}" for spec in model.signature)
     harness = _HARNESS.format(tensors=tensors, type=DECISIONS[model.decision].type)
-    with tempfile.TemporaryDirectory() as scratch:
-        program = str(Path(scratch, "model"))
+    with supervise() as supervisor:
+        program = str(supervisor.folder / "model")
         flags = ["-std=c++17", "-ffp-contract=off", "-I", str(folder), "-x", "c++", "-", "-o", program]
         _run([str(find_compiler()), *flags], harness.encode())
         return [float(line) for line in _run([program], records.tobytes()).split()]
 
 
 def _run(command: Sequence[str], given: bytes) -> bytes:
-    result = subprocess.run(command, input=given, capture_output=True)
+    result = run_supervised(command, given)
     if result.returncode:
         cause = result.stderr.decode(errors="replace").strip()[:500] or f"status {result.returncode}"
         raise RegallocError(f"cannot check {SOURCE}: {Path(command[0]).name} failed: {cause}")
