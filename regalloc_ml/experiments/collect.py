@@ -4,7 +4,7 @@ import collections
 import hashlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.recording import Recorder, Recording
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.progress import track
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
@@ -101,7 +102,9 @@ def collect(
     A model answers greedily unless there is a `sampling`. Traces from several folders keep their folders.
     With `on_error`, a bad trace or a failing function does not stop the rest.
     """
-    choice, settings, folder = PolicyChoice(policy), settings or Settings(), LogFolder(Path(output))
+    choice, settings = PolicyChoice(policy), settings or Settings()
+    if sampling:
+        sampling.check()
     task = _Task({}, settings)
     recipes: dict[str, str] = {}
     notes: dict[str | None, None] = {}
@@ -120,23 +123,25 @@ def collect(
             if sampling and not isinstance(chosen, SampledPolicy):
                 notes[f"the policy {chosen.name} has no model, so there is nothing to sample"] = None
         modules.append(_Module(trace, target, Entry(name, recipes[target], _digest(trace.read_bytes()))))
-        if not overwrite:
-            folder.check_replaceable(modules[-1].entry)
+    if sampling and modules:
+        _check_sampling(sampling, task.policies.values())
     for note in filter(None, notes):
         on_note(note)
 
-    def described(module: _Module) -> Collected:
-        logs = (folder.log_path(module.entry.name, decision) for decision in (EVICT, PRIORITY))
-        return Collected(module.trace, task.policies[module.target].name, next(logs), next(logs))
+    with own_folder(Path(output)), open_rollout(workers, ray_address) as rollout:
+        folder = LogFolder(Path(output))
 
-    done = {
-        module: described(module)._replace(skipped=True)
-        for module in modules
-        if not overwrite and folder.is_done(module.entry)
-    }
-    pending = [module for module in modules if module not in done]
-    folder.remove_leftovers()
-    with open_rollout(workers, ray_address) as rollout:
+        def described(module: _Module) -> Collected:
+            logs = (folder.log_path(module.entry.name, decision) for decision in (EVICT, PRIORITY))
+            return Collected(module.trace, task.policies[module.target].name, next(logs), next(logs))
+
+        done = {}
+        for module in () if overwrite else modules:
+            folder.check_replaceable(module.entry)
+            if folder.is_done(module.entry):
+                done[module] = described(module)._replace(skipped=True)
+        pending = [module for module in modules if module not in done]
+        folder.prepare(module.entry for module in pending)
         run = _run_twin if backend == TWIN else _run_compiler
         for module, results in run(
             rollout, task, track(pending, "Collecting" if progress else None), on_error
@@ -163,6 +168,18 @@ def _target(trace: Path) -> str:
 
 def _sampled(policy: Policy, sampling: Sampling | None) -> Policy:
     return SampledPolicy(policy, sampling) if sampling and isinstance(policy, FrozenPolicy) else policy
+
+
+def _check_sampling(sampling: Sampling, policies: Collection[Policy]) -> None:
+    """Refuse what would have no effect on any target."""
+    sampled = {kind for policy in policies if isinstance(policy, SampledPolicy) for kind in policy.decisions}
+    names = " or ".join(dict.fromkeys(policy.name for policy in policies))
+    if not sampled:
+        raise RegallocError(f"there is nothing to sample: no model in the policy {names}")
+    if EVICT not in sampled and sampling.temperature != Sampling().temperature:
+        raise RegallocError(f"the temperature has no effect: no eviction model in the policy {names}")
+    if PRIORITY not in sampled and sampling.deviation != Sampling().deviation:
+        raise RegallocError(f"the deviation has no effect: no priority model in the policy {names}")
 
 
 def _recipe(recorder: Recorder, backend: str) -> str:

@@ -3,19 +3,18 @@
 import contextlib
 import json
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.features.specs import FEATURES
+from regalloc_ml.features.specs import EVICT, FEATURES
 from regalloc_ml.logs.writer import LogWriter, write_log
 from regalloc_ml.rollout.recording import Recorder
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import remove_leftovers
+from regalloc_ml.support.outputs import check_writable
 
 JOURNAL: Final = ".collect.jsonl"
-
-_PARTIAL: Final = re.compile(r"\.([0-9]{1,9})-[0-9a-f]{12}\.partial")
 
 
 class Entry(NamedTuple):
@@ -28,9 +27,9 @@ class Entry(NamedTuple):
 
 
 class LogFolder:
+    """The caller has claimed the folder."""
+
     def __init__(self, path: Path) -> None:
-        if path.exists() and not path.is_dir():
-            raise RegallocError(f"the output {path} is not a folder")
         self.path = path
         # By name: the last entry, and whether its logs were finished with every function in them.
         self._journal: dict[str, tuple[Entry, bool]] = {}
@@ -60,17 +59,17 @@ class LogFolder:
                         "choose another folder, or pass --overwrite"
                     )
 
-    def remove_leftovers(self) -> None:
-        """The scratch files of runs that were killed."""
-        for path in self.path.rglob(".*.partial"):
-            if (match := _PARTIAL.fullmatch(path.name)) and not _is_running(int(match[1])):
-                path.unlink(missing_ok=True)
+    def prepare(self, entries: Iterable[Entry]) -> None:
+        """Make sure of the folders that these logs go to, and clear them of what killed runs have left."""
+        for folder, entry in {(self.path / entry.name).parent: entry for entry in entries}.items():
+            folder.mkdir(parents=True, exist_ok=True)
+            check_writable(self.log_path(entry.name, EVICT))
+            remove_leftovers(folder)
 
     @contextlib.contextmanager
     def write(self, entry: Entry, recorder: Recorder) -> Iterator[dict[str, LogWriter]]:
         """A writer for each decision. Call `mark_done` afterwards, unless a rerun should try again."""
         with contextlib.ExitStack() as stack:
-            (self.path / entry.name).parent.mkdir(parents=True, exist_ok=True)
             yield {
                 decision: stack.enter_context(
                     write_log(self.log_path(entry.name, decision), recorder.features(decision))
@@ -89,11 +88,3 @@ class LogFolder:
                 journal.write(f"\n{json.dumps([*entry, is_done])}")
         except OSError as error:
             raise RegallocError(f"{self.path / JOURNAL}: {error.strerror}") from None
-
-
-def _is_running(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True

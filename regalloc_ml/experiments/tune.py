@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.experiments.search.task import SearchTask, is_priced_by, trace_hash
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.policy.frozen import MANIFEST
+from regalloc_ml.policy.folder import check_free_for_plan
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
 from regalloc_ml.rollout.corpus import Places, stream_work
 from regalloc_ml.rollout.episode import Agent, run_episode
@@ -19,10 +19,14 @@ from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.rollout.spool import Spool
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number, check_seed
+from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.progress import track
+from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.trace.module import StoredFunction
 
 DEFAULT_BUDGET: Final = 256
+MAX_SECONDS: Final = 10_000_000
 # Functions are searched in groups of about this many instructions times episodes a worker.
 _GROUP_COST: Final = 5_000_000
 # The plan is written whole, so it is saved no more often than this, and for no more than this part of the time.
@@ -116,7 +120,8 @@ def _saving(plan: dict[str, Entry], folder: Path) -> Iterator[Callable[[Entry], 
         yield enter
     finally:
         if not is_saved:
-            save()
+            with uninterrupted():
+                save()
 
 
 def tune(
@@ -140,9 +145,12 @@ def tune(
     folder, settings, started = Path(output), settings or Settings(), time.monotonic()
     if settings != Settings(Options(), settings.weights):
         raise RegallocError("a plan must be one that LLVM can follow, so only the score's weights may change")
-    if (folder / MANIFEST).exists() or (folder.exists() and not folder.is_dir()):
-        raise RegallocError(f"{folder} is in use for something other than a plan")
-    plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
+    check_number("the budget", budget, whole=True)
+    check_seed(seed)
+    if seconds is not None:
+        check_number("seconds", seconds, high=MAX_SECONDS)
+        if budget != DEFAULT_BUDGET:
+            raise RegallocError("a budget has no effect beside seconds; give one of them")
 
     def in_time(work: Iterable[Work]) -> Iterator[Work]:
         for piece in work:
@@ -152,7 +160,9 @@ def tune(
                 # Out of time: it only needs the heuristic's answers.
                 yield piece._replace(argument=(None, 0), episodes=1)
 
-    with open_rollout(workers, ray_address) as rollout:
+    with own_folder(folder), open_rollout(workers, ray_address) as rollout:
+        check_free_for_plan(folder)
+        plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
         spool = Spool()
         functions: dict[str, StoredFunction] = {}
         for piece in stream_work(traces, "Reading traces" if progress else None, on_error):
@@ -177,6 +187,13 @@ def tune(
         ordered = _search_order(work, rollout.size) if seconds is None else work[::-1]
         queue = track(ordered, "Tuning" if progress else None)
         with _saving(plan, folder) as enter:
+
+            def enter_interim(entry: Entry) -> None:
+                # This may run within the search, which a failure to save must not end. The next save tells of it.
+                with contextlib.suppress(OSError, RegallocError):
+                    enter(entry)
+
+            rollout.on_interim = enter_interim
             for _, result in rollout.map(SearchTask(settings, seed), in_time(queue)):
                 if not isinstance(result, Failure):
                     enter(result)

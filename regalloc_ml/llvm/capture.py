@@ -1,15 +1,15 @@
 """Run jobs in parallel with the plugin loaded, and write a trace for each."""
 
 import os
+import select
 import shlex
 import subprocess
 import tempfile
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -20,16 +20,15 @@ from regalloc_ml.llvm.jobs import (
     Job,
     compiler_command,
     failure_message,
-    job_from_origin,
     job_origin,
 )
-from regalloc_ml.llvm.module_names import name_modules
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
-from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
-from regalloc_ml.support.cores import usable_cores
+from regalloc_ml.llvm.trace_folder import TraceFolder
+from regalloc_ml.support.cores import check_workers, usable_cores
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.trace.files import SUFFIX, read_origin, write_trace
+from regalloc_ml.support.process import supervise
+from regalloc_ml.trace.module import Trace
 from regalloc_ml.trace.raw import convert
 
 
@@ -55,93 +54,78 @@ def capture(
     """Write OUTPUT/MODULE.trace for each module of `inputs`. A module that fails does not stop the rest.
 
     `flags` are clang's for sources and llc's for IR. A trace of the same source is replaced; any other
-    file in `output` is left alone. The progress bar shows only on a terminal.
+    file in `output` is left alone, and several calls may write there at once. The progress bar shows only
+    on a terminal.
     """
+    check_workers(workers)
     toolchain = find_toolchain()
     folder = Path(output)
-    if folder.exists() and not folder.is_dir():
-        raise RegallocError(f"the output {folder} is not a folder")
     jobs, bad_inputs = list_jobs(inputs, flags, profile_map, on_note)
     results = [CaptureResult(bad.source, error=bad.message) for bad in bad_inputs]
     if not jobs:
         return results
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RegallocError(f"cannot create the output {folder}: {error.strerror}") from error
-    jobs = name_modules(jobs, lambda name, job: _may_write(folder / f"{name}{SUFFIX}", job))
+    traces = TraceFolder(folder, jobs)
+    jobs = traces.jobs
 
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     shown = progress and console.is_terminal
-    # The supervisor's folder is removed even if we are killed.
-    with (
-        Progress(*columns, console=console, transient=True, disable=not shown) as bar,
-        supervise() as supervisor,
-    ):
+    with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
         task = bar.add_task("Building the plugin", total=len(jobs))
-        capturer = _Capturer(toolchain, build_plugin(toolchain), folder, supervisor.folder)
+        plugin = build_plugin(toolchain)
         bar.update(task, description="Capturing")
+        captured: dict[int, CaptureResult] = {}
+        stopped, running = os.pipe()
+        capturer = _Capturer(toolchain, plugin, folder, stopped)
         pool = ThreadPoolExecutor(workers or usable_cores())
         try:
-            futures = [pool.submit(capturer.capture, job) for job in jobs]
-            for _ in as_completed(futures):
+            places = {pool.submit(capturer.capture, job): place for place, job in enumerate(jobs)}
+            for future in as_completed(places):
+                place = places.pop(future)
+                captured[place] = _kept(future, jobs[place], traces)
                 bar.advance(task)
         finally:
-            capturer.stop()
-            pool.shutdown(cancel_futures=True)
-    return results + [future.result() for future in futures]
+            pool.shutdown(wait=False, cancel_futures=True)
+            os.write(running, b"\n")
+            pool.shutdown()
+            os.close(running)
+            os.close(stopped)
+    return results + [captured[place] for place in range(len(jobs))]
 
 
-def _may_write(path: Path, job: Job) -> bool:
-    if not os.path.lexists(path):
-        return True
+def _kept(future: "Future[Trace]", job: Job, traces: TraceFolder) -> CaptureResult:
     try:
-        return job_from_origin(read_origin(path), path, trusted=True).path == job.path
-    except (RegallocError, OSError, ValueError):
-        return False
+        trace = future.result()
+        return CaptureResult(job.source, traces.write(job, trace), len(trace))
+    except RegallocError as error:
+        return CaptureResult(job.source, error=f"{job.source}: {error}")
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return CaptureResult(job.source, error=f"{job.source}: {cause}")
 
 
 class _Capturer:
-    """Captures jobs from many threads, and knows their compilers so that Ctrl-C can end them at once."""
+    """Captures jobs from many threads. All give up once the descriptor `stopped` can be read."""
 
-    def __init__(self, toolchain: Toolchain, plugin: Path, folder: Path, scratch: Path) -> None:
+    def __init__(self, toolchain: Toolchain, plugin: Path, folder: Path, stopped: int) -> None:
         self._toolchain = toolchain
         self._plugin = plugin
         self._folder = folder
-        self._scratch = scratch
-        self._lock = threading.Lock()
-        self._running: set[subprocess.Popen[bytes]] = set()
-        self._stopped = False
+        self._stopped = stopped
 
-    def capture(self, job: Job) -> CaptureResult:
-        path = self._folder / f"{job.module}{SUFFIX}"
-        try:
-            origin = job_origin(job, self._toolchain, self._folder)
-            trace = convert(self._compile(job), module=job.module, origin=origin)
-            write_trace(trace, path)
-        except RegallocError as error:
-            return CaptureResult(job.source, error=f"{job.source}: {error}")
-        except OSError as error:
-            cause = f"{error.filename or path}: {error.strerror}"
-            return CaptureResult(job.source, error=f"{job.source}: {cause}")
-        return CaptureResult(job.source, path, len(trace))
-
-    def stop(self) -> None:
-        with self._lock:
-            self._stopped = True
-            for process in self._running:
-                process.kill()
+    def capture(self, job: Job) -> Trace:
+        origin = job_origin(job, self._toolchain, self._folder)
+        return convert(self._compile(job), module=job.module, origin=origin)
 
     def _compile(self, job: Job) -> bytes:
         """The plugin's raw output, which is empty for a module without functions."""
-        with tempfile.TemporaryDirectory(dir=self._scratch) as name:
-            scratch = Path(name)
+        with supervise() as supervisor:
+            scratch = supervisor.folder
             raw = scratch / "capture.raw"
             command = compiler_command(job, self._toolchain, scratch, plugin=self._plugin)
             # A file, not a pipe: a killed compiler's children could hold a pipe open.
             with tempfile.TemporaryFile() as messages:
-                status = self._run(command, job.directory, raw, messages.fileno())
+                status = self._run(command, job.directory, raw, messages)
                 if status != 0:
                     messages.seek(0)
                     raise RegallocError(failure_message(job, status, messages.read(1 << 16), scratch))
@@ -151,21 +135,15 @@ class _Capturer:
                 )
             return raw.read_bytes() if raw.exists() else b""
 
-    def _run(self, command: list[str], directory: Path, raw: Path, messages: int) -> int:
-        environment = {**os.environ, CAPTURE_VARIABLE: str(raw)}
-        with self._lock:
-            if self._stopped:
-                raise RegallocError("interrupted")
-            process = subprocess.Popen(
-                command,
-                cwd=directory,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=messages,
-                stderr=messages,
+    def _run(self, command: list[str], directory: Path, raw: Path, messages: IO[bytes]) -> int:
+        environment = {**os.environ, CAPTURE_VARIABLE: str(raw), "TMPDIR": str(raw.parent)}
+        with supervise() as supervisor:
+            process, ended = supervisor.start(
+                command, environment, directory, messages, messages, subprocess.DEVNULL
             )
-            self._running.add(process)
-        status = process.wait()
-        with self._lock:
-            self._running.remove(process)
-        return status
+            poller = select.poll()
+            poller.register(ended, select.POLLIN)
+            poller.register(self._stopped, select.POLLIN)
+            if self._stopped in dict(poller.poll()):
+                raise RegallocError("interrupted")
+        return process.returncode

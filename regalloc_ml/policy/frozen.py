@@ -11,13 +11,14 @@ from typing import Any, Final, TypeVar
 from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
 from regalloc_ml.features.specs import FEATURES, PRIORITY
 from regalloc_ml.policy.binding import bind
+from regalloc_ml.policy.folder import MANIFEST as MANIFEST
+from regalloc_ml.policy.folder import check_free_for_policy
 from regalloc_ml.policy.model import Input, Layer, Model, dense, float32_bytes, float32_values
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json
 
-MANIFEST: Final = "policy.json"
 FORMAT: Final = "regalloc-ml policy"
 VERSION: Final = 1
 MAX_FILE_SIZE: Final = 16 * 2**20
@@ -41,6 +42,7 @@ def load_policy(folder: Path, name: str | None = None) -> FrozenPolicy:
 def save_policy(policy: FrozenPolicy, folder: Path, overwrite: bool = False) -> None:
     """Write the policy; other files in the folder stay."""
     path = folder / MANIFEST
+    check_free_for_policy(folder)
     if path.exists() and not overwrite:
         raise RegallocError(f"{folder} already holds a policy")
     document = {

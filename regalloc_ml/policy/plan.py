@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar
 
 from regalloc_ml.features.specs import FEATURES, canonical_nans
+from regalloc_ml.policy.folder import PLAN_FILE as PLAN_FILE
+from regalloc_ml.policy.folder import check_free_for_plan
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import fits_json_limit, read_json
 
-PLAN_FILE: Final = "plan.json"
 FORMAT: Final = "regalloc-ml plan"
 VERSION: Final = 1
 MAX_FILE_SIZE: Final = 256 * 2**20
@@ -48,6 +49,7 @@ def fingerprint(observation: bytes) -> int:
 
 
 def save_plan(entries: list[Entry], folder: Path) -> None:
+    check_free_for_plan(folder)
     lines = [
         json.dumps(
             {

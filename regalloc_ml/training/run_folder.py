@@ -7,7 +7,6 @@ tensorboard/
 """
 
 import contextlib
-import fcntl
 import io
 import json
 import math
@@ -22,12 +21,14 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.policy.folder import RUN_RECORD as RECORD
+from regalloc_ml.policy.folder import check_free_for_policy
 from regalloc_ml.policy.frozen import MANIFEST, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.outputs import LOCK_FILE, claim_folder, own_folder
 
-RECORD: Final = "run.json"
 FORMAT: Final = "regalloc-ml run"
 # Of run.json and state.npz. The policies have their own.
 VERSION: Final = 1
@@ -68,14 +69,18 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._checkpoints = path / "checkpoints"
+        self._resumed: Path | None = None
 
     def check(self, record: dict[str, Any]) -> None:
-        """Raise unless the folder is new, or holds a run that agrees with these entries."""
+        """Raise unless the folder can be claimed, and is new or holds a run that agrees with these entries."""
+        with claim_folder(self.path):
+            self._check_content(record)
+
+    def _check_content(self, record: dict[str, Any]) -> None:
+        check_free_for_policy(self.path)
         file = self.path / RECORD
-        if self.path.exists() and not self.path.is_dir():
-            raise RegallocError(f"the output {self.path} is not a folder")
         if not file.exists():
-            if self.path.exists() and any(entry.suffix != _PARTIAL for entry in self.path.iterdir()):
+            if any(entry.suffix != _PARTIAL and entry.name != LOCK_FILE for entry in self.path.iterdir()):
                 raise RegallocError(f"{self.path} is neither empty nor a run; choose another output folder")
             return
         try:
@@ -98,22 +103,17 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self, record: dict[str, Any], gin_config: str) -> Iterator[None]:
         """Create or reopen the run, and keep other processes out of it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise RegallocError(f"another process is training in {self.path}") from None
-            self.check(record)
+        with own_folder(self.path):
+            self._check_content(record)
+            # The corpus is read between `latest` and now.
+            if self._latest_folder() != self._resumed:
+                raise RegallocError(f"another process has trained in {self.path} meanwhile; run this again")
             versioned = {"format": FORMAT, "version": VERSION, **record}
             for name, text in ((RECORD, json.dumps(versioned, indent=1) + "\n"), ("config.gin", gin_config)):
                 if text:
                     with atomic_write(self.path / name) as stream:
                         stream.write(text.encode())
             yield
-        finally:
-            os.close(descriptor)
 
     def best(self) -> FrozenPolicy | None:
         return load_policy(self.path) if (self.path / MANIFEST).exists() else None
@@ -122,7 +122,8 @@ class RunFolder:
         # A damaged best policy would otherwise show only at the next validation.
         if best := self.best():
             progress_of(best)
-        if (folder := self._latest_folder()) is None:
+        folder = self._resumed = self._latest_folder()
+        if folder is None:
             return None
         policy = load_policy(folder)
         try:

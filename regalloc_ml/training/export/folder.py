@@ -2,19 +2,22 @@
 
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY
 from regalloc_ml.policy.binding import Mask
+from regalloc_ml.policy.folder import check_free_for_policy
 from regalloc_ml.policy.frozen import MANIFEST, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.rollout.corpus import Places
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import scratch_path
+from regalloc_ml.support.outputs import own_folder
+from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.training.export import cpp, graph
 from regalloc_ml.training.export.probes import Probes
 from regalloc_ml.training.framework import tf_writing
@@ -54,10 +57,17 @@ def export(
         raise RegallocError(f"the policy {policy.name} has no network to export")
     if priority is not None:
         policy = _with_priority_of(policy, resolve_policy(priority))
-    entries = (*FEATURES, MANIFEST)
-    if not overwrite and (taken := [name for name in entries if (folder / name).exists()]):
-        raise RegallocError(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite")
-    settings = (settings or Settings()).for_policy(policy)
+    with own_folder(folder):
+        check_free_for_policy(folder)
+        if not overwrite and (taken := [name for name in (*FEATURES, MANIFEST) if (folder / name).exists()]):
+            raise RegallocError(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite")
+        return _write(policy, folder, traces, settings or Settings(), on_note)
+
+
+def _write(
+    policy: FrozenPolicy, folder: Path, traces: Places, settings: Settings, on_note: Callable[[str], None]
+) -> list[Checked]:
+    settings = settings.for_policy(policy)
     if EVICT in policy.models:
         settings = dataclasses.replace(settings, columns=Mask(policy.models[EVICT].signature).columns)
     if policy.twin_only_features:
@@ -70,9 +80,8 @@ def export(
     all_probes = [Probes(policy, decision, settings, traces) for decision in policy.decisions]
 
     checked = []
-    folder.mkdir(parents=True, exist_ok=True)
-    with tf_writing(folder), tempfile.TemporaryDirectory(".partial", ".", folder) as name:
-        scratch = Path(name)
+    with tf_writing(folder), scratch_path(folder) as scratch:
+        scratch.mkdir()
         for probes in all_probes:
             model, place = probes.model, scratch / probes.model.decision
             graph.write_saved_model(model, place)
@@ -83,10 +92,11 @@ def export(
                 differences = probes.judge(artifact, run(model, place, probes.records))
                 checked.append(Checked(artifact, len(probes.records), differences))
         save_policy(policy, scratch)
-        # A subfolder that this policy has no model for must go too. Other files, such as a model card, stay.
-        for decision in FEATURES:
-            if (folder / decision).exists():
-                (folder / decision).rename(scratch / f"replaced-{decision}")
-        for entry in (*policy.decisions, MANIFEST):
-            (scratch / entry).replace(folder / entry)
+        with uninterrupted():
+            # A subfolder for which this policy has no model goes too. Other files, such as a model card, stay.
+            for decision in FEATURES:
+                if (folder / decision).exists():
+                    (folder / decision).rename(scratch / f"replaced-{decision}")
+            for entry in (*policy.decisions, MANIFEST):
+                (scratch / entry).replace(folder / entry)
     return checked
