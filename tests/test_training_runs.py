@@ -281,11 +281,11 @@ def test_held_out_modules_are_not_trained_on_and_a_moved_corpus_keeps_its_finger
     ("binding", "cause"),
     [
         ("Forking.round = 3", "round"),
-        ("Forking.rounds = 'many'", "Forking.rounds takes a whole number above 0, not 'many'"),
+        ("Forking.rounds = 'many'", "Forking.rounds must be a whole number above 0, not 'many'"),
         ("Forking.decisions = ['priority']", "a priority has no columns"),
         ("Cloning.decisions = ['spill']", "takes 'evict', 'priority' or both"),
         ("Training.stages = [@Forking]", "such as @Forking()"),
-        ("Networks.evict = [0]", "Networks.evict takes a whole number above 0"),
+        ("Networks.evict = [0]", "Networks.evict must be a whole number above 0"),
     ],
 )
 def test_a_bad_binding_gives_one_line(tmp_path, binding, cause):
