@@ -46,13 +46,13 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         if flags.json:
             trace = str(result.trace) if result.trace else None
             print(json.dumps({**result._asdict(), "trace": trace, "error": result.error or None}))
-    failures = sum(bool(result.error) for result in results)
+    failures = sum(not result.trace for result in results)
     if failures < len(results):
         functions = _count(sum(result.functions for result in results), "function")
         modules = _count(len(results) - failures, "module")
         failed = f"; {failures} failed" if failures else ""
         report(f"captured {functions} of {modules} into {flags.output}{failed}")
-    return 1 if failures else 0
+    return 1 if any(result.error for result in results) else 0
 
 
 def _old_and_new(text: str) -> tuple[str, str]:

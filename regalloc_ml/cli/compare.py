@@ -8,7 +8,6 @@ Example:
 """
 
 import json
-import math
 from pathlib import Path
 
 from absl import flags as absl_flags
@@ -47,8 +46,6 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if "" in (*flags.policy, flags.baseline, flags.csv, flags.html):
         raise UsageError("--policy, --baseline, --csv and --html cannot be empty")
-    if flags.min_gain is not None and not math.isfinite(flags.min_gain):
-        raise UsageError(f"--min_gain must be a percentage, not {flags.min_gain}")
     if flags.csv:
         _check_csv(Path(flags.csv))
     if flags.html:

@@ -56,7 +56,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     tallies: dict[tuple[str, str], collections.Counter[tuple[bool, bool]]] = {}
     policies = flags.policy or DEFAULT_POLICIES
     for result in fidelity(
-        arguments, policies, passthrough, workers=flags.workers, progress=True, on_error=fail
+        arguments, policies, passthrough, workers=flags.workers, progress=True, on_error=fail, on_note=report
     ):
         tally = tallies.setdefault((result.target, result.policy), collections.Counter())
         tally[result.decisions > 0, result.difference is None] += 1

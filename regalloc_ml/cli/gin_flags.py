@@ -11,6 +11,7 @@ from absl import flags as absl_flags
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.support.reading import read_text
+from regalloc_ml.support.user_imports import importing_from
 
 _INCLUDE: Final = re.compile(r"""^include[ \t]+(['"])(.+?)\1[ \t]*(?:#.*)?$""", re.MULTILINE)
 _MAX_FILE_SIZE: Final = 2**20
@@ -28,7 +29,9 @@ def define_gin_flags(flags: absl_flags.FlagValues) -> None:
 def apply_gin_flags(flags: absl_flags.FlagValues) -> None:
     """Bind what the flags say. The configurables must be registered by now."""
     for name in flags.gin_file:
-        _bind_file(_find(name, [Path()]), ())
+        path = _find(name, [Path()])
+        with importing_from(path.parent):
+            _bind_file(path, ())
     for binding in flags.gin_param:
         _bind(binding, f"--gin_param {binding}", numbered=False)
     if flags.gin_file or flags.gin_param:

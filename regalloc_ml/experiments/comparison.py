@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.numbers import check_number
 
 if TYPE_CHECKING:
     import pandas
@@ -137,6 +139,7 @@ class Comparison:
         The geometric mean over the deciding functions must gain that much. And the sum over all functions
         must not get worse, or no more than a negative `min_gain` allows.
         """
+        check_number("min_gain", min_gain, low=-math.inf)
         reasons = []
         for policy in self.challengers:
             for label, change, wanted in (

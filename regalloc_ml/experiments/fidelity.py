@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.rollout.interface import Failure
 from regalloc_ml.rollout.local import open_rollout
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import supervise
 from regalloc_ml.support.progress import track
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
@@ -59,6 +60,7 @@ def fidelity(
     workers: int | None = None,
     progress: bool = False,
     on_error: Callable[[str], None] | None = None,
+    on_note: Callable[[str], None] = warnings.warn,
 ) -> Iterator[Agreement]:
     """Compile each input under each policy, give the twin the same answers, and compare.
 
@@ -79,7 +81,8 @@ def fidelity(
             raise RegallocError(message)
         on_error(message)
 
-    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as folder:
+    with supervise() as supervisor:
+        folder = supervisor.folder
         paths = [Path(place) for place in inputs]
         captured = [
             path
@@ -93,15 +96,22 @@ def fidelity(
                 traces.append(path)
             except TraceError as error:
                 fail(str(error))
-        if sources := [path for path in paths if path not in captured]:
-            for result in capture(sources, folder, flags, workers=workers, progress=progress):
+        sources = [path for path in paths if path not in captured]
+        if flags and not sources:
+            raise RegallocError(
+                "compiler flags need a source; a trace is compiled with those that it recorded"
+            )
+        if sources:
+            for result in capture(
+                sources, folder, flags, workers=workers, progress=progress, on_note=on_note
+            ):
                 if result.trace:
                     traces.append(result.trace)
                 if result.error:
                     fail(result.error)
 
         with open_rollout(workers) as rollout:
-            task = functools.partial(_compare_module, chosen, Path(folder))
+            task = functools.partial(_compare_module, chosen, folder)
             for _, found in map_modules(rollout, task, track(traces, "Comparing" if progress else None)):
                 for agreements in [found] if isinstance(found, Failure) else found:
                     if isinstance(agreements, Failure):
@@ -124,9 +134,10 @@ def _compare_module(
     """A policy that fails does not hide what the others find."""
     trace = read_trace(path)
     job = job_from_origin(trace.origin, path, trusted=path.parent == own_folder)
-    results: list[list[Agreement] | Failure] = (
-        [Failure(f"{job.source}: {each}") for each in trace.refused] if path.parent != own_folder else []
-    )
+    results: list[list[Agreement] | Failure] = []
+    # Of our own traces, `capture` has just said so.
+    if path.parent != own_folder:
+        results += [Failure(f"{job.source}: {refusal}") for refusal in trace.refused]
     for policy in policies:
         try:
             transcripts = transcribe_in_order(job, policy)

@@ -1,5 +1,6 @@
 """Run jobs in parallel with the plugin loaded, and write a trace for each."""
 
+import collections
 import os
 import select
 import shlex
@@ -33,7 +34,7 @@ from regalloc_ml.trace.raw import convert
 
 
 class CaptureResult(NamedTuple):
-    """What became of one source: a trace, or a complete message in `error`."""
+    """What became of one source: a trace, a complete message in `error`, or both if some functions were refused."""
 
     source: str
     trace: Path | None = None
@@ -75,6 +76,7 @@ def capture(
         plugin = build_plugin(toolchain)
         bar.update(task, description="Capturing")
         captured: dict[int, CaptureResult] = {}
+        caveats: collections.Counter[str] = collections.Counter()
         stopped, running = os.pipe()
         capturer = _Capturer(toolchain, plugin, folder, stopped)
         pool = ThreadPoolExecutor(workers or usable_cores())
@@ -82,7 +84,7 @@ def capture(
             places = {pool.submit(capturer.capture, job): place for place, job in enumerate(jobs)}
             for future in as_completed(places):
                 place = places.pop(future)
-                captured[place] = _kept(future, jobs[place], traces)
+                captured[place] = _kept(future, jobs[place], traces, caveats)
                 bar.advance(task)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -90,13 +92,19 @@ def capture(
             pool.shutdown()
             os.close(running)
             os.close(stopped)
+    for caveat, count in caveats.items():
+        on_note(f"LLVM's scores may differ from the twin's for {count:,} of the functions: {caveat}")
     return results + [captured[place] for place in range(len(jobs))]
 
 
-def _kept(future: "Future[Trace]", job: Job, traces: TraceFolder) -> CaptureResult:
+def _kept(
+    future: "Future[Trace]", job: Job, traces: TraceFolder, caveats: collections.Counter[str]
+) -> CaptureResult:
     try:
         trace = future.result()
-        return CaptureResult(job.source, traces.write(job, trace), len(trace))
+        caveats.update(caveat for function in trace.stored for caveat in function.caveats)
+        error = "\n".join(f"{job.source}: {refusal}" for refusal in trace.refused)
+        return CaptureResult(job.source, traces.write(job, trace), len(trace), error)
     except RegallocError as error:
         return CaptureResult(job.source, error=f"{job.source}: {error}")
     except OSError as error:

@@ -35,8 +35,8 @@ _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
 _SCORE = struct.Struct("<7d")
 
 _CAVEATS: Final = {
-    FOLLOWS_EARLIER_RUN: "LLVM allocates their vectors or tiles in an earlier run, which a policy changes too",
-    TRACKS_LANES: "LLVM tracks the parts of their register tuples apart (-enable-subreg-liveness, or RISC-V pairs)",
+    FOLLOWS_EARLIER_RUN: "it allocates their vectors or tiles in an earlier run, which a policy changes too",
+    TRACKS_LANES: "it tracks the parts of their registers apart (-enable-subreg-liveness, or RISC-V pairs)",
 }
 
 Item = TypeVar("Item")

@@ -16,6 +16,7 @@ from regalloc_ml.experiments.allocate import PolicyChoice, PolicyLike
 from regalloc_ml.experiments.backends import OnMessage, raise_error
 from regalloc_ml.experiments.explain.lookup import narrow
 from regalloc_ml.experiments.pages import fragment
+from regalloc_ml.experiments.repeats import function_identity
 from regalloc_ml.experiments.statistics import CONFIDENCE, figures
 from regalloc_ml.experiments.tables import Table, counted, html_blocks, print_blocks
 from regalloc_ml.features.specs import EVICT
@@ -261,7 +262,7 @@ def feature_importance(
         donors = _successes(rollout.map(task.donate, work("Observing", lambda message: None)), on_error)
         sample = heapq.nsmallest(
             functions,
-            ((piece, donated) for piece, donated in donors if donated),
+            _distinct((piece, donated) for piece, donated in donors if donated),
             key=lambda donor: _seed(seed, donor[0].label.module, donor[0].function.name),
         )
         for decision in chosen.decisions:
@@ -287,6 +288,15 @@ def feature_importance(
             )
         )
     return Importance(chosen.name, len(results), seed, measured)
+
+
+def _distinct(results: Iterable[tuple[Work, Any]]) -> Iterator[tuple[Work, Any]]:
+    """A function that was built twice would narrow the intervals."""
+    seen = set()
+    for piece, result in results:
+        if (identity := function_identity(piece.function)) not in seen:
+            seen.add(identity)
+            yield piece, result
 
 
 def _successes(results: Iterable[tuple[Work, Any]], on_error: OnMessage) -> Iterator[tuple[Work, Any]]:
