@@ -7,7 +7,14 @@ from pathlib import Path
 import pytest
 from random_functions import random_function
 
-from regalloc_ml.machine.flags import LOOP_EXITING, LOOP_LATCH
+from regalloc_ml.machine.flags import (
+    ASM_GOTO,
+    ASM_GOTO_TARGET,
+    LABEL,
+    LOOP_EXITING,
+    LOOP_LATCH,
+    RETURNS_TWICE,
+)
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_function, format_instruction
@@ -135,3 +142,17 @@ def test_misused_instructions(misuse: Callable[[BlockBuilder], object], message:
 def test_misused_blocks(successors: dict[str, str], message: str) -> None:
     with pytest.raises(BuildError, match=message):
         graph(**successors)
+
+
+def test_exits_and_second_returns_are_marked() -> None:
+    builder = FunctionBuilder("f")
+    entry = builder.block("entry", to="near, far")
+    entry.call(returns_twice=True)
+    entry.label()
+    entry.asm_goto("x")
+    builder.block("near").ret()
+    builder.block("far", asm_goto_target=True).store("x")
+    function = builder.build()
+    marks = [flags & (RETURNS_TWICE | LABEL | ASM_GOTO) for flags in function.code.flags]
+    assert marks[1:4] == [RETURNS_TWICE, LABEL, ASM_GOTO]
+    assert [flags & ASM_GOTO_TARGET for flags in function.blocks.flags] == [0, 0, ASM_GOTO_TARGET]

@@ -17,6 +17,8 @@ import re
 from typing import Final
 
 from regalloc_ml.machine.flags import (
+    ASM_GOTO,
+    ASM_GOTO_TARGET,
     CALL,
     CHEAP,
     CONSTANT,
@@ -27,18 +29,21 @@ from regalloc_ml.machine.flags import (
     FOLDABLE_LOAD,
     IMPLICIT,
     IMPLICIT_DEF,
+    INLINE_ASM,
     KIND_CHEAP_REMAT,
     KIND_COPY,
     KIND_EXPENSIVE_REMAT,
     KIND_FREE,
     KIND_LOAD,
     KIND_STORE,
+    LABEL,
     LANDING_PAD,
     MAY_LOAD,
     MAY_STORE,
     MOVABLE,
     MOVE,
     REMATERIALIZABLE,
+    RETURNS_TWICE,
     SINGLE_DEF,
     TERMINATOR,
     TIED,
@@ -70,15 +75,23 @@ class FunctionBuilder:
         self._blocks: dict[str, DraftBlock] = {}
 
     def block(
-        self, name: str, *, frequency: float = 1.0, to: str = "", landing_pad: bool = False
+        self,
+        name: str,
+        *,
+        frequency: float = 1.0,
+        to: str = "",
+        landing_pad: bool = False,
+        asm_goto_target: bool = False,
     ) -> "BlockBuilder":
-        """`to` names the successors. A landing pad is entered from the last call of each predecessor."""
+        """`to` names the successors. A landing pad is entered from the last call of each predecessor, and an
+        `asm_goto_target` from a predecessor's `asm_goto`, which falls through to the first successor."""
         if name in self._blocks:
             raise BuildError(f"{self.name} has two blocks named {name}")
         if not 0 < frequency < math.inf:
             raise BuildError(f"block {name} of {self.name} needs a positive frequency, not {frequency}")
         successors = list(dict.fromkeys(_split(to)))
-        self._blocks[name] = DraftBlock(name, frequency, successors, landing_pad * LANDING_PAD)
+        flags = landing_pad * LANDING_PAD | asm_goto_target * ASM_GOTO_TARGET
+        self._blocks[name] = DraftBlock(name, frequency, successors, flags)
         return BlockBuilder(self, self._blocks[name])
 
     def store(self) -> StoredFunction:
@@ -156,9 +169,17 @@ class BlockBuilder:
     def store(self, uses: str) -> None:
         self._append(self._make("STORE", "", uses, MAY_STORE, KIND_STORE))
 
-    def call(self, defs: str = "", uses: str = "") -> None:
+    def call(self, defs: str = "", uses: str = "", *, returns_twice: bool = False) -> None:
         """Destroys the registers that are not callee-saved. Results and arguments are physical registers."""
-        self._append(self._make("CALL", defs, uses, CALL, KIND_FREE))
+        self._append(self._make("CALL", defs, uses, CALL | returns_twice * RETURNS_TWICE, KIND_FREE))
+
+    def asm_goto(self, defs: str = "", uses: str = "") -> None:
+        """May leave for a successor that is an `asm_goto_target`, with its results defined."""
+        self._append(self._make("ASM_GOTO", defs, uses, INLINE_ASM | ASM_GOTO, KIND_FREE))
+
+    def label(self) -> None:
+        """Opens a landing pad, or follows the call that may throw."""
+        self._append(self._make("LABEL", "", "", LABEL, KIND_FREE))
 
     def branch(self, uses: str = "") -> None:
         """End the block. One that reads nothing may be left out."""
