@@ -1,7 +1,12 @@
-"""Allocate a toy function by hand, rightly or wrongly, without the allocator."""
+"""Allocate a toy function by hand, or change a real allocation, and see what the checker says."""
 
+import re
+
+import pytest
 from librt.vecs import append
 
+from regalloc_ml.checker import CheckError, check
+from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import COPY, DEF, MOVE
 from regalloc_ml.machine.function import FOLD_FIELDS, FOLD_LOAD, FOLD_POSITIONS, FOLD_TEMPLATE, Function
 from regalloc_ml.machine.numbers import NONE
@@ -9,10 +14,16 @@ from regalloc_ml.trace.toy import CLASSES
 
 
 class HandAllocation:
-    """Starts with one register for each virtual register. New instructions go in front of row `before`."""
+    """Starts with one register for each virtual register, or with allocated code.
 
-    def __init__(self, function: Function, assignment: str) -> None:
+    New instructions go in front of row `before`.
+    """
+
+    def __init__(self, function: Function, assignment: str | Code) -> None:
         self.function = function
+        if isinstance(assignment, Code):
+            self.code = assignment.copy()
+            return
         self.code = code = function.code.copy()
         chosen = [self.number(name) for name in assignment.split()]
         assert len(chosen) == len(code.register_class)
@@ -41,13 +52,13 @@ class HandAllocation:
         return self.function.forms.spill_code[3 * CLASSES.index(kind) + (1 if is_spill else 2)]
 
     def spill(self, before: int, name: str, slot: int, kind: str = "gpr") -> int:
-        return self._add(before, self.spill_form(kind, True), NONE, slot, name)
+        return self.add(before, self.spill_form(kind, True), NONE, slot, name)
 
     def reload(self, before: int, name: str, slot: int, kind: str = "gpr") -> int:
-        return self._add(before, self.spill_form(kind, False), NONE, slot, name)
+        return self.add(before, self.spill_form(kind, False), NONE, slot, name)
 
     def rematerialize(self, before: int, origin: int, names: str) -> int:
-        return self._add(before, origin, origin, NONE, names)
+        return self.add(before, origin, origin, NONE, names)
 
     def fold(self, row: int, position: int, names: str, *, slot: int = NONE, load: int = NONE) -> None:
         """Apply the fold that the trace lists for an operand."""
@@ -65,7 +76,7 @@ class HandAllocation:
         self.code.slot[row], self.code.folded_load[row] = slot, load
         self._add_operands(row, form, names)
 
-    def _add(self, before: int, form: int, origin: int, slot: int, names: str) -> int:
+    def add(self, before: int, form: int, origin: int, slot: int, names: str) -> int:
         row = self.code.add_row(
             self.code.previous[before], form, self.function.code.flags[form], origin, slot
         )
@@ -77,3 +88,15 @@ class HandAllocation:
         models = range(source.first_operand[form], source.operand_end[form])
         for model, name in zip(models, names.split(), strict=True):
             self.code.add_operand(row, NONE, self.number(name), source.operand_flags[model], 0, NONE, NONE)
+
+
+def accepted(hand: HandAllocation) -> HandAllocation:
+    check(hand.function, hand.code)
+    return hand
+
+
+def rejected(hand: HandAllocation, *phrases: str, kind: type[CheckError] = CheckError) -> None:
+    pattern = ".*".join(map(re.escape, [f"{hand.function.name} is wrongly allocated", *phrases]))
+    with pytest.raises(CheckError, match=pattern) as caught:
+        check(hand.function, hand.code)
+    assert caught.type is kind

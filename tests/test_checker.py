@@ -3,25 +3,12 @@
 Row 0 is the entry's boundary, and each further block has a boundary row before its instructions.
 """
 
-import re
-
 import pytest
-from hand_allocation import HandAllocation
+from hand_allocation import HandAllocation, accepted, rejected
 
-from regalloc_ml.checker import CheckError, check
-from regalloc_ml.machine.flags import IDENTITY, UNDEF
+from regalloc_ml.machine.flags import DEAD, IDENTITY, UNDEF
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.trace.builder import BlockBuilder, FunctionBuilder
-
-
-def accepted(hand: HandAllocation) -> HandAllocation:
-    check(hand.function, hand.code)
-    return hand
-
-
-def rejected(hand: HandAllocation, *phrases: str) -> None:
-    with pytest.raises(CheckError, match=".*".join(map(re.escape, ["f is wrongly allocated", *phrases]))):
-        check(hand.function, hand.code)
 
 
 def straight() -> tuple[FunctionBuilder, BlockBuilder]:
@@ -94,7 +81,7 @@ def test_narrowed_copy() -> None:
     hand.set(3, 0, "r3")
     accepted(hand)
     hand.set(copy, 1, "w0")
-    rejected(hand, "COPY", "loses it")
+    rejected(hand, "COPY", "share no class")
     hand.set(copy, 0, "w3")
     rejected(hand, "COPY", "loses it")
 
@@ -351,18 +338,68 @@ def test_undefined_values() -> None:
     rejected(hand, "does not get %0")
 
 
-def test_a_throw_skips_the_rest_of_its_block() -> None:
-    builder = FunctionBuilder("f")
-    entry = builder.block("entry", to="next, pad")
-    entry.load("x")
+def test_a_wider_spill_is_another_format() -> None:
+    builder, entry = straight()
+    entry.load("x:word")
     entry.call()
-    builder.block("next").ret()
-    builder.block("pad", landing_pad=True).store("x")
-    for before in (2, 3):
-        hand = HandAllocation(builder.build(), "r3")
-        hand.spill(before, "r3", hand.slot())
-        hand.reload(6, "r3", 0)
-        accepted(hand) if before == 2 else rejected(hand, "taken from %stack.0")
+    entry.store("x")
+    hand = HandAllocation(builder.build(), "w0")
+    spill, _ = hand.spill(2, "w0", hand.slot(), "word"), hand.reload(3, "w0", 0, "word")
+    accepted(hand)
+    hand.replace(spill, hand.spill_form("gpr", True), "r0", slot=0)
+    rejected(hand, "loses it")
+
+
+def test_moves_that_nobody_reads_must_still_exist() -> None:
+    hand = across_a_call("r3")
+    copy = hand.copy(2, "r0", "r1")
+    accepted(hand)
+    hand.set(copy, 1, "flags")
+    rejected(hand, "share no class")
+    hand.set(copy, 0, "flags")
+    hand.set(copy, 1, "r1")
+    rejected(hand, "writes the unallocatable $flags")
+
+
+def test_a_write_to_a_reserved_register_stays() -> None:
+    builder, entry = straight()
+    entry.load("x")
+    entry.op("RESTORE", "$sp", "x")
+    hand = accepted(HandAllocation(builder.build(), "r0"))
+    hand.code.erase(2)
+    rejected(hand, "sets the reserved $sp")
+
+
+@pytest.mark.parametrize(
+    ("name", "position", "flag"),
+    [
+        ("load", 0, DEAD),
+        ("spill", 0, UNDEF),
+        ("reload", 0, DEAD),
+        ("copy", 0, DEAD),
+        ("copy", 1, UNDEF),
+        ("repetition", 0, DEAD),
+        ("result", 0, DEAD),
+    ],
+)
+def test_a_needed_value_is_neither_dead_nor_undefined(name: str, position: int, flag: int) -> None:
+    builder, entry = straight()
+    entry.load("x")
+    entry.constant("one")
+    entry.call()
+    entry.op("ADD", "$r0", "x, one")
+    entry.ret("$r0")
+    hand = HandAllocation(builder.build(), "r0 r1")
+    rows = {
+        "load": 1,
+        "result": 4,
+        "spill": hand.spill(2, "r0", hand.slot()),
+        "reload": hand.reload(4, "r2", 0),
+    }
+    rows |= {"copy": hand.copy(4, "r0", "r2"), "repetition": hand.rematerialize(4, 2, "r1")}
+    accepted(hand)
+    hand.code.operand_flags[hand.code.first_operand[rows[name]] + position] |= flag
+    rejected(hand, "no longer defines $r0" if name == "result" else "does not get")
 
 
 def test_the_allocators_own_claims_are_ignored() -> None:

@@ -11,10 +11,13 @@ from mypy_extensions import i64
 
 from regalloc_ml.checker.demands import ENTRY_DEMAND, ENTRY_NEXT, Demands
 from regalloc_ml.checker.errors import CheckError, quote, rejection
+from regalloc_ml.checker.exits import early_exit, is_early_target, last_definition
+from regalloc_ml.checker.spill_code import has_format_of
 from regalloc_ml.checker.steps import (
     CLOBBER,
     DEFINE,
     DEFINE_FIXED,
+    KIND,
     KIND_BITS,
     LOW_HALF,
     NOWHERE,
@@ -22,11 +25,11 @@ from regalloc_ml.checker.steps import (
     OVERWRITE,
     REGISTER,
     RESULT,
+    RESUME,
     SLOT,
     STEP,
     TAG,
     TRANSFER,
-    UNDEFINE,
     USE,
     USE_FIXED,
     Steps,
@@ -35,7 +38,7 @@ from regalloc_ml.checker.steps import (
 from regalloc_ml.checker.tables import RegisterTables
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import ASM_GOTO_TARGET, LANDING_PAD
+from regalloc_ml.machine.flags import LANDING_PAD
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.machine.printer import format_virtual
@@ -67,12 +70,19 @@ def _postorder(blocks: Blocks) -> vec[i64]:
 
 @final
 class Dataflow:
-    def __init__(self, function: Function, code: Code, tables: RegisterTables, steps: Steps) -> None:
+    """With `excuses_outputs`, what an early exit itself defines need only be in place at its block's end."""
+
+    def __init__(
+        self, function: Function, code: Code, tables: RegisterTables, steps: Steps, excuses_outputs: bool
+    ) -> None:
         self.function = function
         self.source = function.code
         self.code = code
         self.tables = tables
         self.steps = steps
+        self._excuses_outputs = excuses_outputs
+        # The row of a call that returns twice, a slot, and the variable that is needed from it afterwards.
+        self.resumed: set[tuple[int, int, int]] = set()
         self.demands = Demands(function, tables, len(code.slot_size))
         count = len(function.blocks.start)
         # By block: the demands at its start, as `Demands.drain` packs them.
@@ -128,26 +138,32 @@ class Dataflow:
                 self._is_stale[predecessor] = 1
 
     def _open_early_exits(self, block: i64) -> None:
-        """A throw or an `asm goto` skips the rest of the block, so its target's values must be in place."""
-        blocks, demands = self.function.blocks, self.demands
-        successors = blocks.successors[block]
+        """A throw or an `asm goto` skips the rest of the block, so its target's values must be in place.
+
+        They are demanded at the block's end as well, because LLVM's later passes take the edge to leave there.
+        """
+        function, demands = self.function, self.demands
+        successors, exit_row = function.blocks.successors[block], early_exit(function, block)
+        first_excused = exit_row if self._excuses_outputs else exit_row + 1
         for number in range(len(successors)):
-            if not blocks.flags[successors[number]] & (LANDING_PAD | ASM_GOTO_TARGET):
+            if not is_early_target(function, exit_row, number):
                 continue
             wanted = self._incoming[successors[number]]
             for at in range(self._taken[self._first_edge[block] + number], len(wanted)):
                 variable = demands.variable[wanted[at] >> 32]
-                # LLVM takes a value that is defined this late to be undefined on the early edge.
-                if variable != NONE and not self._is_defined_late(block, variable):
+                # The input gives the target a value from after the exit only where any value will do.
+                if variable == NONE or last_definition(function, exit_row, variable) < first_excused:
                     demands.open(wanted[at] >> 32, wanted[at] & LOW_HALF)
 
-    def _is_defined_late(self, block: i64, variable: i64) -> bool:
-        steps = self.steps
-        for at in range(steps.before_exit[block], steps.end[block], STEP):
-            kind = steps.words[at] & ((1 << KIND_BITS) - 1)
-            if kind in (DEFINE, UNDEFINE) and steps.words[at + 1] >> 32 == variable:
-                return True
-        return False
+    def _resume(self, row: i64) -> None:
+        demands = self.demands
+        for slot in range(len(self.code.slot_size)):
+            entry = demands.first_entry[demands.first_slot_cell + slot]
+            while entry != NONE:
+                demand = demands.entries[entry + ENTRY_DEMAND]
+                if demands.reader[demand] != NONE:
+                    self.resumed.add((row, slot, demands.variable[demand]))
+                entry = demands.entries[entry + ENTRY_NEXT]
 
     def _enter_landing_pad(self, block: i64) -> None:
         """The unwinder defines the live-in registers, and on some targets destroys others."""
@@ -173,7 +189,7 @@ class Dataflow:
         at = end
         while at > start:
             at -= STEP
-            kind, row = words[at] & ((1 << KIND_BITS) - 1), words[at] >> KIND_BITS
+            kind, row = words[at] & KIND, words[at] >> KIND_BITS
             first, second = words[at + 1] >> 32, words[at + 1] & LOW_HALF
             if kind == USE:
                 if is_first:
@@ -194,6 +210,8 @@ class Dataflow:
                 self._clobber(row, first)
             elif kind == OMIT_FIXED:
                 self._require_unneeded(row, first, "no longer defines")
+            elif kind == RESUME:
+                self._resume(row)
             else:
                 self._define(row, first, NONE)
 
@@ -285,7 +303,7 @@ class Dataflow:
         form = self.code.form[row]
         if form == forms.copy or form == row:
             return True
-        return forms.width[form] >= self.function.registers.classes[register_class].spill_size
+        return has_format_of(self.function, self.tables, form, variable)
 
     def _clobber(self, row: i64, mask: i64) -> None:
         demands = self.demands
@@ -307,7 +325,10 @@ class Dataflow:
         elif wanted & TAG == NOWHERE:
             problem = f"{quote(function, code, wanted >> 2)} loses it on the way"
         else:
-            outcome = "was erased" if place & TAG == NOWHERE else f"leaves it in {self._name(place)}"
+            if place & TAG != NOWHERE:
+                outcome = f"leaves it in {self._name(place)}"
+            else:
+                outcome = "was erased" if code.form[row] in (NONE, function.forms.kill) else "discards it"
             problem = f"it is taken from {self._name(wanted)}, and {quote(function, code, row)} {outcome}"
         variable = format_virtual(function, self.demands.variable[demand])
         return rejection(function, code, reader, f"does not get {variable}: {problem}")

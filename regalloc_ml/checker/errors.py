@@ -11,6 +11,13 @@ class CheckError(RegallocError):
     """An allocation that could not be proved equal to its input."""
 
 
+class InheritedFaultError(CheckError):
+    """An allocation that is wrong only in a way in which LLVM's allocator is known to go wrong.
+
+    The twin must reproduce such a fault, so this says nothing against the twin. The code is still unsafe to run.
+    """
+
+
 def quote(function: Function, code: Code, row: int) -> str:
     """An instruction and its place. One that is gone or too broken to print is shown as in the input."""
     is_input = row < function.row_count
@@ -26,3 +33,7 @@ def quote(function: Function, code: Code, row: int) -> str:
 
 def rejection(function: Function, code: Code, row: int, problem: str) -> CheckError:
     return CheckError(f"{function.name} is wrongly allocated: {quote(function, code, row)} {problem}")
+
+
+def inherited(error: CheckError, fault: str) -> InheritedFaultError:
+    return InheritedFaultError(f"{error}. The fault is LLVM's: its allocator {fault}")

@@ -10,6 +10,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.checker.errors import CheckError, rejection
+from regalloc_ml.checker.spill_code import has_format_of, is_reload, is_spill_code
 from regalloc_ml.checker.steps import (
     CLOBBER,
     DEFINE,
@@ -32,6 +33,7 @@ from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import (
     CONSTANT,
     COPY,
+    DEAD,
     DEF,
     EARLY_CLOBBER,
     IMPLICIT_DEF,
@@ -47,19 +49,6 @@ from regalloc_ml.machine.flags import (
 from regalloc_ml.machine.function import FOLD_FIELDS, FOLD_LOAD, FOLD_POSITIONS, FOLD_TEMPLATE, Function
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_virtual
-
-
-def is_spill_code(function: Function, form: i64) -> bool:
-    table = function.forms.spill_code
-    for at in range(0, len(table), 3):
-        if table[at + 1] == form or table[at + 2] == form:
-            return True
-    return False
-
-
-def is_reload(source: Code, spill_code: i64) -> bool:
-    """The SPILL and RELOAD flags would not do: LLVM does not recognize its own x87 spill code."""
-    return source.operand_flags[source.first_operand[spill_code]] & DEF != 0
 
 
 def defines_nothing(source: Code, row: i64) -> bool:
@@ -204,6 +193,14 @@ class InstanceMatcher:
             raise self.reject("is not a fold that the target offers")
         if self.function.forms.width[form] < self._size_of(variable):
             raise self.reject(f"is too narrow for {format_virtual(self.function, variable)}")
+        # Between two classes of one size, a copy keeps the bits, so the spill code of either will do.
+        other = source.virtual[2 * first + 1 - folded]
+        if not has_format_of(self.function, self.tables, form, variable) and not (
+            other != NONE
+            and self._size_of(other) == self._size_of(variable)
+            and has_format_of(self.function, self.tables, form, other)
+        ):
+            raise self.reject(f"is not in the spill format of {format_virtual(self.function, variable)}")
         for position in range(count):
             is_own = source.virtual[source.first_operand[form] + position] == NONE
             self._counterpart[position] = NONE if is_own else 2 * first + 1 - folded
@@ -405,7 +402,8 @@ class InstanceMatcher:
                 continue
             variable, register = self._variable[position], self._register[position]
             place = place_of(REGISTER, register)
-            if row != origin and variable == source.virtual[source.first_operand[origin]]:
+            is_repeated = row != origin and variable == source.virtual[source.first_operand[origin]]
+            if is_repeated and not self.code.operand_flags[self.code.first_operand[row] + position] & DEAD:
                 steps.add(row, TRANSFER, place, place_of(RESULT, origin))
             elif not is_silent:
                 steps.add(row, OVERWRITE, place, 0)
@@ -415,8 +413,15 @@ class InstanceMatcher:
             if not source.operand_flags[first_model + position] & DEF:
                 continue
             variable, register = self._variable[position], self._register[position]
-            if variable != NONE:
+            counterpart = self._counterpart[position]
+            if counterpart == NONE:
+                continue
+            # Later passes may delete a definition that the allocator calls dead.
+            flags = self.code.operand_flags[self.code.first_operand[row] + position]
+            is_disowned = flags & DEAD != 0 and not source.operand_flags[counterpart] & DEAD
+            if variable == NONE:
+                steps.add(row, OMIT_FIXED if is_disowned else DEFINE_FIXED, register, 0)
+            else:
                 kind = UNDEFINE if position == 0 and defines_nothing(source, origin) else DEFINE
-                steps.add(row, kind, variable, place_of(REGISTER, register))
-            elif self._counterpart[position] != NONE:
-                steps.add(row, DEFINE_FIXED, register, 0)
+                place = place_of(NOWHERE, row) if is_disowned else place_of(REGISTER, register)
+                steps.add(row, kind, variable, place)

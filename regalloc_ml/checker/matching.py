@@ -4,14 +4,19 @@ from typing import final
 
 from mypy_extensions import i64
 
+from regalloc_ml.checker.encoding import require_encodable
 from regalloc_ml.checker.errors import rejection
-from regalloc_ml.checker.instances import InstanceMatcher, defines_nothing, is_reload, is_spill_code
+from regalloc_ml.checker.exits import early_exit
+from regalloc_ml.checker.instances import InstanceMatcher, defines_nothing
+from regalloc_ml.checker.spill_code import is_reload, is_spill_code
 from regalloc_ml.checker.steps import (
+    CLOBBER,
     DEFINE,
     NOWHERE,
     OMIT_FIXED,
     OVERWRITE,
     REGISTER,
+    RESUME,
     TRANSFER,
     UNDEFINE,
     USE,
@@ -21,9 +26,10 @@ from regalloc_ml.checker.steps import (
 from regalloc_ml.checker.tables import RegisterTables
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import (
-    ASM_GOTO,
-    CALL,
+    ALLOCATABLE,
+    BOUNDARY,
     COPY,
+    DEAD,
     DEF,
     DELETABLE,
     IDENTITY,
@@ -31,11 +37,12 @@ from regalloc_ml.machine.flags import (
     LANDING_PAD,
     MOVE,
     RESERVED,
+    RETURNS_TWICE,
     TERMINATOR,
     UNDEF,
 )
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, filled
 
 
 @final
@@ -48,6 +55,14 @@ class Matcher:
         self.steps = Steps(len(function.blocks.start), len(code.form))
         self._instances = InstanceMatcher(function, code, tables, self.steps)
         self._rows_left = len(code.form)
+        # By row: a mask that is no operand of the instruction, as where a Windows funclet returns; or NONE.
+        self._further_mask = filled(function.row_count, NONE)
+        clobbers = function.liveness.clobbers
+        for at in range(0, len(clobbers), 2):
+            row = clobbers[at] >> 2
+            is_instruction = 0 <= row < function.row_count and not self.source.flags[row] & BOUNDARY
+            if is_instruction and clobbers[at + 1] != function.forms.mask[row]:
+                self._further_mask[row] = clobbers[at + 1]
 
     def match(self) -> Steps:
         for register_class in self.source.register_class:
@@ -60,10 +75,7 @@ class Matcher:
         """The input's rows must all be there, in order; the allocator's own may stand between them."""
         function, source, code, steps = self.function, self.source, self.code, self.steps
         blocks = function.blocks
-        exits: i64 = ASM_GOTO
-        for successor in blocks.successors[block]:
-            if blocks.flags[successor] & LANDING_PAD:
-                exits |= CALL
+        exit_row = early_exit(function, block)
         awaits_label = (
             blocks.flags[block] & LANDING_PAD != 0
             and source.flags[source.following(blocks.start[block])] & LABEL != 0
@@ -86,12 +98,14 @@ class Matcher:
                 raise rejection(function, code, expected, "is missing or out of order")
 
             if row < function.row_count and source.form[row] != NONE:
-                before = len(steps.words)
                 self._match_input(row)
                 awaits_label = False
                 has_ended = has_ended or source.flags[row] & TERMINATOR != 0
-                if source.flags[row] & exits:
-                    steps.before_exit[block] = before
+                if self._further_mask[row] != NONE:
+                    steps.add(row, CLOBBER, self._further_mask[row], 0)
+                if source.flags[row] & RETURNS_TWICE:
+                    steps.add(row, RESUME, 0, 0)
+                if row == exit_row:
                     steps.after_exit[block] = len(steps.words)
             elif code.form[row] != NONE and code.form[row] != function.forms.kill:
                 if has_ended or awaits_label:
@@ -102,6 +116,8 @@ class Matcher:
                 self._match_added(row)
             if code.flags[row] & IDENTITY:
                 self._require_identity(row)
+            if len(self.tables.encodings):
+                require_encodable(function, code, self.tables.encodings, row)
         steps.end[block] = len(steps.words)
 
     def _require_identity(self, row: i64) -> None:
@@ -160,6 +176,11 @@ class Matcher:
             if not source.operand_flags[operand] & DEF:
                 continue
             if source.virtual[operand] == NONE:
+                # Nobody is seen to read a reserved register.
+                register, registers = source.physical[operand], self.function.registers
+                if registers.flags[register] & RESERVED and not source.operand_flags[operand] & DEAD:
+                    problem = f"was erased, but sets the reserved ${registers.names[register]}"
+                    raise rejection(self.function, code, row, problem)
                 steps.add(row, OMIT_FIXED, source.physical[operand], 0)
             else:
                 kind = UNDEFINE if is_undefined and operand == first else DEFINE
@@ -200,8 +221,23 @@ class Matcher:
             instances.require_register(first + position, constraint)
         destination, origin = code.physical[first], code.physical[first + source_position]
         if destination != origin:
-            self._require_unreserved(destination)
-            self.steps.add(row, TRANSFER, place_of(REGISTER, destination), place_of(REGISTER, origin))
+            self._require_allocatable(destination)
+            if form == NONE and not self.tables.can_copy(destination, origin):
+                raise instances.reject("copies between registers that share no class")
+        elif not code.operand_flags[first + source_position] & UNDEF:
+            return
+        self._transfer(row, place_of(REGISTER, destination), place_of(REGISTER, origin))
+
+    def _transfer(self, row: i64, destination: i64, origin: i64) -> None:
+        """Later passes may drop a move whose source the allocator calls undefined, or whose result dead."""
+        code = self.code
+        for operand in range(code.first_operand[row], code.operand_end[row]):
+            flags = code.operand_flags[operand]
+            is_moved = code.physical[operand] << 2 == (destination if flags & DEF else origin)
+            if is_moved and flags & (DEAD if flags & DEF else UNDEF):
+                self.steps.add(row, OVERWRITE, destination, 0)
+                return
+        self.steps.add(row, TRANSFER, destination, origin)
 
     def _match_slot_access(self, row: i64) -> None:
         source, code, instances = self.source, self.code, self._instances
@@ -218,15 +254,19 @@ class Matcher:
             register = instances.require_register(
                 code.first_operand[row] + position, source.constraint[model]
             )
-            if source.virtual[model] == NONE and source.operand_flags[model] & DEF:
-                self.steps.add(row, OVERWRITE, place_of(REGISTER, source.physical[model]), 0)
+            if source.virtual[model] != NONE:
+                continue
+            if register != source.physical[model]:
+                raise instances.reject("is not the spill code of its register")
+            if source.operand_flags[model] & DEF:
+                self.steps.add(row, OVERWRITE, place_of(REGISTER, register), 0)
         slot = instances.require_slot(self.function.forms.width[form])
         register = self._accessed_register(row, form)
         if not is_reload(source, form):
-            self.steps.add(row, TRANSFER, slot, place_of(REGISTER, register))
+            self._transfer(row, slot, place_of(REGISTER, register))
         else:
-            self._require_unreserved(register)
-            self.steps.add(row, TRANSFER, place_of(REGISTER, register), slot)
+            self._require_allocatable(register)
+            self._transfer(row, place_of(REGISTER, register), slot)
 
     def _accessed_register(self, row: i64, form: i64) -> i64:
         """The one register that a spill or reload names, perhaps part by part."""
@@ -248,6 +288,8 @@ class Matcher:
                 return whole
         raise self._instances.reject("is not the spill code of its register")
 
-    def _require_unreserved(self, register: i64) -> None:
-        if self.function.registers.flags[register] & RESERVED:
-            raise self._instances.reject(f"writes the reserved ${self.function.registers.names[register]}")
+    def _require_allocatable(self, register: i64) -> None:
+        registers = self.function.registers
+        if registers.flags[register] & (RESERVED | ALLOCATABLE) != ALLOCATABLE:
+            kind = "reserved" if registers.flags[register] & RESERVED else "unallocatable"
+            raise self._instances.reject(f"writes the {kind} ${registers.names[register]}")

@@ -15,17 +15,52 @@ Going backward, only values that somebody needs are ever tracked, so no liveness
 """
 
 from regalloc_ml.checker.dataflow import Dataflow
-from regalloc_ml.checker.errors import CheckError
+from regalloc_ml.checker.errors import CheckError, inherited
+from regalloc_ml.checker.longjmp import require_unchanged_slots, with_longjmp_demands
 from regalloc_ml.checker.matching import Matcher
-from regalloc_ml.checker.tables import tables_for
+from regalloc_ml.checker.sequences import require_own_frame, require_undisturbed_exclusives
+from regalloc_ml.checker.steps import Steps
+from regalloc_ml.checker.tables import RegisterTables, tables_for
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 
 
-def check(function: Function, allocated: Code) -> None:
-    """Raise CheckError unless `allocated`, a rewritten copy of the function's code, is equal to it."""
+def check(function: Function, allocated: Code, *, cautious: bool = False) -> None:
+    """Raise CheckError unless `allocated`, a rewritten copy of the function's code, is equal to it.
+
+    The error is an InheritedFaultError if nothing is wrong but what LLVM's own allocator also gets wrong.
+    `cautious` also rejects a slot that may change before a longjmp comes back, which is often harmless.
+    """
     if len(allocated.form) < len(function.code.form):
         raise CheckError(f"{function.name} is wrongly allocated: instructions are missing")
     tables = tables_for(function.registers)
     steps = Matcher(function, allocated, tables).match()
-    Dataflow(function, allocated, tables, steps).solve()
+    # LLVM's known faults come last, so that they hide no other.
+    require_own_frame(function, allocated)
+    try:
+        dataflow = _solve(function, allocated, tables, steps, False)
+    except CheckError as error:
+        _solve(function, allocated, tables, steps, True)
+        fault = "may move an output of an `asm goto` or a throwing call where only the fall-through sees it"
+        raise inherited(error, fault) from None
+    require_undisturbed_exclusives(function, allocated)
+    if cautious:
+        require_unchanged_slots(function, allocated, dataflow.resumed)
+
+
+def _solve(
+    function: Function, code: Code, tables: RegisterTables, steps: Steps, excuses_outputs: bool
+) -> Dataflow:
+    dataflow = Dataflow(function, code, tables, steps, excuses_outputs)
+    dataflow.solve()
+    # What keeps one slot filled for a longjmp may itself come from another slot.
+    protected = 0
+    while len(dataflow.resumed) > protected:
+        protected = len(dataflow.resumed)
+        extended = with_longjmp_demands(function, steps, dataflow.resumed)
+        dataflow = Dataflow(function, code, tables, extended, excuses_outputs)
+        try:
+            dataflow.solve()
+        except CheckError as error:
+            raise CheckError(f"{error}, if a longjmp comes back") from None
+    return dataflow

@@ -27,8 +27,10 @@ OMIT_FIXED: Final = 5  # register: only the input defines it.
 OVERWRITE: Final = 6  # place: the allocation destroys what it held.
 TRANSFER: Final = 7  # place, place: the allocation copies the second to the first.
 CLOBBER: Final = 8  # mask: the allocation destroys the registers that it does not preserve.
+RESUME: Final = 9  # A longjmp may come back to this point.
 
 KIND_BITS: Final = 4
+KIND: Final = (1 << KIND_BITS) - 1
 LOW_HALF: Final = 0xFFFF_FFFF
 # A step is two numbers: its row and kind, and its arguments.
 STEP: Final = 2
@@ -47,8 +49,7 @@ class Steps:
         # By block, as positions in `words`.
         self.start = filled(block_count, 0)
         self.end = filled(block_count, 0)
-        # Around the instruction that can leave the block early, by throwing or as an `asm goto`; else NONE.
-        self.before_exit = filled(block_count, NONE)
+        # Just after the instruction that can leave the block early, by throwing or as an `asm goto`; else NONE.
         self.after_exit = filled(block_count, NONE)
 
     def add(self, row: i64, kind: i64, first: i64, second: i64) -> None:

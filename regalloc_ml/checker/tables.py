@@ -6,12 +6,15 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64, u8
 
+from regalloc_ml.checker.encoding import encodings_of
 from regalloc_ml.machine.flags import ALLOCATABLE, RESERVED
 from regalloc_ml.machine.numbers import filled
 from regalloc_ml.machine.registers import RegisterFile
 
 _MEMBER: Final[u8] = 1
 _CAN_HOLD: Final[u8] = 2
+# LLVM's cost of a class that has no copy instruction: -1, in a byte.
+_UNCOPYABLE: Final = 255
 
 
 @final
@@ -26,7 +29,11 @@ class RegisterTables:
         # By class and register.
         self._relation = vec[u8]([0] * (len(registers.classes) * self.count))
         self._is_prepared = filled(len(registers.classes), 0)
+        # By class and class.
+        self._is_kin = vec[u8]([0] * len(registers.classes) ** 2)
         self._wholes: dict[int, int] = {}
+        self._copyable: dict[int, bool] = {}
+        self.encodings = encodings_of(registers)
         self._find_cells()
         for described in registers.classes:
             for register in described.members:
@@ -56,7 +63,10 @@ class RegisterTables:
             self.first_cell = append(self.first_cell, len(self.cells))
 
     def prepare(self, register_class: i64) -> None:
-        """Find the registers that narrowing and inflating a class lead to: all have room for its values."""
+        """Find the registers that narrowing and inflating a class lead to: all have room for its values.
+
+        Only allocation orders count. A target leaves members out of them that it cannot always encode.
+        """
         if self._is_prepared[register_class]:
             return
         classes = self.registers.classes
@@ -65,12 +75,15 @@ class RegisterTables:
         waiting: list[int] = [register_class]
         while waiting:
             described = classes[waiting.pop()]
-            for register in described.members:
+            for register in described.order:
                 if self.registers.flags[register] & (RESERVED | ALLOCATABLE) == ALLOCATABLE:
                     self._relation[register_class * self.count + register] |= _CAN_HOLD
             for narrower in described.subclasses:
+                if classes[narrower].spill_size != size:
+                    continue
+                self._is_kin[register_class * len(classes) + narrower] = 1
                 wider = classes[narrower].inflated
-                if classes[narrower].spill_size == size and wider not in reached:
+                if wider not in reached:
                     reached.add(wider)
                     waiting.append(wider)
         self._is_prepared[register_class] = 1
@@ -81,6 +94,23 @@ class RegisterTables:
     def can_hold(self, register_class: i64, register: i64) -> bool:
         """Whether the register may be given a whole value of a prepared class."""
         return self._relation[register_class * self.count + register] & _CAN_HOLD != 0
+
+    def is_kin(self, register_class: i64, other: i64) -> bool:
+        """Whether narrowing and inflating a prepared class leads to `other`, which then has its spill format."""
+        return self._is_kin[register_class * len(self.registers.classes) + other] != 0
+
+    def can_copy(self, destination: i64, origin: i64) -> bool:
+        """Whether the target is sure to have an instruction for the copy: one class has both registers."""
+        key = destination << 32 | origin
+        known = self._copyable.get(key)
+        if known is not None:
+            return known
+        found = False
+        for described in self.registers.classes:
+            if 0 <= described.copy_cost < _UNCOPYABLE and self.contains(described.number, destination):
+                found = found or self.contains(described.number, origin)
+        self._copyable[key] = found
+        return found
 
     def whole(self, part: i64, index: i64, register_class: i64) -> i64:
         """The register for a value of a prepared class whose subregister `index` is `part`, or 0."""
