@@ -10,6 +10,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.checker.errors import CheckError, rejection
+from regalloc_ml.checker.in_memory import place_in_memory
 from regalloc_ml.checker.spill_code import has_format_of, is_reload, is_spill_code
 from regalloc_ml.checker.steps import (
     CLOBBER,
@@ -21,6 +22,7 @@ from regalloc_ml.checker.steps import (
     REGISTER,
     RESULT,
     SLOT,
+    TAG,
     TRANSFER,
     UNDEFINE,
     USE,
@@ -37,10 +39,14 @@ from regalloc_ml.machine.flags import (
     DEF,
     EARLY_CLOBBER,
     IMPLICIT_DEF,
+    IN_FRAME,
+    IN_SLOT,
+    LIVE_THROUGH,
     MOVABLE,
     REMATERIALIZABLE,
     REMATERIALIZABLE_ONCE_SPLIT,
     RESERVED,
+    STATEPOINT,
     SUBREG_TO_REG,
     TIED,
     TIED_SHIFT,
@@ -108,6 +114,8 @@ class InstanceMatcher:
         mask = self.function.forms.mask[form]
         if mask != NONE:
             self.steps.add(row, CLOBBER, mask, 0)
+            if source.flags[origin] & STATEPOINT:
+                self._read_during_call(origin, count)
         self._write_operands(origin, form, count, is_silent)
 
     def require_slot(self, width: i64) -> i64:
@@ -252,6 +260,9 @@ class InstanceMatcher:
             flags = source.operand_flags[model]
             all_flags |= flags
             definitions += flags & DEF
+            if code.operand_flags[operand] & (IN_SLOT | IN_FRAME):
+                self._read_in_memory(origin, position)
+                continue
             register = self.require_register(operand, NONE)
             constraint = source.constraint[model]
             if constraint != NONE and not self.tables.contains(constraint, register):
@@ -278,6 +289,17 @@ class InstanceMatcher:
                 self.steps.add(row, USE, variable, place_of(NOWHERE, row) if is_disowned else whole << 2)
         if (definitions > 1 and not is_silent) or all_flags & EARLY_CLOBBER:
             self._require_apart(first_model, count)
+
+    def _read_in_memory(self, origin: i64, position: i64) -> None:
+        source = self.source
+        place = place_in_memory(self.function, self.code, self.row, position)
+        if place & TAG == RESULT:
+            self._require_repeatable(place >> 2, source.flags[place >> 2], MOVABLE)
+        model = source.first_operand[origin] + position
+        # Register 0 overlaps no other.
+        self._variable[position], self._register[position] = source.virtual[model], 0
+        if source.operand_reads(model):
+            self.steps.add(self.row, USE, source.virtual[model], place)
 
     def _require_exempt(self, operand: i64, model: i64, is_input: bool) -> None:
         """A register outside an operand's constraint is wrong, unless the input's own class allows it.
@@ -357,6 +379,14 @@ class InstanceMatcher:
                 ):
                     raise self.reject("has an early-clobber result in a register that it reads")
 
+    def _read_during_call(self, origin: i64, count: i64) -> None:
+        for position in range(count):
+            flags = self.source.operand_flags[self.source.first_operand[origin] + position]
+            if flags & (LIVE_THROUGH | UNDEF) == LIVE_THROUGH and self._register[position]:
+                self.steps.add(
+                    self.row, USE, self._variable[position], place_of(REGISTER, self._register[position])
+                )
+
     def _add_missing_operands(self, origin: i64, count: i64, folded: i64) -> None:
         """The steps of the input operands that a template has no operand for."""
         source, steps, row = self.source, self.steps, self.row
@@ -394,14 +424,18 @@ class InstanceMatcher:
                 return True
         return False
 
+    def _place(self, position: i64) -> i64:
+        if self._register[position]:
+            return place_of(REGISTER, self._register[position])
+        return place_in_memory(self.function, self.code, self.row, position)
+
     def _write_operands(self, origin: i64, form: i64, count: i64, is_silent: bool) -> None:
         source, steps, row = self.source, self.steps, self.row
         first_model = source.first_operand[form]
         for position in range(count):
             if not source.operand_flags[first_model + position] & DEF:
                 continue
-            variable, register = self._variable[position], self._register[position]
-            place = place_of(REGISTER, register)
+            variable, place = self._variable[position], self._place(position)
             is_repeated = row != origin and variable == source.virtual[source.first_operand[origin]]
             if is_repeated and not self.code.operand_flags[self.code.first_operand[row] + position] & DEAD:
                 steps.add(row, TRANSFER, place, place_of(RESULT, origin))
@@ -423,5 +457,5 @@ class InstanceMatcher:
                 steps.add(row, OMIT_FIXED if is_disowned else DEFINE_FIXED, register, 0)
             else:
                 kind = UNDEFINE if position == 0 and defines_nothing(source, origin) else DEFINE
-                place = place_of(NOWHERE, row) if is_disowned else place_of(REGISTER, register)
+                place = place_of(NOWHERE, row) if is_disowned else self._place(position)
                 steps.add(row, kind, variable, place)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.experiments.allocate import PolicyChoice, PolicyLike
 from regalloc_ml.experiments.backends import (
     TWIN,
@@ -19,10 +20,8 @@ from regalloc_ml.experiments.backends import (
 from regalloc_ml.experiments.comparison import Comparison, Measurement
 from regalloc_ml.experiments.repeats import function_identity
 from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.greedy.state import State
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.jobs import job_from_origin
-from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.rollout.corpus import Places, stream_work
@@ -45,6 +44,8 @@ class _Scored(NamedTuple):
     # The names of the plans that do not fit the function.
     misfits: list[str]
     identity: bytes
+    # Why its scores mean nothing: under some policy, LLVM's allocator breaks it.
+    fault: str | None
 
 
 class _Task:
@@ -61,19 +62,18 @@ class _Task:
             self._agents[function.target] = [Agent(policy, self.settings) for policy in policies]
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
-        costs = [
-            self._cost(state, agent) if agent.policy.decisions else Cost(own.score, own.parts)
-            for agent in self._agents[function.target]
-        ]
+        costs, fault = [], None
+        for agent in self._agents[function.target]:
+            try:
+                outcome = run_episode(state, agent) if agent.policy.decisions else own
+                costs.append(Cost(outcome.score, outcome.parts))
+                check(function, outcome.code)
+            except InheritedFaultError as error:
+                fault = fault or f"under {agent.policy.name}: {error}"
+            except RegallocError as error:
+                raise RegallocError(f"under {agent.policy.name}: {error}") from None
         misfits = [policy.name for policy in self.policies[function.target] if take_mismatches(policy)]
-        return _Scored(own.decisions > 0, costs, misfits, function_identity(resident.stored))
-
-    def _cost(self, state: State, agent: Agent) -> Cost:
-        try:
-            outcome = run_episode(state, agent)
-        except RegallocError as error:
-            raise RegallocError(f"under {agent.policy.name}: {error}") from None
-        return Cost(outcome.score, outcome.parts)
+        return _Scored(own.decisions > 0, costs, misfits, function_identity(resident.stored), fault)
 
     def compile(self, path: Path) -> tuple[str, list[tuple[str, _Scored]]]:
         trace = read_trace(path)
@@ -86,16 +86,14 @@ class _Task:
         ]
         mismatches = {policy.name: set(take_mismatches(policy)) for policy in self.policies[trace.target]}
         functions = []
-        for number, function in enumerate(trace):
+        for number, function in enumerate(trace.stored):
             misfits = [plan for plan, names in mismatches.items() if function.name in names]
-            own, identity = [each[number] for each in costs], function_identity(trace.stored[number])
-            functions.append((function.name, _Scored(_decides(function), own, misfits, identity)))
+            # A stock compiler shows neither its heuristic's decisions nor its faults, so the twin says those.
+            scored = self(Resident(function), None)._replace(
+                costs=[each[number] for each in costs], misfits=misfits
+            )
+            functions.append((function.name, scored))
         return trace.module, functions
-
-
-def _decides(function: Function) -> bool:
-    """A stock compiler does not show its heuristic's decisions, so the twin says this on both backends."""
-    return run_episode(function).decisions > 0
 
 
 def compare(
@@ -147,7 +145,10 @@ def compare(
     mismatches: dict[str, list[str]] = {}
     with open_rollout(workers, ray_address) as rollout:
         results = run(rollout, _Task(chosen, settings), paths, "Comparing" if progress else None, on_error)
-        for path, module, function, (deciding, costs, misfits, identity) in results if paths else ():
+        for path, module, function, (deciding, costs, misfits, identity, fault) in results if paths else ():
+            if fault:
+                on_note(f"{path}: left out, since {fault}")
+                continue
             project = projects[Path(os.path.abspath(path)).parent]
             measurements.append(Measurement(project, module, function, deciding, costs, identity))
             for plan in misfits:

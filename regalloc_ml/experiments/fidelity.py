@@ -1,5 +1,6 @@
 """Measure the twin against the installed LLVM."""
 
+import contextlib
 import functools
 import math
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from regalloc_ml.checker import check
+from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.experiments.backends import map_modules
 from regalloc_ml.experiments.replay import (
     SCORE_TOLERANCE,
@@ -163,7 +164,9 @@ def _compare(module: str, function: Function, policy: Policy, transcript: Transc
         outcome = replay(function, exchanges, policy.decisions)
         score = outcome.score
         decisions = decisions if EVICT in policy.decisions else outcome.decisions
-        check(function, outcome.code)
+        # To go wrong where LLVM does is to agree with it.
+        with contextlib.suppress(InheritedFaultError):
+            check(function, outcome.code)
         if not math.isclose(score, transcript.score, rel_tol=SCORE_TOLERANCE):
             difference = f"the score is {score:.7g} in the twin and {transcript.score:.7g} in LLVM"
     except (DivergenceError, RegallocError) as error:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from regalloc_ml.checker import CheckError, check
 from regalloc_ml.experiments.allocate import PolicyChoice, PolicyLike
 from regalloc_ml.experiments.backends import OnMessage, raise_error
 from regalloc_ml.experiments.explain.explanation import Explanation
@@ -92,6 +93,10 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
         history = observe(start, agent, name)
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
+    try:
+        check(start.function, history.outcome.code)
+    except CheckError as error:
+        notes.append(f"Under {name}, {error}.")
     if isinstance(policy, PlanPolicy):
         when = (
             "does not fit this function"

@@ -87,8 +87,11 @@ class Search:
 
     def _count(self, trial: Trial) -> Trial:
         self.episodes += 1
-        if trial.score <= self.best.score:
+        # Only what would be kept is worth the checker's time.
+        if trial.score <= self.best.score and trial.is_safe():
             self.best = trial
+        elif trial.score <= self.best.score:
+            trial.score = math.inf
         self.after_episode()
         return trial
 

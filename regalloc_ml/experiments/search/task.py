@@ -16,6 +16,7 @@ from regalloc_ml.advisors.steered import (
 )
 from regalloc_ml.experiments.search.mutation import MAX_PRIORITY
 from regalloc_ml.experiments.search.race import Search
+from regalloc_ml.experiments.search.trial import is_safe
 from regalloc_ml.policy.plan import Entry
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.registry import plan_fallback
@@ -63,13 +64,14 @@ class SearchTask:
             totals = heuristic_score, spent + search.episodes
 
             # What counts is what a replay gives: the earlier plan may come from another shipped model, for one.
-            def replayed(steps: dict[str, bytes]) -> Entry:
+            def replayed(steps: dict[str, bytes]) -> tuple[Entry, bool]:
                 entry = Entry(function.name, trace, function.target, steps, 0.0, *totals, found)
                 replay = Agent(PlanPolicy("", [entry], agent.policy), self.settings)
-                return entry._replace(score=run_episode(start, replay).score)
+                outcome = run_episode(start, replay)
+                return entry._replace(score=outcome.score), is_safe(function, outcome.code)
 
             tried = [search.best.steps(), *([earlier.steps] if earlier else [])]
-            return min(map(replayed, tried), key=lambda entry: entry.score)
+            return min(map(replayed, tried), key=lambda pair: (not pair[1], pair[0].score))[0]
 
         if not search.best.meets_decision or budget <= spent:
             return best_entry()

@@ -4,17 +4,29 @@ import functools
 from typing import Final
 
 from regalloc_ml.advisors.steered import SteeredEvictionAdvisor, SteeredPriorityAdvisor, Steering
+from regalloc_ml.checker import CheckError, check
 from regalloc_ml.experiments.search.findings import Findings
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.specs import EVICT, LLVM_COLUMNS, PRIORITY
 from regalloc_ml.greedy.allocator import Allocator
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.plan import STEP, fingerprint
 from regalloc_ml.rollout.episode import Agent
 from regalloc_ml.scoring.models import price
 
 CHECKPOINTS: Final = 5
+
+
+def is_safe(function: Function, code: Code) -> bool:
+    """LLVM's own faults lower the score, since they leave out spill code, so a search would seek them out."""
+    try:
+        check(function, code, cautious=True)
+    except CheckError:
+        return False
+    return True
 
 
 class _Run:
@@ -59,6 +71,9 @@ class Trial:
     @property
     def meets_decision(self) -> bool:
         return bool(self._run.eviction.questions)
+
+    def is_safe(self) -> bool:
+        return is_safe(self.start.function, self._run.state.code)
 
     @functools.cached_property
     def findings(self) -> Findings:
