@@ -9,12 +9,12 @@ A channel has `advice` in place of `score`, and no outcomes. Tensors may contain
 """
 
 import json
-import re
 from typing import Final, NamedTuple
 
 from regalloc_ml.features.spec_json import signature_from_json, spec_from_json
 from regalloc_ml.features.specs import TensorSpec
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.symbols import logged_name as logged_name
 
 CONTEXT: Final = "context"
 OBSERVATION: Final = "observation"
@@ -32,7 +32,6 @@ MAX_LINE_SIZE: Final = 2**20
 _ESCAPES: Final = {code: f"\\u{code:04x}" for code in range(0x20)} | {
     ord(character): f"\\{letter}" for character, letter in zip('\t\n\r"\\', 'tnr"\\', strict=True)
 }
-_SURROGATE: Final = re.compile("[\ud800-\udfff]")
 
 
 class Header(NamedTuple):
@@ -55,15 +54,6 @@ def header_line(header: Header) -> bytes:
 
 def context_line(name: str) -> bytes:
     return CONTEXT_START + f"{_quote(name)}}}\n".encode()
-
-
-def logged_name(symbol: str) -> str:
-    """As in LLVM's logs and channels, the bytes that are not UTF-8 are replaced."""
-    return (
-        symbol.encode(errors="surrogateescape").decode(errors="replace")
-        if _SURROGATE.search(symbol)
-        else symbol
-    )
 
 
 def parse_header(line: bytes) -> Header:

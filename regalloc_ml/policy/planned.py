@@ -13,6 +13,8 @@ from regalloc_ml.policy.binding import Mask
 from regalloc_ml.policy.plan import RANKS, STEP, Entry, fingerprint
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
+from regalloc_ml.support.symbols import logged_name
+from regalloc_ml.support.terminal import printable_name
 
 _DEFERRED_STAGE = 2
 
@@ -25,9 +27,10 @@ class PlanPolicy(Policy):
     def __init__(self, name: str, entries: Sequence[Entry], fallback: Policy) -> None:
         self.name = name
         self.fallback = fallback
+        # Spelled as on a channel, which cannot carry every byte of a symbol.
         self.by_name: dict[str, list[Entry]] = {}
         for entry in entries:
-            self.by_name.setdefault(entry.name, []).append(entry)
+            self.by_name.setdefault(logged_name(entry.name), []).append(entry)
         # The functions, in this process, that were not in the plan or parted from it.
         self.mismatches: set[str] = set()
 
@@ -59,7 +62,7 @@ def take_mismatches(policy: Policy) -> list[str]:
 
 
 def mismatch_note(plan: str, functions: Sequence[str]) -> str:
-    names = ", ".join(functions[:5]) + (", ..." if len(functions) > 5 else "")
+    names = ", ".join(map(printable_name, functions[:5])) + (", ..." if len(functions) > 5 else "")
     count = f"{len(functions):,} of these functions ({names})"
     return f"the plan {plan} does not match {count}; the shipped model took over there"
 
@@ -78,7 +81,8 @@ class _Replay:
 
     def begin_function(self, name: str) -> None:
         self._name = name
-        self._matching = [entry.steps[self._decision] for entry in self._policy.by_name.get(name, [])]
+        entries = self._policy.by_name.get(logged_name(name), [])
+        self._matching = [entry.steps[self._decision] for entry in entries]
         self._offset = 0
 
     def _peek(self, observation: bytes) -> int | None:
