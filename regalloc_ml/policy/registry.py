@@ -33,9 +33,11 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
     With none, the target's default. A name wins over a folder of that name, which `./linear` or a `Path`
     still reaches.
     """
-    if name_or_folder is None or name_or_folder == "":
+    if name_or_folder is None:
         return default_policy(target)
     name = os.fspath(name_or_folder)
+    if not name:
+        raise RegallocError("the policy's name is empty; leave it out to get the target's default")
     if isinstance(name_or_folder, str):
         if name == HEURISTIC:
             return Policy()
