@@ -12,7 +12,7 @@ import os
 import select
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import IO, Final, NamedTuple
 
 from regalloc_ml.features.specs import DECISIONS, EVICT, PRIORITY, TensorSpec
 from regalloc_ml.llvm.invocation import Invocation
@@ -23,6 +23,7 @@ from regalloc_ml.policy.binding import Mask
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.runner import EvictionRunner, ModelError, PriorityRunner, saturate_priority
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.terminal import printable_name
 
 _PIPE_CAPACITY: Final = 2**16
 _OPTIONS: Final = {
@@ -68,6 +69,8 @@ def run_compiler(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     capture_output: bool = False,
+    streams: Sequence[IO[bytes] | None] = (),
+    add_options: Callable[[Sequence[str]], Sequence[str]] | None = None,
     on_context: Callable[[Context], None] | None = None,
     on_answer: Callable[[Question, float], None] | None = None,
 ) -> Compilation:
@@ -76,6 +79,9 @@ def run_compiler(
     A decision without an answerer stays the heuristic's, and is not seen. `on_answer` gets the answers as
     they are sent, in the compiler's order across both channels. An illegal answer is never sent: it raises,
     and like any exception that stops the compiler.
+
+    `streams` stand for standard output and error, unless those are captured. `add_options` makes the command
+    that carries the channels' options. Nothing here keeps answers from breaking a function: see `guard`.
     """
     if isinstance(answerers, Policy):
         answerers = policy_answerers(answerers)
@@ -87,10 +93,12 @@ def run_compiler(
         for channel in channels:
             channel.open(files)
         options = [option for channel in channels for option in channel.options]
-        words = Invocation(command, env, cwd).with_llvm_options(options) if options else command
+        words = (
+            (add_options or Invocation(command, env, cwd).with_llvm_options)(options) if options else command
+        )
         # Files, unlike pipes, cannot fill up while we serve the channels.
         paths = [supervisor.folder / name for name in ("stdout", "stderr") if capture_output]
-        streams = [files.enter_context(path.open("wb")) for path in paths]
+        streams = [files.enter_context(path.open("wb")) for path in paths] or streams
         process, ended = supervisor.start(words, env, cwd, *streams)
         _serve(channels, ended)
         stdout, stderr = [path.read_bytes() for path in paths] or (b"", b"")
@@ -231,7 +239,7 @@ class _Channel:
         try:
             answer = self._legal(question.observation, self._answerer(question))
         except ModelError as error:
-            place = f"{self.name} decision {question.ordinal} of {question.context.function}"
+            place = f"{self.name} decision {question.ordinal} of {printable_name(question.context.function)}"
             raise ModelError(f"{place}: {error}") from None
         self._ordinal += 1
         self.decisions += 1

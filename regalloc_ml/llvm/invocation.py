@@ -24,7 +24,15 @@ _NO_CODE: Final = re.compile(
 )
 _NO_SOURCE: Final = re.compile(r".*\.(o|obj|lo|a|so(\.\d+)*|dylib|s|S|h|hh|hpp)", re.DOTALL)
 _LEVEL: Final = re.compile(r"--?O=?(\d*|[szg]|fast)")
-_OTHER_ALLOCATOR: Final = re.compile(r"--?regalloc=(?!greedy$|default$).*")
+_STANDARD_INPUT: Final = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_STANDARD_OUTPUT: Final = re.compile(r"(--?o=?|-MF|.*[=,])?(-|/dev/stdout|/dev/fd/1|/proc/self/fd/1)")
+_IR_SUFFIXES: Final = (".ll", ".mir", ".bc")
+# LLVM options that would send the user's dumps to the guard, or hide functions from it.
+_OWN_DUMP: Final = re.compile(
+    r"--?(ir-dump-directory|filter-print-funcs|print-(before|after)(?!=(greedy|virtregrewriter)$))\b.*"
+)
+_RECORDS_COMMAND: Final = re.compile(r"-[fg]record-(command-line|gcc-switches)")
+_RECORDED_COMMAND: Final = re.compile(rb'"(-record-command-line|-dwarf-debug-flags)" "((?:[^"\\]|\\.)*)"')
 _OWN_ADVISOR: Final = re.compile(r"--?regalloc-(enable(-priority)?-advisor|\w+-interactive-channel-base)\b.*")
 _TARGETS: Final = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
 
@@ -37,18 +45,21 @@ class Invocation:
     ) -> None:
         if not command:
             raise RegallocError("the compiler's command is empty")
-        self.env, self.cwd = env, cwd
+        self.command, self.env, self.cwd = list(command), env, cwd
         leading = itertools.takewhile(lambda word: not word.startswith("-"), command)
         last = next(
             (index for index, word in enumerate(leading) if _PROGRAM.fullmatch(os.path.basename(word))),
             int(os.path.basename(command[0]) in _WRAPPERS),
         )
         self.program, self.arguments = list(command[: last + 1]), list(command[last + 1 :])
-        self._options = list(split_options(self._expanded_arguments()))
+        self._words = self._expanded_arguments()
+        self._options = list(split_options(self._words))
         # What -Xclang and -mllvm hand on counts like the driver's own flags.
-        self._flags = [
-            option[-1] if option[0] in ("-Xclang", "-mllvm") else option[0] for option in self._options
+        handed_on = [
+            option[-1] if option[0] in ("-Xclang", "-mllvm") else re.sub("^-(Xclang|mllvm)=", "", option[0])
+            for option in self._options
         ]
+        self._flags = _with_values_joined([flag for flag in handed_on if flag != "-mllvm"])
 
     @functools.cached_property
     def kind(self) -> str | None:
@@ -57,7 +68,7 @@ class Invocation:
         for name in (self.program[-1], os.path.realpath(found or "")):
             if match := _PROGRAM.fullmatch(os.path.basename(name)):
                 return match[1]
-        version = self._ask("--version")
+        version = self.ask("--version").stdout.decode(errors="replace")
         return "clang" if "clang version" in version else "llc" if "LLVM version" in version else None
 
     @property
@@ -75,60 +86,185 @@ class Invocation:
     def may_allocate(self) -> bool:
         if not self.generates_code or self.level == "0":
             return False
-        has_source = any(
-            flag == "-" or flag.startswith("-x") or not (flag.startswith("-") or _NO_SOURCE.fullmatch(flag))
-            for flag in self._flags
-        )
+        has_source = self._sources or any(flag.startswith("-x") for flag in self._flags)
         # Without an input, these two read standard input.
-        return has_source or "-cc1" in self._flags or self.kind == "llc"
+        return bool(has_source) or not self._is_driver
 
     @property
     def obstacle(self) -> str | None:
         """Why code that this command optimizes would not meet a policy."""
         if not self.generates_code:
             return None
-        lto = [flag for flag in self._flags if re.fullmatch(r"-flto(=.*)?|-fno-lto", flag)]
-        if lto and lto[-1] != "-fno-lto":
-            return f"with {lto[-1]} (LTO), registers are allocated in the linker"
-        for flag in filter(_OTHER_ALLOCATOR.fullmatch, self._flags):
+        lto = self._last(r"-flto(=.*)?|-fno-lto", unless="-fno-lto")
+        is_fat = self._last("-f(no-)?fat-lto-objects", unless="-fno-.*") and not self._links
+        if lto and not is_fat and self._is_driver:
+            return f"with {lto} (LTO), registers are allocated in the linker"
+        if flag := (
+            self._last("--?regalloc=.*", unless=".*=(greedy|default)")
+            or self._last("--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
+            or self._last("--?run-pass=.*", unless=".*greedy.*")
+        ):
             return f"with {flag}, LLVM does not run the greedy allocator"
+        if not self.may_allocate:
+            return None
+        embeds = self._last("-fembed-bitcode.*", unless=".*=off")
+        if embeds and (
+            embeds != "-fembed-bitcode=bitcode" or (self._is_driver and (embeds,) in self._options)
+        ):
+            return f"with {embeds}, clang would refuse the policy's options or store them in the object"
+        if "-gcodeview" in self._flags and "-gno-codeview-command-line" not in self._flags:
+            return (
+                "with -gcodeview, the object would store the policy's options; add -gno-codeview-command-line"
+            )
+        return None
+
+    @property
+    def guard_obstacle(self) -> str | None:
+        """Why the guard could not see the IR, or could not run the command a second time."""
+        if self.kind != "llc" and (flag := self._last(_OWN_DUMP.pattern)):
+            return f"with {flag}, the IR cannot be checked"
+        included = [option[-1] for option in self._options if option[0] in ("-include", "-imacros")]
+        for name in (*self._sources, *included):
+            path = self._path(name.removeprefix("@"))
+            if name not in _STANDARD_INPUT and os.path.exists(path) and path.is_fifo():
+                return f"{name} is a pipe, which could not be read again if the policy proved unsafe"
         return None
 
     @property
     def target_flags(self) -> list[str]:
         pattern = r"--?(target|m?triple|march)(=.*)?"
-        return [word for option in self._options if re.fullmatch(pattern, option[0]) for word in option]
+        options = [(word,) for word in self._flags] if self.kind == "llc" else self._options
+        return [word for option in options if re.fullmatch(pattern, option[0]) for word in option]
+
+    @property
+    def pipeline_options(self) -> list[str]:
+        """The LLVM options that choose which passes of the back end run."""
+        pattern = r"--?((start|stop)-(before|after)|enable-new-pm|passes|regalloc-npm)(=.*)?"
+        return [flag for flag in self._flags if re.fullmatch(pattern, flag)]
+
+    @property
+    def input_files(self) -> list[Path]:
+        paths = [self._path(name) for name in self._sources if name not in _STANDARD_INPUT]
+        return list(filter(os.path.isfile, paths))
+
+    @functools.cached_property
+    def reads_standard_input(self) -> bool:
+        if any(name in _STANDARD_INPUT for name in self._sources):
+            return True
+        is_named = self.input_files or any(name.endswith((*_IR_SUFFIXES, ".c")) for name in self._sources)
+        return not self._is_driver and not is_named
+
+    @property
+    def writes_standard_output(self) -> bool:
+        return not self._is_driver or any(map(_STANDARD_OUTPUT.fullmatch, self._words))
+
+    @functools.cached_property
+    def has_several_sources(self) -> bool:
+        return self._is_driver and len(self.input_files) + self.reads_standard_input > 1
+
+    @property
+    def has_temporary_files(self) -> bool:
+        """Whether the driver hands files from one of its jobs to the next."""
+        return self._is_driver and (self._links or bool(self._last("-f?no-integrated-as")))
 
     @functools.cached_property
     def target(self) -> str | None:
         """Our name for the target, or LLVM's for one that we do not know; None if it does not show."""
-        if self.kind == "llc" or "-cc1" in self._flags:
+        if not self._is_driver:
             named = re.findall(r"(?:^| )--?(?:m?triple|march)[= ](\S+)", " ".join(self.arguments))
             triple = named[-1] if named else self._module_triple()
         else:
-            triple = self._ask(*self.arguments, "-dumpmachine") if self.kind else ""
+            triple = (
+                self.ask("-dumpmachine", *self._rereadable_arguments).stdout.decode(errors="replace")
+                if self.kind
+                else ""
+            )
         architecture = triple.strip().replace("x86-64", "x86_64").partition("-")[0]
         return _TARGETS.get(architecture, architecture) or None
 
-    def with_llvm_options(self, options: Sequence[str]) -> list[str]:
-        """The command with options, spelled as for llc, put where no argument can change their meaning."""
+    def require_channels(self) -> None:
+        """Raise if this command cannot be given the channels' options."""
         for flag in filter(_OWN_ADVISOR.fullmatch, self._flags):
             raise RegallocError(f"{flag} conflicts with the policy; drop it from the compiler's command")
         if self.kind is None:
             raise RegallocError(f"{self.program[-1]} is neither clang nor llc, so it cannot take a policy")
+
+    def with_llvm_options(self, options: Sequence[str]) -> list[str]:
+        """The command with options, spelled as for llc, put where no argument can change their meaning."""
+        self.require_channels()
         if self.kind == "llc":
             return [*self.program, *options, *self.arguments]
         words = [word for option in options for word in ("-mllvm", option)]
         if self.arguments[:1] == ["-cc1"]:
             return [*self.program, "-cc1", *words, *self.arguments[1:]]
-        # A call that turns out to compile nothing would warn about them, and fail under -Werror.
+        if self._words[:1] == ["-cc1"]:
+            return [*self.program, *self.arguments, *words]
+        return self.with_driver_flags(words)
+
+    def with_driver_flags(self, flags: Sequence[str]) -> list[str]:
+        """The command with flags for clang's driver, which no record of the command line will show."""
+        arguments = self.arguments
+        if self._recorded_command:
+            arguments = self._words if "--" in self._words else arguments
+            end = arguments.index("--") if "--" in arguments else len(arguments)
+            unrecorded = _quietly(["-fno-record-command-line", "-gno-record-command-line"])
+            arguments = [*arguments[:end], *unrecorded, *arguments[end:]]
+        return [*self.program, *_quietly([*flags, *self._recorded_command]), *arguments]
+
+    def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+        """Run the same compiler with other arguments. One that is too slow has answered nothing."""
+        command = [*self.program, *arguments]
+        try:
+            return subprocess.run(
+                command, env=self.env, cwd=self.cwd, input=given, capture_output=True, timeout=_QUERY_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, 1, b"", b"")
+        except OSError as error:
+            raise RegallocError(f"cannot run {self.program[0]}: {error.strerror}") from error
+
+    @property
+    def _is_driver(self) -> bool:
+        return "-cc1" not in self._flags and self.kind != "llc"
+
+    @property
+    def _links(self) -> bool:
+        return not self._last("-[cS]|--compile|--assemble")
+
+    @property
+    def _sources(self) -> list[str]:
+        """The arguments that may be inputs to compile."""
         return [
-            *self.program,
-            "--start-no-unused-arguments",
-            *words,
-            "--end-no-unused-arguments",
-            *self.arguments,
+            flag
+            for flag in self._flags
+            if flag == "-" or not (flag.startswith("-") or _NO_SOURCE.fullmatch(flag))
         ]
+
+    @property
+    def _rereadable_arguments(self) -> list[str]:
+        """Without the response files that are pipes, which a query would use up."""
+        return [word for word in self.arguments if word[:1] != "@" or os.path.isfile(self._path(word[1:]))]
+
+    @functools.cached_property
+    def _recorded_command(self) -> list[str]:
+        """Flags by which each job records the command line as it would without us."""
+        if not any(map(_RECORDS_COMMAND.fullmatch, self._flags)):
+            return []
+        jobs = self.ask("-###", *self._rereadable_arguments).stderr
+        return [
+            word
+            for option, line in dict(_RECORDED_COMMAND.findall(jobs)).items()
+            for value in (option, re.sub(rb"\\(.)", rb"\1", line).replace(b" -###", b"", 1))
+            for word in ("-Xclang", os.fsdecode(value))
+        ]
+
+    def _last(self, pattern: str, unless: str | None = None) -> str | None:
+        """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
+        flag = next((flag for flag in reversed(self._flags) if re.fullmatch(pattern, flag)), None)
+        return None if flag and unless and re.fullmatch(unless, flag) else flag
+
+    def _path(self, name: str) -> Path:
+        return (self.cwd or Path()) / name
 
     def _expanded_arguments(self) -> list[str]:
         folder = self.cwd or Path()
@@ -144,27 +280,23 @@ class Invocation:
 
     def _module_triple(self) -> str:
         for flag in self._flags:
-            path = (self.cwd or Path()) / flag
-            if flag.endswith((".ll", ".mir", ".bc")) and os.path.isfile(path):
+            path = self._path(flag)
+            if flag.endswith(_IR_SUFFIXES) and os.path.isfile(path):
                 # Bitcode packs its triple into bits, but spells it again in its symbol table.
-                bitcode = rb"((?:x86_64|aarch64|arm64|riscv64)-)\w+-"
+                bitcode = rb"((?:x86_64|aarch64|arm64|riscv64|wasm32|wasm64|nvptx64)-)\w+-"
                 pattern = bitcode if flag.endswith(".bc") else rb'target triple = "([\w.-]*)"'
                 if match := re.search(pattern, path.read_bytes()):
                     return match[1].decode()
         return ""
 
-    def _ask(self, *arguments: str) -> str:
-        try:
-            answer = subprocess.run(
-                [*self.program, *arguments],
-                env=self.env,
-                cwd=self.cwd,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_QUERY_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            return ""
-        except OSError as error:
-            raise RegallocError(f"cannot run {self.program[0]}: {error.strerror}") from error
-        return answer.stdout.decode(errors="replace")
+
+def _quietly(flags: Sequence[str]) -> list[str]:
+    """A call that turns out to compile nothing would warn about them, and fail under -Werror."""
+    return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
+
+
+def _with_values_joined(flags: Sequence[str]) -> list[str]:
+    """LLVM reads `-regalloc basic` as `-regalloc=basic`."""
+    pattern = r"--?(regalloc|run-pass|passes|(start|stop|print)-(before|after)|mtriple|march|mcpu|filetype)"
+    remaining = iter(flags)
+    return [f"{flag}={next(remaining, '')}" if re.fullmatch(pattern, flag) else flag for flag in remaining]
