@@ -12,17 +12,18 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.llvm.channel import Compilation, Context, run_compiler
+from regalloc_ml.llvm.channel import Compilation, Context, Question, run_compiler
 from regalloc_ml.llvm.hazards import Hazard, find_hazards, is_suspect
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.llvm.job_options import serve_job_options
 from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.streams import STDERR, STDIN, STDOUT, HeldOutput, rewind_input, spooled_input
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.support.terminal import printable_name
 
 # A pass over the whole module, which every optimizing pipeline has after the last that could add a hazard.
 _DUMP_OPTIONS: Final = ("-print-after=constmerge", "-ir-dump-directory=")
@@ -37,6 +38,10 @@ _CRASHES: Final = (
     signal.SIGTRAP,
 )
 _NAMED_HAZARDS: Final = 5
+# Around tight inline assembly, answers can make ranges evict each other for ever. So one function may ask for
+# this many of each decision, and more for each line of the largest module.
+_DECISIONS: Final = 20_000
+_DECISIONS_PER_LINE: Final = 20
 
 _UNSEEN: Final = "the compiler did not show its IR, so the policy cannot be proved safe"
 
@@ -81,13 +86,15 @@ class _Attempt:
         self._module = -1
         self._read: set[tuple[Path, int, int]] = set()
         self._has_seen_ir = False
+        self._lines = 0
 
     def run(self, policy: Policy) -> Compilation:
         invocation = self._invocation
         if doubt := invocation.guard_obstacle:
             raise _UnsafeError(doubt)
         if invocation.kind == "llc":
-            _check_llc_inputs(invocation)
+            for module in _llc_modules(invocation):
+                self._check(module)
         with self._stack as stack:
             self._folder = stack.enter_context(supervise()).folder
             stdout = stack.enter_context(HeldOutput(STDOUT)) if invocation.writes_standard_output else None
@@ -101,6 +108,7 @@ class _Attempt:
                     add_options=self._command,
                     streams=(stdout.stream if stdout else None, stderr.stream),
                     on_context=None if invocation.kind == "llc" else self._check_new_module,
+                    on_answer=self._check_progress,
                 )
                 has_failed = compilation.status > 0 or -compilation.status in _CRASHES
                 if has_failed and any(compilation.decisions.values()):
@@ -146,15 +154,23 @@ class _Attempt:
             self._read.add(version)
             text = path.read_bytes()
             self._has_seen_ir |= _WHOLE_MODULE.match(text) is not None
-            if hazards := find_hazards(text):
-                job = int(path.parent.name) if self._invocation.has_several_sources else None
-                raise _UnsafeError(_describe(hazards), job)
+            self._check(text, int(path.parent.name) if self._invocation.has_several_sources else None)
         if not self._has_seen_ir:
             raise _UnsafeError(_UNSEEN)
 
+    def _check(self, module: bytes, job: int | None = None) -> None:
+        self._lines = max(self._lines, module.count(b"\n"))
+        if hazards := find_hazards(module):
+            raise _UnsafeError(_describe(hazards), job)
 
-def _check_llc_inputs(invocation: Invocation) -> None:
-    """llc does not optimize, so its input shows all."""
+    def _check_progress(self, question: Question, answer: float) -> None:
+        if question.ordinal >= _DECISIONS + _DECISIONS_PER_LINE * self._lines:
+            function = printable_name(question.context.function)
+            raise _UnsafeError(f"{function} was still not allocated after {question.ordinal:,} decisions")
+
+
+def _llc_modules(invocation: Invocation) -> Iterator[bytes]:
+    """llc does not optimize, so its input shows all. It prints what `find_hazards` could not read as it is."""
     modules = [path.read_bytes() for path in invocation.input_files]
     if invocation.reads_standard_input:
         modules.append(os.pread(STDIN, os.fstat(STDIN).st_size, 0))
@@ -165,8 +181,7 @@ def _check_llc_inputs(invocation: Invocation) -> None:
             module = invocation.ask(*invocation.target_flags, *printing, given=module).stdout
             if b"; ModuleID" not in module:
                 raise _UnsafeError(_UNSEEN)
-        if hazards := find_hazards(module):
-            raise _UnsafeError(_describe(hazards))
+        yield module
 
 
 def _describe(hazards: Sequence[Hazard]) -> str:
