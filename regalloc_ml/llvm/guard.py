@@ -11,8 +11,7 @@ import functools
 import os
 import re
 import signal
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -119,23 +118,24 @@ class _Attempt:
                 raise
         return compilation
 
-    def _environment(self) -> dict[str, str]:
-        environment = dict(os.environ if self._invocation.env is None else self._invocation.env)
-        # A driver that is stopped leaves behind the files between its jobs.
-        if self._invocation.has_temporary_files:
-            reports = environment.get("TMPDIR") or tempfile.gettempdir()
-            environment.setdefault("CLANG_CRASH_DIAGNOSTICS_DIR", reports)
-            environment["TMPDIR"] = str(self._folder)
-        return environment
+    def _environment(self) -> Mapping[str, str] | None:
+        """A driver that is stopped leaves behind the files between its jobs, so they go into our folder."""
+        given = self._invocation.env
+        if not self._invocation.has_temporary_files:
+            return given
+        return {**(os.environ if given is None else given), "TMPDIR": str(self._folder)}
 
     def _command(self, channel_options: Sequence[str]) -> list[str]:
-        if self._invocation.kind == "llc":
-            return self._invocation.with_llvm_options(channel_options)
+        invocation = self._invocation
+        if invocation.kind == "llc":
+            return invocation.with_llvm_options(channel_options)
+        # The files that reproduce a crash must outlive our folder.
+        flags = [f"-fcrash-diagnostics-dir={self._folder.parent}"] if invocation.has_temporary_files else []
         options_of = functools.partial(self._job_options, channel_options)
-        if not self._invocation.has_several_sources:
-            return self._invocation.with_llvm_options(options_of(0))
-        flag = self._stack.enter_context(serve_job_options(self._folder / "options", options_of))
-        return self._invocation.with_driver_flags([flag])
+        if not invocation.has_several_sources:
+            return invocation.with_llvm_options(options_of(0), flags)
+        flags.append(self._stack.enter_context(serve_job_options(self._folder / "options", options_of)))
+        return invocation.with_llvm_options([], flags)
 
     def _job_options(self, channel_options: Sequence[str], job: int) -> list[str]:
         if job in self._fallbacks:

@@ -189,8 +189,11 @@ class Invocation:
         if self.kind is None:
             raise RegallocError(f"{self.program[-1]} is neither clang nor llc, so it cannot take a policy")
 
-    def with_llvm_options(self, options: Sequence[str]) -> list[str]:
-        """The command with options, spelled as for llc, put where no argument can change their meaning."""
+    def with_llvm_options(self, options: Sequence[str], driver_flags: Sequence[str] = ()) -> list[str]:
+        """The command with options, spelled as for llc, put where no argument can change their meaning.
+
+        The command line that clang's driver records in an object shows neither them nor `driver_flags`.
+        """
         self.require_channels()
         if self.kind == "llc":
             return [*self.program, *options, *self.arguments]
@@ -199,17 +202,13 @@ class Invocation:
             return [*self.program, "-cc1", *words, *self.arguments[1:]]
         if self._words[:1] == ["-cc1"]:
             return [*self.program, *self.arguments, *words]
-        return self.with_driver_flags(words)
-
-    def with_driver_flags(self, flags: Sequence[str]) -> list[str]:
-        """The command with flags for clang's driver, which no record of the command line will show."""
         arguments = self.arguments
         if self._recorded_command:
             arguments = self._words if "--" in self._words else arguments
             end = arguments.index("--") if "--" in arguments else len(arguments)
             unrecorded = _quietly(["-fno-record-command-line", "-gno-record-command-line"])
             arguments = [*arguments[:end], *unrecorded, *arguments[end:]]
-        return [*self.program, *_quietly([*flags, *self._recorded_command]), *arguments]
+        return [*self.program, *_quietly([*words, *driver_flags, *self._recorded_command]), *arguments]
 
     def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
         """Run the same compiler with other arguments. One that is too slow has answered nothing."""
