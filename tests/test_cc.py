@@ -6,11 +6,11 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
+from cc_runs import HASH, PROGRAM, SOURCES, cc, launcher, needs, outcome, run
 from policy_samples import random_model
 
 from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, TensorSpec, llvm_signature
@@ -18,14 +18,6 @@ from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.logs.format import Header, header_line
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
-
-PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
-SOURCES = Path(__file__).parent.parent / "traces" / "src"
-HASH = SOURCES / "hash.c"
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 @pytest.fixture(autouse=True)
@@ -44,22 +36,6 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
-
-
-def launcher(policy):
-    return [*PROGRAM, "cc", "--policy", str(policy), "--"]
-
-
-def run(*command, **options):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
-
-
-def cc(policy, *command, **options):
-    return run(*launcher(policy), *command, **options)
-
-
-def outcome(result):
-    return result.returncode, result.stdout, result.stderr
 
 
 def mock_clang(body):
@@ -179,12 +155,90 @@ def test_arguments_environment_descriptors_and_status_pass_through():
     assert outcome(result) == (42, "<--help=x><><a 'b'.c><blue><>", "input and more")
 
 
-@pytest.mark.parametrize("flags", ["-flto", "-flto=thin", "@flags", "-mllvm -regalloc=basic"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-flto",
+        "-flto=thin",
+        "@flags",
+        "-flto -ffat-lto-objects -fno-fat-lto-objects",
+        "-mllvm -regalloc=basic",
+        "-mllvm -regalloc -mllvm fast",
+        "-mllvm=-regalloc=basic",
+        "-mllvm -optimize-regalloc=false",
+        "-mllvm --optimize-regalloc=0",
+        "-mllvm -stop-before=greedy",
+        "-fembed-bitcode",
+        "-fembed-bitcode=bitcode",
+        "-fembed-bitcode-marker",
+        "-Xclang -fembed-bitcode=all",
+        "-g -gcodeview",
+    ],
+)
 def test_a_policy_without_effect_is_reported(llvm, flags):
     Path("flags").write_text("-g -flto")
-    result = cc("linear", llvm.clang, "-O2", "-c", HASH, *flags.split())
-    assert (result.returncode, Path("hash.o").exists()) == (0, True)
+    Path("f.c").write_text("int f(int x) { return x * x; }")
+    command = [llvm.clang, "-O2", "-S", "f.c", "-o", "-", *flags.split()]
+    result = cc("linear", *command)
+    assert (result.returncode, result.stdout) == (0, run(*command).stdout)
     assert "the policy linear has no effect: with -" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-flto -ffat-lto-objects",
+        "-mllvm -optimize-regalloc",
+        "-fembed-bitcode=off",
+        "-Xclang -fembed-bitcode=bitcode",
+    ],
+)
+def test_a_policy_with_effect_gets_no_warning(llvm, flags):
+    command = [llvm.clang, "-O2", "-S", HASH, "-o", "-", *flags.split()]
+    result = cc("random", *command)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout not in ("", run(*command).stdout)
+
+
+@pytest.mark.parametrize("target", ["wasm32", "nvptx64"])
+def test_a_target_without_greedy_is_named(llvm, target):
+    Path("f.c").write_text("int f(int x) { return x * x; }")
+    clang = [llvm.clang, f"--target={target}", "-O2", "-S", "f.c"]
+    run(*clang, "-emit-llvm", check=True)
+    for command in (clang, [llvm.llc, "f.ll"]):
+        result = cc("x86-64", *command)
+        assert (result.returncode, result.stderr.count("\n")) == (0, 1)
+        assert f"no effect: LLVM does not run the greedy allocator for {target}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "flags", ["-frecord-command-line", "-g -grecord-gcc-switches", "-frecord-gcc-switches --"]
+)
+def test_the_recorded_command_line_is_the_users(llvm, flags):
+    command = [llvm.clang, "-O2", "-Werror", '-DTEXT="a $b"', "-S", "-o", "-", *flags.split(), HASH]
+    steered, alone = cc("random", *command, check=True).stdout, run(*command).stdout
+    records = [[line for line in text.splitlines() if "TEXT" in line] for text in (steered, alone)]
+    assert steered != alone and records[0] == records[1] != []
+
+
+def test_a_plan_matches_a_name_that_is_not_utf8(llvm):
+    def write(values):
+        lines = [f"%v{number} = load volatile i64, ptr %p" for number in range(values)] + [
+            "call void @other()"
+        ]
+        lines += [f"store volatile i64 %v{number * 5 % values}, ptr %p" for number in range(2 * values)]
+        header = (
+            'target triple = "x86_64-linux"\ndeclare void @other()\ndefine void @"\\FF\\0A\\1B"(ptr %p) {'
+        )
+        Path("odd.ll").write_text("\n".join([header, *lines, "ret void }"]))
+
+    write(9)
+    run(*PROGRAM, "capture", "odd.ll", "--output", "traces", check=True)
+    run(*PROGRAM, "tune", "traces", "--budget", "8", "--workers", "1", "--output", "plan", check=True)
+    assert outcome(cc("plan", llvm.llc, "-O2", "odd.ll")) == (0, "", "")
+    write(12)
+    note = cc("plan", llvm.llc, "-O2", "odd.ll").stderr
+    assert "\\x0a\\x1b)" in note and note.count("\n") == 1
 
 
 def test_a_twin_only_policy_is_refused(llvm):
@@ -222,6 +276,7 @@ def test_a_compiler_without_the_channels_is_an_error(body):
         ("linear", "./clang-0 -O2 f.c", "cannot run ./clang-0: No such file"),
         ("linear", "clang -O2 f.c -mllvm -regalloc-enable-advisor=default", "conflicts with the policy"),
         ("liner", "clang -O2 f.c", "unknown policy 'liner'"),
+        ("", "clang -O2 f.c", "the policy's name is empty"),
         ("linear", "", "cc needs `--`"),
     ],
 )
@@ -303,6 +358,9 @@ def test_start_up_imports_nothing_heavy(llvm):
         ("ccache /opt/aarch64-linux-gnu-clang++-22 -O2 -flto -fno-lto a.cc", True, False),
         ("clang -O2 -I -E -o -M a.c", True, False),
         ("clang -O2 -flto a.o libb.so.1 -o a", False, True),
+        ("clang -O2 -flto -ffat-lto-objects a.c -o a", True, True),
+        ("clang -O2 -c a.c -mllvm -regalloc=fast -mllvm -regalloc=greedy", True, False),
+        ("llc-22 -run-pass regallocbasic a.mir", True, True),
         ("clang -O2 -flto -E a.c", False, False),
         ("clang -O2 -Xclang -emit-llvm -S a.c", False, False),
         ("llc-22 -O=0 a.ll", False, False),

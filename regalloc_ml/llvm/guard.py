@@ -27,6 +27,7 @@ from regalloc_ml.support.terminal import printable_name
 # A pass over the whole module, which every optimizing pipeline has after the last that could add a hazard.
 _DUMP_OPTIONS: Final = ("-print-after=constmerge", "-ir-dump-directory=")
 _WHOLE_MODULE: Final = re.compile(rb"(;.*\n)?; ModuleID")
+_FUNCTION: Final = re.compile(rb"define|name:")
 _BITCODE_STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _CRASHES: Final = (
     signal.SIGABRT,
@@ -93,6 +94,7 @@ class _Attempt:
             raise _UnsafeError(doubt)
         if invocation.kind == "llc":
             for module in _llc_modules(invocation):
+                self._has_seen_ir |= _FUNCTION.search(module) is not None
                 self._check(module)
         with self._stack as stack:
             self._folder = stack.enter_context(supervise()).folder
@@ -106,7 +108,7 @@ class _Attempt:
                     cwd=invocation.cwd,
                     add_options=self._command,
                     streams=(stdout.stream if stdout else None, stderr.stream),
-                    on_context=None if invocation.kind == "llc" else self._check_new_module,
+                    on_context=self._check_new_module,
                     on_answer=self._check_progress,
                 )
                 has_failed = compilation.status > 0 or -compilation.status in _CRASHES

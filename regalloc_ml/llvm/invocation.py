@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
+from regalloc_ml.llvm.command_record import LIST_JOBS, NO_RECORD, RECORDING_FLAG, record_flags
 from regalloc_ml.llvm.compiler_flags import expand_response_files, split_options
 from regalloc_ml.support.errors import RegallocError
 
@@ -31,8 +32,11 @@ _IR_SUFFIXES: Final = (".ll", ".mir", ".bc")
 _OWN_DUMP: Final = re.compile(
     r"--?(ir-dump-directory|filter-print-funcs|print-(before|after)(?!=(greedy|virtregrewriter)$))\b.*"
 )
-_RECORDS_COMMAND: Final = re.compile(r"-[fg]record-(command-line|gcc-switches)")
-_RECORDED_COMMAND: Final = re.compile(rb'"(-record-command-line|-dwarf-debug-flags)" "((?:[^"\\]|\\.)*)"')
+# Options of LLVM and of -cc1 whose value may be the next word, where that could be misread.
+_TAKES_VALUE: Final = re.compile(
+    r"--?(regalloc|run-pass|passes|(start|stop|print)-(before|after)|mtriple|march|mcpu|filetype|load[\w-]*"
+    r"|mlink-[\w-]+|pass-remarks-output|info-output-file)"
+)
 _OWN_ADVISOR: Final = re.compile(r"--?regalloc-(enable(-priority)?-advisor|\w+-interactive-channel-base)\b.*")
 _TARGETS: Final = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
 
@@ -123,8 +127,7 @@ class Invocation:
         """Why the guard could not see the IR, or could not run the command a second time."""
         if self.kind != "llc" and (flag := self._last(_OWN_DUMP.pattern)):
             return f"with {flag}, the IR cannot be checked"
-        included = [option[-1] for option in self._options if option[0] in ("-include", "-imacros")]
-        for name in (*self._sources, *included):
+        for name in (*self._sources, *self._included):
             path = self._path(name.removeprefix("@"))
             if name not in _STANDARD_INPUT and os.path.exists(path) and path.is_fifo():
                 return f"{name} is a pipe, which could not be read again if the policy proved unsafe"
@@ -149,7 +152,7 @@ class Invocation:
 
     @functools.cached_property
     def reads_standard_input(self) -> bool:
-        if any(name in _STANDARD_INPUT for name in self._sources):
+        if any(name in _STANDARD_INPUT for name in (*self._sources, *self._included)):
             return True
         is_named = self.input_files or any(name.endswith((*_IR_SUFFIXES, ".c")) for name in self._sources)
         return not self._is_driver and not is_named
@@ -202,13 +205,13 @@ class Invocation:
             return [*self.program, "-cc1", *words, *self.arguments[1:]]
         if self._words[:1] == ["-cc1"]:
             return [*self.program, *self.arguments, *words]
-        arguments = self.arguments
-        if self._recorded_command:
-            arguments = self._words if "--" in self._words else arguments
-            end = arguments.index("--") if "--" in arguments else len(arguments)
-            unrecorded = _quietly(["-fno-record-command-line", "-gno-record-command-line"])
-            arguments = [*arguments[:end], *unrecorded, *arguments[end:]]
-        return [*self.program, *_quietly([*words, *driver_flags, *self._recorded_command]), *arguments]
+        words += driver_flags
+        if not any(map(RECORDING_FLAG.fullmatch, self._flags)):
+            return [*self.program, *_quietly(words), *self.arguments]
+        words += [*NO_RECORD, *record_flags(self.ask(LIST_JOBS, *self._rereadable_arguments).stderr)]
+        arguments = self._words if "--" in self._words else self.arguments
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        return [*self.program, *arguments[:end], *_quietly(words), *arguments[end:]]
 
     def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
         """Run the same compiler with other arguments. One that is too slow has answered nothing."""
@@ -232,30 +235,23 @@ class Invocation:
 
     @property
     def _sources(self) -> list[str]:
-        """The arguments that may be inputs to compile."""
+        """The arguments that may be inputs to compile. Only the driver goes by their suffixes."""
+        end = self._flags.index("--") if "--" in self._flags else len(self._flags)
+        names = [flag for flag in self._flags[:end] if flag == "-" or not flag.startswith("-")]
         return [
-            flag
-            for flag in self._flags
-            if flag == "-" or not (flag.startswith("-") or _NO_SOURCE.fullmatch(flag))
+            name
+            for name in names + self._flags[end + 1 :]
+            if not (_NO_SOURCE.fullmatch(name) and self._is_driver)
         ]
+
+    @property
+    def _included(self) -> list[str]:
+        return [option[-1] for option in self._options if option[0] in ("-include", "-imacros")]
 
     @property
     def _rereadable_arguments(self) -> list[str]:
         """Without the response files that are pipes, which a query would use up."""
         return [word for word in self.arguments if word[:1] != "@" or os.path.isfile(self._path(word[1:]))]
-
-    @functools.cached_property
-    def _recorded_command(self) -> list[str]:
-        """Flags by which each job records the command line as it would without us."""
-        if not any(map(_RECORDS_COMMAND.fullmatch, self._flags)):
-            return []
-        jobs = self.ask("-###", *self._rereadable_arguments).stderr
-        return [
-            word
-            for option, line in dict(_RECORDED_COMMAND.findall(jobs)).items()
-            for value in (option, re.sub(rb"\\(.)", rb"\1", line).replace(b" -###", b"", 1))
-            for word in ("-Xclang", os.fsdecode(value))
-        ]
 
     def _last(self, pattern: str, unless: str | None = None) -> str | None:
         """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
@@ -296,6 +292,5 @@ def _quietly(flags: Sequence[str]) -> list[str]:
 
 def _with_values_joined(flags: Sequence[str]) -> list[str]:
     """LLVM reads `-regalloc basic` as `-regalloc=basic`."""
-    pattern = r"--?(regalloc|run-pass|passes|(start|stop|print)-(before|after)|mtriple|march|mcpu|filetype)"
     remaining = iter(flags)
-    return [f"{flag}={next(remaining, '')}" if re.fullmatch(pattern, flag) else flag for flag in remaining]
+    return [f"{flag}={next(remaining, '')}" if _TAKES_VALUE.fullmatch(flag) else flag for flag in remaining]
