@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from cc_runs import cc, launcher, needs, outcome, run
 
+from regalloc_ml import RegallocError, fidelity
 from regalloc_ml.llvm.hazards import find_hazards
 from regalloc_ml.llvm.launcher import launch
 
@@ -217,6 +218,24 @@ def crowded_assembly(constraints):
 def test_answers_that_never_end(llvm):
     command = [llvm.clang, *crowded_assembly("rQrrrQRrRrRRrrQ")]
     assert_falls_back(command, "crowded was still not allocated", "random:2")
+    with pytest.raises(RegallocError, match="crowded was still not allocated"):
+        list(fidelity(["crowded.c"], ["random:2"], command[1:4], workers=1))
+
+
+@pytest.mark.parametrize(
+    ("update", "flag", "falls_back"),
+    [
+        ("__atomic_fetch_add(p, 1, 5)", "-mno-outline-atomics", True),
+        ("__atomic_fetch_add(p, 1, 5)", "-moutline-atomics", False),
+        ("__atomic_fetch_nand(p, 1, 5)", "-moutline-atomics", True),
+        ("__atomic_fetch_nand(p, 1, 5)", "-march=armv8.1-a", False),
+        ("__builtin_arm_strex(__builtin_arm_ldrex(p), p)", "-march=armv8.1-a", True),
+    ],
+)
+def test_exactly_the_modules_with_an_exclusive_store_fall_back(llvm, update, flag, falls_back):
+    Path("atomic.c").write_text(f"{BUSY}long update(long *p) {{ return {update}; }}")
+    result = cc("random", llvm.clang, "--target=aarch64-linux-gnu", flag, "-O2", "-S", "atomic.c", "-o", "-")
+    assert ("xr\t" in result.stdout, "update has an exclusive" in result.stderr) == (falls_back, falls_back)
 
 
 def test_a_compile_that_fails_only_under_the_policy(llvm):

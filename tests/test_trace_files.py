@@ -9,6 +9,7 @@ import pytest
 import zstandard
 
 from regalloc_ml.checker import check
+from regalloc_ml.machine.flags import RETURNS_TWICE
 from regalloc_ml.rollout.episode import run_episode
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import MAX_RECORD_BYTES, find_traces, read_header, read_trace, write_trace
@@ -27,6 +28,17 @@ def test_the_first_version_still_opens_whole():
         outcome = run_episode(function)
         check(function, outcome.code)
         assert outcome.score == pytest.approx(stored.llvm_score.total)
+
+
+def test_the_second_version_still_opens_whole():
+    trace = read_trace(FIRST_VERSION.with_name("trace-v2.trace"))
+    assert [(refusal.position, refusal.name) for refusal in trace.refused] == [(2, "bundled")]
+    maps, twice = trace
+    assert maps.registers.llvm_options == {"split-spill-mode": 1}
+    assert any(flags & RETURNS_TWICE for flags in twice.code.flags)
+    outcome = run_episode(maps)
+    check(maps, outcome.code)
+    assert outcome.score == pytest.approx(644.2) == trace.stored[0].llvm_score.total
 
 
 def test_functions_of_several_traces_can_be_written_together(tmp_path):

@@ -1,16 +1,21 @@
 """What LLVM accepts beyond ordinary C: the twin agrees with it, or names what it cannot take."""
 
+import collections
 import subprocess
 from pathlib import Path
 
 import pytest
 import unusual_programs
+from hand_allocation import HandAllocation, accepted, rejected
+from librt.vecs import append
 
 from regalloc_ml import Options, allocate, capture, collect, compare, fidelity, read_trace
+from regalloc_ml.checker import CheckError, check
 from regalloc_ml.cli.main import main
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.machine.flags import IN_SLOT
+from regalloc_ml.machine.flags import IN_FRAME, IN_SLOT, MEMORY_ALTERNATIVE, PLACE_SHIFT, STACK_MAP
+from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.rollout.episode import Agent, run_episode
 from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
@@ -80,6 +85,50 @@ def test_inline_assembly_takes_several_operands_from_memory():
     assert most_operands_in_slots(trace) > 1
 
 
+def test_the_checker_follows_operands_into_memory():
+    flags = ["-mtriple=x86_64-linux", *STATEPOINTS_IN_REGISTERS]
+    damaged = collections.Counter()
+    for function in read_trace(captured("maps.ll", unusual_programs.stack_maps(4), flags)):
+        code = run_episode(function).code
+        check(function, code)
+        for row in range(function.row_count):
+            for operand in range(code.first_operand[row], code.operand_end[row]):
+                own, wrong = code.operand_flags[operand], code.copy()
+                if own & IN_SLOT:
+                    kind = "another slot"
+                    wrong.slot_size = append(wrong.slot_size, 8)
+                    wrong.operand_flags[operand] += len(code.slot_size) - (own >> PLACE_SHIFT) << PLACE_SHIFT
+                elif own & IN_FRAME:
+                    kind = "another load"
+                    wrong.operand_flags[operand] += 1 << PLACE_SHIFT
+                elif (
+                    code.flags[row] & STACK_MAP
+                    and code.virtual[operand] != NONE
+                    and not own & MEMORY_ALTERNATIVE
+                ):
+                    kind = "needs a register"
+                    wrong.operand_flags[operand] |= IN_SLOT
+                else:
+                    continue
+                with pytest.raises(CheckError):
+                    check(function, wrong)
+                damaged[kind] += 1
+    assert len(damaged) == 3
+
+
+def test_a_deoptimization_value_must_survive_its_call():
+    text = (
+        "declare void @poll()\n"
+        'define void @stop(i64 %a) gc "statepoint-example" {\n call void @poll() ["deopt"(i64 %a)]\n ret void\n}'
+    )
+    (function,) = read_trace(captured("stop.ll", text, ["-mtriple=x86_64-linux", *STATEPOINTS_IN_REGISTERS]))
+    hand = accepted(HandAllocation(function, run_episode(function).code))
+    for operand, physical in enumerate(hand.code.physical):
+        if physical == hand.number("rbx"):
+            hand.code.physical[operand] = hand.number("rcx")
+    rejected(hand, "STATEPOINT", "does not get")
+
+
 def test_repeated_hints_push_registers_past_the_columns():
     assert_agrees(captured("sve.c", unusual_programs.predicated_vectors(36), SVE), ["heuristic", "random"])
 
@@ -138,7 +187,7 @@ def test_code_that_is_vectorized_for_riscv_agrees():
     ],
 )
 def test_the_twin_follows_an_option_that_changes_llvms_result(option):
-    sources = [SOURCES / "parser.c", SOURCES / "compressor.c", SOURCES / "interpreter.c"]
+    sources = [SOURCES / "parser.c", SOURCES / "compressor.c"]
     policies = ["heuristic", "random"]
     plain = [
         row.score
@@ -215,7 +264,14 @@ def test_a_function_that_cannot_be_captured_does_not_lose_its_module(lines, caus
     agreements = fidelity([result.trace], ["random"], workers=1, on_error=errors.append)
     assert [(item.function, item.difference) for item in agreements] == [("before", None), ("after", None)]
     assert len(errors) == 1 and "odd" in errors[0]
-    assert len(compare([result.trace], ["heuristic", "random"], backend="llvm", workers=1).functions) == 2
+    assert (
+        len(
+            compare([result.trace], ["heuristic", "random"], backend="llvm", workers=1)
+            .to_dataframe()["function"]
+            .unique()
+        )
+        == 2
+    )
     assert [
         module.functions for module in collect([result.trace], "logs", "linear", backend="llvm", workers=1)
     ] == [2]

@@ -132,7 +132,7 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
         return scripts[places.of(question.context)].answer(question)
 
     answerers: dict[str, Answerer] = policy_answerers(policy) | dict.fromkeys(replayed, replay)
-    scores = compile_job(job, answerers, on_context=on_context, on_answer=on_answer)
+    scores = compile_job(job, answerers, rows=trace.most_rows, on_context=on_context, on_answer=on_answer)
     reached = compiled_costs(trace, scores, settings)
     expected = compiled_costs(trace, compile_job(job, policy), settings) if replayed else reached
 

@@ -81,7 +81,7 @@ class _Task:
             return trace.module, []
         job = job_from_origin(trace.origin, path)
         costs = [
-            compiled_costs(trace, compile_job(job, policy), self.settings)
+            compiled_costs(trace, compile_job(job, policy, rows=trace.most_rows), self.settings)
             for policy in self.policies[trace.target]
         ]
         mismatches = {policy.name: set(take_mismatches(policy)) for policy in self.policies[trace.target]}

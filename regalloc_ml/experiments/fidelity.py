@@ -141,7 +141,7 @@ def _compare_module(
         results += [Failure(f"{job.source}: {refusal}") for refusal in trace.refused]
     for policy in policies:
         try:
-            transcripts = transcribe_in_order(job, policy)
+            transcripts = transcribe_in_order(job, policy, trace.most_rows)
         except RegallocError as error:
             results.append(Failure(str(error)))
             continue

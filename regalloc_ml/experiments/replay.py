@@ -18,6 +18,7 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.rollout.episode import Outcome, Position
 from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.trace.decode import MAX_ROWS
 
 SCORE_TOLERANCE: Final = 1e-5
 FEATURE_TOLERANCE: Final = 1e-4
@@ -49,7 +50,7 @@ def transcribe(job: Job, policy: Policy) -> dict[str, Transcript]:
     return dict(transcribe_in_order(job, policy))
 
 
-def transcribe_in_order(job: Job, policy: Policy) -> list[tuple[str, Transcript]]:
+def transcribe_in_order(job: Job, policy: Policy, rows: int = MAX_ROWS) -> list[tuple[str, Transcript]]:
     """Likewise, for a module in which several functions may have no name."""
     runs: dict[str, dict[int, list[Exchange]]] = {}
 
@@ -60,7 +61,7 @@ def transcribe_in_order(job: Job, policy: Policy) -> list[tuple[str, Transcript]
         context = question.context
         runs[context.function][context.run].append(Exchange(context.channel, question.observation, answer))
 
-    scores = compile_job(job, policy, on_context=on_context, on_answer=on_answer)
+    scores = compile_job(job, policy, rows=rows, on_context=on_context, on_answer=on_answer)
     namesakes = collections.Counter(logged_name(name) for name, _ in scores)
     waiting = {name: list(own.values()) for name, own in runs.items()}
     transcripts = []

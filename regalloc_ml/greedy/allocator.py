@@ -8,9 +8,11 @@ Ranges leave a priority queue one at a time. Each tries, in turn, to
 4. be spilled, which leaves tiny ranges that can be neither spilled nor evicted;
 5. recolor its neighbours.
 
-This ends whatever the advisors answer. A range only moves on through the stages; a piece is either smaller than
+Nearly any answers lead to an end. A range only moves on through the stages; a piece is either smaller than
 its parent or at a later stage; and a range evicts only ranges of a lower cascade, which then take its own. The
 one exception, an urgent eviction, goes from an unspillable range to a spillable one or one of a larger class.
+Around inline assembly that needs every register, such evictions can go in a circle, as they do in LLVM; a limit on
+the steps ends that.
 """
 
 from typing import Final, final
@@ -109,7 +111,10 @@ class Allocator(Selector):
             return False
         state.steps += 1
         if state.steps > self._step_limit:
-            raise AllocationError(f"{state.function.name}: allocation does not end, so its trace is damaged")
+            raise AllocationError(
+                f"{state.function.name}: allocation does not end: "
+                "the answers make ranges evict each other for ever, or its trace is damaged"
+            )
         return True
 
     def can_repeat_step(self, is_eviction: bool) -> bool:

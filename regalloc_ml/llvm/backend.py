@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Final
 
-from regalloc_ml.llvm.channel import Answerer, Context, Question, run_compiler
+from regalloc_ml.llvm.channel import Answerer, Context, Question, endless_allocation, run_compiler
 from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
-from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import supervise
+from regalloc_ml.trace.decode import MAX_ROWS
 from regalloc_ml.trace.module import RecordedScore, Trace
 from regalloc_ml.trace.raw import convert, read_scores
 
@@ -21,11 +22,22 @@ def compile_job(
     job: Job,
     answerers: Policy | Mapping[str, Answerer],
     *,
+    rows: int = MAX_ROWS,
     on_context: Callable[[Context], None] | None = None,
     on_answer: Callable[[Question, float], None] | None = None,
 ) -> list[tuple[str, RecordedScore]]:
-    """Each function's name and score, in the compiler's order. The callbacks are those of `run_compiler`."""
-    return read_scores(_plugin_output(job, answerers, {_SCORE_ONLY_VARIABLE: "1"}, on_context, on_answer))
+    """Each function's name and score, in the compiler's order. The callbacks are those of `run_compiler`.
+
+    `rows`, the size of the largest function, bounds how many decisions one may take.
+    """
+
+    def hear(question: Question, answer: float) -> None:
+        if problem := endless_allocation(question, rows):
+            raise RegallocError(f"{job.source}: {problem}")
+        if on_answer:
+            on_answer(question, answer)
+
+    return read_scores(_plugin_output(job, answerers, {_SCORE_ONLY_VARIABLE: "1"}, on_context, hear))
 
 
 def capture_under(job: Job, policy: Policy) -> Trace:

@@ -16,16 +16,18 @@ from typing import IO, Final, NamedTuple
 
 from regalloc_ml.features.specs import DECISIONS, EVICT, PRIORITY, TensorSpec
 from regalloc_ml.llvm.invocation import Invocation
-from regalloc_ml.llvm.process import supervise
 from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
 from regalloc_ml.logs.writer import answer_bytes
 from regalloc_ml.policy.binding import Mask
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.runner import EvictionRunner, ModelError, PriorityRunner, saturate_priority
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import supervise
 from regalloc_ml.support.terminal import printable_name
 
 _PIPE_CAPACITY: Final = 2**16
+_DECISIONS: Final = 20_000
+_DECISIONS_PER_INSTRUCTION: Final = 20
 _OPTIONS: Final = {
     EVICT: ("-regalloc-enable-advisor=release", "-regalloc-evict-interactive-channel-base="),
     PRIORITY: ("-regalloc-enable-priority-advisor=release", "-regalloc-priority-interactive-channel-base="),
@@ -105,6 +107,13 @@ def run_compiler(
     modules = max((channel.modules for channel in channels), default=0)
     decisions = {channel.name: channel.decisions for channel in channels}
     return Compilation(process.returncode, modules, decisions, stdout, stderr)
+
+
+def endless_allocation(question: Question, instructions: int) -> str | None:
+    """Around tight inline assembly, answers can make ranges evict each other for ever. The complaint, if so."""
+    if question.ordinal < _DECISIONS + _DECISIONS_PER_INSTRUCTION * instructions:
+        return None
+    return f"{printable_name(question.context.function)} was still not allocated after {question.ordinal:,} decisions"
 
 
 def policy_answerers(policy: Policy) -> dict[str, Answerer]:

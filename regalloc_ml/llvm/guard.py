@@ -15,14 +15,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.llvm.channel import Compilation, Context, Question, run_compiler
+from regalloc_ml.llvm.channel import Compilation, Context, Question, endless_allocation, run_compiler
 from regalloc_ml.llvm.hazards import Hazard, find_hazards, is_suspect
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.llvm.job_options import serve_job_options
-from regalloc_ml.llvm.process import supervise
 from regalloc_ml.llvm.streams import STDERR, STDIN, STDOUT, HeldOutput, rewind_input, spooled_input
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.support.terminal import printable_name
+from regalloc_ml.support.process import supervise
 
 # A pass over the whole module, which every optimizing pipeline has after the last that could add a hazard.
 _DUMP_OPTIONS: Final = ("-print-after=constmerge", "-ir-dump-directory=")
@@ -38,10 +37,6 @@ _CRASHES: Final = (
     signal.SIGTRAP,
 )
 _NAMED_HAZARDS: Final = 5
-# Around tight inline assembly, answers can make ranges evict each other for ever. So one function may ask for
-# this many of each decision, and more for each line of the largest module.
-_DECISIONS: Final = 20_000
-_DECISIONS_PER_LINE: Final = 20
 
 _UNSEEN: Final = "the compiler did not show its IR, so the policy cannot be proved safe"
 
@@ -166,9 +161,8 @@ class _Attempt:
             raise _UnsafeError(_describe(hazards), job)
 
     def _check_progress(self, question: Question, answer: float) -> None:
-        if question.ordinal >= _DECISIONS + _DECISIONS_PER_LINE * self._lines:
-            function = printable_name(question.context.function)
-            raise _UnsafeError(f"{function} was still not allocated after {question.ordinal:,} decisions")
+        if problem := endless_allocation(question, self._lines):
+            raise _UnsafeError(problem)
 
 
 def _llc_modules(invocation: Invocation) -> Iterator[bytes]:

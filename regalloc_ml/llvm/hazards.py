@@ -1,6 +1,7 @@
 """Find the functions that greedy may miscompile under other answers than its heuristic's.
 
-Each has an edge that spill code does not cover, so that it is right only where greedy happens not to spill.
+Each has an edge that spill code does not cover, or a stretch where none may stand. So it is right only where greedy
+happens not to spill.
 """
 
 import re
@@ -12,6 +13,7 @@ from regalloc_ml.support.terminal import printable_name
 _ASM_GOTO: Final = "has an `asm goto` with outputs, which LLVM may spill on only one of its paths"
 _RETURNS_TWICE: Final = "has a call that returns twice, across which LLVM may reuse a spill slot"
 _STATEPOINT: Final = "has a statepoint that may throw, whose results LLVM may spill on only one of its paths"
+_EXCLUSIVE: Final = "has an exclusive load and store, between which LLVM may spill"
 
 # Under -fno-builtin these lack the attribute `returns_twice`, and the intrinsic never has it.
 _KNOWN_TO_RETURN_TWICE: Final = (
@@ -21,12 +23,17 @@ _KNOWN_TO_RETURN_TWICE: Final = (
 _KEYWORDS: Final = (
     *(b"callbr", b"INLINEASM_BR", b"gc.statepoint", b"returns_twice", b"ReturnsTwice", b"_sj0"),
     *(b"setjmp", b"vfork", b"getcontext", b"savectx"),
+    *(b"llvm.aarch64.stx", b"llvm.aarch64.stlx", b"STXR", b"STLXR", b"STXP", b"STLXP"),
 )
 
 # MIR indents the IR that it embeds.
 _DEFINITION: Final = re.compile(rb"^( *)define ([^\n]*)(.*?)^\1\}", re.MULTILINE | re.DOTALL)
 _SIGNATURE: Final = re.compile(rb"^ *(?:declare|define) .*", re.MULTILINE)
 _RETURNS_TWICE_GROUP: Final = re.compile(rb"^ *attributes (#\d+) = .*\breturns_twice\b", re.MULTILINE)
+_OTHER_TARGET: Final = re.compile(rb'^ *target triple = "(?!aarch64|arm64)', re.MULTILINE)
+_ATOMIC_UPDATE: Final = re.compile(rb"= (cmpxchg|atomicrmw) (?:(?:weak|volatile) )*(\w+)")
+# What -moutline-atomics turns into calls. Without LSE, any other update is a loop around an exclusive load and store.
+_OUTLINED: Final = (b"xchg", b"add", b"sub", b"and", b"or", b"xor")
 _NAME: Final = re.compile(rb'@("[^"]*"|[\w.$-]+)\(')
 _MACHINE_FUNCTION: Final = re.compile(rb"^name: *([^\n]*)(.*?)(?=^name:|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -41,7 +48,8 @@ class Hazard(NamedTuple):
 
 def is_suspect(text: bytes) -> bool:
     """False only if this IR or MIR, in any layout, has no hazard. Much faster than `find_hazards`."""
-    return any(keyword in text for keyword in _KEYWORDS)
+    has_atomics = (b"cmpxchg" in text or b"atomicrmw" in text) and not _OTHER_TARGET.search(text)
+    return has_atomics or any(keyword in text for keyword in _KEYWORDS)
 
 
 def find_hazards(text: bytes) -> list[Hazard]:
@@ -65,6 +73,21 @@ def _in_ir(text: bytes) -> Iterator[tuple[bytes, str]]:
             yield _name(signature), _RETURNS_TWICE
         elif re.search(rb"invoke .*@llvm\.experimental\.gc\.statepoint", body):
             yield _name(signature), _STATEPOINT
+        elif re.search(rb"@llvm\.aarch64\.stl?x[rp]\b", body) or _expands_to_exclusives(
+            text, signature, body
+        ):
+            yield _name(signature), _EXCLUSIVE
+
+
+def _expands_to_exclusives(text: bytes, signature: bytes, body: bytes) -> bool:
+    updates = _ATOMIC_UPDATE.findall(body)
+    if not updates or _OTHER_TARGET.search(text):
+        return False
+    group = re.search(rb" (#\d+)\b", signature)
+    attributes = group and re.search(rb"^ *attributes %b = .*" % group[1], text, re.MULTILINE)
+    features = re.split(rb'[",]', attributes[0]) if attributes else []
+    is_outlined = all(kind == b"cmpxchg" or operation in _OUTLINED for kind, operation in updates)
+    return b"+lse" not in features and not (is_outlined and b"+outline-atomics" in features)
 
 
 def _in_machine_code(text: bytes) -> Iterator[tuple[bytes, str]]:
@@ -73,6 +96,8 @@ def _in_machine_code(text: bytes) -> Iterator[tuple[bytes, str]]:
             yield name, _ASM_GOTO
         elif re.search(rb"exposesReturnsTwice: *true|EH_SjLj_Setup", body):
             yield name, _RETURNS_TWICE
+        elif re.search(rb"\bSTL?X[RP][BHWX]\b", body):
+            yield name, _EXCLUSIVE
 
 
 def _name(signature: bytes) -> bytes:

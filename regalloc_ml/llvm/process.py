@@ -7,8 +7,6 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
-from regalloc_ml.support.process import Supervisor as Supervisor
-from regalloc_ml.support.process import supervise as supervise
 from regalloc_ml.support.signals import STOP_SIGNALS, Stopped, stoppable
 
 

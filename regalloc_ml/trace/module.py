@@ -19,7 +19,13 @@ from regalloc_ml.trace.columns import (
     require,
     split_records,
 )
-from regalloc_ml.trace.decode import decode_function, decode_register_file, peek_flags, peek_function
+from regalloc_ml.trace.decode import (
+    MAX_ROWS,
+    decode_function,
+    decode_register_file,
+    peek_flags,
+    peek_function,
+)
 from regalloc_ml.trace.source import SOURCE, Source, decode_source
 
 MAX_FUNCTIONS: Final = 250_000
@@ -127,6 +133,11 @@ class Trace:
     def target(self) -> str | None:
         """None for a module without functions."""
         return self.stored[0].target if self.stored else None
+
+    @property
+    def most_rows(self) -> int:
+        """A bound on the size of the module's functions."""
+        return MAX_ROWS if self.refused else max((function.rows for function in self.stored), default=0)
 
     def __len__(self) -> int:
         return len(self.stored)

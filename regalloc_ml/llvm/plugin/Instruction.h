@@ -144,7 +144,7 @@ private:
     Row.Subregister = MO.getSubReg();
     Row.Flags = MO.isDef() * DEF | MO.isImplicit() * IMPLICIT | MO.isUndef() * UNDEF | MO.isDead() * DEAD |
                 MO.isEarlyClobber() * EARLY_CLOBBER;
-    if (MO.isTied()) {
+    if (MO.isTied() && isKept(MI.getOperand(MI.findTiedOperandIdx(Number)))) {
       unsigned Partner = MI.findTiedOperandIdx(Number);
       Row.Flags |= TIED | positionOf(MI, Partner) << TIED_SHIFT |
                    MI.getOperand(Partner).isEarlyClobber() * TIED_TO_EARLY_CLOBBER;
