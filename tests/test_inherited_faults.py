@@ -37,7 +37,7 @@ def test_compare_gives_no_credit_for_broken_code(trace, backend):
     comparison = ra.compare([trace], ["random"], backend=backend, workers=1, on_note=notes.append)
     left_out = broken(trace, "random") | broken(trace, "heuristic")
     names = {function.name for function in ra.read_trace(trace)}
-    assert set(comparison.to_dataframe()["function"]) == names - left_out
+    assert set(comparison.dataframe()["function"]) == names - left_out
     assert len(notes) == len(left_out) > 0
 
 

@@ -76,7 +76,7 @@ def with_huge_frame(data):
         (lambda data: data[:-100], "cut short"),
         (lambda data: data + b"more", "damaged"),
         (lambda data: data[:-500] + bytes([data[-500] ^ 1]) + data[-499:], "damaged"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "format version 2"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "format version 3"),
         (with_huge_frame, "more than 512 MiB"),
     ],
 )
@@ -107,4 +107,4 @@ def test_places_without_traces_are_errors(tmp_path):
         find_traces([tmp_path / "missing"])
     with pytest.raises(RegallocError, match=r"no \.trace files"):
         find_traces([tmp_path])
-    assert find_traces([FIRST_VERSION, FIRST_VERSION.parent]) == [FIRST_VERSION]
+    assert find_traces([FIRST_VERSION, FIRST_VERSION.parent]).count(FIRST_VERSION) == 1

@@ -225,7 +225,7 @@ def test_an_option_that_the_twin_cannot_follow_is_refused_by_name(option):
 
 def machine_function(name, *lines):
     body = "".join(f"    {line}\n" for line in lines)
-    return f"---\nname: {name}\ntracksRegLiveness: true\nbody: |\n  bb.0:\n    liveins: $rdi\n{body}...\n"
+    return f"---\nname: {name}\nbody: |\n  bb.0:\n    liveins: $rdi\n{body}...\n"
 
 
 GOOD = ["%0:gr64 = COPY $rdi", "%0:gr64 = NOT64r %0", "$rax = COPY %0", "RET 0, $rax"]
@@ -267,7 +267,7 @@ def test_a_function_that_cannot_be_captured_does_not_lose_its_module(lines, caus
     assert (
         len(
             compare([result.trace], ["heuristic", "random"], backend="llvm", workers=1)
-            .to_dataframe()["function"]
+            .dataframe()["function"]
             .unique()
         )
         == 2
