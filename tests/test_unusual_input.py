@@ -239,12 +239,13 @@ GOOD = ["%0:gr64 = COPY $rdi", "%0:gr64 = NOT64r %0", "$rax = COPY %0", "RET 0, 
             "malformed: Two-address",
         ),
         (["$rax = MOV64rr $r9", "RET 0, $rax"], r"malformed: \$r9 is read, but neither live in"),
+        (["%0:gr64 = NOT64r %0", "$rax = COPY %0", "RET 0, $rax"], "malformed: %0 is read"),
         (
             ["BUNDLE implicit-def $rax, implicit $rdi {", "  $rax = MOV64rr $rdi", "}", "RET 0, $rax"],
             "bundles",
         ),
     ],
-    ids=["untied", "not live in", "bundle"],
+    ids=["untied", "not live in", "never defined", "bundle"],
 )
 def test_a_function_that_cannot_be_captured_does_not_lose_its_module(lines, cause):
     parts = [

@@ -3,7 +3,7 @@
 
 #include "Record.h"
 
-#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/CodeGen/LiveRegUnits.h"
 #include "llvm/CodeGen/MachineFrameInfo.h"
 #include "llvm/CodeGen/MachineFunction.h"
@@ -23,42 +23,54 @@ inline bool hasBundles(const MachineFunction &MF) {
   return any_of(MF, [](auto &Block) { return any_of(Block, [](const MachineInstr &MI) { return MI.isBundled(); }); });
 }
 
-// The verifier lets a register pass if a part of it has a value, but computing the other part's range would crash.
-inline MCRegister findUndefinedRegister(const MachineFunction &MF) {
+// A register that is read where all or part of it has no value yet. The verifier lets most of these pass, but
+// computing the range would crash. Past the entry block, a definition anywhere will do.
+inline Register findUndefinedRegister(const MachineFunction &MF) {
   const TargetRegisterInfo &TRI = *MF.getSubtarget().getRegisterInfo();
   const MachineRegisterInfo &MRI = MF.getRegInfo();
-  LiveRegUnits Defined(TRI);
-  SmallSetVector<MCRegister, 16> Read;
+  LiveRegUnits Units(TRI);
+  DenseSet<Register> Virtual;
+  auto IsDefined = [&](Register Reg) {
+    if (Reg.isVirtual())
+      return Virtual.contains(Reg);
+    return !MRI.isAllocatable(Reg) || all_of(TRI.regunits(Reg), [&](MCRegUnit Unit) {
+      return Units.getBitVector().test(static_cast<unsigned>(Unit));
+    });
+  };
+  SmallVector<Register> ReadLater;
   for (const MachineBasicBlock &Block : MF) {
     for (const auto &In : Block.liveins())
-      Defined.addReg(In.PhysReg);
-    for (const MachineInstr &MI : Block)
-      for (const MachineOperand &MO : MI.operands())
-        if (!MO.isReg() || !MO.getReg().isPhysical() || MI.isDebugInstr())
-          continue;
-        else if (MO.isDef())
-          Defined.addReg(MO.getReg());
-        else if (!MO.isUndef() && MRI.isAllocatable(MO.getReg()))
-          Read.insert(MO.getReg());
+      Units.addReg(In.PhysReg);
+    for (const MachineInstr &MI : instructionsWithoutDebug(Block.begin(), Block.end())) {
+      for (const MachineOperand &MO : MI.all_uses())
+        if (MO.getReg() && !MO.isUndef() && !IsDefined(MO.getReg())) {
+          if (Block.isEntryBlock())
+            return MO.getReg();
+          ReadLater.push_back(MO.getReg());
+        }
+      for (const MachineOperand &MO : MI.all_defs())
+        if (MO.getReg().isVirtual())
+          Virtual.insert(MO.getReg());
+        else if (MO.getReg())
+          Units.addReg(MO.getReg());
+    }
   }
-  for (MCRegister Reg : Read)
-    for (MCRegUnit Unit : TRI.regunits(Reg))
-      if (!Defined.getBitVector().test(static_cast<unsigned>(Unit)))
-        return Reg;
-  return MCRegister();
+  auto Found = find_if_not(ReadLater, IsDefined);
+  return Found == ReadLater.end() ? Register() : *Found;
 }
 
 // The machine verifier's first complaint about code that greedy should be able to take, or an empty text.
 // It changes the function's properties, so only the forked child may ask.
 inline std::string findMalformation(MachineFunction &MF) {
-  if (MCRegister Reg = findUndefinedRegister(MF))
-    return "the input is malformed: $" + StringRef(MF.getSubtarget().getRegisterInfo()->getName(Reg)).lower() +
-           " is read, but neither live in nor defined";
+  std::string Report;
+  raw_string_ostream Stream(Report);
+  if (Register Reg = findUndefinedRegister(MF)) {
+    Stream << printReg(Reg, MF.getSubtarget().getRegisterInfo());
+    return "the input is malformed: " + Report + " is read, but neither live in nor defined";
+  }
   // Hand-written input often leaves this out, and allocation does not depend on it.
   MF.getFrameInfo().setAdjustsStack(true);
   MF.getProperties().setTracksLiveness().setTiedOpsRewritten().setNoPHIs().resetIsSSA();
-  std::string Report;
-  raw_string_ostream Stream(Report);
   if (MF.verify(static_cast<Pass *>(nullptr), nullptr, &Stream, /*AbortOnError=*/false))
     return "";
   StringRef First = StringRef(Report).split("*** Bad machine code: ").second.split("\n*** ").first;
