@@ -38,7 +38,8 @@ def corpus():
         Cloning(rounds=1, steps=100, batch_size=32, learning_rate=0.02),
         Forking(rounds=10, functions=16, steps=20, batch_size=64, learning_rate=0.01, temperature=0.02),
         Ppo(rounds=15, functions=16, learning_rate=0.04, batches=2),
-        Ppo(decisions=BOTH, rounds=15, functions=16, learning_rate=0.04, batches=2),
+        # Two networks share one noisy reward, so each round takes a single step, on a large batch.
+        Ppo(decisions=BOTH, rounds=20, functions=48, samples=200, learning_rate=0.05, epochs=1, batches=1),
         Evolution(rounds=10, perturbations=60, learning_rate=0.1),
         Evolution(decisions=BOTH, rounds=10, perturbations=60, learning_rate=0.1, any_function_share=0.1),
     ],
