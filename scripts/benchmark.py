@@ -18,22 +18,22 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regalloc_ml.advisors.learned import LearnedEvictionAdvisor
 from regalloc_ml.checker import check
+from regalloc_ml.decisions.advisors import LearnedEvictionAdvisor
+from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.episode import Episode
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.specs import EVICT, LLVM_COLUMNS
 from regalloc_ml.greedy.advisors import EvictionAdvisor
 from regalloc_ml.greedy.allocator import Allocator, prepare
 from regalloc_ml.greedy.priority import DefaultPriorityAdvisor
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
-from regalloc_ml.llvm.channel import run_compiler
+from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.jobs import compiler_command, job_from_origin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.rollout.episode import Agent, run_episode
-from regalloc_ml.rollout.forking import Episode
 from regalloc_ml.trace.files import find_traces, read_trace
 
 _TIMED_PASS = re.compile(r"^(.*%\))\s+(?:Greedy Register Allocator|Virtual Register Rewriter)( #\d+)?$", re.M)

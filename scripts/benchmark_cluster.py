@@ -22,15 +22,16 @@ from unittest import mock
 
 from loopback_cluster import ADDRESS, LoopbackCluster
 
-from regalloc_ml.experiments import collect, compare, tune
-from regalloc_ml.rollout.cluster import ClusterCrew
-from regalloc_ml.rollout.corpus import stream_work
-from regalloc_ml.rollout.interface import Work
-from regalloc_ml.rollout.local import ProcessCrew
-from regalloc_ml.rollout.pool import Answered, Crew, Event, Pool
+from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.support.cores import usable_cores
 from regalloc_ml.trace.files import find_traces, read_header
 from regalloc_ml.training.config import Data, Evolution, Forking, Ppo, Stage, Training
+from regalloc_ml.workers.cluster import ClusterCrew
+from regalloc_ml.workers.interface import Work
+from regalloc_ml.workers.local import ProcessCrew
+from regalloc_ml.workers.pool import Answered, Crew, Event, Pool
+from regalloc_ml.workflows import compare, tune
+from regalloc_ml.workflows.collect import collect
 
 WORKLOADS: Final = ["collect", "compare", "tune", "ppo", "evolution", "forking"]
 # Training rounds are short, so this many make one turn.
@@ -39,7 +40,7 @@ ROUNDS: Final = 2
 TUNED_PART: Final = 6
 TUNED_BUDGET: Final = 32
 # A word in a process's command line, and what it is then. All others are Ray's daemons.
-KINDS: Final = {b"ray::Actor": "workers", b"rollout.relay": "relay", b"multiprocessing": "workers"}
+KINDS: Final = {b"ray::Actor": "workers", b"workers.relay": "relay", b"multiprocessing": "workers"}
 
 Meters = collections.defaultdict[str, float]
 
@@ -92,7 +93,7 @@ def turn(pool: MeteredPool, step: Callable[[], object]) -> Meters:
     pool.meters.clear()
     before, started = machine_meters(), time.perf_counter()
     with contextlib.ExitStack() as stack:
-        for module in ("experiments.collect", "experiments.compare", "experiments.tune", "training.loop"):
+        for module in ("workflows.collect.collect", "workflows.compare", "workflows.tune", "training.loop"):
             stack.enter_context(mock.patch(f"regalloc_ml.{module}.open_rollout", return_value=pool))
         step()
     whole = {"whole seconds": time.perf_counter() - started}

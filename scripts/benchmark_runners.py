@@ -14,9 +14,9 @@ from pathlib import Path
 
 from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, llvm_signature
 from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.network.library import RUNNER_VARIABLE
+from regalloc_ml.network.model import Input, Model, dense, float32_bytes
 from regalloc_ml.policy.frozen import save_policy
-from regalloc_ml.policy.library import RUNNER_VARIABLE
-from regalloc_ml.policy.model import Input, Model, dense, float32_bytes
 from regalloc_ml.policy.policy import FrozenPolicy
 
 LEGAL_COLUMNS = 8

@@ -20,10 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from regalloc_ml.llvm.capture import capture
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_path, bundled
+from regalloc_ml.workflows.capture import capture
 
 LEVELS = ("O1", "O2", "O3", "Os", "Oz")
 SPLITS = ("train", "validation", "test")

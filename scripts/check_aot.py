@@ -16,10 +16,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.specs import EVICT, TensorSpec
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.frozen import load_policy
-from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.export.cpp import c_string
 from regalloc_ml.training.export.probes import Probes

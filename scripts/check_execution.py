@@ -19,7 +19,7 @@ from typing import Final, NamedTuple
 
 from generated_programs import CSMITH_HEADERS, GENERATORS, Program
 
-from regalloc_ml.llvm.channel import run_compiler
+from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.launcher import launch
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
 from regalloc_ml.policy.registry import resolve_policy, shipped_models

@@ -12,11 +12,11 @@ from typing import Final, NamedTuple
 
 from build_corpus import list_sources, read_projects, unpack
 
-from regalloc_ml.llvm.capture import capture
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, bundled
+from regalloc_ml.workflows.capture import capture
 
 PROGRAMS: Final = ("lua", "lz4", "brotli")
 

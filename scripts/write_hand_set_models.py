@@ -4,8 +4,8 @@ from pathlib import Path
 
 from regalloc_ml.features.specs import EVICT, PRIORITY, llvm_signature
 from regalloc_ml.liveness.ranges import STAGE_SPLIT
+from regalloc_ml.network.model import DIFFERENCE, IS_CANDIDATE, Input, Model, dense
 from regalloc_ml.policy.frozen import save_policy
-from regalloc_ml.policy.model import DIFFERENCE, IS_CANDIDATE, Input, Model, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 STEP = 2.0**-60

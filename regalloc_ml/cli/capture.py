@@ -14,7 +14,7 @@ import os
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.llvm.capture import capture
+from regalloc_ml.workflows.capture import capture
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -12,8 +12,8 @@ Examples:
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.llvm.channel.stand_in import inherited_environment, stand_in
 from regalloc_ml.llvm.launcher import launch
-from regalloc_ml.llvm.process import inherited_environment, stand_in
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

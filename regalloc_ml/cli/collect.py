@@ -14,8 +14,8 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, refuse_flags, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
-from regalloc_ml.experiments.collect import Collected, collect
 from regalloc_ml.policy.sampled import Sampling
+from regalloc_ml.workflows.collect.collect import Collected, collect
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -15,14 +15,14 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
-from regalloc_ml.experiments.compare import compare
-from regalloc_ml.experiments.comparison import ALL, COLUMNS
-from regalloc_ml.experiments.comparison_report import missing_plots
-from regalloc_ml.experiments.pages import check_replaceable
 from regalloc_ml.policy.policy import HEURISTIC
+from regalloc_ml.report.comparison import ALL, COLUMNS
+from regalloc_ml.report.comparison_page import missing_plots
+from regalloc_ml.report.pages import check_replaceable
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import is_stream
 from regalloc_ml.support.outputs import check_writable
+from regalloc_ml.workflows.compare import compare
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

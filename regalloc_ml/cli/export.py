@@ -16,7 +16,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.gin_flags import define_gin_flags
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import settings_from
-from regalloc_ml.rollout.settings import Settings
+from regalloc_ml.episode.settings import Settings
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

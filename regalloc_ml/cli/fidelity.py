@@ -18,8 +18,8 @@ from rich.table import Table
 from rich.text import Text
 
 from regalloc_ml.cli.main import report
-from regalloc_ml.experiments.fidelity import DEFAULT_POLICIES, fidelity
 from regalloc_ml.support.terminal import harmless
+from regalloc_ml.workflows.fidelity import DEFAULT_POLICIES, fidelity
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -7,8 +7,8 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.gin_flags import apply_gin_flags, define_gin_flags
 from regalloc_ml.cli.main import report
+from regalloc_ml.episode.settings import Settings, check_field
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.rollout.settings import Settings, check_field
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError

@@ -18,9 +18,9 @@ from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.export import export_and_report
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import HEURISTIC
-from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
 from regalloc_ml.training.run_folder import Progress, progress_of

@@ -14,7 +14,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, refuse_flags, report
 from regalloc_ml.cli.settings import Errors, define_run_flags, settings_from
-from regalloc_ml.experiments.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
+from regalloc_ml.workflows.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Final
 
-from regalloc_ml.llvm.channel import Answerer, Context, Question, endless_allocation, run_compiler
+from regalloc_ml.llvm.channel.host import Answerer, Context, Question, endless_allocation, run_compiler
 from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain

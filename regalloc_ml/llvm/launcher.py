@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.channel import Compilation, run_compiler
-from regalloc_ml.llvm.guard import run_guarded
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.channel.guard import run_guarded
+from regalloc_ml.llvm.channel.host import Compilation, run_compiler
+from regalloc_ml.llvm.channel.invocation import Invocation
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy, RandomPolicy
 from regalloc_ml.policy.registry import default_policy, resolve_policy

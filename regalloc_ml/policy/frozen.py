@@ -10,10 +10,10 @@ from typing import Any, Final, TypeVar
 
 from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
 from regalloc_ml.features.specs import FEATURES, PRIORITY
-from regalloc_ml.policy.binding import bind
+from regalloc_ml.network.binding import bind
+from regalloc_ml.network.model import Input, Layer, Model, dense, float32_bytes, float32_values
 from regalloc_ml.policy.folder import MANIFEST as MANIFEST
 from regalloc_ml.policy.folder import check_free_for_policy
-from regalloc_ml.policy.model import Input, Layer, Model, dense, float32_bytes, float32_values
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 
 from regalloc_ml.features.specs import EVICT, PRIORITY, TensorSpec, llvm_signature
-from regalloc_ml.policy.binding import Mask
+from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.plan import RANKS, STEP, Entry, fingerprint
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner

@@ -8,10 +8,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, TensorSpec, llvm_signature
-from regalloc_ml.policy.binding import Architecture, bind
-from regalloc_ml.policy.library import RUNNER_VARIABLE, load_library
-from regalloc_ml.policy.model import Model, check_model
-from regalloc_ml.policy.native_runner import NativeEvictionRunner, NativePriorityRunner
+from regalloc_ml.network.binding import Architecture, bind
+from regalloc_ml.network.library import RUNNER_VARIABLE, load_library
+from regalloc_ml.network.model import Model, check_model
+from regalloc_ml.network.native_runner import NativeEvictionRunner, NativePriorityRunner
 from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
 from regalloc_ml.policy.seeded import RandomEvictionRunner, RandomPriorityRunner
 from regalloc_ml.support.errors import RegallocError
@@ -114,7 +114,7 @@ class FrozenPolicy(Policy):
         if library is not None:
             return NativeEvictionRunner(model, architecture, library)
         # Importing NumPy would double the start-up time of `regalloc-ml cc`.
-        from regalloc_ml.policy.numpy_runner import NumpyEvictionRunner
+        from regalloc_ml.network.numpy_runner import NumpyEvictionRunner
 
         return NumpyEvictionRunner(model, architecture)
 
@@ -125,7 +125,7 @@ class FrozenPolicy(Policy):
         architecture, library = self._prepare(model, signature)
         if library is not None:
             return NativePriorityRunner(model, architecture, library)
-        from regalloc_ml.policy.numpy_runner import NumpyPriorityRunner
+        from regalloc_ml.network.numpy_runner import NumpyPriorityRunner
 
         return NumpyPriorityRunner(model, architecture)
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 
 from regalloc_ml.features.specs import EVICT, PRIORITY, TensorSpec
-from regalloc_ml.policy.binding import Mask
+from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.runner import (
     EvictionRunner,
     PriorityRunner,

@@ -26,7 +26,8 @@ _HOT: Final = (
     "features/tensors.py",
     "features/usage.py",
     "logs/runs.py",
-    "advisors/*.py",
+    "decisions/advisors.py",
+    "search/steered.py",
 )
 
 

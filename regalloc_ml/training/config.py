@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from regalloc_ml.features.specs import EVICT, FEATURES
-from regalloc_ml.policy.model import MAX_LAYERS, MAX_WIDTH
+from regalloc_ml.network.model import MAX_LAYERS, MAX_WIDTH
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
 

@@ -10,14 +10,14 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.rollout.corpus import stream_work
-from regalloc_ml.rollout.interface import Failure, Resident, Result, Rollout, Work
-from regalloc_ml.rollout.settings import Settings
-from regalloc_ml.rollout.spool import Spool
+from regalloc_ml.episode.corpus import stream_work
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.tasks import Baseline, Models, Score, log_ratio
+from regalloc_ml.workers.interface import Failure, Resident, Result, Rollout, Work
+from regalloc_ml.workers.spool import Spool
 
 # Without validation traces, one in this many modules is held out.
 _HOLD_OUT: Final = 5

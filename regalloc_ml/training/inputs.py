@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.features.specs import EVICT, FLOAT, TensorSpec
-from regalloc_ml.policy.model import CANDIDATE, DIFFERENCE, FLOAT32_MAX, IS_CANDIDATE, OWN, Input
+from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, FLOAT32_MAX, IS_CANDIDATE, OWN, Input
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]

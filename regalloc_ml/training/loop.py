@@ -11,12 +11,10 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.rollout.episode import Agent
-from regalloc_ml.rollout.interface import Rollout
-from regalloc_ml.rollout.local import open_rollout
-from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Networks, Ppo, Stage, Training
 from regalloc_ml.training.corpus import Corpus, load_corpora
@@ -30,6 +28,8 @@ from regalloc_ml.training.methods.ppo import PpoMethod
 from regalloc_ml.training.network import StateError, new_model, widened
 from regalloc_ml.training.run_folder import Checkpoint, Progress, RunFolder
 from regalloc_ml.training.tasks import Models
+from regalloc_ml.workers.interface import Rollout
+from regalloc_ml.workers.local import open_rollout
 
 METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method]]] = {
     Cloning: CloningMethod,

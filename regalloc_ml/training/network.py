@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.features.specs import TensorSpec
-from regalloc_ml.policy.binding import bind
-from regalloc_ml.policy.model import Layer, Model
+from regalloc_ml.network.binding import bind
+from regalloc_ml.network.model import Layer, Model
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import keras, tf
 from regalloc_ml.training.inputs import Floats, Records, fit_inputs

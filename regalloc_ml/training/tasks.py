@@ -7,15 +7,15 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from regalloc_ml.episode.agent import Agent, Listener, Outcome, run_episode
+from regalloc_ml.episode.episode import Episode
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.specs import EVICT
-from regalloc_ml.policy.model import Layer, Model
+from regalloc_ml.network.model import Layer, Model
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
-from regalloc_ml.rollout.episode import Agent, Listener, Outcome, run_episode
-from regalloc_ml.rollout.forking import Episode
-from regalloc_ml.rollout.interface import Resident
-from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.training.inputs import Floats
+from regalloc_ml.workers.interface import Resident
 
 Models = Mapping[str, Model]
 

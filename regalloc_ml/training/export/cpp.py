@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml.features.specs import DECISIONS, EVICT, TensorSpec
-from regalloc_ml.policy.binding import bind
-from regalloc_ml.policy.model import (
+from regalloc_ml.network.binding import bind
+from regalloc_ml.network.model import (
     CANDIDATE,
     DIFFERENCE,
     IS_CANDIDATE,

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from regalloc_ml.episode.corpus import Places
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY
-from regalloc_ml.policy.binding import Mask
+from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.folder import check_free_for_policy
 from regalloc_ml.policy.frozen import MANIFEST, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.rollout.corpus import Places
-from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import scratch_path
 from regalloc_ml.support.outputs import own_folder

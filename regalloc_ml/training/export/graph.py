@@ -13,8 +13,8 @@ import numpy as np
 
 from regalloc_ml.features.spec_json import spec_to_json
 from regalloc_ml.features.specs import DECISIONS, EVICT
-from regalloc_ml.policy.binding import bind
-from regalloc_ml.policy.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model
+from regalloc_ml.network.binding import bind
+from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model
 from regalloc_ml.policy.runner import MAX_PRIORITY
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import quiet, tf

@@ -5,16 +5,16 @@ from typing import Final
 
 import numpy as np
 
+from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.specs import EVICT, FLOAT
-from regalloc_ml.policy.model import Model
+from regalloc_ml.network.model import Model
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.rollout.corpus import Places, stream_work
-from regalloc_ml.rollout.interface import Failure
-from regalloc_ml.rollout.local import open_rollout
-from regalloc_ml.rollout.settings import Settings
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.inputs import Floats, Records, as_records, legal_mask, preprocess
 from regalloc_ml.training.tasks import Record
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_rollout
 
 _LOGGED: Final = 1000
 _FUNCTION_SHARE: Final = 30

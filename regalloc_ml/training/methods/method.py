@@ -6,7 +6,7 @@ from typing import SupportsFloat
 
 import numpy as np
 
-from regalloc_ml.policy.model import Model
+from regalloc_ml.network.model import Model
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.network import Adam, Arrays
 from regalloc_ml.training.tasks import Models

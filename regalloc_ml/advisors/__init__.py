@@ -1,1 +1,0 @@
-"""Advisors that join features, a runner and a logger."""

@@ -1,0 +1,1 @@
+"""The kinds of decision that a policy can answer."""

@@ -1,0 +1,1 @@
+"""Run, pause, fork and replay the allocation of one function."""

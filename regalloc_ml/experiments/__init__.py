@@ -1,1 +1,0 @@
-"""Measure policies and the twin itself."""

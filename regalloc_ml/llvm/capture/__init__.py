@@ -1,0 +1,1 @@
+"""Turn sources, compilation databases and MLGO corpora into jobs, and name their traces."""

@@ -1,0 +1,276 @@
+"""Answer a stock compiler's eviction and priority questions over LLVM's interactive channels.
+
+For each decision, the compiler writes the log format to the FIFO BASE.out, and then blocks until it can read
+the raw answer from BASE.in. We hold every FIFO open for both reading and writing. Then no open blocks, in
+whatever order the compiler makes them, and the end of one source file does not look like the end of the run.
+"""
+
+import contextlib
+import math
+import operator
+import os
+import select
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Final, NamedTuple
+
+from regalloc_ml.features.specs import DECISIONS, EVICT, PRIORITY, TensorSpec
+from regalloc_ml.llvm.channel.invocation import Invocation
+from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
+from regalloc_ml.logs.writer import answer_bytes
+from regalloc_ml.network.binding import Mask
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.runner import EvictionRunner, ModelError, PriorityRunner, saturate_priority
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import supervise
+from regalloc_ml.support.terminal import printable_name
+
+_PIPE_CAPACITY: Final = 2**16
+_DECISIONS: Final = 20_000
+_DECISIONS_PER_INSTRUCTION: Final = 20
+_OPTIONS: Final = {
+    EVICT: ("-regalloc-enable-advisor=release", "-regalloc-evict-interactive-channel-base="),
+    PRIORITY: ("-regalloc-enable-priority-advisor=release", "-regalloc-priority-interactive-channel-base="),
+}
+
+
+class Context(NamedTuple):
+    """One run of greedy, as one channel sees it. RISC-V vector and AMX functions have two."""
+
+    channel: str
+    function: str
+    module: int  # Counts the source files that have functions, from 0.
+    run: int  # Counts the runs of greedy in this call of the compiler, from 0.
+    signature: tuple[TensorSpec, ...]
+
+
+class Question(NamedTuple):
+    context: Context
+    ordinal: int  # Counts this channel's decisions in this run, from 0.
+    observation: bytes
+
+
+# Gives a column or a priority.
+Answerer = Callable[[Question], float]
+
+
+class Compilation(NamedTuple):
+    """`status` is negative after a signal. `decisions` is by channel. The output is empty unless captured."""
+
+    status: int
+    modules: int
+    decisions: dict[str, int]
+    stdout: bytes
+    stderr: bytes
+
+
+def run_compiler(
+    command: Sequence[str],
+    answerers: Policy | Mapping[str, Answerer],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    capture_output: bool = False,
+    streams: Sequence[IO[bytes] | None] = (),
+    add_options: Callable[[Sequence[str]], Sequence[str]] | None = None,
+    on_context: Callable[[Context], None] | None = None,
+    on_answer: Callable[[Question, float], None] | None = None,
+) -> Compilation:
+    """Run clang or llc under a policy, or under callbacks for `EVICT`, `PRIORITY` or both.
+
+    A decision without an answerer stays the heuristic's, and is not seen. `on_answer` gets the answers as
+    they are sent, in the compiler's order across both channels. An illegal answer is never sent: it raises,
+    and like any exception that stops the compiler.
+
+    `streams` stand for standard output and error, unless those are captured. `add_options` makes the command
+    that carries the channels' options. Nothing here keeps answers from breaking a function: see `guard`.
+    """
+    if isinstance(answerers, Policy):
+        answerers = policy_answerers(answerers)
+    with supervise() as supervisor, contextlib.ExitStack() as files:
+        channels = [
+            _Channel(name, supervisor.folder / name, answerer, on_context, on_answer)
+            for name, answerer in answerers.items()
+        ]
+        for channel in channels:
+            channel.open(files)
+        options = [option for channel in channels for option in channel.options]
+        words = (
+            (add_options or Invocation(command, env, cwd).with_llvm_options)(options) if options else command
+        )
+        # Files, unlike pipes, cannot fill up while we serve the channels.
+        paths = [supervisor.folder / name for name in ("stdout", "stderr") if capture_output]
+        streams = [files.enter_context(path.open("wb")) for path in paths] or streams
+        process, ended = supervisor.start(words, env, cwd, *streams)
+        _serve(channels, ended)
+        stdout, stderr = [path.read_bytes() for path in paths] or (b"", b"")
+    modules = max((channel.modules for channel in channels), default=0)
+    decisions = {channel.name: channel.decisions for channel in channels}
+    return Compilation(process.returncode, modules, decisions, stdout, stderr)
+
+
+def endless_allocation(question: Question, instructions: int) -> str | None:
+    """Around tight inline assembly, answers can make ranges evict each other for ever. The complaint, if so."""
+    if question.ordinal < _DECISIONS + _DECISIONS_PER_INSTRUCTION * instructions:
+        return None
+    return f"{printable_name(question.context.function)} was still not allocated after {question.ordinal:,} decisions"
+
+
+def policy_answerers(policy: Policy) -> dict[str, Answerer]:
+    """Callbacks for the decisions that the policy makes."""
+    return {decision: _PolicyAnswerer(policy) for decision in policy.decisions}
+
+
+class _PolicyAnswerer:
+    """Makes a runner once the compiler has named its features."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._signature: tuple[TensorSpec, ...] | None = None
+        self._runner: EvictionRunner | PriorityRunner
+        self._answer: Callable[[bytes], float]
+
+    def __call__(self, question: Question) -> float:
+        if question.ordinal == 0:
+            if question.context.signature != self._signature:
+                self._bind(question.context)
+            self._runner.begin_function(question.context.function)
+        return self._answer(question.observation)
+
+    def _bind(self, context: Context) -> None:
+        if context.channel == EVICT:
+            eviction = self._policy.eviction_runner(context.signature)
+            assert eviction is not None
+            self._runner, self._answer = eviction, eviction.choose
+        else:
+            priority = self._policy.priority_runner(context.signature)
+            assert priority is not None
+            self._runner, self._answer = priority, priority.priority
+        self._signature = context.signature
+
+
+def _serve(channels: Sequence["_Channel"], ended: int) -> None:
+    """Answer until the compiler has ended and all that it wrote has been read."""
+    by_descriptor = {channel.questions: channel for channel in channels}
+    poller = select.poll()
+    for descriptor in (*by_descriptor, ended):
+        poller.register(descriptor, select.POLLIN)
+    while True:
+        ready = [descriptor for descriptor, _ in poller.poll()]
+        # Nobody reads the answers any more, but the last context lines still count.
+        finished = ended in ready
+        for descriptor in by_descriptor if finished else ready:
+            by_descriptor[descriptor].receive()
+        if finished:
+            return
+
+
+class _Channel:
+    """One decision's pair of FIFOs, and the state of the stream on it."""
+
+    def __init__(
+        self,
+        name: str,
+        base: Path,
+        answerer: Answerer,
+        on_context: Callable[[Context], None] | None,
+        on_answer: Callable[[Question, float], None] | None,
+    ) -> None:
+        self.name = name
+        self.options = (_OPTIONS[name][0], _OPTIONS[name][1] + str(base))
+        self.modules = self.decisions = 0
+        self._base = base
+        self._answerer, self._on_context, self._on_answer = answerer, on_context, on_answer
+        self._pending = b""
+        self._signature: tuple[TensorSpec, ...] = ()
+        self._size = self._runs = self._ordinal = 0
+        self._mask: Mask | None = None
+        self._context: Context | None = None
+
+    def open(self, files: contextlib.ExitStack) -> None:
+        descriptors = []
+        for path in (f"{self._base}.out", f"{self._base}.in"):
+            os.mkfifo(path, 0o600)
+            descriptors.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
+            files.callback(os.close, descriptors[-1])
+        self.questions, self._answers = descriptors
+
+    def receive(self) -> None:
+        """Handle what has arrived, and keep an incomplete record for later."""
+        try:
+            data = self._pending + os.read(self.questions, _PIPE_CAPACITY)
+        except BlockingIOError:
+            return
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            if data.startswith(OBSERVATION_START, start) and self._context is not None:
+                stop = end + 1 + self._size
+                if stop >= len(data):
+                    break
+                if not data.startswith(b"\n", stop):
+                    raise self._broken("an observation is longer than its header says")
+                self._answer(Question(self._context, self._ordinal, data[end + 1 : stop]))
+                end = stop
+            else:
+                self._read_line(data[start:end])
+            start = end + 1
+        self._pending = data[start:]
+        if len(self._pending) > MAX_LINE_SIZE + self._size:
+            raise self._broken("a line does not end")
+
+    def _read_line(self, line: bytes) -> None:
+        try:
+            if line.startswith(HEADER_START):
+                self._begin_module(line)
+                return
+            kind, function = parse_event(line)
+        except RegallocError as error:
+            raise self._broken(str(error)) from None
+        if not isinstance(function, str) or not self.modules:
+            raise self._broken(f"an unexpected {kind}")
+        self._context = Context(self.name, function, self.modules - 1, self._runs, self._signature)
+        self._runs += 1
+        self._ordinal = 0
+        if self._on_context:
+            self._on_context(self._context)
+
+    def _begin_module(self, line: bytes) -> None:
+        header = parse_header(line)
+        wanted, advice = DECISIONS[self.name], header.advice
+        if advice is None or advice.type != wanted.type or math.prod(advice.shape) != 1:
+            raise RegallocError(f"it does not take one {wanted.type} as the answer")
+        self._signature, self._size = header.features, header.observation_size
+        self._mask = Mask(header.features) if self.name == EVICT else None
+        self._context = None
+        self.modules += 1
+
+    def _answer(self, question: Question) -> None:
+        try:
+            answer = self._legal(question.observation, self._answerer(question))
+        except ModelError as error:
+            place = f"{self.name} decision {question.ordinal} of {printable_name(question.context.function)}"
+            raise ModelError(f"{place}: {error}") from None
+        self._ordinal += 1
+        self.decisions += 1
+        try:
+            os.write(self._answers, answer_bytes(self.name, answer))
+        except BlockingIOError:
+            raise self._broken("the answers are not being read") from None
+        if self._on_answer:
+            self._on_answer(question, answer)
+
+    def _legal(self, observation: bytes, answer: float) -> float:
+        """The answer as LLVM may be given it. A masked column would crash the compiler, or miscompile."""
+        if self._mask is None:
+            return saturate_priority(answer)
+        try:
+            column = operator.index(answer)  # type: ignore[arg-type]
+        except TypeError:
+            raise ModelError(f"the answer {answer!r} is not a column") from None
+        if not self._mask.allows(observation, column):
+            legal = self._mask.legal_columns(observation)
+            raise ModelError(f"column {column} is masked or out of range; the legal ones are {legal}")
+        return column
+
+    def _broken(self, cause: str) -> RegallocError:
+        return RegallocError(f"the compiler's {self.name} channel is not as expected: {cause}")

@@ -1,0 +1,296 @@
+"""What a user's compiler command will do: which compiler runs, whether it allocates, and for which target."""
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final
+
+from regalloc_ml.llvm.channel.command_record import LIST_JOBS, NO_RECORD, RECORDING_FLAG, record_flags
+from regalloc_ml.llvm.compiler_flags import expand_response_files, split_options
+from regalloc_ml.support.errors import RegallocError
+
+_PROGRAM: Final = re.compile(r"(?:.*-)?(clang|llc)(?:\+\+)?(?:-[\d.]+)?")
+_WRAPPERS: Final = ("ccache", "sccache", "distcc", "icecc")
+_QUERY_SECONDS: Final = 30
+
+_NO_CODE: Final = re.compile(
+    r"-E|-MM?|-fsyntax-only|-emit-(llvm|llvm-bc|ast|pch)|--(analyze|precompile|preprocess)|-###|-cc1as"
+    r"|--?(version|help(-.*)?)|-dump(machine|version)|--?print-(.*-(name|dirs?|triple)(=.*)?|targets)"
+)
+_NO_SOURCE: Final = re.compile(r".*\.(o|obj|lo|a|so(\.\d+)*|dylib|s|S|h|hh|hpp)", re.DOTALL)
+_LEVEL: Final = re.compile(r"--?O=?(\d*|[szg]|fast)")
+_STANDARD_INPUT: Final = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_STANDARD_OUTPUT: Final = re.compile(r"(--?o=?|-MF|.*[=,])?(-|/dev/stdout|/dev/fd/1|/proc/self/fd/1)")
+_IR_SUFFIXES: Final = (".ll", ".mir", ".bc")
+# LLVM options that would send the user's dumps to the guard, or hide functions from it.
+_OWN_DUMP: Final = re.compile(
+    r"--?(ir-dump-directory|filter-print-funcs|print-(before|after)(?!=(greedy|virtregrewriter)$))\b.*"
+)
+# Options of LLVM and of -cc1 whose value may be the next word, where that could be misread.
+_TAKES_VALUE: Final = re.compile(
+    r"--?(regalloc|run-pass|passes|(start|stop|print)-(before|after)|mtriple|march|mcpu|filetype|load[\w-]*"
+    r"|mlink-[\w-]+|pass-remarks-output|info-output-file)"
+)
+_OWN_ADVISOR: Final = re.compile(r"--?regalloc-(enable(-priority)?-advisor|\w+-interactive-channel-base)\b.*")
+_TARGETS: Final = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
+
+
+class Invocation:
+    """A command, perhaps behind a wrapper such as ccache. In doubt, it is taken to allocate."""
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: Path | None = None
+    ) -> None:
+        if not command:
+            raise RegallocError("the compiler's command is empty")
+        self.command, self.env, self.cwd = list(command), env, cwd
+        leading = itertools.takewhile(lambda word: not word.startswith("-"), command)
+        last = next(
+            (index for index, word in enumerate(leading) if _PROGRAM.fullmatch(os.path.basename(word))),
+            int(os.path.basename(command[0]) in _WRAPPERS),
+        )
+        self.program, self.arguments = list(command[: last + 1]), list(command[last + 1 :])
+        self._words = self._expanded_arguments()
+        self._options = list(split_options(self._words))
+        # What -Xclang and -mllvm hand on counts like the driver's own flags.
+        handed_on = [
+            option[-1] if option[0] in ("-Xclang", "-mllvm") else re.sub("^-(Xclang|mllvm)=", "", option[0])
+            for option in self._options
+        ]
+        self._flags = _with_values_joined([flag for flag in handed_on if flag != "-mllvm"])
+
+    @functools.cached_property
+    def kind(self) -> str | None:
+        """`clang`, `llc`, or None for any other program."""
+        found = shutil.which(self.program[-1], path=(self.env or os.environ).get("PATH"))
+        for name in (self.program[-1], os.path.realpath(found or "")):
+            if match := _PROGRAM.fullmatch(os.path.basename(name)):
+                return match[1]
+        version = self.ask("--version").stdout.decode(errors="replace")
+        return "clang" if "clang version" in version else "llc" if "LLVM version" in version else None
+
+    @property
+    def level(self) -> str | None:
+        """What follows the last -O."""
+        levels = [match[1] for flag in self._flags if (match := _LEVEL.fullmatch(flag))]
+        return levels[-1] if levels else None
+
+    @property
+    def generates_code(self) -> bool:
+        """False if the command stops before the back end, or only answers a question."""
+        return not any(map(_NO_CODE.fullmatch, self._flags))
+
+    @property
+    def may_allocate(self) -> bool:
+        if not self.generates_code or self.level == "0":
+            return False
+        has_source = self._sources or any(flag.startswith("-x") for flag in self._flags)
+        # Without an input, these two read standard input.
+        return bool(has_source) or not self._is_driver
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why code that this command optimizes would not meet a policy."""
+        if not self.generates_code:
+            return None
+        lto = self._last(r"-flto(=.*)?|-fno-lto", unless="-fno-lto")
+        is_fat = self._last("-f(no-)?fat-lto-objects", unless="-fno-.*") and not self._links
+        if lto and not is_fat and self._is_driver:
+            return f"with {lto} (LTO), registers are allocated in the linker"
+        if flag := (
+            self._last("--?regalloc=.*", unless=".*=(greedy|default)")
+            or self._last("--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
+            or self._last("--?run-pass=.*", unless=".*greedy.*")
+        ):
+            return f"with {flag}, LLVM does not run the greedy allocator"
+        if not self.may_allocate:
+            return None
+        embeds = self._last("-fembed-bitcode.*", unless=".*=off")
+        if embeds and (
+            embeds != "-fembed-bitcode=bitcode" or (self._is_driver and (embeds,) in self._options)
+        ):
+            return f"with {embeds}, clang would refuse the policy's options or store them in the object"
+        if "-gcodeview" in self._flags and "-gno-codeview-command-line" not in self._flags:
+            return (
+                "with -gcodeview, the object would store the policy's options; add -gno-codeview-command-line"
+            )
+        return None
+
+    @property
+    def guard_obstacle(self) -> str | None:
+        """Why the guard could not see the IR, or could not run the command a second time."""
+        if self.kind != "llc" and (flag := self._last(_OWN_DUMP.pattern)):
+            return f"with {flag}, the IR cannot be checked"
+        for name in (*self._sources, *self._included):
+            path = self._path(name.removeprefix("@"))
+            if name not in _STANDARD_INPUT and os.path.exists(path) and path.is_fifo():
+                return f"{name} is a pipe, which could not be read again if the policy proved unsafe"
+        return None
+
+    @property
+    def target_flags(self) -> list[str]:
+        pattern = r"--?(target|m?triple|march)(=.*)?"
+        options = [(word,) for word in self._flags] if self.kind == "llc" else self._options
+        return [word for option in options if re.fullmatch(pattern, option[0]) for word in option]
+
+    @property
+    def pipeline_options(self) -> list[str]:
+        """The LLVM options that choose which passes of the back end run."""
+        pattern = r"--?((start|stop)-(before|after)|enable-new-pm|passes|regalloc-npm)(=.*)?"
+        return [flag for flag in self._flags if re.fullmatch(pattern, flag)]
+
+    @property
+    def input_files(self) -> list[Path]:
+        paths = [self._path(name) for name in self._sources if name not in _STANDARD_INPUT]
+        return list(filter(os.path.isfile, paths))
+
+    @functools.cached_property
+    def reads_standard_input(self) -> bool:
+        if any(name in _STANDARD_INPUT for name in (*self._sources, *self._included)):
+            return True
+        is_named = self.input_files or any(name.endswith((*_IR_SUFFIXES, ".c")) for name in self._sources)
+        return not self._is_driver and not is_named
+
+    @property
+    def writes_standard_output(self) -> bool:
+        return not self._is_driver or any(map(_STANDARD_OUTPUT.fullmatch, self._words))
+
+    @functools.cached_property
+    def has_several_sources(self) -> bool:
+        return self._is_driver and len(self.input_files) + self.reads_standard_input > 1
+
+    @property
+    def has_temporary_files(self) -> bool:
+        """Whether the driver hands files from one of its jobs to the next."""
+        return self._is_driver and (self._links or bool(self._last("-f?no-integrated-as")))
+
+    @functools.cached_property
+    def target(self) -> str | None:
+        """Our name for the target, or LLVM's for one that we do not know; None if it does not show."""
+        if not self._is_driver:
+            named = re.findall(r"(?:^| )--?(?:m?triple|march)[= ](\S+)", " ".join(self.arguments))
+            triple = named[-1] if named else self._module_triple()
+        else:
+            triple = (
+                self.ask("-dumpmachine", *self._rereadable_arguments).stdout.decode(errors="replace")
+                if self.kind
+                else ""
+            )
+        architecture = triple.strip().replace("x86-64", "x86_64").partition("-")[0]
+        return _TARGETS.get(architecture, architecture) or None
+
+    def require_channels(self) -> None:
+        """Raise if this command cannot be given the channels' options."""
+        for flag in filter(_OWN_ADVISOR.fullmatch, self._flags):
+            raise RegallocError(f"{flag} conflicts with the policy; drop it from the compiler's command")
+        if self.kind is None:
+            raise RegallocError(f"{self.program[-1]} is neither clang nor llc, so it cannot take a policy")
+
+    def with_llvm_options(self, options: Sequence[str], driver_flags: Sequence[str] = ()) -> list[str]:
+        """The command with options, spelled as for llc, put where no argument can change their meaning.
+
+        The command line that clang's driver records in an object shows neither them nor `driver_flags`.
+        """
+        self.require_channels()
+        if self.kind == "llc":
+            return [*self.program, *options, *self.arguments]
+        words = [word for option in options for word in ("-mllvm", option)]
+        if self.arguments[:1] == ["-cc1"]:
+            return [*self.program, "-cc1", *words, *self.arguments[1:]]
+        if self._words[:1] == ["-cc1"]:
+            return [*self.program, *self.arguments, *words]
+        words += driver_flags
+        if not any(map(RECORDING_FLAG.fullmatch, self._flags)):
+            return [*self.program, *_quietly(words), *self.arguments]
+        words += [*NO_RECORD, *record_flags(self.ask(LIST_JOBS, *self._rereadable_arguments).stderr)]
+        arguments = self._words if "--" in self._words else self.arguments
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        return [*self.program, *arguments[:end], *_quietly(words), *arguments[end:]]
+
+    def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+        """Run the same compiler with other arguments. One that is too slow has answered nothing."""
+        command = [*self.program, *arguments]
+        try:
+            return subprocess.run(
+                command, env=self.env, cwd=self.cwd, input=given, capture_output=True, timeout=_QUERY_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, 1, b"", b"")
+        except OSError as error:
+            raise RegallocError(f"cannot run {self.program[0]}: {error.strerror}") from error
+
+    @property
+    def _is_driver(self) -> bool:
+        return "-cc1" not in self._flags and self.kind != "llc"
+
+    @property
+    def _links(self) -> bool:
+        return not self._last("-[cS]|--compile|--assemble")
+
+    @property
+    def _sources(self) -> list[str]:
+        """The arguments that may be inputs to compile. Only the driver goes by their suffixes."""
+        end = self._flags.index("--") if "--" in self._flags else len(self._flags)
+        names = [flag for flag in self._flags[:end] if flag == "-" or not flag.startswith("-")]
+        return [
+            name
+            for name in names + self._flags[end + 1 :]
+            if not (_NO_SOURCE.fullmatch(name) and self._is_driver)
+        ]
+
+    @property
+    def _included(self) -> list[str]:
+        return [option[-1] for option in self._options if option[0] in ("-include", "-imacros")]
+
+    @property
+    def _rereadable_arguments(self) -> list[str]:
+        """Without the response files that are pipes, which a query would use up."""
+        return [word for word in self.arguments if word[:1] != "@" or os.path.isfile(self._path(word[1:]))]
+
+    def _last(self, pattern: str, unless: str | None = None) -> str | None:
+        """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
+        flag = next((flag for flag in reversed(self._flags) if re.fullmatch(pattern, flag)), None)
+        return None if flag and unless and re.fullmatch(unless, flag) else flag
+
+    def _path(self, name: str) -> Path:
+        return (self.cwd or Path()) / name
+
+    def _expanded_arguments(self) -> list[str]:
+        folder = self.cwd or Path()
+        words = []
+        for word in self.arguments:
+            expanded = [word]
+            # A pipe can be read only once, and a bad file is for the compiler to report.
+            if word.startswith("@") and os.path.isfile(folder / word[1:]):
+                with contextlib.suppress(RegallocError):
+                    expanded = expand_response_files(expanded, folder)
+            words += expanded
+        return words
+
+    def _module_triple(self) -> str:
+        for flag in self._flags:
+            path = self._path(flag)
+            if flag.endswith(_IR_SUFFIXES) and os.path.isfile(path):
+                # Bitcode packs its triple into bits, but spells it again in its symbol table.
+                bitcode = rb"((?:x86_64|aarch64|arm64|riscv64|wasm32|wasm64|nvptx64)-)\w+-"
+                pattern = bitcode if flag.endswith(".bc") else rb'target triple = "([\w.-]*)"'
+                if match := re.search(pattern, path.read_bytes()):
+                    return match[1].decode()
+        return ""
+
+
+def _quietly(flags: Sequence[str]) -> list[str]:
+    """A call that turns out to compile nothing would warn about them, and fail under -Werror."""
+    return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
+
+
+def _with_values_joined(flags: Sequence[str]) -> list[str]:
+    """LLVM reads `-regalloc basic` as `-regalloc=basic`."""
+    remaining = iter(flags)
+    return [f"{flag}={next(remaining, '')}" if _TAKES_VALUE.fullmatch(flag) else flag for flag in remaining]

@@ -1,1 +1,0 @@
-"""Episodes: one function, or many on many workers."""

@@ -1,0 +1,199 @@
+"""Small changes to a steering, aimed at the registers that cost the most and at those in their way."""
+
+import enum
+import random
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from regalloc_ml.features.specs import LLVM_COLUMNS
+from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.search.findings import Findings
+from regalloc_ml.search.steered import (
+    BY_HEURISTIC,
+    BY_MODEL,
+    BY_USES,
+    BY_WHOLE_POLICY,
+    DEFERRED,
+    DEFERRED_FORMULAS,
+    FIRST_ROUND_FORMULAS,
+    KINDS,
+    OWN,
+    OWN_WORTH,
+    WORTH,
+    Eviction,
+    Steering,
+    key_of,
+)
+
+MAX_PRIORITY: Final = 2**32 - 1
+
+# Each rule, as often as it is drawn.
+_RULES: Final = {
+    "eviction": (BY_HEURISTIC, BY_MODEL, BY_MODEL, BY_MODEL, BY_USES),
+    "first_round": (0, *range(len(FIRST_ROUND_FORMULAS))),
+    "deferred": tuple(range(len(DEFERRED_FORMULAS))),
+}
+# Powers of two: enough to turn a close decision, and to turn any.
+_NUDGE: Final = 2
+_SHOVE: Final = 10
+_ATTEMPTS: Final = 16
+
+
+def draw_rules(chance: random.Random) -> Steering:
+    eviction, first_round, deferred = map(chance.choice, _RULES.values())
+    return Steering(eviction, first_round, deferred, {})
+
+
+class _Role(enum.Enum):
+    SUFFERER = enum.auto()
+    BLOCKER = enum.auto()
+    CONTESTED = enum.auto()
+
+
+class Mutation:
+    """Changes a copy of a steering. `donors` are others that have done well."""
+
+    def __init__(
+        self, steering: Steering, findings: Findings, donors: Sequence[Steering], chance: random.Random
+    ) -> None:
+        self.steering = steering._replace(overrides=steering.overrides.copy())
+        self._before = steering
+        self._overrides = self.steering.overrides
+        self._findings = findings
+        self._donors = donors
+        self._chance = chance
+
+    def change(self) -> None:
+        """One more change. A move that does not apply gives way to another."""
+        for move in self._chance.choices(list(_MOVES), list(_MOVES.values()), k=_ATTEMPTS):
+            if move(self):
+                return
+
+    def first_changed_step(self) -> int | None:
+        """None if the episode would be the same."""
+        if self.steering[:3] != self._before[:3]:
+            return 0
+        changed = {key for key, _ in self._overrides.items() ^ self._before.overrides.items()}
+        return min(
+            (step for step in map(self._findings.first_step, changed) if step is not None), default=None
+        )
+
+    def _target(self) -> tuple[int, _Role]:
+        role = self._chance.choice(list(_Role))
+        if role != _Role.CONTESTED and (drawn := self._findings.draw_sufferer(self._chance)):
+            blocker = self._findings.draw_blocker(self._chance, *drawn) if role == _Role.BLOCKER else None
+            return (drawn[1], _Role.SUFFERER) if blocker is None else (blocker, role)
+        return self._findings.draw_contested(self._chance), _Role.CONTESTED
+
+    def _losses(self, register: int) -> list[Eviction]:
+        contests = self._findings.contests.get(register, ())
+        return [question for question in contests if register in question.occupants[question.chosen]]
+
+    def _redirect(self) -> bool:
+        """Give one eviction another answer: spare a sufferer, or take the target."""
+        register, role = self._target()
+        losses = self._losses(register) if role == _Role.SUFFERER else []
+        if not (questions := losses or self._findings.contests.get(register)):
+            return False
+        question = self._chance.choice(questions)
+        others = [at for at, members in enumerate(question.occupants) if at != question.chosen and members]
+        if not others:
+            return False
+        if losses:
+            at = min(self._chance.choices(others, k=2), key=question.weights.__getitem__)
+        else:
+            at = self._chance.choice([at for at in others if register in question.occupants[at]] or others)
+        evicts = question.columns[at] != LLVM_COLUMNS - 1
+        self._overrides[question.key] = self._chance.choice(question.occupants[at]) if evicts else NONE
+        return True
+
+    def _scale(self, register: int, kind: int, exponent: int) -> None:
+        key = key_of(register, kind)
+        self._overrides[key] = self._overrides.get(key, 0) + exponent
+
+    def _cheapen(self) -> bool:
+        register, _ = self._target()
+        if register in self._findings.contests:
+            self._scale(
+                register, self._chance.choice((WORTH, OWN_WORTH)), -self._chance.choice((_NUDGE, _SHOVE))
+            )
+        return register in self._findings.contests
+
+    def _protect(self) -> bool:
+        register, _ = self._target()
+        if losses := self._losses(register):
+            self._scale(register, WORTH, self._chance.choice((_NUDGE, _SHOVE)))
+        return bool(losses)
+
+    def _reorder(self) -> bool:
+        """Move a range next to another of the same round, which suits any scale of priorities."""
+        if not (keys := self._findings.priority_keys(self._target()[0])):
+            return False
+        key, findings = self._chance.choice(keys), self._findings
+        peers = findings.deferred_priorities if key % KINDS == DEFERRED else findings.first_round_priorities
+        peer = self._chance.choices((max(peers), min(peers), self._chance.choice(peers)), (1, 2, 3))[0]
+        self._overrides[key] = min(max(peer + self._chance.choice((-1, 1)), 0), MAX_PRIORITY)
+        return True
+
+    def _hurry(self, register: int) -> None:
+        """Split it as soon as it is deferred, while the registers are still rather empty."""
+        top = max(self._findings.first_round_priorities)
+        self._overrides[key_of(register, DEFERRED)] = min(top + 1, MAX_PRIORITY)
+
+    def _split_early(self) -> bool:
+        register, _ = self._target()
+        is_deferred = key_of(register, DEFERRED) in self._findings.priority_keys(register)
+        if is_deferred:
+            self._hurry(register)
+        return is_deferred
+
+    def _trade(self) -> bool:
+        """Make a blocker give way to a sufferer."""
+        drawn = self._findings.draw_sufferer(self._chance)
+        if drawn is None or (blocker := self._findings.draw_blocker(self._chance, *drawn)) is None:
+            return False
+        way = self._chance.randrange(3)
+        if way == 0:
+            self._overrides[key_of(blocker, OWN)] = 0
+            self._hurry(drawn[1])
+            return True
+        self._scale(blocker, OWN_WORTH, -_SHOVE)
+        if way == 1:
+            self._hurry(blocker)
+        else:
+            self._scale(drawn[1], WORTH, _NUDGE)
+        return True
+
+    def _borrow(self) -> bool:
+        theirs = self._chance.choice(self._donors).overrides if self._donors else {}
+        new = [(key, value) for key, value in theirs.items() if self._overrides.get(key) != value]
+        self._overrides.update(self._chance.sample(new, min(len(new), self._chance.choice((1, 2, 4)))))
+        return bool(new)
+
+    def _forget(self) -> bool:
+        if keys := list(self._overrides):
+            del self._overrides[self._chance.choice(keys)]
+        return bool(keys)
+
+    def _change_rule(self) -> bool:
+        rules, at = list(self.steering[:3]), self._chance.randrange(3)
+        if rules[0] == BY_WHOLE_POLICY:
+            # Its priorities are on a scale of their own, so overrides would mean something else after it.
+            return False
+        rules[at] = draw_rules(self._chance)[:3][at]
+        self.steering = Steering(rules[0], rules[1], rules[2], self._overrides)
+        return True
+
+
+# How often each is tried, roughly in step with what it gained on the training and validation projects.
+_MOVES: Final[dict[Callable[[Mutation], bool], float]] = {
+    Mutation._redirect: 6.0,
+    Mutation._reorder: 2.0,
+    Mutation._cheapen: 1.7,
+    Mutation._split_early: 1.5,
+    Mutation._trade: 1.0,
+    Mutation._protect: 0.6,
+    Mutation._borrow: 0.5,
+    Mutation._change_rule: 0.5,
+    Mutation._forget: 0.2,
+}

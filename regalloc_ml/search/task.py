@@ -1,0 +1,135 @@
+"""What a worker does for `tune`: search one function, and make its entry in the plan."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from typing import Any, Final
+
+from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.policy.plan import Entry
+from regalloc_ml.policy.planned import PlanPolicy
+from regalloc_ml.policy.registry import plan_fallback
+from regalloc_ml.search.mutation import MAX_PRIORITY
+from regalloc_ml.search.race import Search
+from regalloc_ml.search.steered import (
+    BY_WHOLE_POLICY,
+    DEFERRED,
+    DEFERRED_FORMULAS,
+    FIRST_ROUND_FORMULAS,
+    KINDS,
+    Steering,
+    key_of,
+)
+from regalloc_ml.search.trial import is_safe
+from regalloc_ml.trace.module import StoredFunction
+from regalloc_ml.workers.interface import Resident
+
+# Making an entry takes some episodes, so an unfinished search reports no more often than this, and for no more
+# than this part of its time.
+_REPORT_SECONDS: Final = 1.0
+_REPORT_SHARE: Final = 0.1
+
+
+def trace_hash(function: StoredFunction) -> str:
+    return hashlib.sha256(function.register_file + function.body).hexdigest()[:32]
+
+
+def is_priced_by(entry: Entry, settings: Settings) -> bool:
+    """Scores and episodes under another cost model say nothing about this one."""
+    return bool(entry.search.get("weights", repr(Settings().weights)) == repr(settings.weights))
+
+
+class SearchTask:
+    """The argument is the function's entry so far, if any, and how many episodes it should have had in all."""
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        self.settings = settings
+        self.seed = seed
+        self._agents: dict[str, Agent] = {}
+
+    def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
+        earlier, budget = argument
+        function, trace = resident.function, trace_hash(resident.stored)
+        if function.target not in self._agents:
+            self._agents[function.target] = Agent(plan_fallback(function.target), self.settings)
+        agent = self._agents[function.target]
+        spent = earlier.episodes if earlier and is_priced_by(earlier, self.settings) else 0
+        start = resident.prepared(self.settings.options)
+        search = Search(start, agent, f"{self.seed} {trace} {spent}")
+        heuristic_score = run_episode(start, Agent(None, self.settings)).score
+
+        def best_entry() -> Entry:
+            found = {"weights": repr(self.settings.weights), **_record(search.best.steering)}
+            totals = heuristic_score, spent + search.episodes
+
+            # What counts is what a replay gives: the earlier plan may come from another shipped model, for one.
+            def replayed(steps: dict[str, bytes]) -> tuple[Entry, bool]:
+                entry = Entry(function.name, trace, function.target, steps, 0.0, *totals, found)
+                replay = Agent(PlanPolicy("", [entry], agent.policy), self.settings)
+                outcome = run_episode(start, replay)
+                return entry._replace(score=outcome.score), is_safe(function, outcome.code)
+
+            tried = [search.best.steps(), *([earlier.steps] if earlier else [])]
+            return min(map(replayed, tried), key=lambda pair: (not pair[1], pair[0].score))[0]
+
+        if not search.best.meets_decision or budget <= spent:
+            return best_entry()
+        steering = _steering(earlier.search) if earlier and earlier.episodes else None
+        if steering:
+            search.consider(steering)
+        search.after_episode = _Reporter(search, spent, best_entry, resident.report).tick
+        # With fewer episodes than it has had, no new start would catch up with it.
+        (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
+        # The two refer to each other, which would keep whole allocations in memory.
+        search.after_episode = lambda: None
+        # Results go back in order, so this one may wait long behind another function's.
+        resident.report(final := best_entry())
+        return final
+
+
+class _Reporter:
+    """Sends out the best entry so far, so that a run that is stopped keeps it."""
+
+    def __init__(
+        self, search: Search, spent: int, make: Callable[[], Entry], report: Callable[[Entry], None]
+    ) -> None:
+        self._search, self._spent, self._make, self._report = search, spent, make, report
+        self._score = search.best.score
+        self._entry: Entry | None = None
+        self._due = time.monotonic() + _REPORT_SECONDS
+
+    def tick(self) -> None:
+        if (started := time.monotonic()) < self._due:
+            return
+        if self._search.best.score < self._score:
+            self._score, self._entry = self._search.best.score, self._make()
+        if self._entry:
+            self._report(self._entry._replace(episodes=self._spent + self._search.episodes))
+            ended = time.monotonic()
+            self._due = ended + max(_REPORT_SECONDS, (ended - started) / _REPORT_SHARE)
+
+
+def _record(steering: Steering) -> dict[str, Any]:
+    overrides = [[*divmod(key, KINDS), value] for key, value in steering.overrides.items()]
+    return {"rules": list(steering[:3]), "overrides": overrides}
+
+
+def _steering(record: dict[str, Any]) -> Steering | None:
+    """None for a record of another kind of search. Its answers are still kept unless this one does better."""
+    try:
+        eviction, first_round, deferred = map(int, record["rules"])
+        overrides = {
+            key_of(int(register), int(kind)): min(
+                max(int(value), 0 if kind <= DEFERRED else -1000), MAX_PRIORITY
+            )
+            for register, kind, value in record["overrides"]
+        }
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    limits = (BY_WHOLE_POLICY + 1, len(FIRST_ROUND_FORMULAS), len(DEFERRED_FORMULAS))
+    is_known = all(
+        0 <= rule < limit for rule, limit in zip((eviction, first_round, deferred), limits, strict=True)
+    )
+    is_known &= all(0 <= key < 2**62 for key in overrides)
+    return Steering(eviction, first_round, deferred, overrides) if is_known else None

@@ -1,0 +1,1 @@
+"""Map any task over any items, locally or on Ray."""

@@ -1,0 +1,132 @@
+"""Pickle a task for workers that have this package and the installed libraries, but none of the user's files."""
+
+import contextlib
+import dis
+import importlib.util
+import io
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+import cloudpickle
+
+from regalloc_ml.features.extra import ExtraFeature, declared_feature, feature, shipped_features
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.user_imports import add_user_folders, is_users, is_users_module, user_folders
+from regalloc_ml.workers.interface import Resident
+
+Task = Callable[[Resident, Any], Any]
+
+_LOADER_NAMES: Final = ("__builtins__", "__loader__", "__spec__")
+
+
+def pack_task(task: Task, *, with_modules: bool) -> bytes:
+    """`with_modules` also takes along the code that it uses from modules that are not installed."""
+    stream = io.BytesIO()
+    pickler = _Pickler(stream, with_modules)
+    try:
+        pickler.dump([] if with_modules else user_folders())
+        pickler.dump(task)
+        pickler.dump(list(pickler.features.values()))
+        # Those modules may have such imports of their own.
+        sent: dict[str, types.ModuleType] = {}
+        while sent != pickler.imported:
+            sent = dict(pickler.imported)
+            pickler.dump(sent)
+        pickler.dump(None)
+    except (pickle.PicklingError, TypeError) as error:
+        raise RegallocError(
+            f"an advisor or feature cannot be sent to workers: {error}; one local worker needs no sending"
+        ) from error
+    finally:
+        for module in pickler.modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return stream.getvalue()
+
+
+def unpack_task(packed: bytes) -> Task:
+    unpickler = pickle.Unpickler(io.BytesIO(packed))
+    add_user_folders(unpickler.load())
+    task: Task = unpickler.load()
+    for extra in unpickler.load():
+        feature(extra.name, extra.meaning, extra.decisions)(extra.compute)
+    for modules in iter(unpickler.load, None):
+        sys.modules.update(modules)
+    return task
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: io.BytesIO, with_modules: bool) -> None:
+        super().__init__(stream)
+        self._with_modules = with_modules
+        # Those that this pickler has told cloudpickle to take by value.
+        self.modules: list[types.ModuleType] = []
+        # A frozen policy only names the features that it reads, and expects them to be declared.
+        self.features: dict[str, ExtraFeature] = {}
+        # The user's modules that a function imports only when it runs.
+        self.imported: dict[str, types.ModuleType] = {}
+
+    def reducer_override(self, item: object) -> object:
+        if isinstance(item, Policy):
+            for name in item.twin_only_features:
+                if name not in shipped_features() and (extra := declared_feature(name)):
+                    self.features[name] = extra
+        elif isinstance(item, types.ModuleType):
+            is_loaded = sys.modules.get(item.__name__) is item
+            if (self._with_modules or not is_loaded) and _is_users(item):
+                # Made first and filled later, since cloudpickle cannot take modules that import each other.
+                state = {name: value for name, value in vars(item).items() if name not in _LOADER_NAMES}
+                return types.ModuleType, (item.__name__,), state, None, None, _fill_module
+        elif self._with_modules and isinstance(item, types.FunctionType | type):
+            module = sys.modules.get(item.__module__)
+            if (
+                module is not None
+                and sys.modules.get(module.__name__) is module
+                and _is_users(module)
+                and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+            ):
+                cloudpickle.register_pickle_by_value(module)
+                self.modules.append(module)
+            if isinstance(item, types.FunctionType) and _is_users_file(item.__code__.co_filename):
+                self._add_imports(item)
+        return super().reducer_override(item)
+
+    def _add_imports(self, function: types.FunctionType) -> None:
+        for name, names, level in _imports(function.__code__):
+            # One that fails here may be optional, and otherwise fails in the worker as well.
+            with contextlib.suppress(ImportError, ValueError):
+                name = importlib.util.resolve_name(
+                    "." * level + name, function.__globals__.get("__package__")
+                )
+                top = name.partition(".")[0]
+                if is_users_module(importlib.util.find_spec(top)):
+                    importlib.__import__(name, fromlist=names)
+                    loaded = list(sys.modules.items())
+                    self.imported |= {key: module for key, module in loaded if key.partition(".")[0] == top}
+
+
+def _imports(code: types.CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
+    """Each import statement's module, the names that it takes from it, and its count of leading dots."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield step.argval, names.argval or (), level.argval
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _imports(constant)
+
+
+def _fill_module(module: types.ModuleType, state: dict[str, Any]) -> None:
+    vars(module).update(state)
+
+
+def _is_users(module: types.ModuleType) -> bool:
+    file = getattr(module, "__file__", None)
+    return _is_users_file(file) if file else is_users_module(getattr(module, "__spec__", None))
+
+
+def _is_users_file(file: str) -> bool:
+    return file.endswith(".py") and is_users(file)

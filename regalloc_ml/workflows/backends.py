@@ -1,0 +1,87 @@
+"""What `collect` and `compare` share: the choice of the twin or a stock compiler, and traces' names."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Final, TypeVar
+
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.scoring.score import Cost, Counts, ScoreWeights
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.trace.module import RecordedScore, StoredFunction, Trace
+from regalloc_ml.workers.interface import Failure, Rollout, Work
+
+TWIN: Final = "twin"
+LLVM: Final = "llvm"
+BACKENDS: Final = (TWIN, LLVM)
+
+Result = TypeVar("Result")
+OnMessage = Callable[[str], None]
+
+# About what a row takes in a compressed trace.
+_BYTES_PER_ROW: Final = 20
+
+
+def raise_error(message: str) -> None:
+    """For callers that gave no `on_error`."""
+    raise RegallocError(message)
+
+
+def check_backend(
+    backend: str, policies: Iterable[Policy], settings: Settings, ray_address: str | None = None
+) -> None:
+    """Raise unless the backend can run these policies under these settings."""
+    if backend not in BACKENDS:
+        raise RegallocError(f"the backend must be {' or '.join(BACKENDS)}, not {backend!r}")
+    if backend == TWIN:
+        return
+    if ray_address is not None:
+        raise RegallocError(
+            "the llvm backend cannot run on a cluster, since it compiles the sources on this machine; "
+            "leave out --ray_address, or use the twin"
+        )
+    for policy in policies:
+        if policy.twin_only_features:
+            lacking = ", ".join(policy.twin_only_features)
+            raise RegallocError(f"the policy {policy.name} runs only in the twin: LLVM lacks {lacking}")
+    if not isinstance(settings.weights, ScoreWeights):
+        raise RegallocError(
+            "LLVM counts only what its own score needs, so WorkWeights takes the twin backend"
+        )
+    if settings != dataclasses.replace(Settings(), weights=settings.weights):
+        raise RegallocError("of the what-if settings, the llvm backend takes only the score's weights")
+    # Once, before the workers want it.
+    build_plugin(find_toolchain())
+
+
+def map_modules(
+    rollout: Rollout, task: Callable[[Path], Result], traces: Iterable[Path]
+) -> Iterator[tuple[Path, Result | Failure]]:
+    """Call `task` for each trace file. A compiler takes whole modules, whose sources are on this disk."""
+
+    def work(path: Path) -> Work:
+        # The rollout wants only a name for its messages and a size for its schedule.
+        stand_in = StoredFunction(str(path), path.stat().st_size // _BYTES_PER_ROW, b"", b"")
+        return Work(stand_in, path)
+
+    for piece, result in rollout.map(lambda _, path: task(path), map(work, traces)):
+        yield piece.argument, result
+
+
+def compiled_costs(
+    trace: Trace, scores: Sequence[tuple[str, RecordedScore]], settings: Settings
+) -> list[Cost]:
+    """From the compiler's counts, for each function of the trace."""
+    assert isinstance(settings.weights, ScoreWeights), "`check_backend` refuses any other"
+    return [Counts(*score.counts).cost(settings.weights) for score in trace.align(scores)]
+
+
+def relative_names(paths: Sequence[Path]) -> list[Path]:
+    """The paths below the deepest folder that holds them all."""
+    absolute = [Path(os.path.abspath(path)) for path in paths]
+    top = os.path.commonpath([path.parent for path in absolute]) if paths else ""
+    return [path.relative_to(top) for path in absolute]

@@ -1,0 +1,1 @@
+"""Development mode: write training logs."""

@@ -1,0 +1,107 @@
+"""Allocate one function under one or two policies, and keep all that happened."""
+
+import os
+from collections.abc import Sequence
+
+from regalloc_ml.checker import CheckError, check
+from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.specs import EVICT
+from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.greedy.state import State
+from regalloc_ml.policy.planned import PlanPolicy, take_mismatches
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.report.tables import counted
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number
+from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
+from regalloc_ml.workflows.backends import OnMessage, raise_error
+from regalloc_ml.workflows.explain.explanation import Explanation
+from regalloc_ml.workflows.explain.history import History
+from regalloc_ml.workflows.explain.lookup import find_function, narrow
+from regalloc_ml.workflows.explain.observer import observe
+from regalloc_ml.workflows.explain.parting import find_parting
+from regalloc_ml.workflows.explain.ranges import Names
+from regalloc_ml.workflows.explain.what_if import choose_decisions, default_budget, try_other_answers
+
+
+def explain(
+    traces: Places,
+    function: str,
+    policies: PolicyLike | Sequence[PolicyLike] = None,
+    *,
+    module: str | None = None,
+    target: str | None = None,
+    settings: Settings | None = None,
+    budget: int | None = None,
+    decisions: Sequence[int] = (),
+    progress: bool = False,
+    on_note: OnMessage = lambda message: None,
+    on_error: OnMessage = raise_error,
+) -> Explanation:
+    """Explain the function of this symbol or C++ name; `module` and `target` choose among equal names.
+
+    None stands for the target's default policy. Trying the other answers takes about `budget` episodes for each
+    policy, by default fewer the larger the function; those of `decisions` are tried whatever it is.
+    """
+    given = [policies] if policies is None or isinstance(policies, str | os.PathLike | Policy) else policies
+    if not 1 <= len(given) <= 2:
+        raise RegallocError(f"explain takes one policy or two, not {len(given)}")
+    if budget is not None:
+        check_number("the budget", budget, whole=True)
+    for decision in decisions:
+        check_number("a decision", decision, whole=True)
+    choices, settings = [PolicyChoice(policy) for policy in given], settings or Settings()
+    work = stream_work(traces, "Searching" if progress else None, on_error)
+    found = find_function(narrow(work, module, target), function, on_note)
+    names = Names(found.function.decode(), found.function.decode_source())
+    start = prepare(names.function, settings.options)
+
+    histories: list[History] = []
+    notes: list[str] = []
+    for choice in choices:
+        policy = choice.for_target(names.function.target)
+        if note := policy.target_note(names.function.target):
+            on_note(note)
+        name = f"{policy.name} (2)" if histories and histories[0].policy == policy.name else policy.name
+        histories.append(_observe(start, Agent(policy, settings), name, notes))
+    parting = find_parting(*histories) if len(histories) == 2 else None
+
+    first = [*decisions, *(parting.ordinals if parting and parting.kind == EVICT and budget != 0 else ())]
+    for history in histories:
+        episodes = default_budget(start, history) if budget is None else budget
+        chosen = choose_decisions(history, episodes, first)
+        try_other_answers(start, history, chosen, "Trying other answers" if progress else None)
+        if len(chosen) < sum(bool(each.candidates) for each in history.evictions):
+            notes.append(
+                f"Under {history.policy}, the other answers were tried at {len(chosen):,} of "
+                f"{counted(len(history.evictions), 'decision')}, first at those that led to the most spill code: "
+                f"the budget is {counted(episodes, 'episode')}."
+            )
+    if names.source is None:
+        notes.append("Capture with -g to see the source's names and lines.")
+    heuristic = run_episode(start, Agent(None, settings)).score
+    return Explanation(found.label.module, names, histories, heuristic, parting, notes)
+
+
+def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History:
+    policy = agent.policy
+    # Other answers that were tried earlier count as mismatches too.
+    take_mismatches(policy)
+    try:
+        history = observe(start, agent, name)
+    except RegallocError as error:
+        raise RegallocError(f"under {name}: {error}") from None
+    try:
+        check(start.function, history.outcome.code)
+    except CheckError as error:
+        notes.append(f"Under {name}, {error}.")
+    if isinstance(policy, PlanPolicy):
+        when = (
+            "does not fit this function"
+            if take_mismatches(policy)
+            else "stops fitting after any other answer"
+        )
+        notes.append(f"{name} is a plan that {when}, so its fallback decides the rest.")
+    return history

@@ -1,0 +1,307 @@
+"""Which features a policy depends on, by permutation: give one feature the values that it had elsewhere.
+
+The draws of one function and feature depend only on the seed, so the result does not depend on the workers.
+"""
+
+import hashlib
+import heapq
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Final, NamedTuple, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.specs import EVICT
+from regalloc_ml.policy.planned import PlanPolicy
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.python import record_type
+from regalloc_ml.report.pages import fragment
+from regalloc_ml.report.statistics import CONFIDENCE, figures
+from regalloc_ml.report.tables import Table, counted, html_blocks, print_blocks
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number, check_seed
+from regalloc_ml.support.progress import track
+from regalloc_ml.workers.interface import Failure, Resident, Work
+from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
+from regalloc_ml.workflows.backends import OnMessage, raise_error
+from regalloc_ml.workflows.explain.lookup import narrow
+from regalloc_ml.workflows.repeats import function_identity
+
+DEFAULT_FUNCTIONS: Final = 300
+
+# Each function gives the pool at most so many observations of each kind, so that the largest do not fill it.
+_DONATED: Final = 16
+_BAR_WIDTH: Final = 20
+
+# A decision and a feature.
+_Key = tuple[str, str]
+_Records = NDArray[np.void]
+
+
+class FeatureImportance(NamedTuple):
+    decision: str
+    feature: str
+    # The share of the policy's own evictions that change, or of its successive priorities that change order.
+    changed: float
+    # The geometric mean of the score with the feature permuted throughout over the score without, minus 1.
+    score_change: float | None
+    score_change_low: float | None
+    score_change_high: float | None
+
+
+class Importance:
+    """`features` has each decision's, those that change the most answers first."""
+
+    def __init__(self, policy: str, functions: int, seed: int, features: Sequence[FeatureImportance]) -> None:
+        self.policy, self.functions, self.seed = policy, functions, seed
+        self.features = sorted(features, key=lambda each: (each.decision, -each.changed))
+
+    def records(self) -> list[dict[str, Any]]:
+        shared = {"policy": self.policy, "functions": self.functions, "seed": self.seed}
+        return [{**shared, **each._asdict()} for each in self.features]
+
+    def print(self, file: TextIO | None = None) -> None:
+        print_blocks(self._blocks(), file)
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        self.print(text)
+        return text.getvalue()
+
+    def __repr__(self) -> str:
+        return f"<Importance of {len(self.features)} features to {self.policy}>"
+
+    def _repr_html_(self) -> str:
+        return fragment(html_blocks(self._blocks()))
+
+    def _blocks(self) -> Iterator[Table | str]:
+        for decision in dict.fromkeys(each.decision for each in self.features):
+            own = [each for each in self.features if each.decision == decision]
+            yield Table(
+                f"{self.policy}: {decision} features, each permuted in {counted(self.functions, 'function')}",
+                ["Feature", "Score change", "Answers changed" if decision == EVICT else "Order changed", ""],
+                [
+                    [
+                        each.feature,
+                        f"{each.score_change:+.2%} [{each.score_change_low:+.2%}, {each.score_change_high:+.2%}]",
+                        f"{each.changed:.1%}",
+                        "\N{FULL BLOCK}" * round(_BAR_WIDTH * each.changed / (own[0].changed or 1)),
+                    ]
+                    for each in own
+                ],
+                notes=1,
+            )
+        yield (
+            f"The score change is a geometric mean, with its {CONFIDENCE:.0%} bootstrap interval; above 0, the feature "
+            "helps. Features that carry the same information hide each other's importance."
+        )
+
+
+def _seed(*key: object) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:8])
+
+
+class _Permuted:
+    """A runner that is shown one feature's values from the pool."""
+
+    def __init__(self, runner: Any, decision: str, feature: str, pool: _Records, seed: int) -> None:
+        self._ask = runner.choose if decision == EVICT else runner.priority
+        self._runner, self._feature, self._layout, self._seed = runner, feature, pool.dtype, seed
+        self._has_columns = pool[feature].ndim > 1
+        if self._has_columns:
+            # The last column, the range being allocated, is another kind of thing, and has a pool of its own.
+            legal = pool["mask"] != 0
+            self._values, self._own_values = (
+                pool[feature][:, :-1][legal[:, :-1]],
+                pool[feature][legal[:, -1], -1],
+            )
+        else:
+            self._values = pool[feature]
+
+    def begin_function(self, name: str) -> None:
+        self._runner.begin_function(name)
+        self._random = np.random.default_rng(_seed(self._seed, name, self._feature))
+
+    def _draw(self, values: NDArray[Any], count: int) -> NDArray[Any]:
+        drawn: NDArray[Any] = values[self._random.integers(len(values), size=count)]
+        return drawn
+
+    def choose(self, observation: bytes) -> Any:
+        record = np.frombuffer(observation, self._layout).copy()
+        if self._has_columns:
+            values, mask = record[self._feature][0], record["mask"][0]
+            registers = np.flatnonzero(mask[:-1])
+            values[registers] = self._draw(self._values, len(registers))
+            if mask[-1] and len(self._own_values):
+                values[-1:] = self._draw(self._own_values, 1)
+        else:
+            record[self._feature] = self._draw(self._values, 1)
+        return self._ask(record.tobytes())
+
+    priority = choose
+
+
+class _Task:
+    def __init__(self, policy: Policy, settings: Settings, seed: int) -> None:
+        self.policy, self.settings, self.seed = policy, settings, seed
+        self.pools: dict[str, _Records] = {}
+        self._agent: Agent | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_agent": None}
+
+    def _episode(self, resident: Resident) -> tuple[Agent, float, dict[str, list[bytes]]]:
+        agent = self._agent = self._agent or Agent(self.policy, self.settings)
+        heard: dict[str, list[bytes]] = {decision: [] for decision in self.policy.decisions}
+        start = resident.prepared(self.settings.options)
+        outcome = run_episode(start, agent, lambda kind, seen, _: heard.get(kind, []).append(seen))
+        return agent, outcome.score, heard if outcome.decisions else {}
+
+    def donate(self, resident: Resident, argument: None) -> dict[str, list[bytes]]:
+        """Some of its observations; none if the function meets no eviction decision."""
+        random = np.random.default_rng(_seed(self.seed, resident.stored.name))
+        return {
+            decision: [heard[at] for at in random.permutation(len(heard))[:_DONATED]]
+            for decision, heard in self._episode(resident)[2].items()
+        }
+
+    def permute(self, resident: Resident, argument: None) -> tuple[float, dict[_Key, tuple[int, int, float]]]:
+        """The score and, for each feature, the changed answers, all answers and the score with it permuted."""
+        agent, score, heard = self._episode(resident)
+        name, results = resident.stored.name, {}
+        for decision, pool in self.pools.items():
+            slot = "eviction" if decision == EVICT else "priority"
+            runner, observations = getattr(agent, slot), heard.get(decision, [])
+            own = _answers(runner, decision, name, observations)
+            for feature in _features(pool):
+                permuted = _Permuted(runner, decision, feature, pool, self.seed)
+                answers = _answers(permuted, decision, name, observations)
+                changed_score = score
+                # With the same answers to the same questions, the episode would be the same.
+                if answers != own:
+                    setattr(agent, slot, permuted)
+                    try:
+                        changed_score = run_episode(resident.prepared(self.settings.options), agent).score
+                    finally:
+                        setattr(agent, slot, runner)
+                before, after = (each if decision == EVICT else _order(each) for each in (own, answers))
+                changed = sum(old != new for old, new in zip(before, after, strict=True))
+                results[decision, feature] = int(changed), len(before), changed_score
+        return score, results
+
+
+def _features(pool: _Records) -> list[str]:
+    """All but the mask, which says what may be answered."""
+    return [name for name in pool.dtype.names or () if name != "mask"]
+
+
+def _answers(runner: Any, decision: str, name: str, observations: Iterable[bytes]) -> list[Any]:
+    runner.begin_function(name)
+    return list(map(runner.choose if decision == EVICT else runner.priority, observations))
+
+
+def _order(priorities: list[Any]) -> list[float]:
+    """Whether each is above, equal to or below the one before. Those left to the heuristic count as 0."""
+    signs: list[float] = np.sign(
+        np.diff(np.clip([float(each or 0) for each in priorities], 0, 2.0**32))
+    ).tolist()
+    return signs
+
+
+def _only_policy(choice: PolicyChoice, work: Sequence[Work]) -> Policy:
+    targets = sorted({piece.function.target for piece in work})
+    policy = choice.for_target(targets[0])
+    if any(choice.for_target(target).name != policy.name for target in targets):
+        raise RegallocError(
+            f"{', '.join(targets)} have different default policies; name a policy or a target"
+        )
+    if not policy.decisions:
+        raise RegallocError(
+            f"{policy.name} does not read the features; name a model or an advisor as the policy"
+        )
+    if isinstance(policy, PlanPolicy):
+        raise RegallocError(
+            f"{policy.name} is a plan, which recognizes whole observations and weighs no feature"
+        )
+    return policy
+
+
+def feature_importance(
+    traces: Places = (),
+    policy: PolicyLike = None,
+    *,
+    module: str | None = None,
+    target: str | None = None,
+    functions: int = DEFAULT_FUNCTIONS,
+    seed: int = 0,
+    settings: Settings | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+    on_error: OnMessage = raise_error,
+) -> Importance:
+    """Permute each feature in turn, in a seeded sample of so many of the `functions` that meet an eviction decision."""
+    check_number("the number of functions", functions, whole=True, low=1)
+    check_seed(seed)
+    choice, settings = PolicyChoice(policy), settings or Settings()
+
+    def work(description: str | None, on_error: OnMessage) -> Iterator[Work]:
+        return narrow(stream_work(traces, description if progress else None, on_error), module, target)
+
+    # One function of each target tells which policy runs.
+    chosen = _only_policy(
+        choice, list({each.function.target: each for each in work(None, on_error)}.values())
+    )
+    settings = Agent(chosen, settings).settings
+    task = _Task(chosen, settings, seed)
+    with open_rollout(workers) as rollout:
+        donors = _successes(rollout.map(task.donate, work("Observing", lambda message: None)), on_error)
+        sample = heapq.nsmallest(
+            functions,
+            _distinct((piece, donated) for piece, donated in donors if donated),
+            key=lambda donor: _seed(seed, donor[0].label.module, donor[0].function.name),
+        )
+        for decision in chosen.decisions:
+            pool = b"".join(seen for _, donated in sample for seen in donated[decision])
+            if not pool:
+                raise RegallocError(
+                    f"no function in these traces meets an eviction decision under {chosen.name}"
+                )
+            task.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
+        pieces = track([piece for piece, _ in sample], "Permuting" if progress else None)
+        results = [result for _, result in _successes(rollout.map(task.permute, pieces), on_error)]
+    if not results:
+        raise RegallocError("every function failed with its features permuted")
+
+    scores, measured = np.array([score for score, _ in results]), []
+    for decision, feature in results[0][1]:
+        changed, asked, permuted = np.array([by_key[decision, feature] for _, by_key in results]).T
+        change = figures(permuted, scores)
+        share = float(changed.sum() / max(asked.sum(), 1))
+        measured.append(
+            FeatureImportance(
+                decision, feature, share, change.geomean, change.geomean_low, change.geomean_high
+            )
+        )
+    return Importance(chosen.name, len(results), seed, measured)
+
+
+def _distinct(results: Iterable[tuple[Work, Any]]) -> Iterator[tuple[Work, Any]]:
+    """A function that was built twice would narrow the intervals."""
+    seen = set()
+    for piece, result in results:
+        if (identity := function_identity(piece.function)) not in seen:
+            seen.add(identity)
+            yield piece, result
+
+
+def _successes(results: Iterable[tuple[Work, Any]], on_error: OnMessage) -> Iterator[tuple[Work, Any]]:
+    for piece, result in results:
+        if isinstance(result, Failure):
+            on_error(f"{piece.label.path}: {result.message}")
+        else:
+            yield piece, result

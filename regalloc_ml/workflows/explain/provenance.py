@@ -1,0 +1,119 @@
+"""Trace the allocator's registers to the input's, and its instructions to the splits and spills that made them."""
+
+from collections.abc import Iterator
+
+from regalloc_ml.greedy.spill.mergeable import MergeableSpills
+from regalloc_ml.greedy.state import State
+from regalloc_ml.machine import flags
+from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event
+
+
+class Provenance:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.code = state.code
+        self.input = state.function.code
+        # By register and by stack slot.
+        self.roots = list(range(len(state.intervals.all)))
+        self.slot_roots: dict[int, int] = {}
+        # By row: the last split or spill to change it.
+        self._events: dict[int, Event] = {}
+        # By stack slot: the spills that the hoister may replace.
+        self._spills: dict[int, list[int]] = {}
+        self._hoisted: set[int] = set()
+
+    def add_roots(self, fallback: int) -> None:
+        """For the registers made since the last call."""
+        for interval in self.state.intervals.all[len(self.roots) :]:
+            if interval.original < len(self.roots):
+                self.roots.append(self.roots[interval.original])
+            else:
+                self.roots.append(next(self._input_registers(interval.original), fallback))
+
+    def _input_registers(self, register: int) -> Iterator[int]:
+        """A piece of a range that fell apart is its own original, but its operands remember the input's."""
+        operand = self.code.first_use[register]
+        while operand != NONE:
+            origin = self.code.operand_origin[operand]
+            if origin != NONE and self.input.virtual[origin] != NONE:
+                yield self.input.virtual[origin]
+            operand = self.code.next_use[operand]
+
+    def blame(self, rows: list[int], events: list[Event]) -> None:
+        """One step changed these rows. It has several events only if it recolored."""
+        by_root = {self.roots[event.register]: event for event in events}
+        for row in rows:
+            self._events[row] = by_root.get(next((root for _, root in self._kinds(row)), NONE), events[0])
+
+    def note_spills(self, mergeable: MergeableSpills) -> None:
+        for group in mergeable.groups.values():
+            self._spills.setdefault(group.slot, []).extend(row for row in group.rows if row in self._events)
+
+    def note_hoisting(self, rows: list[int]) -> None:
+        """A hoisted spill has the cause of the hottest one that it replaces."""
+        code, blocks, changed = self.code, self.state.blocks, set(rows)
+        for row in rows:
+            if code.is_instruction(row) and code.slot[row] != NONE and row not in self._events:
+                replaced = max(
+                    self._spills[code.slot[row]],
+                    key=lambda other: (
+                        other in changed and blocks.dominates(code.block[row], code.block[other]),
+                        self._frequency(other),
+                    ),
+                )
+                self._events[row] = self._events[replaced]
+                self._hoisted.add(row)
+
+    def added(self) -> list[Added]:
+        """In the order of the code."""
+        code, found = self.code, []
+        for row in sorted(self._events, key=lambda row: self.state.indexes.base[row]):
+            is_plain = self._only_moves(row)
+            for kind, root in self._kinds(row):
+                is_folded = code.folded_load[row] != NONE if kind == REMAT else kind != COPY and not is_plain
+                event = self._events[row]
+                found.append(
+                    Added(kind, row, root, self._frequency(row), event, is_folded, row in self._hoisted)
+                )
+        return found
+
+    def _frequency(self, row: int) -> float:
+        return self.state.blocks.relative_frequency[self.code.block[row]]
+
+    def _only_moves(self, row: int) -> bool:
+        """Whether a row with a stack slot is a plain spill or reload. LLVM does not flag those of tuples."""
+        origin = self.code.origin[row]
+        is_flagged = self.code.flags[row] & (flags.SPILL | flags.RELOAD) != 0
+        return is_flagged or origin == NONE or self.input.flags[origin] & flags.COPY != 0
+
+    def _kinds(self, row: int) -> Iterator[tuple[str, int]]:
+        """What the row does for the allocator, and for which root. A copy that costs nothing does nothing."""
+        code = self.code
+        if not code.is_instruction(row) or code.flags[row] & (flags.KILL | flags.IDENTITY):
+            return
+        is_new = row >= len(self.input.form)
+        if code.slot[row] != NONE:
+            root = self.slot_roots[code.slot[row]]
+            yield from ((kind, root) for kind in self._slot_accesses(row, root))
+        elif is_new and code.origin[row] == NONE:
+            yield COPY, self.roots[code.virtual[code.first_operand[row]]]
+        elif is_new:
+            yield REMAT, self.input.virtual[self.input.first_operand[code.origin[row]]]
+        elif code.folded_load[row] != NONE:
+            yield REMAT, self.input.virtual[self.input.first_operand[code.folded_load[row]]]
+
+    def _slot_accesses(self, row: int, root: int) -> list[str]:
+        """A folded instruction reloads and spills what the operands that it lost read and wrote."""
+        code, origin = self.code, self.code.origin[row]
+        if self._only_moves(row):
+            return [SPILL if code.flags[row] & flags.MAY_STORE else RELOAD]
+        kept = {code.operand_origin[each] for each in range(code.first_operand[row], code.operand_end[row])}
+        lost = {
+            SPILL if self.input.operand_flags[each] & flags.DEF else RELOAD
+            for each in range(self.input.first_operand[origin], self.input.operand_end[origin])
+            if each not in kept
+            and self.input.virtual[each] == root
+            and not self.input.operand_flags[each] & flags.IMPLICIT
+        }
+        return sorted(lost)

@@ -1,0 +1,178 @@
+"""Measure the twin against the installed LLVM."""
+
+import contextlib
+import functools
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from regalloc_ml.checker import InheritedFaultError, check
+from regalloc_ml.features.specs import EVICT
+from regalloc_ml.llvm.backend import capture_under
+from regalloc_ml.llvm.jobs import job_from_origin
+from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import supervise
+from regalloc_ml.support.progress import track
+from regalloc_ml.trace.columns import TraceError
+from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workflows.backends import map_modules
+from regalloc_ml.workflows.capture import capture
+from regalloc_ml.workflows.replay import (
+    SCORE_TOLERANCE,
+    DivergenceError,
+    Transcript,
+    replay,
+    transcribe_in_order,
+)
+
+DEFAULT_POLICIES = ("heuristic", "linear", "random")
+
+
+class Agreement(NamedTuple):
+    """One function under one policy. `difference` is None if the twin and LLVM agree in everything."""
+
+    module: str
+    function: str
+    target: str
+    policy: str
+    # Eviction observations: LLVM's where the policy opens that channel, else the twin's.
+    decisions: int
+    llvm_score: float
+    # None if the two parted before the end.
+    score: float | None
+    difference: str | None
+
+
+def fidelity(
+    inputs: Sequence[str | os.PathLike[str]] = (),
+    policies: Sequence[str | Policy] = DEFAULT_POLICIES,
+    flags: Sequence[str] = (),
+    *,
+    workers: int | None = None,
+    progress: bool = False,
+    on_error: Callable[[str], None] | None = None,
+    on_note: Callable[[str], None] = warnings.warn,
+) -> Iterator[Agreement]:
+    """Compile each input under each policy, give the twin the same answers, and compare.
+
+    An input is whatever `capture` takes, or traces, whose recorded commands are run again; the bundled
+    ones by default. The twin's allocation must also pass the checker. With `on_error`, a bad input does
+    not stop the rest.
+    """
+    chosen = [policy if isinstance(policy, Policy) else resolve_policy(policy) for policy in policies]
+    for policy in chosen:
+        if policy.twin_only_features:
+            raise RegallocError(
+                f"LLVM cannot run {policy.name}: it lacks {', '.join(policy.twin_only_features)}"
+            )
+    build_plugin(find_toolchain())
+
+    def fail(message: str) -> None:
+        if on_error is None:
+            raise RegallocError(message)
+        on_error(message)
+
+    with supervise() as supervisor:
+        folder = supervisor.folder
+        paths = [Path(place) for place in inputs]
+        captured = [
+            path
+            for path in paths
+            if path.suffix == SUFFIX or (path.is_dir() and any(path.rglob(f"*{SUFFIX}")))
+        ]
+        traces = []
+        for path in _listed(captured, fail) if captured or not paths else []:
+            try:
+                read_header(path)
+                traces.append(path)
+            except TraceError as error:
+                fail(str(error))
+        sources = [path for path in paths if path not in captured]
+        if flags and not sources:
+            raise RegallocError(
+                "compiler flags need a source; a trace is compiled with those that it recorded"
+            )
+        if sources:
+            for result in capture(
+                sources, folder, flags, workers=workers, progress=progress, on_note=on_note
+            ):
+                if result.trace:
+                    traces.append(result.trace)
+                if result.error:
+                    fail(result.error)
+
+        with open_rollout(workers) as rollout:
+            task = functools.partial(_compare_module, chosen, folder)
+            for _, found in map_modules(rollout, task, track(traces, "Comparing" if progress else None)):
+                for agreements in [found] if isinstance(found, Failure) else found:
+                    if isinstance(agreements, Failure):
+                        fail(agreements.message)
+                    else:
+                        yield from agreements
+
+
+def _listed(places: list[Path], fail: Callable[[str], None]) -> list[Path]:
+    try:
+        return find_traces(places)
+    except TraceError as error:
+        fail(str(error))
+        return []
+
+
+def _compare_module(
+    policies: Sequence[Policy], own_folder: Path, path: Path
+) -> list[list[Agreement] | Failure]:
+    """A policy that fails does not hide what the others find."""
+    trace = read_trace(path)
+    job = job_from_origin(trace.origin, path, trusted=path.parent == own_folder)
+    results: list[list[Agreement] | Failure] = []
+    # Of our own traces, `capture` has just said so.
+    if path.parent != own_folder:
+        results += [Failure(f"{job.source}: {refusal}") for refusal in trace.refused]
+    for policy in policies:
+        try:
+            transcripts = transcribe_in_order(job, policy, trace.most_rows)
+        except RegallocError as error:
+            results.append(Failure(str(error)))
+            continue
+        try:
+            # The twin's input is what the earlier run leaves, and the policy has a say in that.
+            is_changed = policy.decisions and any(function.follows_earlier_run for function in trace)
+            inputs = capture_under(job, policy) if is_changed else trace
+            pairs = zip(inputs, inputs.align(transcripts), strict=True)
+            results.append([_compare(trace.module, function, policy, own) for function, own in pairs])
+        except RegallocError as error:
+            results.append(Failure(f"{path}: {error}"))
+    return results
+
+
+def _compare(module: str, function: Function, policy: Policy, transcript: Transcript) -> Agreement:
+    exchanges = transcript.main_run(function)
+    decisions = sum(exchange.kind == EVICT for run in transcript.runs for exchange in run)
+    score = difference = None
+    try:
+        outcome = replay(function, exchanges, policy.decisions)
+        score = outcome.score
+        decisions = decisions if EVICT in policy.decisions else outcome.decisions
+        # To go wrong where LLVM does is to agree with it.
+        with contextlib.suppress(InheritedFaultError):
+            check(function, outcome.code)
+        if not math.isclose(score, transcript.score, rel_tol=SCORE_TOLERANCE):
+            difference = f"the score is {score:.7g} in the twin and {transcript.score:.7g} in LLVM"
+    except (DivergenceError, RegallocError) as error:
+        difference = str(error)
+    if difference and function.tracks_lanes:
+        difference += " (LLVM tracks the parts of its register tuples apart, and the twin does not)"
+    return Agreement(
+        module, function.name, function.target, policy.name, decisions, transcript.score, score, difference
+    )

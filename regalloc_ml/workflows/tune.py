@@ -1,0 +1,204 @@
+"""Search the answers of every function in some traces, and keep them as a plan."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.greedy.options import Options
+from regalloc_ml.policy.folder import check_free_for_plan
+from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
+from regalloc_ml.search.task import SearchTask, is_priced_by, trace_hash
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.numbers import check_number, check_seed
+from regalloc_ml.support.outputs import own_folder
+from regalloc_ml.support.progress import track
+from regalloc_ml.support.signals import uninterrupted
+from regalloc_ml.trace.module import StoredFunction
+from regalloc_ml.workers.interface import Failure, Resident, Work
+from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.spool import Spool
+
+DEFAULT_BUDGET: Final = 256
+MAX_SECONDS: Final = 10_000_000
+# Functions are searched in groups of about this many instructions times episodes a worker.
+_GROUP_COST: Final = 5_000_000
+# The plan is written whole, so it is saved no more often than this, and for no more than this part of the time.
+_SAVE_SECONDS: Final = 10.0
+_SAVE_SHARE: Final = 0.02
+_MAX_TIMED_EPISODES: Final = 20_000
+# A search episode takes about this many times as long as a plain one.
+_SEARCH_OVERHEAD: Final = 2.0
+
+
+class Tuning(NamedTuple):
+    """The plan's entries for the traces that were given."""
+
+    entries: list[Entry]
+
+    @property
+    def searched(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.episodes]
+
+    @property
+    def gain(self) -> float:
+        """The geometric mean of the searched functions' scores, as a fraction below the heuristic's."""
+        ratios = [entry.score / entry.heuristic_score for entry in self.searched if entry.score > 0]
+        return -math.expm1(math.fsum(map(math.log, ratios)) / len(ratios)) if ratios else 0.0
+
+
+def _heat(resident: Resident, agent: Agent | None) -> tuple[float, float]:
+    """What a function costs the program, or 0 if there is nothing to search, and the seconds of an episode."""
+    outcome = run_episode(resident.function, agent)
+    calls = resident.function.entry_count
+    return outcome.score * (1 if calls is None else calls) * bool(outcome.decisions), outcome.seconds
+
+
+def share_time(measured: list[tuple[float, float]], seconds: float) -> list[int]:
+    """Episodes for each function. Its time follows the square root of its heat, as gains level off quickly."""
+    per_share = seconds / (math.fsum(math.sqrt(heat) for heat, _ in measured) or 1.0)
+    return [
+        min(_MAX_TIMED_EPISODES, round(per_share * math.sqrt(heat) / (_SEARCH_OVERHEAD * max(cost, 1e-4))))
+        for heat, cost in measured
+    ]
+
+
+def _cost(piece: Work) -> int:
+    return piece.function.rows * max(1, piece.episodes)
+
+
+def _search_order(work: list[Work], workers: int) -> list[Work]:
+    """Cheap groups first, so that a run that is cut short has done most functions.
+
+    Within a group the costliest go first, so that none is left to run alone at the end.
+    """
+    groups: list[list[Work]] = [[]]
+    cost = 0
+    for piece in sorted(work, key=_cost, reverse=True):
+        if cost >= _GROUP_COST * workers and len(groups[-1]) >= workers:
+            groups.append([])
+            cost = 0
+        groups[-1].append(piece)
+        cost += _cost(piece)
+    return [piece for group in reversed(groups) for piece in group]
+
+
+@contextlib.contextmanager
+def _saving(plan: dict[str, Entry], folder: Path) -> Iterator[Callable[[Entry], None]]:
+    """Yield a function that enters a result. The plan is saved now and then, and however the block ends.
+
+    Entries are sorted, so the file does not depend on the order of the search. Of one name, the earlier plan's
+    stay first, since a replay prefers the first where it cannot tell them apart.
+    """
+    earlier = {key: place for place, key in enumerate(plan)}
+
+    def rank(entry: Entry) -> tuple[str, int, str]:
+        return entry.name, earlier.get(entry.trace, len(earlier)), entry.trace
+
+    due, is_saved = time.monotonic() + _SAVE_SECONDS, True
+
+    def save() -> None:
+        nonlocal due, is_saved
+        started = time.monotonic()
+        save_plan(sorted(plan.values(), key=rank), folder)
+        ended = time.monotonic()
+        due, is_saved = ended + max(_SAVE_SECONDS, (ended - started) / _SAVE_SHARE), True
+
+    def enter(entry: Entry) -> None:
+        nonlocal is_saved
+        plan[entry.trace], is_saved = entry, False
+        if time.monotonic() >= due:
+            save()
+
+    try:
+        yield enter
+    finally:
+        if not is_saved:
+            with uninterrupted():
+                save()
+
+
+def tune(
+    traces: Places,
+    output: str | os.PathLike[str],
+    budget: int = DEFAULT_BUDGET,
+    *,
+    seconds: float | None = None,
+    seed: int = 0,
+    settings: Settings | None = None,
+    workers: int | None = None,
+    ray_address: str | None = None,
+    progress: bool = False,
+    on_error: Callable[[str], None] | None = None,
+) -> Tuning:
+    """Bring every function that meets a decision up to `budget` episodes, and write the plan to `output`.
+
+    With `seconds`, spend about that much time on further episodes instead, most of it on hot functions. An
+    existing plan is continued, and no function in it gets worse or is dropped.
+    """
+    folder, settings, started = Path(output), settings or Settings(), time.monotonic()
+    if settings != Settings(Options(), settings.weights):
+        raise RegallocError("a plan must be one that LLVM can follow, so only the score's weights may change")
+    check_number("the budget", budget, whole=True)
+    check_seed(seed)
+    if seconds is not None:
+        check_number("seconds", seconds, high=MAX_SECONDS)
+        if budget != DEFAULT_BUDGET:
+            raise RegallocError("a budget has no effect beside seconds; give one of them")
+
+    def in_time(work: Iterable[Work]) -> Iterator[Work]:
+        for piece in work:
+            if seconds is None or time.monotonic() - started <= seconds:
+                yield piece
+            elif piece.argument[0] is None:
+                # Out of time: it only needs the heuristic's answers.
+                yield piece._replace(argument=(None, 0), episodes=1)
+
+    with own_folder(folder), open_rollout(workers, ray_address) as rollout:
+        check_free_for_plan(folder)
+        plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
+        spool = Spool()
+        functions: dict[str, StoredFunction] = {}
+        for piece in stream_work(traces, "Reading traces" if progress else None, on_error):
+            if (key := trace_hash(piece.function)) not in functions:
+                functions[key] = spool.add(piece.function)
+        priced = {key: plan[key] for key in functions if key in plan and is_priced_by(plan[key], settings)}
+        budgets = [budget] * len(functions)
+        if seconds is not None:
+            heats = [result for _, result in rollout.map(_heat, map(Work, functions.values()))]
+            measured = [(0.0, 1.0) if isinstance(heat, Failure) else heat for heat in heats]
+            shares = share_time(measured, seconds * rollout.size)
+            budgets = [
+                more + (priced[key].episodes if key in priced else 0)
+                for key, more in zip(functions, shares, strict=True)
+            ]
+        work = [
+            Work(function, (plan.get(key), episodes), episodes=episodes)
+            for (key, function), episodes in zip(functions.items(), budgets, strict=True)
+            if key not in priced or (priced[key].episodes < episodes and priced[key].steps["evict"])
+        ]
+        # Should the time run out, it is the coldest functions that go without.
+        ordered = _search_order(work, rollout.size) if seconds is None else work[::-1]
+        queue = track(ordered, "Tuning" if progress else None)
+        with _saving(plan, folder) as enter:
+
+            def enter_interim(entry: Entry) -> None:
+                # This may run within the search, which a failure to save must not end. The next save tells of it.
+                with contextlib.suppress(OSError, RegallocError):
+                    enter(entry)
+
+            rollout.on_interim = enter_interim
+            for _, result in rollout.map(SearchTask(settings, seed), in_time(queue)):
+                if not isinstance(result, Failure):
+                    enter(result)
+                elif on_error is None:
+                    raise RegallocError(result.message)
+                else:
+                    on_error(result.message)
+    return Tuning([plan[key] for key in functions if key in plan])

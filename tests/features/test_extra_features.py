@@ -1,0 +1,122 @@
+"""Features that LLVM lacks: their values, and their way into logs and frozen policies."""
+
+import pickle
+import subprocess
+import sys
+
+import cloudpickle
+import pytest
+from episode_samples import ROOT, allocation, crowded, toy_corpus
+
+from regalloc_ml import (
+    EVICT,
+    Advisor,
+    Agent,
+    Reader,
+    RegallocError,
+    Settings,
+    compare,
+    feature,
+    run_episode,
+)
+from regalloc_ml.features.extra import shipped_features
+from regalloc_ml.features.specs import FEATURES, FLOAT, TensorSpec, llvm_signature
+from regalloc_ml.network.model import Input, Model, dense
+from regalloc_ml.policy.frozen import load_policy, save_policy
+from regalloc_ml.policy.policy import FrozenPolicy
+
+SHIPPED = list(shipped_features())
+
+
+def smallest(name):
+    """A frozen policy that takes the column where this feature is smallest."""
+    signature = (*llvm_signature(EVICT), TensorSpec(name, FLOAT, (1, 33)))
+    return FrozenPolicy("smallest", [Model(EVICT, signature, (Input(name),), (dense([[-1.0]], [0.0]),))])
+
+
+def test_the_values_of_the_shipped_features():
+    queued, evictions = [], []
+    run_episode(crowded().build(), Advisor(evictions.append, queued.append, features=SHIPPED))
+    values = [[float(seen[name]) for name in SHIPPED] for seen in queued[:7]]
+    # Seven values compete for four registers. Each is loaded once, and read 1, 2 or 3 times in the loop;
+    # the first is also stored after the call.
+    assert SHIPPED == ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
+    assert values == [[1, 1, 1.75, 10], *([1, 0, 1.75, cost] for cost in (17, 25, 9, 17, 25, 9))]
+    first = evictions[0]
+    assert {first["spill_cost"][column] for column in first.legal} <= {9, 10, 17, 25}
+    assert not first["spill_cost"][first["mask"] == 0].any()
+
+
+def test_observing_them_changes_no_allocation():
+    function = crowded().build()
+    observed = run_episode(function, Agent(None, Settings(features=SHIPPED)), lambda *decision: None)
+    assert allocation(observed) == allocation(run_episode(function))
+
+
+def test_a_frozen_policy_switches_its_feature_on_and_is_twin_only(tmp_path):
+    save_policy(smallest("spill_cost"), tmp_path / "policy")
+    frozen = load_policy(tmp_path / "policy")
+    assert frozen.twin_only_features == ("spill_cost",)
+    by_hand = Advisor(
+        lambda seen: min(seen.legal, key=seen["spill_cost"].__getitem__), features=["spill_cost"]
+    )
+    function = crowded().build()
+    assert allocation(run_episode(function, frozen)) == allocation(run_episode(function, by_hand))
+    with pytest.raises(RegallocError, match="only in the twin: LLVM lacks spill_cost"):
+        compare(toy_corpus(tmp_path), [frozen], backend="llvm")
+
+
+def test_a_users_feature_flows_from_gin_to_logs_and_frozen_policies(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import regalloc_ml as ra\n"
+        "@ra.feature('pieces', decisions=['evict'])\n"
+        "def count(column):\n"
+        "    return len(column.ranges) + 0.5\n"
+    )
+    save_policy(smallest("pieces"), tmp_path / "policy")
+    toy_corpus(tmp_path / "traces")
+    command = [
+        sys.executable,
+        "-m",
+        "regalloc_ml.cli",
+        "collect",
+        "traces",
+        "--policy=policy",
+        "--output=logs",
+    ]
+    refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert refused.returncode == 1 and "'pieces', which is not declared" in refused.stderr
+    binding = "--gin_param=Settings.features = ['mine.py:count']"
+    subprocess.run([*command, binding, "--workers=2"], cwd=tmp_path, check=True)
+    records = next(iter(Reader(tmp_path / "logs" / "a" / "one.evict.log"))).records
+    assert records.dtype.names[-3:] == ("pieces", "logits", "index_to_evict")
+    assert (records["logits"] == -records["pieces"])[records["mask"] == 1].all()
+    assert records["pieces"][0, 0, 32] == 1.5
+    with Reader(tmp_path / "logs" / "a" / "one.priority.log") as reader:
+        assert "pieces" not in [spec.name for spec in reader.header.features]
+
+
+def test_settings_carry_their_features_to_a_worker():
+    @feature("huge")
+    def huge(column):
+        return -1e300
+
+    settings = pickle.loads(cloudpickle.dumps(Settings(features=[huge, "loop_depth"])))
+    seen = []
+    run_episode(crowded().build(), Agent(Advisor(priority=seen.append), settings))
+    assert (seen[0]["huge"], seen[0]["loop_depth"]) == (float("-inf"), 1)
+
+
+@pytest.mark.parametrize("name", ["mask", "weight", "loop_depth", "logits", "two words", len])
+def test_a_taken_or_bad_name_is_refused(name):
+    with pytest.raises(RegallocError, match="name"):
+        feature(name)
+
+
+def test_the_manual_lists_the_declarations():
+    declared = [
+        f"| `{each.name}` | {each.type} | {each.meaning} |" for own in FEATURES.values() for each in own
+    ]
+    declared += [f"| `{each.name}` | {FLOAT} | {each.meaning} |" for each in shipped_features().values()]
+    lines = (ROOT / "docs" / "features.md").read_text().splitlines()
+    assert [line for line in lines if line.startswith("| `") and line.count(" | ") == 2] == declared

@@ -1,0 +1,32 @@
+"""Run `regalloc-ml cc` as a build system does."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
+SOURCES = Path(__file__).parents[2] / "traces" / "src"
+HASH = SOURCES / "hash.c"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def launcher(policy):
+    return [*PROGRAM, "cc", "--policy", str(policy), "--"]
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
+
+
+def cc(policy, *command, **options):
+    return run(*launcher(policy), *command, **options)
+
+
+def outcome(result):
+    return result.returncode, result.stdout, result.stderr

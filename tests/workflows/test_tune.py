@@ -1,0 +1,189 @@
+"""Searching for a plan, and replaying it in the twin and in the compiler."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from regalloc_ml.cli.main import main
+from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.llvm.launcher import launch
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS
+from regalloc_ml.logs.reader import Reader
+from regalloc_ml.policy.plan import PLAN_FILE, load_plan, save_plan
+from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.race import Search
+from regalloc_ml.search.trial import Trial
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import bundled
+from regalloc_ml.trace.files import read_trace
+from regalloc_ml.workflows.allocate import allocate
+from regalloc_ml.workflows.collect.collect import collect
+from regalloc_ml.workflows.compare import compare
+from regalloc_ml.workflows.fidelity import fidelity
+from regalloc_ml.workflows.tune import share_time, tune
+
+SPARSE = bundled("traces") / "x86-64" / "sparse.trace"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plan")
+    tune([SPARSE], folder, 24, workers=1)
+    return folder
+
+
+def scores(traces, policy):
+    results = list(allocate([traces], policy, workers=1))
+    assert all(result.valid for result in results)
+    return {result.function: result.score for result in results}
+
+
+def test_a_plan_gains_never_loses_and_replays_exactly(plan):
+    entries = load_plan(plan)
+    assert {entry.name: entry.score for entry in entries} == scores(SPARSE, plan)
+    assert {entry.name: entry.heuristic_score for entry in entries} == scores(SPARSE, "heuristic")
+    assert all(entry.score <= entry.heuristic_score for entry in entries)
+    assert sum(entry.score < entry.heuristic_score for entry in entries) >= 3
+    assert {entry.episodes for entry in entries} == {0, 24}
+
+
+def test_forked_episodes_score_as_fresh_ones_do(monkeypatch):
+    function = max(read_trace(SPARSE), key=lambda function: run_episode(function).decisions)
+    search = Search(prepare(function), Agent(resolve_policy("x86-64")), "seed")
+    forked, vary = [], Trial.vary
+
+    def checked_vary(parent, steering, step):
+        child = vary(parent, steering, step)
+        assert child.score == Trial(parent.start, parent.agent, steering).score
+        forked.append(bool(child._checkpoints))
+        return child
+
+    monkeypatch.setattr(Trial, "vary", checked_vary)
+    search.race(128)
+    assert search.episodes == 128 and sum(forked) > 20
+    assert search.best.score < run_episode(function).score
+
+
+def test_one_episode_starts_from_both_the_heuristic_and_the_shipped_policy(tmp_path):
+    entries = tune([SPARSE], tmp_path, 1, workers=1).searched
+    own, shipped = scores(SPARSE, "heuristic"), scores(SPARSE, "x86-64")
+    assert {entry.name: entry.score for entry in entries} == {
+        entry.name: min(own[entry.name], shipped[entry.name]) for entry in entries
+    }
+    assert any(entry.score < entry.heuristic_score for entry in entries)
+
+
+def test_the_plan_does_not_depend_on_the_workers(plan, tmp_path):
+    tune([SPARSE], tmp_path, 24, workers=2)
+    assert (tmp_path / PLAN_FILE).read_bytes() == (plan / PLAN_FILE).read_bytes()
+
+
+def test_a_later_run_resumes_improves_and_drops_nothing(plan, tmp_path):
+    shutil.copy(plan / PLAN_FILE, tmp_path)
+    before = {entry.name: entry for entry in load_plan(plan)}
+    assert tune([SPARSE], tmp_path, 24, workers=1).entries == [
+        before[stored.name] for stored in read_trace(SPARSE).stored
+    ]
+    after = tune([SPARSE], tmp_path, 64, workers=1).searched
+    assert {entry.episodes for entry in after} == {64}
+    assert all(entry.score <= before[entry.name].score for entry in after)
+    assert any(entry.score < before[entry.name].score for entry in after)
+
+    parser = FIXTURES / "trace-v1.trace"
+    tune([parser], tmp_path, 0, workers=1)
+    assert len(load_plan(tmp_path)) == len(before) + len(read_trace(parser))
+    # Both modules have a `main`, and each gets its own answers.
+    assert scores(SPARSE, tmp_path)["main"] <= before["main"].score
+    assert scores(parser, tmp_path) == scores(parser, "heuristic")
+
+
+def test_time_goes_to_the_hot_functions():
+    hot, cold, slow, undecided = share_time([(900, 0.01), (100, 0.01), (100, 0.05), (0, 0.01)], 10)
+    assert (hot, cold, slow, undecided) == (300, 100, 20, 0)
+
+
+def test_without_time_every_function_still_gets_the_heuristics_answers(tmp_path):
+    tune([SPARSE], tmp_path, seconds=0.0, workers=1)
+    assert scores(SPARSE, tmp_path) == scores(SPARSE, "heuristic")
+
+
+def test_a_mismatch_hands_over_to_the_frozen_policy(plan, tmp_path):
+    entries = load_plan(plan)
+    changed = max(entries, key=lambda entry: len(entry.steps["evict"]))
+    steps = {kind: packed[:8] + bytes(len(packed) - 8) for kind, packed in changed.steps.items()}
+    save_plan([entry._replace(steps=steps) if entry is changed else entry for entry in entries], tmp_path)
+    notes = []
+    results = list(allocate([SPARSE], tmp_path, workers=2, on_note=notes.append))
+    assert all(result.valid for result in results)
+    assert [result.function for result in results if result.mismatch] == [changed.name]
+    compare([SPARSE], [plan, tmp_path], workers=2, on_note=notes.append)
+    counted = f"the plan {tmp_path} does not match 1 of these functions ({changed.name})"
+    assert [note.startswith(counted) for note in notes] == [False, True, True]
+
+
+def test_the_best_trajectories_become_training_logs(plan, tmp_path):
+    collect([SPARSE], tmp_path, policy=plan, workers=1)
+    logged = list(Reader(tmp_path / "sparse.evict.log"))
+    rewards = {function.name: function.rewards[-1] for function in logged if len(function.records)}
+    assert rewards == pytest.approx({entry.name: entry.score for entry in load_plan(plan) if entry.episodes})
+
+
+def test_the_first_version_still_replays():
+    policy = resolve_policy(FIXTURES / "plan-v1")
+    expected = {entry.name: entry.score for entry in load_plan(FIXTURES / "plan-v1")}
+    assert scores(FIXTURES / "trace-v1.trace", policy) == pytest.approx(expected)
+    assert not any(result.mismatch for result in allocate([FIXTURES / "trace-v1.trace"], policy, workers=1))
+
+
+def test_a_plan_of_another_kind_of_search_is_improved_and_never_made_worse(tmp_path):
+    shutil.copy(FIXTURES / "plan-v1" / PLAN_FILE, tmp_path)
+    before = {entry.name: entry for entry in load_plan(tmp_path)}
+    budget = max(entry.episodes for entry in before.values()) + 1
+    after = tune([FIXTURES / "trace-v1.trace"], tmp_path, budget, workers=1).searched
+    assert after and all(entry.score <= before[entry.name].score for entry in after)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:-40], "cut or not JSON"),
+        (lambda text: "[]", "not a plan"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+        (lambda text: text.replace('"evict": "', '"evict": "AAAA'), "damaged"),
+        (lambda text: text.replace('"episodes": 0', '"episodes": "0"'), "damaged"),
+    ],
+)
+def test_a_bad_plan_is_named_and_left_alone(plan, tmp_path, damage, cause):
+    text = damage((plan / PLAN_FILE).read_text())
+    (tmp_path / PLAN_FILE).write_text(text)
+    with pytest.raises(RegallocError, match=rf"plan\.json.*{cause}"):
+        tune([SPARSE], tmp_path, 1, workers=1)
+    assert (tmp_path / PLAN_FILE).read_text() == text
+
+
+def test_the_command_prints_each_function(tmp_path, capsys):
+    assert main(["tune", str(SPARSE), "--output", str(tmp_path), "--budget=2", "--workers=1", "--json"]) == 0
+    output, messages = capsys.readouterr()
+    assert [json.loads(line)["function"] for line in output.splitlines()] == list(scores(SPARSE, "heuristic"))
+    assert "below the heuristic" in messages
+
+
+@pytest.mark.llvm
+def test_the_compiler_reaches_the_plans_scores(plan):
+    agreements = list(fidelity([SPARSE], [resolve_policy(plan)], workers=1))
+    assert [item.difference for item in agreements] == [None] * len(agreements)
+    expected = {entry.name: entry.score for entry in load_plan(plan)}
+    assert {item.function: item.llvm_score for item in agreements} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("level", "matches"), [("-O2", True), ("-Os", False)])
+def test_cc_counts_the_functions_that_have_changed(llvm, plan, tmp_path, level, matches):
+    notes = []
+    source = bundled("traces") / "src" / "sparse.c"
+    command = [llvm.clang, *TARGET_FLAGS["x86-64"], level, "-c", source, "-o", tmp_path / "sparse.o"]
+    assert launch(list(map(str, command)), plan, note=notes.append) == 0
+    assert ["does not match" in note for note in notes] == ([] if matches else [True])
