@@ -19,15 +19,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from regalloc_ml.checker import check
-from regalloc_ml.decisions.advisors import LearnedEvictionAdvisor
-from regalloc_ml.episode.agent import Agent, run_episode
-from regalloc_ml.episode.episode import Episode
+from regalloc_ml.decisions.advisors import AskingEvictionAdvisor
+from regalloc_ml.decisions.asker import Asker, Script
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.features.eviction import EvictionObserver
-from regalloc_ml.features.specs import EVICT, LLVM_COLUMNS
+from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.greedy.advisors import EvictionAdvisor
-from regalloc_ml.greedy.allocator import Allocator, prepare
-from regalloc_ml.greedy.priority import DefaultPriorityAdvisor
-from regalloc_ml.greedy.spill.mergeable import MergeableSpills
+from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.jobs import compiler_command, job_from_origin
 from regalloc_ml.llvm.toolchain import find_toolchain
@@ -77,10 +77,9 @@ class TimedAdvisor(EvictionAdvisor):
         self.observations: list[bytes] = []
 
     def run(self, function: Function, agent: Agent) -> None:
-        assert agent.eviction is not None
-        self._advisor = LearnedEvictionAdvisor(EvictionObserver(LLVM_COLUMNS))
-        self._advisor.answer = agent.eviction.choose
-        Allocator(prepare(function), MergeableSpills(), self, DefaultPriorityAdvisor()).finish()
+        asker = Asker(agent.layouts[EVICT], Script(), agent.runners[EVICT], None)
+        self._advisor = AskingEvictionAdvisor(asker, EvictionObserver(LLVM_COLUMNS))
+        Episode(function, None, (), advisors={EVICT: self}).finish()
         self.decisions += self._advisor.decisions
         if len(self.observations) < 5000:
             run_episode(

@@ -12,7 +12,10 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.network.library import RUNNER_VARIABLE
 from regalloc_ml.network.model import Input, Model, dense, float32_bytes

@@ -16,8 +16,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, TensorSpec
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.support.errors import RegallocError

@@ -9,7 +9,7 @@ from pathlib import Path
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workflows.replay import digest, transcribe
+from regalloc_ml.workflows.transcripts import digest, transcribe
 
 ROOT = Path(__file__).resolve().parent.parent
 POLICIES = ("linear", "random")

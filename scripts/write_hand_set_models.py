@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from regalloc_ml.features.specs import EVICT, PRIORITY, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.liveness.ranges import STAGE_SPLIT
 from regalloc_ml.network.model import DIFFERENCE, IS_CANDIDATE, Input, Model, dense
 from regalloc_ml.policy.frozen import save_policy

@@ -4,21 +4,24 @@ The reward is 0 until the last step, which gets MLGO's `1 - (score + 0.01) / (ba
 is the heuristic's score.
 """
 
-from typing import Any, ClassVar, Final, cast
+import dataclasses
+from typing import Any, Final, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.decisions.answers import Choice, ModelError
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
-from regalloc_ml.episode.episode import Episode
+from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, PRIORITY
+from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.network.model import FLOAT32_MAX
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.policy.python import record_type
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.policy.runner import MAX_PRIORITY, ModelError
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 
@@ -32,12 +35,37 @@ Features = dict[str, NDArray[Any]]
 _REWARD_OFFSET: Final = 0.01
 
 
-class _AllocationEnv(gymnasium.Env[Features, Any]):
-    kind: ClassVar[str]
+class DecisionEnv(gymnasium.Env[Features, Any]):
+    """The action is a column for a choice, and for a number one from 0 to 1, which spans its bounds or saturates.
 
-    def __init__(self, traces: Places, policy: Policy | str, settings: Settings | None) -> None:
+    Args:
+        decision: The kind that the actions answer.
+        traces: Files and folders; the bundled ones by default.
+        policy: Answers the other kinds.
+        settings: What episodes run with.
+        strict: Generic agents, and Gymnasium's own checker, know no masks. So a masked action is replaced by the
+            policy's answer and flagged in `info["masked_action"]`; with `strict`, it is an error.
+    """
+
+    def __init__(
+        self,
+        decision: str,
+        traces: Places = (),
+        policy: Policy | str = HEURISTIC,
+        settings: Settings | None = None,
+        strict: bool = False,
+    ) -> None:
+        self.kind, self._strict = decision, strict
+        settings = settings or Settings()
+        if decision not in settings.kinds:
+            settings = dataclasses.replace(settings, decisions=(*settings.decisions, decision))
         self._agent = Agent(policy if isinstance(policy, Policy) else resolve_policy(policy), settings)
-        self._layout = record_type(self._agent.settings.signature(self.kind))
+        layout = self._agent.layouts[decision]
+        self._answers, self._layout = layout.kind.answers, record_type(layout.signature)
+        is_choice = isinstance(self._answers, Choice)
+        self.action_space = (
+            spaces.Discrete(layout.columns) if is_choice else spaces.Box(0.0, 1.0, (1,), np.float32)
+        )
         self._functions = list(stream_work(traces))
         # Those that turned out to have no decision of this kind.
         self._undecided: set[int] = set()
@@ -73,6 +101,16 @@ class _AllocationEnv(gymnasium.Env[Features, Any]):
             raise gymnasium.error.ResetNeeded("call reset() before step(), and again after the last step")
         return self.episode
 
+    def step(self, action: Any) -> tuple[Features, float, bool, bool, dict[str, Any]]:
+        answers = self._answers
+        if isinstance(answers, Choice):
+            legal = self._running().legal_columns()
+            is_replaced = not self._strict and action in self.action_space and action not in legal
+            return self._answer(None if is_replaced else action, masked_action=is_replaced)
+        if np.size(action) != 1:
+            raise ModelError(f"a {answers.spec.name} is one number, not {action!r:.60}")
+        return self._answer(answers.low + float(np.asarray(action).item()) * (answers.high - answers.low))
+
     def _answer(self, answer: Any, **info: Any) -> tuple[Features, float, bool, bool, dict[str, Any]]:
         episode = self._running()
         if decision := episode.answer(answer):
@@ -94,7 +132,10 @@ class _AllocationEnv(gymnasium.Env[Features, Any]):
 
     def _info(self) -> dict[str, Any]:
         work = self._functions[self._number]
-        return {"module": work.label.module, "function": work.function.name}
+        mask = (
+            {"action_mask": self._features[MASK].astype(np.int8)} if isinstance(self._answers, Choice) else {}
+        )
+        return {"module": work.label.module, "function": work.function.name, **mask}
 
     def _arrays(self, observation: bytes) -> Features:
         """A space cannot hold NaN, which stands for the largest weight, and so becomes 1."""
@@ -108,14 +149,8 @@ def _box(array: NDArray[Any]) -> spaces.Box:
     return spaces.Box(0, 2**32, array.shape, np.int64)
 
 
-class EvictionEnv(_AllocationEnv):
-    """The action is a column. `policy` gives the priorities.
-
-    Generic agents, and Gymnasium's own checker, know no masks. So a masked action is replaced by the policy's
-    answer and flagged in `info["masked_action"]`; with `strict`, it is an error.
-    """
-
-    kind = EVICT
+class EvictionEnv(DecisionEnv):
+    """A `DecisionEnv` for `EVICT`, with its other arguments."""
 
     def __init__(
         self,
@@ -124,41 +159,20 @@ class EvictionEnv(_AllocationEnv):
         settings: Settings | None = None,
         strict: bool = False,
     ) -> None:
-        super().__init__(traces, policy, settings)
-        self._strict = strict
-        self.action_space = spaces.Discrete(self._agent.settings.columns)
+        super().__init__(EVICT, traces, policy, settings, strict)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """True for each legal column. `info["action_mask"]` has it as `action_space.sample` takes it."""
-        return self._features["mask"].astype(bool)
-
-    def step(self, action: Any) -> tuple[Features, float, bool, bool, dict[str, Any]]:
-        legal = self._running().legal_columns()
-        is_replaced = not self._strict and action in self.action_space and action not in legal
-        return self._answer(None if is_replaced else action, masked_action=is_replaced)
-
-    def _info(self) -> dict[str, Any]:
-        return super()._info() | {"action_mask": self._features["mask"].astype(np.int8)}
+        return self._features[MASK].astype(bool)
 
 
-class PriorityEnv(_AllocationEnv):
-    """The action is a number from 0 to 1, and the highest leaves the queue first. `policy` evicts.
-
-    Every action is legal, so there is nothing to mask; one outside the range saturates.
-    """
-
-    kind = PRIORITY
+class PriorityEnv(DecisionEnv):
+    """A `DecisionEnv` for `PRIORITY`, with its other arguments. The highest leaves the queue first."""
 
     def __init__(
         self, traces: Places = (), policy: Policy | str = HEURISTIC, settings: Settings | None = None
     ) -> None:
-        super().__init__(traces, policy, settings)
-        self.action_space = spaces.Box(0.0, 1.0, (1,), np.float32)
-
-    def step(self, action: Any) -> tuple[Features, float, bool, bool, dict[str, Any]]:
-        if np.size(action) != 1:
-            raise ModelError(f"a priority is one number, not {action!r:.60}")
-        return self._answer(float(np.asarray(action).item()) * MAX_PRIORITY)
+        super().__init__(PRIORITY, traces, policy, settings)
 
 
 gymnasium.register("RegallocEviction-v0", f"{__name__}:EvictionEnv")

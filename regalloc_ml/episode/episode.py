@@ -1,25 +1,28 @@
-"""Episodes that pause at decisions, and can be forked there.
+"""One allocation of one function, from start to score. It can pause at decisions, and be forked between steps.
 
 A pause breaks the allocator's step off with an exception, and resuming runs the step again. That is harmless
 where the step has changed nothing yet, as for nearly all decisions. For the rest, such as those in the middle
 of recoloring, the step's start is rebuilt from the last checkpoint and the answers given since.
 """
 
-import collections
 import copy
-import functools
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from regalloc_ml.episode.agent import Agent, Outcome, Position
-from regalloc_ml.features.specs import EVICT, PRIORITY
-from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.decisions.answers import Mask
+from regalloc_ml.decisions.asker import Asker, Listener, Pause, Script
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.greedy.advisors import Advisor, Advisors
+from regalloc_ml.greedy.allocator import Allocator, prepare
+from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
-from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.runner import ModelError, column_number, illegal_column_error, saturate_priority
+from regalloc_ml.scoring.models import price
+from regalloc_ml.scoring.score import Counts, count_instructions
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
@@ -27,26 +30,51 @@ if TYPE_CHECKING:
 
 
 class Decision(NamedTuple):
+    """An open question.
+
+    Attributes:
+        kind: Such as `EVICT`.
+        ordinal: Counts the episode's decisions of this kind, from 0.
+        observation: The raw tensors.
+    """
+
     kind: str
-    # Counts the decisions of this kind in the episode, from 0.
     ordinal: int
     observation: bytes
 
 
-class _Pause(Exception):
-    pass
+class Outcome(NamedTuple):
+    """A finished allocation.
 
+    Attributes:
+        score: Under the settings' cost model; lower is better.
+        counts: What LLVM's score counts.
+        decisions: The eviction decisions that it met.
+        seconds: CPU time, including the weights and the score.
+        code: The rewritten code.
+        parts: What the score is the sum of, in the order of the weights' `part_names`.
+    """
 
-class _Answer(NamedTuple):
-    step: int
-    # None leaves the decision to the heuristic.
-    value: float | None
+    score: float
+    counts: Counts
+    decisions: int
+    seconds: float
+    code: Code
+    parts: tuple[float, ...]
 
 
 class Episode:
     """Runs until a decision of a kind in `pause`. The agent answers all others, and whatever is left to it.
 
-    `decision` is the open question, or None once there are no more; `finish` then gives the outcome.
+    `decision` is the open question, or None if there is none; `finish` gives the outcome.
+
+    Args:
+        function: Or the state that `prepare` made of it, which is left unchanged.
+        agent: By default the heuristic.
+        pause: Kinds of decision. With none, nothing runs before `run_to` or `finish`.
+        advisors: By kind, to ask in place of the agent. They see the allocator's state rather than observations.
+        listener: Hears each decision's kind, observation and answer as it is carried out.
+        events: Hears what the allocator does. Like `listener`, it cannot go with pauses, and forks lack it.
     """
 
     def __init__(
@@ -54,175 +82,182 @@ class Episode:
         function: Function | State,
         agent: Agent | Policy | None = None,
         pause: Collection[str] = (EVICT,),
+        *,
+        advisors: Mapping[str, Advisor] | None = None,
+        listener: Listener | None = None,
+        events: Events | None = None,
     ) -> None:
-        self.agent = agent if isinstance(agent, Agent) else Agent(agent)
-        pause = [pause] if isinstance(pause, str) else pause
-        if not set(pause) <= {EVICT, PRIORITY}:
-            raise RegallocError(
-                f"an episode pauses at `{EVICT}` or `{PRIORITY}` decisions, not at {list(pause)}"
-            )
-        self.pause = frozenset(pause)
-        self.decision: Decision | None = None
+        self.agent = agent = agent if isinstance(agent, Agent) else Agent(agent)
+        self.pause = frozenset([pause] if isinstance(pause, str) else pause)
+        if self.pause and not self.pause <= agent.layouts.keys():
+            kinds = " or ".join(f"`{kind}`" for kind in agent.layouts)
+            raise RegallocError(f"an episode pauses at {kinds} decisions, not at {sorted(self.pause)}")
+        if self.pause and (listener or events):
+            raise RegallocError("an episode that pauses repeats some steps, so it takes no listener")
         started = time.process_time()
-        state = function if isinstance(function, State) else prepare(function, self.agent.settings.options)
-        self._name = state.function.name
-        self._mask = Mask(self.agent.settings.signature(EVICT))
-        # Never changed, so that forks can share it.
-        self._checkpoint = Position.at_start(state, self.agent.settings)
-        self._position = self._checkpoint.copy()
-        self._history: list[_Answer] = []
-        # The answers that the next questions get, before anybody else is asked.
-        self._script: collections.deque[float | None] = collections.deque()
-        self._is_finishing = False
+        is_shared = isinstance(function, State)
+        state = function if isinstance(function, State) else prepare(function, agent.settings.options)
+        self.decision: Decision | None = None
+        self._script = Script()
+        self._script.pauses = self.pause
+        self._askers: dict[str, Asker] = {}
+        chosen = dict(advisors or {})
+        for kind, make_advisor in agent.advisor_factories.items():
+            if kind not in chosen:
+                chosen[kind] = make_advisor(self._make_asker(kind, state.function.name, listener))
+        if is_shared and not self.pause:
+            state = state.copy()
+        self.allocator = Allocator(state, Advisors(chosen), agent.passes, events)
         # Set while the allocator runs: any exception but a pause leaves it in the middle of a step.
         self._is_broken = False
         self._outcome: Outcome | None = None
+        if self.pause:
+            # Never changed, so that forks can share it.
+            self._checkpoint = self.allocator
+            self._continue_from(self._checkpoint)
         self._seconds = time.process_time() - started
-        self.agent.begin_function(self._name)
-        self._advance(0)
+        if self.pause:
+            self._advance(0)
+
+    def _make_asker(self, kind: str, function: str, listener: Listener | None) -> Asker | None:
+        runner = self.agent.runners.get(kind)
+        if runner is not None:
+            runner = runner.fork()
+            runner.begin_function(function)
+        elif listener is None and kind not in self.pause:
+            return None
+        asker = self._askers[kind] = Asker(self.agent.layouts[kind], self._script, runner, listener)
+        return asker
+
+    def asked(self, kind: str) -> int:
+        """How many decisions of a kind have been answered."""
+        count: int = self.allocator.advisors.by_kind[kind].decisions
+        return count
 
     def legal_columns(self) -> list[int]:
-        """The answers that the open eviction decision accepts."""
-        return self._mask.legal_columns(self._open(EVICT).observation)
+        """The answers that the open decision accepts, if it is a choice."""
+        domain = self.agent.layouts[self.decision.kind].domain if self.decision else None
+        if self.decision is None or not isinstance(domain, Mask):
+            raise RegallocError("the episode is not at an eviction decision, or any other that has columns")
+        return domain.legal_columns(self.decision.observation)
 
     def features(self) -> "Observation":
         """The open decision's observation, by name."""
         from regalloc_ml.policy.python import Observation, record_type
 
         kind, ordinal, observation = self._open()
-        return Observation(observation, record_type(self.agent.settings.signature(kind)), self._name, ordinal)
+        return Observation(observation, record_type(self.agent.layouts[kind].signature), self._name, ordinal)
 
     def answer(self, value: float | None = None, skip: int = 0) -> Decision | None:
-        """Give a column or a priority, or None for the agent's answer, and run to the next pause.
+        """Answer the open decision, run to the next pause, and return that.
 
-        With `skip`, the agent also answers that many of the decisions that would pause.
+        Args:
+            value: A column or a number, or None for the agent's answer. If it is refused, nothing has changed.
+            skip: The agent also answers so many of the decisions that would pause.
         """
-        decision = self._open()
         if skip < 0:
             raise RegallocError(f"an episode cannot skip {skip} decisions")
-        self._script.append(self._legal(decision, value))
-        self._advance(skip)
-        return self.decision
+        self._script.answers.append(self._accept(value))
+        return self._advance(skip)
+
+    def replay(self, answers: Iterable[Any]) -> Decision | None:
+        """Give the answers that an equal episode got, from the open decision on, and run to the next pause.
+
+        Args:
+            answers: For every kind that pauses or that the agent answers, in order. None is the default's answer.
+        """
+        self._script.answers.extend(answers)
+        return self._advance(0)
+
+    def run_to(self, step: int) -> None:
+        """Let an episode without pauses go on until the allocator has taken so many steps."""
+        allocator = self.allocator
+        while allocator.state.steps < step and allocator.step():
+            pass
 
     def fork(self) -> "Episode":
-        """An independent episode at the same decision."""
-        twin = copy.copy(self)
+        """An independent episode at the same place."""
+        clone = copy.copy(self)
         if self._outcome is None:
-            twin._position = self._position.copy()
-            twin._history = self._history.copy()
-            twin._script = self._script.copy()
-        return twin
+            clone._script = self._script.copy()
+            clone._askers = {kind: asker.fork(clone._script) for kind, asker in self._askers.items()}
+            clone._continue_from(self.allocator)
+        return clone
 
     def finish(self, value: float | None = None) -> Outcome:
-        """Give the open decision this answer, if any, and leave the rest to the agent."""
+        """Leave the rest to the agent.
+
+        Args:
+            value: The answer to the open decision, if there is one; None for the agent's.
+        """
         if value is not None or self.decision is not None:
-            self._script.append(self._legal(self._open(), value))
+            self._script.answers.append(self._accept(value))
         if self._outcome is None:
             if self._is_broken:
                 raise RegallocError(f"the episode of {self._name} cannot go on after an error")
             started = time.process_time() - self._seconds
-            self.decision = None
-            self._is_finishing = self._is_broken = True
-            self._connect()
-            try:
-                self._outcome = self._position.finish(self.agent.settings, started)
-            finally:
-                self._disconnect()
+            self.decision, self._script.pauses, self._is_broken = None, frozenset(), True
+            code, function = self.allocator.finish(), self.allocator.state.function
+            counts = count_instructions(function, code)
+            score, parts = price(function, code, self.agent.settings.weights, counts)
+            evictions = self.allocator.advisors.eviction.decisions
+            self._outcome = Outcome(score, counts, evictions, time.process_time() - started, code, parts)
         return self._outcome
 
-    def _open(self, kind: str | None = None) -> Decision:
-        if self.decision is None or kind not in (None, self.decision.kind):
-            raise RegallocError(f"the episode is not at {'an eviction' if kind else 'a'} decision")
+    @property
+    def _name(self) -> str:
+        return self.allocator.state.function.name
+
+    def _open(self) -> Decision:
+        if self.decision is None:
+            raise RegallocError("the episode is not at a decision")
         return self.decision
 
-    def _legal(self, decision: Decision, value: Any) -> float | None:
-        """This answer, or else the agent's. One that is refused leaves the episode where it was."""
-        try:
-            if value is None and (value := self._ask_agent(decision)) is None:
-                return None
-            if decision.kind == PRIORITY:
-                return saturate_priority(value)
-            column = column_number(value)
-            if not self._mask.allows(decision.observation, column):
-                raise illegal_column_error(column, self.legal_columns())
-        except ModelError as error:
-            raise ModelError(
-                f"{decision.kind} decision {decision.ordinal} of {self._name}: {error}"
-            ) from None
-        return column
+    def _accept(self, value: Any) -> Any:
+        kind, ordinal, observation = self._open()
+        asker = self._askers[kind]
+        # The runner itself moves on only when the answer is carried out.
+        give = asker.runner.fork().answer if value is None and asker.runner else lambda _: value
+        return asker.layout.accept(self._name, ordinal, observation, give)
 
-    def _runner(self, kind: str) -> Any:
-        return self.agent.eviction if kind == EVICT else self.agent.priority
+    def _continue_from(self, allocator: Allocator) -> None:
+        self.allocator = allocator.fork()
+        for kind, asker in self._askers.items():
+            self.allocator.advisors.by_kind[kind].asker = asker
 
-    def _ask_agent(self, decision: Decision) -> float | None:
-        runner = self._runner(decision.kind)
-        if runner is None:
-            return None
-        # Episodes share the agent, and a seeded runner draws by the function's name and the ordinal.
-        if hasattr(runner, "ordinal"):
-            runner.begin_function(self._name)
-            runner.ordinal = decision.ordinal
-        value: float = (runner.choose if decision.kind == EVICT else runner.priority)(decision.observation)
-        return value
-
-    def _connect(self) -> None:
-        position = self._position
-        if EVICT in self.pause or self.agent.eviction is not None:
-            position.eviction.answer = functools.partial(self._ask, EVICT)
-        if PRIORITY in self.pause or self.agent.priority is not None:
-            position.priority.answer = functools.partial(self._ask, PRIORITY)
-
-    def _disconnect(self) -> None:
-        """Without these callbacks there is no reference cycle, so a dropped fork is freed at once."""
-        self._position.eviction.answer = None
-        self._position.priority.answer = None
-
-    def _ask(self, kind: str, observation: bytes) -> Any:
-        position = self._position
-        advisor = position.eviction if kind == EVICT else position.priority
-        if self._script:
-            value = self._script.popleft()
-        else:
-            decision = Decision(kind, advisor.decisions, observation)
-            if kind in self.pause and not self._is_finishing:
-                if self._skip == 0:
-                    self.decision = decision
-                    raise _Pause
-                self._skip -= 1
-            value = self._ask_agent(decision)
-            if self._is_finishing and self._runner(kind) is None:
-                # The heuristic needs no observations.
-                advisor.answer = None
-        self._history.append(_Answer(position.allocator.state.steps, value))
-        return value
-
-    def _advance(self, skip: int) -> None:
+    def _advance(self, skip: int) -> Decision | None:
         started = time.process_time()
-        self._skip = skip
-        self.decision = None
-        self._is_broken = True
-        self._connect()
+        self.decision, self._script.skip, self._is_broken = None, skip, True
         try:
-            self._position.allocator.run()
-        except _Pause:
-            self._rewind_step()
+            self.allocator.run()
+        except Pause as pause:
+            self.decision = Decision(*pause.args)
+            self._rewind_step(self.decision.kind)
         finally:
-            self._disconnect()
             self._seconds += time.process_time() - started
         self._is_broken = False
+        return self.decision
 
-    def _rewind_step(self) -> None:
-        assert self.decision is not None
-        allocator = self._position.allocator
+    def _rewind_step(self, kind: str) -> None:
+        allocator, script = self.allocator, self._script
         step = allocator.state.steps
-        is_first_question = not self._history or self._history[-1].step != step
-        if is_first_question and allocator.can_repeat_step(self.decision.kind == EVICT):
+        if script.last_step != step and allocator.can_repeat_step(allocator.advisors.by_kind[kind]):
             return
-        self._disconnect()
-        self._script.extend(answer.value for answer in self._history)
-        self._position = self._checkpoint.copy()
-        self._connect()
-        while self._position.allocator.state.steps < step:
-            self._position.allocator.step()
-        self._checkpoint = self._position.copy()
-        self._history = []
+        script.position = 0
+        self._continue_from(self._checkpoint)
+        self.run_to(step)
+        self._checkpoint = self.allocator.fork()
+        script.forget_given()
+
+
+def run_episode(
+    function: Function | State, agent: Agent | Policy | None = None, listener: Listener | None = None
+) -> Outcome:
+    """Allocate and score a function.
+
+    Args:
+        function: For many episodes of one, pass the state that `prepare` made of it, which is left unchanged.
+        agent: By default the heuristic.
+        listener: Hears each decision's kind, observation and answer as it is carried out.
+    """
+    return Episode(function, agent, (), listener=listener).finish()

@@ -5,11 +5,14 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from regalloc_ml.decisions.answers import MAX_COLUMNS
+from regalloc_ml.decisions.kind import DecisionKind
+from regalloc_ml.decisions.registry import BUILT_IN, declare_decision, find_kind, load_kind
 from regalloc_ml.features.extra import ExtraFeature, declared_feature, find_feature
-from regalloc_ml.features.specs import FEATURES, LLVM_COLUMNS, TensorSpec
+from regalloc_ml.features.tensor_spec import FLOAT, LLVM_COLUMNS, Feature, TensorSpec
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.network.binding import MAX_COLUMNS
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.scoring.work import WorkWeights
@@ -34,14 +37,21 @@ def _check_fields(part: Options | ScoreWeights | WorkWeights) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are LLVM's."""
+    """What episodes run with. The defaults are LLVM's.
+
+    Attributes:
+        options: The allocator's.
+        weights: The cost model: LLVM's score, or executed work.
+        columns: The width of an eviction's observation.
+        features: Extra features to observe: the objects, their names or `file.py:name`.
+        decisions: Kinds of decision to ask beside the built-in ones, named likewise.
+    """
 
     options: Options = field(default_factory=Options)
-    # The cost model: LLVM's score, or executed work.
     weights: ScoreWeights | WorkWeights = field(default_factory=ScoreWeights)
     columns: int = LLVM_COLUMNS
-    # Extra features to observe: the objects, their names or `file.py:name`.
     features: Sequence[str | ExtraFeature] = ()
+    decisions: Sequence[str | DecisionKind] = ()
 
     def __post_init__(self) -> None:
         check_number("Settings.columns", self.columns, whole=True, low=-math.inf)
@@ -55,9 +65,11 @@ class Settings:
             raise RegallocError(f"Settings.options must be Options(), not {self.options!r}")
         _check_fields(self.options)
         _check_fields(self.weights)
-        if not isinstance(self.features, list | tuple):
-            raise RegallocError(f"Settings.features must be a list, not {self.features!r}")
-        object.__setattr__(self, "features", tuple(self.features))
+        for name in ("decisions", "features"):
+            if not isinstance(given := getattr(self, name), list | tuple):
+                raise RegallocError(f"Settings.{name} must be a list, not {given!r}")
+            object.__setattr__(self, name, tuple(given))
+        object.__setattr__(self, "decisions", tuple(map(load_kind, self.decisions)))
         names = [extra.name for extra in self.extras]
         if len(set(names)) < len(names):
             raise RegallocError(f"Settings.features names a feature twice: {', '.join(names)}")
@@ -67,15 +79,29 @@ class Settings:
         """Found once, so that they travel to workers with the settings."""
         return tuple(map(find_feature, self.features))
 
+    @property
+    def kinds(self) -> dict[str, DecisionKind]:
+        """All that episodes ask, by name."""
+        return BUILT_IN | {kind.name: kind for kind in map(find_kind, self.decisions)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A worker learns the user's kinds from the settings that it is sent.
+        vars(self).update(state)
+        for kind in state["decisions"]:
+            declare_decision(kind)
+
     def signature(self, decision: str) -> tuple[TensorSpec, ...]:
-        """The tensors of an observation for `EVICT` or `PRIORITY`."""
-        return (
-            *(feature.spec(self.columns) for feature in FEATURES[decision]),
-            *(extra.spec(decision, self.columns) for extra in self.extras if decision in extra.decisions),
+        """The tensors of an observation of one kind of decision, such as `EVICT`."""
+        kind = self.kinds.get(decision) or find_kind(decision)
+        extras = (
+            Feature(extra.name, FLOAT, extra.meaning, kind.has_register_columns).spec(self.columns)
+            for extra in self.extras
+            if extra.is_for(decision)
         )
+        return (*kind.signature(self.columns), *extras)
 
     def for_policy(self, policy: Policy) -> "Settings":
-        """With the extra features that the policy reads switched on too."""
+        """With the extra features that the policy reads, and the decisions that it answers, switched on too."""
         extras = {extra.name: extra for extra in self.extras}
         for name in policy.twin_only_features:
             found = extras.get(name) or policy.own_features.get(name) or declared_feature(name)
@@ -85,6 +111,7 @@ class Settings:
                     f"name its file, as in Settings.features = ['features.py:{name}']"
                 )
             extras[name] = found
-        if len(extras) == len(self.extras):
+        added = [name for name in policy.decisions if name not in self.kinds]
+        if len(extras) == len(self.extras) and not added:
             return self
-        return dataclasses.replace(self, features=tuple(extras.values()))
+        return dataclasses.replace(self, features=tuple(extras.values()), decisions=(*self.decisions, *added))

@@ -18,7 +18,7 @@ _FLOAT32_MAX: Final = 3.4028234663852886e38
 
 @final
 class Column:
-    """One legal answer to an eviction decision, or the range that a priority decision queues."""
+    """One legal answer to an eviction decision, or the range that any other decision is about."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class ExtraObserver:
         self._computations = computations
         self._cache: dict[Any, Any] = {}
 
-    def observe_eviction(
+    def observe_registers(
         self, state: State, interval: LiveInterval, order: AllocationOrder, observer: EvictionObserver
     ) -> bytes:
         """For the candidates that the observer has just found. Masked columns hold 0."""
@@ -71,7 +71,7 @@ class ExtraObserver:
             columns[number] = Column(state, interval, physical, ranges, self._cache)
         return self._tensors(columns)
 
-    def observe_priority(self, state: State, interval: LiveInterval) -> bytes:
+    def observe_range(self, state: State, interval: LiveInterval) -> bytes:
         return self._tensors([Column(state, interval, 0, [interval], self._cache)])
 
     def _tensors(self, columns: list[Column | None]) -> bytes:

@@ -140,7 +140,7 @@ class EvictionObserver:
         return False
 
     def observe(self, state: State, interval: LiveInterval, order: AllocationOrder) -> bytes:
-        """The tensors of `EVICTION_FEATURES` for the candidates just found."""
+        """The tensors that `decisions/kinds/evict.py` declares, for the candidates just found."""
         values = self._values
         count = len(self._places)
         if values is None or values.capacity < count:

@@ -4,23 +4,15 @@ Each is a float32 that follows LLVM's tensors in the observation, and is not nor
 """
 
 import importlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
-from regalloc_ml.features.specs import DECISIONS, EVICT, FEATURES, FLOAT, PRIORITY, Feature, TensorSpec
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_code import is_reference, load_reference
 
 if TYPE_CHECKING:
     from regalloc_ml.features.column import Column
-
-# Other names that observations, logs and frozen policies already use.
-_TAKEN: Final = frozenset(
-    [each.name for features in FEATURES.values() for each in features]
-    + [spec.name for spec in DECISIONS.values()]
-    + ["reward", "logits", "priority_mean", "is_candidate"]
-)
 
 _shipped: dict[str, "ExtraFeature"] = {}
 _declared: dict[str, "ExtraFeature"] = {}
@@ -31,10 +23,11 @@ class ExtraFeature:
     name: str
     meaning: str
     compute: Callable[["Column"], float]
-    decisions: tuple[str, ...] = (EVICT, PRIORITY)
+    # None for every kind.
+    decisions: tuple[str, ...] | None = None
 
-    def spec(self, decision: str, columns: int) -> TensorSpec:
-        return Feature(self.name, FLOAT, self.meaning, per_column=decision == EVICT).spec(columns)
+    def is_for(self, decision: str) -> bool:
+        return self.decisions is None or decision in self.decisions
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Compiled functions cannot be pickled, but every worker has the shipped ones.
@@ -43,31 +36,13 @@ class ExtraFeature:
         return ExtraFeature, (self.name, self.meaning, self.compute, self.decisions)
 
 
-def feature(
-    name: str, meaning: str = "", decisions: Collection[str] = (EVICT, PRIORITY)
-) -> Callable[[Callable[["Column"], float]], ExtraFeature]:
-    """Declare a feature, which the decorated function computes from a `Column`.
-
-    Declaring a name again replaces it, as when a notebook's cell is run twice.
-    """
-    if not isinstance(name, str) or not name.isidentifier():
-        raise RegallocError(
-            f'a feature needs a name like an identifier, as in @feature("uses"), not {name!r}'
-        )
-    if name in _TAKEN or name in shipped_features():
-        raise RegallocError(f"the name {name!r} is taken; give your feature another")
-    if not decisions or not set(decisions) <= set(FEATURES):
-        raise RegallocError(f"the feature {name!r} must be for a list of `{EVICT}`, `{PRIORITY}` or both")
-    return _declaration(_declared, name, meaning, tuple(decisions))
-
-
 def shipped(name: str, meaning: str) -> Callable[[Callable[["Column"], float]], ExtraFeature]:
     """Like `feature`, for those in `features/shipped.py`."""
-    return _declaration(_shipped, name, meaning, (EVICT, PRIORITY))
+    return declaration(name, meaning, None, _shipped)
 
 
-def _declaration(
-    table: dict[str, ExtraFeature], name: str, meaning: str, decisions: tuple[str, ...]
+def declaration(
+    name: str, meaning: str, decisions: tuple[str, ...] | None, table: dict[str, ExtraFeature] = _declared
 ) -> Callable[[Callable[["Column"], float]], ExtraFeature]:
     def declare(compute: Callable[["Column"], float]) -> ExtraFeature:
         table[name] = ExtraFeature(name, meaning, compute, decisions)

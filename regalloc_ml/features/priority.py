@@ -7,7 +7,7 @@ from regalloc_ml.liveness.ranges import LiveInterval
 
 
 def observe_priority(state: State, interval: LiveInterval) -> bytes:
-    """The tensors of `PRIORITY_FEATURES`."""
+    """The tensors that `decisions/kinds/priority.py` declares."""
     writer = BytesWriter()
     write_i64_le(writer, state.intervals.size(interval))
     write_i64_le(writer, interval.stage)

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from regalloc_ml.features.specs import ELEMENT_SIZES, TensorSpec
+from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, TensorSpec
 from regalloc_ml.support.errors import RegallocError
 
 MAX_TENSORS: Final = 4096

@@ -1,4 +1,4 @@
-"""The values of the legal columns, laid out as the tensors of `EVICTION_FEATURES`."""
+"""The values of the legal columns, laid out as the tensors of an eviction."""
 
 from typing import Final, final
 
@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.numbers import float32
 
-# Positions in EVICTION_FEATURES.
+# Positions in the declaration's features.
 MASK: Final = 0
 IS_FREE: Final = 1
 URGENT: Final = 2

@@ -1,7 +1,9 @@
-"""The two questions that greedy leaves to an advisor. The base classes are its protocol.
+"""The questions that greedy leaves to advisors. The base classes are their protocols.
 
 An advisor serves one allocation of one function. It reads the state, and never changes it.
 """
+
+from typing import Any, final
 
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
@@ -12,11 +14,18 @@ from regalloc_ml.liveness.ranges import LiveInterval
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class EvictionAdvisor:
+class Advisor:
     def __init__(self) -> None:
-        # The questions so far that had a legal answer: those that LLVM would put to a model.
+        # The questions so far that had a legal answer: those that a model would be asked.
         self.decisions: i64 = 0
 
+    def fork(self) -> "Advisor":
+        """One for a copy of the allocation."""
+        raise NotImplementedError
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class EvictionAdvisor(Advisor):
     def choose(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
     ) -> i64:
@@ -25,7 +34,25 @@ class EvictionAdvisor:
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class PriorityAdvisor:
-    def priority(self, state: State, interval: LiveInterval) -> i64:
-        """From 0 to 2^32-1. The highest leaves the queue first, and of equals the lowest register."""
+class RangeAdvisor(Advisor):
+    def advise(self, state: State, interval: LiveInterval) -> float:
+        """The answer to a question about one range: a number, or a column."""
         raise NotImplementedError
+
+
+@final
+class Advisors:
+    """An advisor for each kind of decision, by the kind's name."""
+
+    def __init__(self, by_kind: dict[str, Any]) -> None:
+        self.by_kind = by_kind
+        self.eviction: EvictionAdvisor = by_kind["evict"]
+        # From 0 to 2^32-1. The highest leaves the queue first, and of equals the lowest register.
+        self.priority: RangeAdvisor = by_kind["priority"]
+
+    def advise(self, kind: str, state: State, interval: LiveInterval) -> float:
+        advisor: RangeAdvisor = self.by_kind[kind]
+        return advisor.advise(state, interval)
+
+    def fork(self) -> "Advisors":
+        return Advisors({kind: advisor.fork() for kind, advisor in self.by_kind.items()})

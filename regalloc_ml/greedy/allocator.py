@@ -15,13 +15,15 @@ Around inline assembly that needs every register, such evictions can go in a cir
 the steps ends that.
 """
 
+from collections.abc import Callable
 from typing import Final, final
 
 from librt.vecs import append, pop
 from mypy_extensions import i64, u64
 
-from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
+from regalloc_ml.greedy.advisors import Advisor, Advisors
 from regalloc_ml.greedy.edit import RangeEdit
+from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristic, evict
 from regalloc_ml.greedy.hints import copies_saved_by, recolor_missed_hints
 from regalloc_ml.greedy.insert_points import InsertPoints
@@ -74,15 +76,23 @@ def _callee_saved_cost(function: Function) -> u64:
 
 @final
 class Allocator(Selector):
-    """One allocation in progress. Between two steps, `state` and `mergeable` hold all of it."""
+    """One allocation in progress. Between two steps, `state`, `mergeable` and the advisors hold all of it."""
 
     def __init__(
-        self, state: State, mergeable: MergeableSpills, eviction: EvictionAdvisor, priority: PriorityAdvisor
+        self,
+        state: State,
+        advisors: Advisors,
+        passes: "list[FinishingPass]",
+        events: Events | None = None,
+        mergeable: MergeableSpills | None = None,
     ) -> None:
         self.state = state
-        self.mergeable = mergeable
-        self.eviction = eviction
-        self.queue = WorkQueue(state, priority)
+        self.advisors = advisors
+        # They run in order once the queue is empty, a step each, before the rewrite.
+        self.passes = passes
+        self.events = events
+        self.mergeable = MergeableSpills() if mergeable is None else mergeable
+        self.queue = WorkQueue(state, advisors.priority)
         self._weigher = Weigher(state)
         self._heuristic = EvictionHeuristic()
         self._recoloring = Recoloring(self.queue)
@@ -91,8 +101,12 @@ class Allocator(Selector):
         self._splitter: Splitter | None = None
         self._step_limit: i64 = _STEPS_PER_OPERAND * (len(state.function.code.row) + 100)
 
+    def fork(self) -> "Allocator":
+        """An independent allocation from this step on, which nobody listens to."""
+        return Allocator(self.state.copy(), self.advisors.fork(), self.passes, None, self.mergeable.copy())
+
     def step(self) -> bool:
-        """Queue one range or, if none is arriving, deal with the next in the queue. False when all is done."""
+        """Queue a range that is arriving, else deal with the next in the queue, else run a pass. False at the end."""
         state = self.state
         if len(state.arrivals):
             interval = state.intervals.all[state.arrivals[len(state.arrivals) - 1]]
@@ -107,6 +121,9 @@ class Allocator(Selector):
                 state.current = self.queue.pop()
             self._place(state.intervals.get(state.current))
             state.current = NONE
+        elif state.finished_passes < len(self.passes):
+            self.passes[state.finished_passes](self)
+            state.finished_passes += 1
         else:
             return False
         state.steps += 1
@@ -117,9 +134,11 @@ class Allocator(Selector):
             )
         return True
 
-    def can_repeat_step(self, is_eviction: bool) -> bool:
+    def can_repeat_step(self, asked: Advisor) -> bool:
         """Whether a step that its first question broke off has changed nothing yet, and may simply run again."""
-        return len(self._recoloring.pinned) == 0 if is_eviction else self.state.current == NONE
+        if asked is self.advisors.eviction:
+            return len(self._recoloring.pinned) == 0
+        return asked is self.advisors.priority and self.state.current == NONE and len(self.state.arrivals) > 0
 
     def _place(self, interval: LiveInterval) -> None:
         state = self.state
@@ -136,7 +155,7 @@ class Allocator(Selector):
                 state.arrivals = append(state.arrivals, created.pop().register)
 
     def run(self) -> None:
-        """Step until the queue is empty. No advisor is asked after that."""
+        """Step to the end. No advisor is asked after that."""
         while self.step():
             if self.state.steps % _STEPS_PER_SIGNAL_CHECK == 0:
                 heed_signals()
@@ -144,14 +163,15 @@ class Allocator(Selector):
     def finish(self) -> Code:
         """Run to the end, and return the rewritten code."""
         self.run()
-        recolor_missed_hints(self.state)
+        rewrite(self.state)
+        return self.state.code
+
+    def hoist_spills(self) -> None:
         if self.mergeable.groups:
             hoister = SpillHoister(self.queue, self._insert_points)
             for group in self.mergeable.groups.values():
                 self._make_room()
                 hoister.hoist(group, self.mergeable.original_ranges[group.slot])
-        rewrite(self.state)
-        return self.state.code
 
     def select(self, interval: LiveInterval, created: list[LiveInterval]) -> i64:
         state = self.state
@@ -231,7 +251,9 @@ class Allocator(Selector):
     def _evict(
         self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, created: list[LiveInterval]
     ) -> i64:
-        physical = self.eviction.choose(self.state, interval, order, cost_limit, self._recoloring.pinned)
+        physical = self.advisors.eviction.choose(
+            self.state, interval, order, cost_limit, self._recoloring.pinned
+        )
         if physical:
             evict(self.state, interval, physical, created)
         return physical
@@ -288,6 +310,24 @@ class Allocator(Selector):
         )
 
 
+FinishingPass = Callable[[Allocator], None]
+
+
+def _recolor_missed_hints(allocator: Allocator) -> None:
+    recolor_missed_hints(allocator.state)
+
+
+def _hoist_spills(allocator: Allocator) -> None:
+    allocator.hoist_spills()
+
+
+LLVM_PASSES: Final[list[FinishingPass]] = [_recolor_missed_hints, _hoist_spills]
+
+
+def default_advisors() -> Advisors:
+    return Advisors({"evict": DefaultEvictionAdvisor(), "priority": DefaultPriorityAdvisor()})
+
+
 def prepare(function: Function, options: Options = _LLVM_OPTIONS) -> State:
     """The state before any advisor is asked. Copies of it can start any number of allocations."""
     state = State.initial(function, options)
@@ -303,5 +343,4 @@ def prepare(function: Function, options: Options = _LLVM_OPTIONS) -> State:
 
 def allocate(function: Function, options: Options = _LLVM_OPTIONS) -> Code:
     """Allocate under LLVM's default heuristics."""
-    state = prepare(function, options)
-    return Allocator(state, MergeableSpills(), DefaultEvictionAdvisor(), DefaultPriorityAdvisor()).finish()
+    return Allocator(prepare(function, options), default_advisors(), LLVM_PASSES).finish()

@@ -5,7 +5,7 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.advisors import EvictionAdvisor
+from regalloc_ml.greedy.advisors import Advisor, EvictionAdvisor
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_DONE, STAGE_SPILL, LiveInterval
@@ -82,6 +82,8 @@ class EvictionHeuristic:
         self.victims = Victims()
         # Whether the last `choose` had a legal register to choose from.
         self.had_choice = False
+        # By register: weights to judge by in place of the true ones.
+        self.assumed_weights: dict[int, float] | None = None
         # The cost to beat.
         self._broken_hints: i64 = 0
         self._weight = 0.0
@@ -91,7 +93,7 @@ class EvictionHeuristic:
     ) -> i64:
         # Merely to save the cost of a register, break no hints and evict only lighter ranges.
         self._broken_hints = _UNLIMITED if cost_limit == ANY_COST else 0
-        self._weight = 0.0 if cost_limit == ANY_COST else interval.weight
+        self._weight = 0.0 if cost_limit == ANY_COST else self.weight_of(interval)
         self.had_choice = False
         best: i64 = 0
         for position in range(order.count_below(state, cost_limit)):
@@ -114,6 +116,10 @@ class EvictionHeuristic:
             state, interval, physical, True
         )
 
+    def weight_of(self, interval: LiveInterval) -> float:
+        assumed = self.assumed_weights
+        return interval.weight if assumed is None else assumed.get(interval.register, interval.weight)
+
     def _beats_best(self, state: State, interval: LiveInterval, physical: i64, is_hint: bool) -> bool:
         cascade = cascade_of(state, interval)
         broken_hints: i64 = 0
@@ -126,13 +132,14 @@ class EvictionHeuristic:
             # Breaking a cascade is the last resort.
             penalty = (10 if victim.cascade > cascade else 0) + (1 if breaks_hint else 0)
             broken_hints += penalty * state.class_of(register).copy_cost
-            weight = max(weight, victim.weight)
+            weight = max(weight, self.weight_of(victim))
             if broken_hints > self._broken_hints or (
                 broken_hints == self._broken_hints and weight >= self._weight
             ):
                 return False
+            is_heavier = self.weight_of(interval) > self.weight_of(victim)
             yields_to_hint = is_hint and not breaks_hint and victim.stage < STAGE_SPILL
-            if not (interval.weight > victim.weight or yields_to_hint or is_urgent(state, interval, victim)):
+            if not (is_heavier or yields_to_hint or is_urgent(state, interval, victim)):
                 return False
 
         # With another register in hand, trading one local range for another only spoils the block's colouring.
@@ -150,6 +157,11 @@ class DefaultEvictionAdvisor(EvictionAdvisor):
     def __init__(self) -> None:
         super().__init__()
         self._heuristic = EvictionHeuristic()
+
+    def fork(self) -> Advisor:
+        clone = DefaultEvictionAdvisor()
+        clone.decisions = self.decisions
+        return clone
 
     def choose(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]

@@ -5,7 +5,7 @@ from typing import Final, final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.advisors import PriorityAdvisor
+from regalloc_ml.greedy.advisors import Advisor, RangeAdvisor
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, row_of
 from regalloc_ml.liveness.ranges import STAGE_ASSIGN, STAGE_SPLIT, LiveInterval
@@ -49,9 +49,15 @@ def default_priority(state: State, interval: LiveInterval) -> i64:
 
 
 @final
-class DefaultPriorityAdvisor(PriorityAdvisor):
-    def priority(self, state: State, interval: LiveInterval) -> i64:
-        return default_priority(state, interval)
+class DefaultPriorityAdvisor(RangeAdvisor):
+    def fork(self) -> Advisor:
+        clone = DefaultPriorityAdvisor()
+        clone.decisions = self.decisions
+        return clone
+
+    def advise(self, state: State, interval: LiveInterval) -> float:
+        self.decisions += 1
+        return float(default_priority(state, interval))
 
 
 def register_of(entry: i64) -> i64:
@@ -62,16 +68,15 @@ def register_of(entry: i64) -> i64:
 class WorkQueue:
     """A binary max-heap in `State.heap`."""
 
-    def __init__(self, state: State, advisor: PriorityAdvisor) -> None:
+    def __init__(self, state: State, advisor: RangeAdvisor) -> None:
         self.state = state
         self.advisor = advisor
 
     def entry_for(self, interval: LiveInterval) -> i64:
         """Ask for a range's priority. Of two entries, the larger is served first."""
         self.state.set_stage_if_new(interval, STAGE_ASSIGN)
-        return self.advisor.priority(self.state, interval) << _REGISTER_BITS | (
-            _REGISTER_MASK - interval.register
-        )
+        priority = i64(int(self.advisor.advise(self.state, interval)))
+        return priority << _REGISTER_BITS | (_REGISTER_MASK - interval.register)
 
     def push(self, interval: LiveInterval) -> None:
         if interval.physical:

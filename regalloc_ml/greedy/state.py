@@ -52,6 +52,7 @@ class State:
         # The register that has left the queue and is not dealt with yet, or NONE.
         self.current: i64 = NONE
         self.steps: i64 = 0
+        self.finished_passes: i64 = 0
         self.initial_register_count: i64 = 0
         self.next_cascade: i64 = 1
         # LLVM has no stage yet for the registers from this one on, and ignores it when they fall into pieces.
@@ -89,6 +90,7 @@ class State:
         twin.arrivals = self.arrivals[:]
         twin.current = self.current
         twin.steps = self.steps
+        twin.finished_passes = self.finished_passes
         twin.initial_register_count = self.initial_register_count
         twin.next_cascade = self.next_cascade
         twin.staged_count = self.staged_count

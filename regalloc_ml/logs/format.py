@@ -12,7 +12,7 @@ import json
 from typing import Final, NamedTuple
 
 from regalloc_ml.features.spec_json import signature_from_json, spec_from_json
-from regalloc_ml.features.specs import TensorSpec
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.symbols import logged_name as logged_name
 

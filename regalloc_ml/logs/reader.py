@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.specs import FLOAT, TensorSpec
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.format import (
     CONTEXT,
     MAX_LINE_SIZE,

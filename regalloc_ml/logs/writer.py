@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
-from regalloc_ml.features.specs import DECISIONS, EVICT, REWARD, TensorSpec
+from regalloc_ml.features.tensor_spec import REWARD, TensorSpec
 from regalloc_ml.logs.format import OBSERVATION_LINE, OUTCOME_LINE, Header, context_line, header_line
 from regalloc_ml.support.files import atomic_write
 
@@ -16,12 +17,12 @@ def log_features(
     decision: str, signature: Sequence[TensorSpec], extra_outputs: Sequence[TensorSpec] = ()
 ) -> tuple[TensorSpec, ...]:
     """A log's tensors in LLVM's order: the inputs, the model's extra outputs, the decision."""
-    return (*signature, *extra_outputs, DECISIONS[decision])
+    return (*signature, *extra_outputs, find_kind(decision).answers.spec)
 
 
 def answer_bytes(decision: str, answer: float) -> bytes:
     """The decision's tensor."""
-    return struct.pack("=q" if decision == EVICT else "=f", answer)
+    return find_kind(decision).answers.encode(answer)
 
 
 class LogWriter:

@@ -6,10 +6,11 @@ runner does it. Only numbers and LLVM's element types reach the source; weights 
 
 from typing import Final
 
-from regalloc_ml.features.specs import ELEMENT_SIZES, EVICT
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
+from regalloc_ml.features.tensor_spec import ELEMENT_SIZES
 from regalloc_ml.network.binding import Architecture, Source
 from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, MAX_ROOTS, Model, float32_bytes
-from regalloc_ml.policy.runner import MAX_PRIORITY
 
 # What `choose` returns in place of a column.
 NO_LEGAL_COLUMN: Final = -1

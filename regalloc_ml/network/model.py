@@ -11,7 +11,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from regalloc_ml.features.specs import EVICT, TensorSpec
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
 
 # Which value of a per-column feature an input reads. The candidate, the range being allocated, is the last

@@ -4,14 +4,16 @@ No function declares `argtypes`, since checking them would take longer than a sm
 """
 
 import ctypes
+from typing import Self
 
-from regalloc_ml.network.binding import Architecture
+from regalloc_ml.decisions.answers import nan_error, no_legal_column_error
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.network.binding import Architecture, size_error
 from regalloc_ml.network.codegen import ALIGNMENT, NAN_OUTPUT, pack_parameters
 from regalloc_ml.network.model import Model, float32_values
-from regalloc_ml.policy.runner import nan_error, no_legal_column_error, size_error
 
 
-class _NativeRunner:
+class _NativeRunner(Runner):
     def __init__(self, model: Model, architecture: Architecture) -> None:
         packed = pack_parameters(model)
         storage = ctypes.create_string_buffer(len(packed) + ALIGNMENT)
@@ -20,8 +22,8 @@ class _NativeRunner:
         ctypes.memmove(self._parameters, packed, len(packed))
         self._size = architecture.observation_size
 
-    def begin_function(self, name: str) -> None:
-        pass
+    def fork(self) -> Self:
+        return self
 
 
 class NativeEvictionRunner(_NativeRunner):
@@ -31,7 +33,7 @@ class NativeEvictionRunner(_NativeRunner):
         self._evaluate = library.evaluate
         self._logits_type = ctypes.c_float * architecture.columns
 
-    def choose(self, observation: bytes) -> int:
+    def answer(self, observation: bytes) -> int:
         if len(observation) != self._size:
             raise size_error(observation, self._size)
         column: int = self._choose(self._parameters, observation)
@@ -39,7 +41,7 @@ class NativeEvictionRunner(_NativeRunner):
             raise nan_error() if column == NAN_OUTPUT else no_legal_column_error()
         return column
 
-    def logits(self, observation: bytes) -> list[float]:
+    def outputs(self, observation: bytes) -> list[float]:
         if len(observation) != self._size:
             raise size_error(observation, self._size)
         logits = self._logits_type()
@@ -54,7 +56,10 @@ class NativePriorityRunner(_NativeRunner):
         self._priority = library.priority
         self._priority.restype = ctypes.c_float
 
-    def priority(self, observation: bytes) -> float:
+    def outputs(self, observation: bytes) -> list[float]:
+        return [self.answer(observation)]
+
+    def answer(self, observation: bytes) -> float:
         if len(observation) != self._size:
             raise size_error(observation, self._size)
         priority: float = self._priority(self._parameters, observation)

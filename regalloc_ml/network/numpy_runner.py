@@ -1,17 +1,21 @@
 """Runners that need no C compiler, and repeat the generated code's arithmetic step for step."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.specs import FLOAT
-from regalloc_ml.network.binding import Architecture, Source
+from regalloc_ml.decisions.answers import nan_error, no_legal_column_error
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import FLOAT
+from regalloc_ml.network.binding import Architecture, Source, size_error
 from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, Model
-from regalloc_ml.policy.runner import nan_error, no_legal_column_error, saturate_priority, size_error
 
 Floats = NDArray[np.float32]
 
 
-class _NumpyRunner:
+class _NumpyRunner(Runner):
     def __init__(self, model: Model, architecture: Architecture) -> None:
         self._model = model
         self._architecture = architecture
@@ -24,8 +28,8 @@ class _NumpyRunner:
             for kernel, bias in model.layers
         ]
 
-    def begin_function(self, name: str) -> None:
-        pass
+    def fork(self) -> Self:
+        return self
 
     def _check_size(self, observation: bytes) -> None:
         if len(observation) != self._architecture.observation_size:
@@ -67,13 +71,13 @@ class _NumpyRunner:
 
 
 class NumpyEvictionRunner(_NumpyRunner):
-    def choose(self, observation: bytes) -> int:
+    def answer(self, observation: bytes) -> int:
         legal = self._legal_columns(observation)
         if not len(legal):
             raise no_legal_column_error()
         return int(legal[np.argmax(self._outputs(observation, legal))])
 
-    def logits(self, observation: bytes) -> list[float]:
+    def outputs(self, observation: bytes) -> list[float]:
         legal = self._legal_columns(observation)
         logits = np.full(self._architecture.columns, -np.inf)
         logits[legal] = self._outputs(observation, legal)
@@ -86,11 +90,14 @@ class NumpyEvictionRunner(_NumpyRunner):
 
 
 class NumpyPriorityRunner(_NumpyRunner):
-    def priority(self, observation: bytes) -> float:
+    def outputs(self, observation: bytes) -> list[float]:
+        return [self.answer(observation)]
+
+    def answer(self, observation: bytes) -> float:
         self._check_size(observation)
         output = self._outputs(observation, np.zeros(1, np.intp))[0]
         with np.errstate(all="ignore"):
             priority = output * np.float32(self._model.priority_scale) + np.float32(
                 self._model.priority_offset
             )
-        return saturate_priority(float(priority))
+        return float(find_kind(self._model.decision).answers.domain(()).accept(observation, float(priority)))

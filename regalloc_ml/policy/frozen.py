@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import known_kinds
 from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
-from regalloc_ml.features.specs import FEATURES, PRIORITY
 from regalloc_ml.network.binding import bind
 from regalloc_ml.network.model import Input, Layer, Model, dense, float32_bytes, float32_values
 from regalloc_ml.policy.folder import MANIFEST as MANIFEST
@@ -110,7 +111,7 @@ def _parse_policy(document: object, name: str) -> FrozenPolicy:
 
 
 def _parse_model(decision: str, document: object) -> Model:
-    if decision not in FEATURES:
+    if decision not in known_kinds():
         raise RegallocError(f"there is a model for the unknown decision {decision!r}")
     model = Model(
         decision,

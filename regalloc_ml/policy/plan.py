@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TypeVar
 
-from regalloc_ml.features.specs import FEATURES, canonical_nans
+from regalloc_ml.decisions.registry import WITH_CHANNEL
+from regalloc_ml.features.tensor_spec import canonical_nans
 from regalloc_ml.policy.folder import PLAN_FILE as PLAN_FILE
 from regalloc_ml.policy.folder import check_free_for_plan
 from regalloc_ml.support.errors import RegallocError
@@ -54,7 +55,7 @@ def save_plan(entries: list[Entry], folder: Path) -> None:
         json.dumps(
             {
                 **entry._asdict(),
-                "steps": {kind: base64.b64encode(entry.steps[kind]).decode() for kind in FEATURES},
+                "steps": {kind: base64.b64encode(entry.steps[kind]).decode() for kind in WITH_CHANNEL},
             }
         )
         for entry in entries
@@ -114,7 +115,7 @@ def _text(value: object) -> str:
 
 
 def _steps(value: Any) -> dict[str, bytes]:
-    steps = {kind: base64.b64decode(value[kind], validate=True) for kind in FEATURES}
+    steps = {kind: base64.b64decode(value[kind], validate=True) for kind in WITH_CHANNEL}
     if any(len(packed) % STEP.size for packed in steps.values()):
         raise ValueError
     return steps

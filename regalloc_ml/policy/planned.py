@@ -7,12 +7,14 @@ changed. From the first mismatch on, a frozen policy answers for the rest of tha
 import hashlib
 import struct
 from collections.abc import Sequence
+from typing import Any
 
-from regalloc_ml.features.specs import EVICT, PRIORITY, TensorSpec, llvm_signature
-from regalloc_ml.network.binding import Mask
+from regalloc_ml.decisions.answers import Mask
+from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.plan import RANKS, STEP, Entry, fingerprint
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
 from regalloc_ml.support.symbols import logged_name
 from regalloc_ml.support.terminal import printable_name
 
@@ -22,7 +24,7 @@ _DEFERRED_STAGE = 2
 class PlanPolicy(Policy):
     """`fallback` must have an eviction model, because a channel cannot leave a decision to the heuristic."""
 
-    decisions = (EVICT, PRIORITY)
+    decisions = WITH_CHANNEL
 
     def __init__(self, name: str, entries: Sequence[Entry], fallback: Policy) -> None:
         self.name = name
@@ -34,13 +36,8 @@ class PlanPolicy(Policy):
         # The functions, in this process, that were not in the plan or parted from it.
         self.mismatches: set[str] = set()
 
-    def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner:
-        fallback = self.fallback.eviction_runner(signature)
-        assert fallback is not None
-        return _PlannedEviction(self, Mask(signature), fallback)
-
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> PriorityRunner:
-        return _PlannedPriority(self, self.fallback.priority_runner(signature))
+    def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
+        return _Replay(self, decision, signature, self.fallback.runner(decision, signature) or _LongFirst())
 
     def engine(self, decision: str) -> str:
         return "plan"
@@ -67,77 +64,67 @@ def mismatch_note(plan: str, functions: Sequence[str]) -> str:
     return f"the plan {plan} does not match {count}; the shipped model took over there"
 
 
-class _Replay:
-    """One decision's place in the entries that still match."""
+class _Replay(Runner):
+    """One kind's place in the entries that still match."""
 
-    def __init__(self, policy: PlanPolicy, decision: str) -> None:
-        self._policy = policy
-        self._decision = decision
+    def __init__(
+        self, policy: PlanPolicy, decision: str, signature: Sequence[TensorSpec], fallback: Runner
+    ) -> None:
+        self._policy, self._decision, self._fallback = policy, decision, fallback
+        domain = find_kind(decision).answers.domain(signature)
+        self._mask = domain if isinstance(domain, Mask) else None
         # Extra features follow LLVM's, and are no part of the fingerprint.
         self._size = sum(spec.size for spec in llvm_signature(decision))
-        self._name = ""
-        self._matching: list[bytes] = []
-        self._offset = 0
+        self.begin_function("")
 
     def begin_function(self, name: str) -> None:
         self._name = name
-        entries = self._policy.by_name.get(logged_name(name), [])
-        self._matching = [entry.steps[self._decision] for entry in entries]
+        self._matching = [
+            entry.steps[self._decision] for entry in self._policy.by_name.get(logged_name(name), [])
+        ]
         self._offset = 0
 
-    def _peek(self, observation: bytes) -> int | None:
+    def _planned(self, observation: bytes) -> int | None:
         seen = fingerprint(observation[: self._size])
         for steps in self._matching:
             if self._offset < len(steps):
                 expected, answer = STEP.unpack_from(steps, self._offset)
                 if expected == seen:
-                    return int(answer)
+                    return (
+                        int(answer) if self._mask is None or self._mask.allows(observation, answer) else None
+                    )
         return None
 
-    def _advance(self, observation: bytes, answer: int | None) -> None:
-        if answer is None:
+    def _advance(self, observation: bytes, planned: int | None) -> None:
+        if planned is None:
             self._matching = []
-            self._policy.mismatches.add(self._name)
         elif len(self._matching) > 1:
-            step = STEP.pack(fingerprint(observation[: self._size]), answer)
+            step = STEP.pack(fingerprint(observation[: self._size]), planned)
             self._matching = [steps for steps in self._matching if steps.startswith(step, self._offset)]
         self._offset += STEP.size
 
-
-class _PlannedEviction(_Replay):
-    def __init__(self, policy: PlanPolicy, mask: Mask, fallback: EvictionRunner) -> None:
-        super().__init__(policy, EVICT)
-        self._mask = mask
-        self._fallback = fallback
-
-    def _planned(self, observation: bytes) -> int | None:
-        column = self._peek(observation)
-        return column if column is not None and self._mask.allows(observation, column) else None
-
-    def choose(self, observation: bytes) -> int:
-        column = self._planned(observation)
-        self._advance(observation, column)
-        return self._fallback.choose(observation) if column is None else column
-
-    def logits(self, observation: bytes) -> list[float]:
+    def answer(self, observation: bytes) -> Any:
         planned = self._planned(observation)
+        self._advance(observation, planned)
         if planned is None:
-            return self._fallback.logits(observation)
+            self._policy.mismatches.add(self._name)
+            return self._fallback.answer(observation)
+        return planned if self._mask else float(min(planned, RANKS - 1))
+
+    def overhear(self, observation: bytes, answer: Any) -> None:
+        planned = self._planned(observation)
+        self._advance(observation, planned if planned == answer else None)
+
+    def outputs(self, observation: bytes) -> list[float]:
+        planned = self._planned(observation)
+        if planned is None or self._mask is None:
+            return self._fallback.outputs(observation)
         return [0.0 if column == planned else float("-inf") for column in range(self._mask.columns)]
 
 
-class _PlannedPriority(_Replay):
-    def __init__(self, policy: PlanPolicy, fallback: PriorityRunner | None) -> None:
-        super().__init__(policy, PRIORITY)
-        self._fallback = fallback
+class _LongFirst(Runner):
+    """As much of the heuristic's priority as the features show: long ranges first, and deferred ones last."""
 
-    def priority(self, observation: bytes) -> float:
-        rank = self._peek(observation)
-        self._advance(observation, rank)
-        if rank is not None:
-            return float(min(rank, RANKS - 1))
-        if self._fallback is not None:
-            return self._fallback.priority(observation)
-        # As much of the heuristic as the features show: long ranges first, and deferred ones last.
+    def answer(self, observation: bytes) -> float:
         size, stage = struct.unpack_from("=qq", observation)
         return float(min(size, RANKS // 2 - 1) + (0 if stage == _DEFERRED_STAGE else RANKS // 2))

@@ -1,4 +1,4 @@
-"""A policy says who answers each of the two decisions. It is picklable; the runners that it makes are not."""
+"""A policy says who answers each kind of decision. It is picklable; the runners that it makes are not."""
 
 import ctypes
 import hashlib
@@ -7,13 +7,16 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, TensorSpec, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds, llvm_signature
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.network.binding import Architecture, bind
 from regalloc_ml.network.library import RUNNER_VARIABLE, load_library
 from regalloc_ml.network.model import Model, check_model
 from regalloc_ml.network.native_runner import NativeEvictionRunner, NativePriorityRunner
-from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
-from regalloc_ml.policy.seeded import RandomEvictionRunner, RandomPriorityRunner
+from regalloc_ml.policy.seeded import RandomRunner
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ HEURISTIC = "heuristic"
 
 
 class Policy:
-    """LLVM's heuristic for both decisions. A subclass takes over those in its `decisions`."""
+    """LLVM's heuristic for every decision. A subclass takes over those in its `decisions`."""
 
     name: str = HEURISTIC
     trained_for: str | None = None
@@ -32,16 +35,21 @@ class Policy:
     # Those of them that it brings along, by name.
     own_features: Mapping[str, "ExtraFeature"] = MappingProxyType({})
 
-    def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner | None:
-        """A runner for observations with this signature, or None if the heuristic decides."""
-        return None
+    def runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner | None:
+        """A runner for one kind's observations with this signature, or None if the heuristic decides."""
+        return self._make_runner(decision, signature) if decision in self.decisions else None
 
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> PriorityRunner | None:
-        """A runner for observations with this signature, or None if the heuristic decides."""
-        return None
+    def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
+        raise NotImplementedError
+
+    def eviction_runner(self, signature: Sequence[TensorSpec]) -> Runner | None:
+        return self.runner(EVICT, signature)
+
+    def priority_runner(self, signature: Sequence[TensorSpec]) -> Runner | None:
+        return self.runner(PRIORITY, signature)
 
     def engine(self, decision: str) -> str:
-        """What really answers `EVICT` or `PRIORITY`: `heuristic`, `random`, `python`, `native` or `numpy`."""
+        """What really answers a kind of decision: `heuristic`, `random`, `python`, `native` or `numpy`."""
         return HEURISTIC
 
     def identity(self) -> str:
@@ -52,7 +60,8 @@ class Policy:
         """For example `linear (eviction: native, priority: heuristic)`."""
         if not self.decisions:
             return self.name
-        return f"{self.name} (eviction: {self.engine(EVICT)}, priority: {self.engine(PRIORITY)})"
+        kinds = map(find_kind, dict.fromkeys([*BUILT_IN, *self.decisions]))
+        return f"{self.name} ({', '.join(f'{kind.noun}: {self.engine(kind.name)}' for kind in kinds)})"
 
     def target_note(self, target: str | None) -> str | None:
         """What to tell a user who runs the policy on a target that it was not trained for."""
@@ -62,26 +71,23 @@ class Policy:
 
 
 class RandomPolicy(Policy):
-    """Seeded legal answers to both decisions, the same in the twin and in the compiler."""
+    """Seeded legal answers to the built-in decisions, the same in the twin and in the compiler."""
 
-    decisions = (EVICT, PRIORITY)
+    decisions = tuple(BUILT_IN)
 
     def __init__(self, seed: int = 0) -> None:
         self.name = f"random:{seed}" if seed else "random"
         self.seed = seed
 
-    def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner:
-        return RandomEvictionRunner(signature, self.seed)
-
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> PriorityRunner:
-        return RandomPriorityRunner(self.seed)
+    def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
+        return RandomRunner(decision, signature, self.seed)
 
     def engine(self, decision: str) -> str:
         return "random"
 
 
 class FrozenPolicy(Policy):
-    """Networks for one decision or both. `origin` is any JSON that says how they were made."""
+    """A network for each of some kinds of decision. `origin` is any JSON that says how they were made."""
 
     def __init__(
         self,
@@ -94,9 +100,9 @@ class FrozenPolicy(Policy):
         self.models = {model.decision: model for model in models}
         self.trained_for = trained_for
         self.origin = dict(origin or {})
-        self.decisions = tuple(decision for decision in FEATURES if decision in self.models)
+        self.decisions = tuple(decision for decision in known_kinds() if decision in self.models)
         if not models or len(self.decisions) != len(models):
-            raise RegallocError(f"a frozen policy has one model for `{EVICT}`, for `{PRIORITY}`, or for each")
+            raise RegallocError(f"a frozen policy has one model each for some of {', '.join(known_kinds())}")
         for model in models:
             check_model(model)
         self.twin_only_features = tuple(
@@ -106,28 +112,17 @@ class FrozenPolicy(Policy):
             if all(feature != spec.name for spec in llvm_signature(model.decision))
         )
 
-    def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner | None:
-        if EVICT not in self.models:
-            return None
-        model = self.models[EVICT]
+    def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
+        model = self.models[decision]
         architecture, library = self._prepare(model, signature)
         if library is not None:
-            return NativeEvictionRunner(model, architecture, library)
+            return (NativeEvictionRunner if decision == EVICT else NativePriorityRunner)(
+                model, architecture, library
+            )
         # Importing NumPy would double the start-up time of `regalloc-ml cc`.
-        from regalloc_ml.network.numpy_runner import NumpyEvictionRunner
+        from regalloc_ml.network.numpy_runner import NumpyEvictionRunner, NumpyPriorityRunner
 
-        return NumpyEvictionRunner(model, architecture)
-
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> PriorityRunner | None:
-        if PRIORITY not in self.models:
-            return None
-        model = self.models[PRIORITY]
-        architecture, library = self._prepare(model, signature)
-        if library is not None:
-            return NativePriorityRunner(model, architecture, library)
-        from regalloc_ml.network.numpy_runner import NumpyPriorityRunner
-
-        return NumpyPriorityRunner(model, architecture)
+        return (NumpyEvictionRunner if decision == EVICT else NumpyPriorityRunner)(model, architecture)
 
     def engine(self, decision: str) -> str:
         if decision not in self.models:

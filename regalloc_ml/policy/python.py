@@ -9,8 +9,12 @@ from typing import Any, SupportsFloat, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.extra import ExtraFeature, find_feature
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, TensorSpec
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.support.errors import RegallocError
 
@@ -48,7 +52,7 @@ class Observation(Mapping[str, Any]):
 
     @property
     def legal(self) -> list[int]:
-        """The columns that an eviction advisor may answer, in allocation order."""
+        """The columns that may be answered; for an eviction, in allocation order."""
         mask: NDArray[np.int64] = self["mask"]
         return [int(column) for column in np.flatnonzero(mask)]
 
@@ -59,23 +63,33 @@ class Observation(Mapping[str, Any]):
 
 
 # None leaves the decision to the heuristic, which only the twin can do.
-EvictionFunction = Callable[[Observation], SupportsIndex | None]
-PriorityFunction = Callable[[Observation], SupportsFloat | None]
+AnswerFunction = Callable[[Observation], SupportsIndex | SupportsFloat | None]
 
 
 class Advisor(Policy):
-    """A policy made of a function for either decision or both, and the extra features that they read."""
+    """A policy made of Python functions. Each takes an `Observation` and gives a column, a number or None.
+
+    Args:
+        evict: Answers evictions.
+        priority: Answers priorities.
+        features: The extra features that the functions read: the objects, their names or `file.py:name`.
+        name: For reports; by default the functions' names.
+        **others: Answer other kinds of decision, by their names.
+    """
 
     def __init__(
         self,
-        evict: EvictionFunction | None = None,
-        priority: PriorityFunction | None = None,
+        evict: AnswerFunction | None = None,
+        priority: AnswerFunction | None = None,
         *,
         features: Sequence[str | ExtraFeature] = (),
         name: str | None = None,
+        **others: AnswerFunction,
     ) -> None:
-        given: dict[str, Callable[[Observation], Any] | None] = {EVICT: evict, PRIORITY: priority}
-        self._functions = {decision: each for decision, each in given.items() if each is not None}
+        given = {EVICT: evict, PRIORITY: priority, **others}
+        self._functions = {
+            find_kind(decision).name: each for decision, each in given.items() if each is not None
+        }
         if not self._functions or not all(map(callable, self._functions.values())):
             raise RegallocError("an Advisor needs a function for `evict`, for `priority`, or for each")
         self.decisions = tuple(self._functions)
@@ -85,11 +99,8 @@ class Advisor(Policy):
         self.own_features = {extra.name: extra for extra in map(find_feature, features)}
         self.twin_only_features = tuple(self.own_features)
 
-    def eviction_runner(self, signature: Sequence[TensorSpec]) -> "_Runner | None":
-        return _Runner(self._functions[EVICT], signature) if EVICT in self._functions else None
-
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> "_Runner | None":
-        return _Runner(self._functions[PRIORITY], signature) if PRIORITY in self._functions else None
+    def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
+        return _PythonRunner(self._functions[decision], signature)
 
     def engine(self, decision: str) -> str:
         return "python" if decision in self._functions else HEURISTIC
@@ -101,9 +112,7 @@ class Advisor(Policy):
         return f"{self.name} {hashlib.sha256(marshal.dumps(codes, 2)).hexdigest()}"
 
 
-class _Runner:
-    """Whoever asks checks the answers."""
-
+class _PythonRunner(Runner):
     def __init__(self, function: Callable[[Observation], Any], signature: Sequence[TensorSpec]) -> None:
         self._function = function
         self._layout = record_type(signature)
@@ -113,11 +122,9 @@ class _Runner:
         self._name = name
         self.ordinal = 0
 
-    def choose(self, observation: bytes) -> Any:
+    def answer(self, observation: bytes) -> Any:
         self.ordinal += 1
         return self._function(Observation(observation, self._layout, self._name, self.ordinal - 1))
 
-    priority = choose
-
-    def logits(self, observation: bytes) -> list[float]:
-        raise RegallocError("an advisor written in Python has no logits")
+    def overhear(self, observation: bytes, answer: Any) -> None:
+        self.ordinal += 1

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from regalloc_ml.features.specs import PRIORITY, TensorSpec
+from regalloc_ml.decisions.answers import Choice
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
-from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
-from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
+from regalloc_ml.policy.seeded import SamplingRunner
 from regalloc_ml.support.numbers import check_number, check_seed
 
 
 class Sampling(NamedTuple):
     seed: int = 0
-    # Divides the eviction logits.
+    # Divides a choice's logits.
     temperature: float = 1.0
-    # Of the normal noise on the priority network's output.
+    # Of the normal noise on the output of a number's network.
     deviation: float = 0.1
 
     def check(self) -> None:
@@ -35,16 +37,14 @@ class SampledPolicy(Policy):
         self.decisions = model.decisions
         self.twin_only_features = model.twin_only_features
 
-    def eviction_runner(self, signature: Sequence[TensorSpec]) -> EvictionRunner | None:
-        runner = self.model.eviction_runner(signature)
-        return runner and SamplingEvictionRunner(runner, self.sampling.seed, self.sampling.temperature)
-
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> PriorityRunner | None:
-        runner = self.model.priority_runner(signature)
-        if runner is None:
-            return None
-        deviation = self.sampling.deviation * abs(self.model.models[PRIORITY].priority_scale)
-        return SamplingPriorityRunner(runner, self.sampling.seed, deviation)
+    def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
+        runner, sampling = self.model.runner(decision, signature), self.sampling
+        assert runner is not None
+        deviation = sampling.deviation * abs(self.model.models[decision].priority_scale)
+        is_choice = isinstance(find_kind(decision).answers, Choice)
+        return SamplingRunner(
+            decision, runner, sampling.seed, sampling.temperature if is_choice else deviation
+        )
 
     def engine(self, decision: str) -> str:
         return self.model.engine(decision) + (", sampled" if decision in self.decisions else "")

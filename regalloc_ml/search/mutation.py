@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from regalloc_ml.features.specs import LLVM_COLUMNS
+from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.search.findings import Findings
 from regalloc_ml.search.steered import (

@@ -11,16 +11,16 @@ from typing import Final, NamedTuple, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.priority import observe_priority
-from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
+from regalloc_ml.greedy.advisors import Advisor, EvictionAdvisor, RangeAdvisor
 from regalloc_ml.greedy.eviction import EvictionHeuristic
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import default_priority
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_SPLIT, LiveInterval
 from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.policy.runner import EvictionRunner, PriorityRunner
 
 # An override's key is an input register and one of these kinds.
 OWN: Final = 0  # Its priority,
@@ -98,25 +98,30 @@ def _formula(state: State, interval: LiveInterval, size_exponent: float, weight_
 
 
 @final
-class SteeredPriorityAdvisor(PriorityAdvisor):
-    def __init__(self, steering: Steering, model: PriorityRunner | None) -> None:
-        self.overrides = steering.overrides
+class SteeredPriorityAdvisor(RangeAdvisor):
+    def __init__(self, steering: Steering, model: Runner | None) -> None:
+        super().__init__()
         self._model = model
-        self._uses_model = steering.eviction == BY_WHOLE_POLICY
-        self._first_round = FIRST_ROUND_FORMULAS[steering.first_round]
-        self._deferred = DEFERRED_FORMULAS[steering.deferred]
+        self.steer(steering)
         # By question.
         self.keys = vec[i64]()
         self.steps = vec[i64]()
         self.answers = vec[i64]()
         self.observations: list[bytes] | None = None
 
-    def copy(self, steering: Steering) -> "SteeredPriorityAdvisor":
-        twin = SteeredPriorityAdvisor(steering, self._model)
-        twin.keys, twin.steps, twin.answers = self.keys[:], self.steps[:], self.answers[:]
-        return twin
+    def steer(self, steering: Steering) -> None:
+        self._steering = steering
+        self.overrides = steering.overrides
+        self._uses_model = steering.eviction == BY_WHOLE_POLICY
+        self._first_round = FIRST_ROUND_FORMULAS[steering.first_round]
+        self._deferred = DEFERRED_FORMULAS[steering.deferred]
 
-    def priority(self, state: State, interval: LiveInterval) -> i64:
+    def fork(self) -> Advisor:
+        clone = SteeredPriorityAdvisor(self._steering, self._model)
+        clone.keys, clone.steps, clone.answers = self.keys[:], self.steps[:], self.answers[:]
+        return clone
+
+    def advise(self, state: State, interval: LiveInterval) -> float:
         kind = OWN if interval.register == interval.original else PIECES
         key = key_of(interval.original, DEFERRED if interval.stage == STAGE_SPLIT else kind)
         given = self.overrides.get(key)
@@ -126,11 +131,11 @@ class SteeredPriorityAdvisor(PriorityAdvisor):
         self.answers = append(self.answers, answer)
         if self.observations is not None:
             self.observations.append(observe_priority(state, interval))
-        return answer
+        return float(answer)
 
     def _by_rule(self, state: State, interval: LiveInterval) -> i64:
         if self._uses_model and self._model is not None:
-            return int(self._model.priority(observe_priority(state, interval)))
+            return int(self._model.answer(observe_priority(state, interval)))
         first_round, deferred = self._first_round, self._deferred
         if interval.stage == STAGE_SPLIT:
             if deferred is not None:
@@ -147,22 +152,30 @@ class SteeredPriorityAdvisor(PriorityAdvisor):
 
 @final
 class SteeredEvictionAdvisor(EvictionAdvisor):
-    def __init__(self, steering: Steering, observer: EvictionObserver, model: EvictionRunner) -> None:
+    def __init__(self, steering: Steering, observer: EvictionObserver, model: Runner) -> None:
         super().__init__()
-        self.overrides = steering.overrides
         self.observer = observer
         self.questions: list[Eviction] = []
-        self._rule = BY_MODEL if steering.eviction == BY_WHOLE_POLICY else steering.eviction
-        # Some features are summed when a range is first observed, so a model must see every question.
-        self.observes = self._rule == BY_MODEL
         self._model = model
         self._heuristic = EvictionHeuristic()
         self._asked: dict[int, int] = {}
+        self.steer(steering)
 
-    def copy(self, steering: Steering) -> "SteeredEvictionAdvisor":
-        twin = SteeredEvictionAdvisor(steering, self.observer.copy(), self._model)
-        twin.questions, twin._asked = self.questions.copy(), self._asked.copy()
-        return twin
+    def steer(self, steering: Steering) -> None:
+        self._steering = steering
+        self.overrides = steering.overrides
+        self._rule = BY_MODEL if steering.eviction == BY_WHOLE_POLICY else steering.eviction
+        # Some features are summed when a range is first observed, so a model must see every question.
+        self.observes = self._rule == BY_MODEL
+
+    def fork(self) -> Advisor:
+        clone = SteeredEvictionAdvisor(self._steering, self.observer.copy(), self._model)
+        clone.questions, clone._asked, clone.decisions = (
+            self.questions.copy(),
+            self._asked.copy(),
+            self.decisions,
+        )
+        return clone
 
     def choose(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
@@ -180,18 +193,17 @@ class SteeredEvictionAdvisor(EvictionAdvisor):
         if chosen == NONE and self._rule == BY_MODEL:
             chosen = self._by_model(observation, columns, ranges)
         elif chosen == NONE:
-            true_weights = self._disguise(ranges)
+            self._heuristic.assumed_weights = self._assumed_weights(ranges)
             if self._rule == BY_USES:
-                chosen = _least_used(state, ranges)
+                chosen = _least_used(state, ranges, self._heuristic)
             else:
                 column = observer.column_of(
                     order, self._heuristic.choose(state, interval, order, cost_limit, pinned)
                 )
                 # The heuristic ignores the cap on evictions, which binds a channel.
                 chosen = columns.index(column) if column in columns else len(columns) - 1
-            for register, weight in true_weights.items():
-                state.intervals.all[register].weight = weight
 
+        self.decisions += 1
         observer.record_answer(columns[chosen])
         occupants = [[int(member.original) for member in members] for members in ranges]
         weights = [_heaviest(members) for members in ranges]
@@ -218,21 +230,18 @@ class SteeredEvictionAdvisor(EvictionAdvisor):
     def _by_model(self, observation: bytes, columns: list[int], ranges: list[list[LiveInterval]]) -> int:
         worths = [sum(self._worth(member) for member in members) for members in ranges]
         if not any(worths):
-            return columns.index(self._model.choose(observation))
-        logits = self._model.logits(observation)
+            return columns.index(self._model.answer(observation))
+        logits = self._model.outputs(observation)
         biased = [logits[columns[at]] - _LOGITS_PER_DOUBLING * worths[at] for at in range(len(columns))]
         return biased.index(max(biased))
 
-    def _disguise(self, ranges: list[list[LiveInterval]]) -> dict[int, float]:
-        """Give the ranges the weights that they are to seem to have, and return the true ones."""
-        true_weights: dict[int, float] = {}
+    def _assumed_weights(self, ranges: list[list[LiveInterval]]) -> dict[int, float] | None:
+        weights: dict[int, float] = {}
         for members in ranges:
             for member in members:
-                exponent = self._worth(member)
-                if exponent and member.register not in true_weights:
-                    true_weights[member.register] = member.weight
-                    member.weight *= math.pow(2.0, exponent)
-        return true_weights
+                if exponent := self._worth(member):
+                    weights[member.register] = member.weight * math.pow(2.0, exponent)
+        return weights or None
 
 
 def _heaviest(members: list[LiveInterval]) -> float:
@@ -242,13 +251,13 @@ def _heaviest(members: list[LiveInterval]) -> float:
     return weight
 
 
-def _least_used(state: State, ranges: list[list[LiveInterval]]) -> int:
+def _least_used(state: State, ranges: list[list[LiveInterval]], judge: EvictionHeuristic) -> int:
     """Of equals the last, which is to evict nothing."""
     best, least = 0, math.inf
     for at, members in enumerate(ranges):
         uses = 0.0
         for member in members:
-            uses += member.weight * float(state.intervals.size(member) + _SIZE_OFFSET)
+            uses += judge.weight_of(member) * float(state.intervals.size(member) + _SIZE_OFFSET)
         if uses <= least:
             best, least = at, uses
     return best

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Final
 
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.plan import Entry
 from regalloc_ml.policy.planned import PlanPolicy

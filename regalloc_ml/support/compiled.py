@@ -27,6 +27,8 @@ _HOT: Final = (
     "features/usage.py",
     "logs/runs.py",
     "decisions/advisors.py",
+    "decisions/answers.py",
+    "decisions/asker.py",
     "search/steered.py",
 )
 

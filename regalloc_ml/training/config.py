@@ -5,7 +5,8 @@ import typing
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from regalloc_ml.features.specs import EVICT, FEATURES
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.registry import BUILT_IN
 from regalloc_ml.network.model import MAX_LAYERS, MAX_WIDTH
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
@@ -63,7 +64,7 @@ class Networks(_Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for decision in FEATURES:
+        for decision in BUILT_IN:
             widths = getattr(self, decision)
             self._require(
                 len(widths) < MAX_LAYERS and all(width <= MAX_WIDTH for width in widths),
@@ -86,7 +87,7 @@ class Stage(_Checked):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(
-            0 < len(self.decisions) == len(set(self.decisions) & set(FEATURES)),
+            0 < len(self.decisions) == len(set(self.decisions) & set(BUILT_IN)),
             f"decisions takes 'evict', 'priority' or both, not {list(self.decisions)}",
         )
 

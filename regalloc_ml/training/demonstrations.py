@@ -8,7 +8,9 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.specs import DECISIONS, EVICT, TensorSpec
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.corpus import Corpus
@@ -69,7 +71,11 @@ class Demonstrations:
                     records = np.empty(function.decisions, layout)
                     for spec in self.signature:
                         records[spec.name] = function.records[spec.name].reshape(-1, *spec.shape)
-                    answers = function.records[DECISIONS[self.decision].name].ravel().astype(np.float64)
+                    answers = (
+                        function.records[find_kind(self.decision).answers.spec.name]
+                        .ravel()
+                        .astype(np.float64)
+                    )
                     if not self._are_legal(records, answers):
                         raise RegallocError(f"{reader.path}: {function.name} has an answer that is not legal")
                     yield Demonstration(records, answers)
@@ -83,7 +89,7 @@ class Demonstrations:
 
 def _find_logs(places: Sequence[str], decision: str, signature: Sequence[TensorSpec]) -> list[Path]:
     """The logs of this decision, known by their headers."""
-    answer, found = DECISIONS[decision], []
+    answer, found = find_kind(decision).answers.spec, []
     for place in map(Path, places):
         for path in sorted(place.rglob("*.log")) if place.is_dir() else [place]:
             with Reader(path) as reader:

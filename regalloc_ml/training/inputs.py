@@ -8,7 +8,8 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.specs import EVICT, FLOAT, TensorSpec
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, FLOAT32_MAX, IS_CANDIDATE, OWN, Input
 
 Floats = NDArray[np.float32]

@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.specs import TensorSpec
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.network.binding import bind
 from regalloc_ml.network.model import Layer, Model
 from regalloc_ml.support.errors import RegallocError

@@ -7,13 +7,14 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from regalloc_ml.episode.agent import Agent, Listener, Outcome, run_episode
-from regalloc_ml.episode.episode import Episode
+from regalloc_ml.decisions.asker import Listener
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Episode, Outcome, run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT
 from regalloc_ml.network.model import Layer, Model
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
-from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
+from regalloc_ml.policy.seeded import SamplingRunner
 from regalloc_ml.training.inputs import Floats
 from regalloc_ml.workers.interface import Resident
 
@@ -107,17 +108,13 @@ class Record(_Task):
         return trajectory
 
     def _sampling(self, seed: int) -> Agent:
-        agent = Agent(None, self.settings)
-        agent.eviction, agent.priority = self.agent.eviction, self.agent.priority
+        runners = {}
         for decision in self.decisions:
-            if decision == EVICT:
-                assert agent.eviction is not None
-                agent.eviction = SamplingEvictionRunner(agent.eviction, seed)
-            else:
-                assert agent.priority is not None
-                deviation = self.priority_deviation * self.models[decision].priority_scale
-                agent.priority = SamplingPriorityRunner(agent.priority, seed, deviation)
-        return agent
+            spread = (
+                1.0 if decision == EVICT else self.priority_deviation * self.models[decision].priority_scale
+            )
+            runners[decision] = SamplingRunner(decision, self.agent.runners[decision], seed, spread)
+        return self.agent.with_runners(runners)
 
 
 def flatten(models: Models, decisions: Sequence[str]) -> Floats:
@@ -161,9 +158,7 @@ class Perturb(_Task):
 
     def _score(self, resident: Resident, weights: Floats) -> float:
         agent = Agent(_policy(unflatten(self.models, self.decisions, weights)), self.settings)
-        agent.eviction = agent.eviction or self.agent.eviction
-        agent.priority = agent.priority or self.agent.priority
-        return self.run(resident, agent).score
+        return self.run(resident, self.agent.with_runners(agent.runners)).score
 
 
 class Branches(NamedTuple):
@@ -204,8 +199,7 @@ class Fork(_Task):
 
     def _columns(self, observation: bytes, random: np.random.Generator) -> list[int]:
         """The policy's answer, then the other legal ones, drawn from its softmax without replacement."""
-        assert self.agent.eviction is not None
-        logits = np.array(self.agent.eviction.logits(observation))
+        logits = np.array(self.agent.runners[EVICT].outputs(observation))
         keys = logits + random.gumbel(size=len(logits))
         keys[np.argmax(logits)] = np.inf
         columns: list[int] = np.argsort(-keys)[: np.count_nonzero(logits > -np.inf)].tolist()

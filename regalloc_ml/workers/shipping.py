@@ -12,7 +12,8 @@ from typing import Any, Final
 
 import cloudpickle
 
-from regalloc_ml.features.extra import ExtraFeature, declared_feature, feature, shipped_features
+from regalloc_ml.decisions.extra_features import feature
+from regalloc_ml.features.extra import ExtraFeature, declared_feature, shipped_features
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_imports import add_user_folders, is_users, is_users_module, user_folders

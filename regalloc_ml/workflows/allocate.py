@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import CheckError, check
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy

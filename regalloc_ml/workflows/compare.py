@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import InheritedFaultError, check
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.backend import compile_job

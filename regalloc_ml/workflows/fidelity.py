@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import InheritedFaultError, check
-from regalloc_ml.features.specs import EVICT
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.llvm.backend import capture_under
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.llvm.plugin_build import build_plugin
@@ -27,7 +27,7 @@ from regalloc_ml.workers.interface import Failure
 from regalloc_ml.workers.local import open_rollout
 from regalloc_ml.workflows.backends import map_modules
 from regalloc_ml.workflows.capture import capture
-from regalloc_ml.workflows.replay import (
+from regalloc_ml.workflows.transcripts import (
     SCORE_TOLERANCE,
     DivergenceError,
     Transcript,

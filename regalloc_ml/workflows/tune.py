@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.folder import check_free_for_plan

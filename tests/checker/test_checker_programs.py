@@ -10,7 +10,7 @@ from hand_allocation import HandAllocation, accepted, rejected
 from leaving_programs import KINDS, leaving_program
 
 from regalloc_ml.checker import InheritedFaultError, check
-from regalloc_ml.episode.agent import run_episode
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import allocate
 from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain

@@ -96,14 +96,11 @@ def test_ctrl_c_during_start_up_is_one_line():
 
 
 def test_the_allocators_loop_lets_signal_handlers_run():
-    from regalloc_ml.greedy.allocator import Allocator, prepare
-    from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor
+    from regalloc_ml.greedy.allocator import Allocator, default_advisors, prepare
     from regalloc_ml.greedy.options import Options
-    from regalloc_ml.greedy.priority import DefaultPriorityAdvisor
-    from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 
     state = prepare(max(read_trace(PARSER), key=lambda function: function.row_count), Options())
-    allocator = Allocator(state, MergeableSpills(), DefaultEvictionAdvisor(), DefaultPriorityAdvisor())
+    allocator = Allocator(state, default_advisors(), [])
     # Handlers run whenever the interpreter enters a function, which a profiler sees.
     entered = {0}
     sys.setprofile(lambda frame, event, _: entered.add(state.steps) if event == "call" else None)

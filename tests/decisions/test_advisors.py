@@ -20,13 +20,13 @@ from regalloc_ml import (
 )
 from regalloc_ml.checker import check
 from regalloc_ml.cli.main import main
-from regalloc_ml.episode.agent import Position
-from regalloc_ml.features.extra import feature
-from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.decisions.answers import ModelError
+from regalloc_ml.decisions.extra_features import feature
+from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
+from regalloc_ml.episode.episode import Episode
 from regalloc_ml.greedy.eviction import is_urgent
 from regalloc_ml.greedy.state import EVICTION_CAP
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.policy.runner import MAX_PRIORITY, ModelError
 from regalloc_ml.trace.builder import FunctionBuilder
 
 
@@ -75,15 +75,13 @@ def always_evict(function, times):
     def answer(observation):
         victims.update(each.register for each in columns[0].ranges)
         columns.clear()
-        observer = position.eviction.observer
+        observer = episode.allocator.advisors.eviction.observer
         for _ in range(times - 1):
             observer.record_answer(observer.legal[0])
         return observer.legal[0]
 
-    settings = Settings(features=[watch])
-    position = Position.at_start(prepare(function), settings)
-    position.eviction.answer = answer
-    check(function, position.finish(settings, 0.0).code)
+    episode = Episode(function, Advisor(answer, features=[watch]), ())
+    check(function, episode.finish().code)
     return offers
 
 

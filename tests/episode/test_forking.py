@@ -6,12 +6,26 @@ import pytest
 from episode_samples import PARSER, ROOT, allocation, crowded, network, transcript
 from random_functions import random_function
 
-from regalloc_ml import EVICT, PRIORITY, Advisor, Agent, Episode, Options, RegallocError, Sampling, Settings
+from regalloc_ml import (
+    EVICT,
+    PRIORITY,
+    Advisor,
+    Agent,
+    Episode,
+    Options,
+    RegallocError,
+    Sampling,
+    Settings,
+    read_trace,
+    resolve_policy,
+    tune,
+)
 from regalloc_ml.checker import check
-from regalloc_ml.episode.agent import run_episode
+from regalloc_ml.decisions.answers import ModelError
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.policy.runner import ModelError
 from regalloc_ml.policy.sampled import SampledPolicy
+from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.files import read_trace
 
 PAUSES = [(EVICT,), (PRIORITY,), (EVICT, PRIORITY)]
@@ -104,3 +118,14 @@ def test_an_episode_does_not_go_on_from_the_middle_of_a_step():
         episode.answer(skip=1000)
     with pytest.raises(RegallocError, match="cannot go on"):
         episode.finish()
+
+
+def test_finishing_a_fork_leaves_its_parent_on_its_plan(tmp_path):
+    trace = bundled("traces") / "x86-64" / "hash.trace"
+    tune([trace], tmp_path, budget=8, workers=1)
+    function, plan = read_trace(trace).function("absorb_blocks"), resolve_policy(tmp_path)
+    planned = run_episode(function, plan).score
+    episode = Episode(function, plan)
+    episode.answer(skip=2)
+    assert episode.fork().finish(episode.legal_columns()[0]).score != planned
+    assert episode.fork().finish().score == planned == episode.finish().score

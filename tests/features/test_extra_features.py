@@ -19,8 +19,9 @@ from regalloc_ml import (
     feature,
     run_episode,
 )
+from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
 from regalloc_ml.features.extra import shipped_features
-from regalloc_ml.features.specs import FEATURES, FLOAT, TensorSpec, llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.network.model import Input, Model, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
@@ -115,7 +116,9 @@ def test_a_taken_or_bad_name_is_refused(name):
 
 def test_the_manual_lists_the_declarations():
     declared = [
-        f"| `{each.name}` | {each.type} | {each.meaning} |" for own in FEATURES.values() for each in own
+        f"| `{each.name}` | {each.type} | {each.meaning} |"
+        for kind in BUILT_IN.values()
+        for each in kind.features
     ]
     declared += [f"| `{each.name}` | {FLOAT} | {each.meaning} |" for each in shipped_features().values()]
     lines = (ROOT / "docs" / "features.md").read_text().splitlines()

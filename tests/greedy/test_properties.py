@@ -5,7 +5,7 @@ from interpreter import runs_correctly
 from random_functions import random_function
 
 from regalloc_ml.checker import check
-from regalloc_ml.episode.agent import run_episode
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import AllocationError, allocate
 from regalloc_ml.machine.flags import COPY, RELOAD, SPILL
 from regalloc_ml.machine.numbers import NONE

@@ -11,14 +11,15 @@ import pytest
 
 import regalloc_ml
 from regalloc_ml.checker import check
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy import allocator
 from regalloc_ml.machine import flags
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.compiled import FINGERPRINT_FILE, fingerprint, is_stale
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workflows.replay import Exchange, digest
+from regalloc_ml.workflows.transcripts import Exchange, digest
 
 PACKAGE = Path(regalloc_ml.__file__).parent
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures" / "llvm-results.json").read_text())
@@ -118,12 +119,7 @@ def test_respacing_the_indexes_at_every_step_changes_nothing():
     for stored in read_trace(path).stored:
         function = stored.decode()
         state = allocator.prepare(function)
-        running = allocator.Allocator(
-            state,
-            allocator.MergeableSpills(),
-            allocator.DefaultEvictionAdvisor(),
-            allocator.DefaultPriorityAdvisor(),
-        )
+        running = allocator.Allocator(state, allocator.default_advisors(), allocator.LLVM_PASSES)
         while running.step():
             state.indexes.is_crowded = True
         assert list(running.finish().physical) == list(allocator.allocate(function).physical)

@@ -12,7 +12,8 @@ from librt.vecs import append
 from regalloc_ml import Options, allocate, capture, collect, compare, fidelity, read_trace
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.cli.main import main
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS

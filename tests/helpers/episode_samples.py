@@ -4,8 +4,9 @@ from pathlib import Path
 
 from policy_samples import random_model
 
-from regalloc_ml.episode.agent import run_episode
-from regalloc_ml.features.specs import EVICT, PRIORITY
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.trace.builder import FunctionBuilder
 from regalloc_ml.trace.files import write_trace

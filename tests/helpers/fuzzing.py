@@ -26,7 +26,8 @@ from pathlib import Path
 import zstandard
 
 from regalloc_ml.checker import check
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.logs.dataframe import read_dataframe
 from regalloc_ml.logs.text import log_lines
 from regalloc_ml.machine.printer import format_function

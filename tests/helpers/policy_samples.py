@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from regalloc_ml.features.specs import EVICT, FLOAT, TensorSpec, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.network.model import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, Model, dense
 
 

@@ -13,7 +13,10 @@ import pytest
 from cc_runs import HASH, PROGRAM, SOURCES, cc, launcher, needs, outcome, run
 from policy_samples import random_model
 
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, TensorSpec, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.llvm.channel.invocation import Invocation
 from regalloc_ml.logs.format import Header, header_line
 from regalloc_ml.policy.frozen import save_policy

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from regalloc_ml.features.specs import EVICT, PRIORITY, llvm_signature
+from regalloc_ml.decisions.answers import Mask, ModelError
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY, PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.policy.runner import MAX_PRIORITY, ModelError
 
 # More values live across the call than any target has callee-saved registers.
 PRESSURE = (

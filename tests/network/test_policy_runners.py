@@ -12,22 +12,17 @@ import numpy as np
 import pytest
 from policy_samples import observation, random_model, random_observation
 
-from regalloc_ml.features.specs import (
-    ELEMENT_SIZES,
-    EVICT,
-    EVICTION_FEATURES,
-    FLOAT,
-    PRIORITY,
-    TensorSpec,
-    llvm_signature,
-)
+from regalloc_ml.decisions.answers import Mask, ModelError
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY, PRIORITY
+from regalloc_ml.decisions.registry import find_kind, llvm_signature
+from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, FLOAT, TensorSpec
 from regalloc_ml.network import library
-from regalloc_ml.network.binding import Mask, bind
+from regalloc_ml.network.binding import bind
 from regalloc_ml.network.codegen import generate_c
 from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.policy.runner import MAX_PRIORITY, ModelError, saturate_priority
 from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
 from regalloc_ml.support.errors import RegallocError
 
@@ -41,6 +36,10 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no 
 def engine(request, monkeypatch):
     monkeypatch.setenv("REGALLOC_ML_RUNNER", request.param)
     return request.param
+
+
+def saturate_priority(value):
+    return find_kind(PRIORITY).answers.domain(()).accept(b"", value)
 
 
 def runner_for(model, signature=None):
@@ -164,7 +163,10 @@ def test_priorities_saturate(engine):
 
 
 def test_features_are_bound_by_name_at_any_width(engine):
-    wide = (TensorSpec("extra", "int8_t", (3,)), *(item.spec(70) for item in reversed(EVICTION_FEATURES)))
+    wide = (
+        TensorSpec("extra", "int8_t", (3,)),
+        *(item.spec(70) for item in reversed(find_kind(EVICT).features)),
+    )
     runner = resolve_policy("linear").eviction_runner(wide)
     assert runner.choose(observation(wide, mask={3: 1, 50: 1, 69: 1}, use_def_density={3: 1, 69: 0.5})) == 50
 

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 from policy_samples import observation, random_model
 
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, TensorSpec, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy import registry
 from regalloc_ml.policy.frozen import MAX_FILE_SIZE, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy

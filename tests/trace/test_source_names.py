@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from regalloc_ml.episode.agent import run_episode
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.capture.inputs import list_jobs
 from regalloc_ml.llvm.jobs import OBJECT_NAME, compiler_command
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin

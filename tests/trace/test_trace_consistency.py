@@ -2,8 +2,7 @@
 
 import pytest
 
-from regalloc_ml.episode.agent import Position, run_episode
-from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import AllocationError, prepare
 from regalloc_ml.machine.flags import COPY, DEF, TIED, TIED_SHIFT
 from regalloc_ml.machine.function import FOLD_LOAD, FOLD_POSITIONS, FOLD_TEMPLATE
@@ -62,7 +61,7 @@ def test_an_allocation_that_does_not_end_is_stopped():
     state = prepare(TRACE.function("main"))
     state.steps = 10**12
     with pytest.raises(AllocationError, match="main: allocation does not end"):
-        Position.at_start(state, Settings()).allocator.finish()
+        run_episode(state)
 
 
 def test_recoloring_gives_up_where_nothing_can_be_spilled():

@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 from regalloc_ml.checker import check
-from regalloc_ml.episode.agent import run_episode
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.machine.flags import RETURNS_TWICE
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import MAX_RECORD_BYTES, find_traces, read_header, read_trace, write_trace

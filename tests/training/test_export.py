@@ -7,8 +7,10 @@ import pytest
 from training_samples import FEW, last_checkpoint, run
 
 from regalloc_ml.cli.main import main
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, PRIORITY, llvm_signature
 from regalloc_ml.network.model import Input, Model, dense
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import FrozenPolicy

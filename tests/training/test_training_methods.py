@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 from training_samples import DATA, FEW, last_checkpoint, run
 
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, TensorSpec, llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.writer import answer_bytes, log_features, write_log
 from regalloc_ml.network.model import IS_CANDIDATE, Input, Model, dense

@@ -14,8 +14,9 @@ import pytest
 from training_samples import DATA, FEW, last_checkpoint, rounds_of, run
 
 from regalloc_ml.cli.main import main
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, PRIORITY
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import write_trace

@@ -22,7 +22,10 @@ from policy_samples import random_model
 
 import regalloc_ml
 from regalloc_ml.cli.main import main
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, TensorSpec, llvm_signature
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.files import bundled
@@ -208,10 +211,10 @@ def sees(*_):
     except ImportError:
         return os.path.exists(here), shutil.which("cc"), shutil.which("llc-22")
 class Probing(regalloc_ml.Advisor):
-    def eviction_runner(self, signature):
+    def runner(self, decision, signature):
         assert "NODE" not in os.environ or sees() == (False, None, None), "the node is not bare"
         (signs / os.environ.get("NODE", "driver")).touch()
-        return super().eviction_runner(signature)
+        return super().runner(decision, signature)
 for name, place in (("local", {{"workers": 1}}), ("ray", {{"ray_address": address}})):
     flags = [f"--{{key}}={{value}}" for key, value in place.items()]
     assert main(["collect", ".", "--policy=network", "--sample", "--seed=3", f"--output={{name}}/logs", *flags]) == 0

@@ -12,8 +12,8 @@ import tracemalloc
 import pytest
 from episode_samples import PARSER
 
-from regalloc_ml.episode.agent import run_episode
 from regalloc_ml.episode.corpus import stream_work
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.workers import local, schedule

@@ -28,7 +28,7 @@ from regalloc_ml import (
     run_episode,
 )
 from regalloc_ml.cli.main import main
-from regalloc_ml.episode.agent import Position
+from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.recording import Recorder
 from regalloc_ml.greedy.state import EVICTION_CAP
 from regalloc_ml.policy.frozen import save_policy
@@ -77,17 +77,17 @@ def test_the_heuristics_logs_teach_its_allocation(tmp_path):
 
 def test_a_masked_choice_of_the_heuristic_is_carried_out_but_not_logged(monkeypatch):
     """Such choices are rare, so each eviction is counted often enough to reach the cap."""
-    listen = Position.listen
 
-    def listen_and_count(position, listener):
+    def counting_episode(*arguments, listener):
         def count(kind, observation, answer):
             for _ in range(EVICTION_CAP if kind == EVICT else 0):
-                position.eviction.observer.record_answer(answer)
+                episode.allocator.advisors.eviction.observer.record_answer(answer)
             listener(kind, observation, answer)
 
-        listen(position, listener and count)
+        episode = Episode(*arguments, listener=count)
+        return episode
 
-    monkeypatch.setattr(Position, "listen", listen_and_count)
+    monkeypatch.setattr("regalloc_ml.episode.recording.Episode", counting_episode)
     recorder = Recorder(Policy(), Settings())
     masked = 0
     for function in map(random_function, range(8)):

@@ -8,8 +8,9 @@ import pytest
 
 from regalloc_ml.checker import check
 from regalloc_ml.cli.main import main
-from regalloc_ml.episode.agent import run_episode
-from regalloc_ml.features.specs import EVICT, PRIORITY
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.machine.flags import FUSION_HEAD
@@ -18,7 +19,7 @@ from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.files import read_trace, write_trace
 from regalloc_ml.workflows.capture import capture
 from regalloc_ml.workflows.fidelity import fidelity
-from regalloc_ml.workflows.replay import DivergenceError, first_difference, replay, transcribe
+from regalloc_ml.workflows.transcripts import DivergenceError, first_difference, replay, transcribe
 
 FOLDER = Path(__file__).parents[1] / "programs"
 PROGRAMS = sorted(FOLDER.glob("*.c*"))

@@ -7,7 +7,7 @@ from episode_samples import PARSER, crowded, write_module
 
 from regalloc_ml import Advisor, RegallocError, feature_importance
 from regalloc_ml.cli.main import main
-from regalloc_ml.features.specs import EVICTION_FEATURES, PRIORITY_FEATURES
+from regalloc_ml.decisions.registry import find_kind
 
 
 def two_features(seen):
@@ -22,10 +22,12 @@ KNOWN = Advisor(two_features, lambda seen: seen["li_size"], features=["loop_dept
 def test_the_features_that_a_policy_reads_come_first_and_the_rest_are_zero():
     found = feature_importance(PARSER, KNOWN, workers=1).features
     evict, priority = ([each for each in found if each.decision == kind] for kind in ("evict", "priority"))
-    assert {each.feature for each in evict} == {each.name for each in EVICTION_FEATURES} - {"mask"} | {
+    assert {each.feature for each in evict} == {each.name for each in find_kind("evict").features} - {
+        "mask"
+    } | {"loop_depth"}
+    assert {each.feature for each in priority} == {each.name for each in find_kind("priority").features} | {
         "loop_depth"
     }
-    assert {each.feature for each in priority} == {each.name for each in PRIORITY_FEATURES} | {"loop_depth"}
     assert [each.feature for each in (*evict[:2], priority[0])] == [
         "weighed_reads_by_max",
         "loop_depth",

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from regalloc_ml.cli.main import main
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.launcher import launch
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS

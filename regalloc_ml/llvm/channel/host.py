@@ -7,20 +7,19 @@ whatever order the compiler makes them, and the end of one source file does not 
 
 import contextlib
 import math
-import operator
 import os
 import select
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Final, NamedTuple
+from typing import IO, Any, Final, NamedTuple
 
-from regalloc_ml.features.specs import DECISIONS, EVICT, PRIORITY, TensorSpec
+from regalloc_ml.decisions.answers import Domain, ModelError
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.llvm.channel.invocation import Invocation
 from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
-from regalloc_ml.logs.writer import answer_bytes
-from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.runner import EvictionRunner, ModelError, PriorityRunner, saturate_priority
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
 from regalloc_ml.support.terminal import printable_name
@@ -28,10 +27,6 @@ from regalloc_ml.support.terminal import printable_name
 _PIPE_CAPACITY: Final = 2**16
 _DECISIONS: Final = 20_000
 _DECISIONS_PER_INSTRUCTION: Final = 20
-_OPTIONS: Final = {
-    EVICT: ("-regalloc-enable-advisor=release", "-regalloc-evict-interactive-channel-base="),
-    PRIORITY: ("-regalloc-enable-priority-advisor=release", "-regalloc-priority-interactive-channel-base="),
-}
 
 
 class Context(NamedTuple):
@@ -127,26 +122,19 @@ class _PolicyAnswerer:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._signature: tuple[TensorSpec, ...] | None = None
-        self._runner: EvictionRunner | PriorityRunner
-        self._answer: Callable[[bytes], float]
+        self._runner: Runner | None = None
 
-    def __call__(self, question: Question) -> float:
+    def __call__(self, question: Question) -> Any:
+        context = question.context
+        if context.signature != self._signature:
+            self._runner, self._signature = (
+                self._policy.runner(context.channel, context.signature),
+                context.signature,
+            )
+        assert self._runner is not None
         if question.ordinal == 0:
-            if question.context.signature != self._signature:
-                self._bind(question.context)
-            self._runner.begin_function(question.context.function)
-        return self._answer(question.observation)
-
-    def _bind(self, context: Context) -> None:
-        if context.channel == EVICT:
-            eviction = self._policy.eviction_runner(context.signature)
-            assert eviction is not None
-            self._runner, self._answer = eviction, eviction.choose
-        else:
-            priority = self._policy.priority_runner(context.signature)
-            assert priority is not None
-            self._runner, self._answer = priority, priority.priority
-        self._signature = context.signature
+            self._runner.begin_function(context.function)
+        return self._runner.answer(question.observation)
 
 
 def _serve(channels: Sequence["_Channel"], ended: int) -> None:
@@ -177,14 +165,19 @@ class _Channel:
         on_answer: Callable[[Question, float], None] | None,
     ) -> None:
         self.name = name
-        self.options = (_OPTIONS[name][0], _OPTIONS[name][1] + str(base))
+        self._kind = kind = find_kind(name)
+        if kind.channel is None:
+            raise RegallocError(
+                f"LLVM has no channel for {kind.noun} decisions, so only the twin can ask them"
+            )
+        self.options = (kind.channel.enable, f"{kind.channel.base}={base}")
         self.modules = self.decisions = 0
         self._base = base
         self._answerer, self._on_context, self._on_answer = answerer, on_context, on_answer
         self._pending = b""
         self._signature: tuple[TensorSpec, ...] = ()
         self._size = self._runs = self._ordinal = 0
-        self._mask: Mask | None = None
+        self._domain = Domain()
         self._context: Context | None = None
 
     def open(self, files: contextlib.ExitStack) -> None:
@@ -236,41 +229,28 @@ class _Channel:
 
     def _begin_module(self, line: bytes) -> None:
         header = parse_header(line)
-        wanted, advice = DECISIONS[self.name], header.advice
+        wanted, advice = self._kind.answers.spec, header.advice
         if advice is None or advice.type != wanted.type or math.prod(advice.shape) != 1:
             raise RegallocError(f"it does not take one {wanted.type} as the answer")
         self._signature, self._size = header.features, header.observation_size
-        self._mask = Mask(header.features) if self.name == EVICT else None
+        self._domain = self._kind.answers.domain(header.features)
         self._context = None
         self.modules += 1
 
     def _answer(self, question: Question) -> None:
         try:
-            answer = self._legal(question.observation, self._answerer(question))
+            answer = self._domain.accept(question.observation, self._answerer(question))
         except ModelError as error:
             place = f"{self.name} decision {question.ordinal} of {printable_name(question.context.function)}"
             raise ModelError(f"{place}: {error}") from None
         self._ordinal += 1
         self.decisions += 1
         try:
-            os.write(self._answers, answer_bytes(self.name, answer))
+            os.write(self._answers, self._kind.answers.encode(answer))
         except BlockingIOError:
             raise self._broken("the answers are not being read") from None
         if self._on_answer:
             self._on_answer(question, answer)
-
-    def _legal(self, observation: bytes, answer: float) -> float:
-        """The answer as LLVM may be given it. A masked column would crash the compiler, or miscompile."""
-        if self._mask is None:
-            return saturate_priority(answer)
-        try:
-            column = operator.index(answer)  # type: ignore[arg-type]
-        except TypeError:
-            raise ModelError(f"the answer {answer!r} is not a column") from None
-        if not self._mask.allows(observation, column):
-            legal = self._mask.legal_columns(observation)
-            raise ModelError(f"column {column} is masked or out of range; the legal ones are {legal}")
-        return column
 
     def _broken(self, cause: str) -> RegallocError:
         return RegallocError(f"the compiler's {self.name} channel is not as expected: {cause}")

@@ -6,7 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.features.specs import DECISIONS, EVICT, TensorSpec
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.network.binding import bind
 from regalloc_ml.network.model import (
     CANDIDATE,
@@ -17,7 +20,6 @@ from regalloc_ml.network.model import (
     float32_bytes,
     float32_values,
 )
-from regalloc_ml.policy.runner import MAX_PRIORITY
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
 from regalloc_ml.training.inputs import Records
@@ -137,7 +139,7 @@ def find_compiler() -> str | None:
 
 def run_cpp(model: Model, folder: Path, records: Records) -> list[float]:
     tensors = ", ".join(f"{{{c_string(spec.name)}, {spec.size}}}" for spec in model.signature)
-    harness = _HARNESS.format(tensors=tensors, type=DECISIONS[model.decision].type)
+    harness = _HARNESS.format(tensors=tensors, type=find_kind(model.decision).answers.spec.type)
     with supervise() as supervisor:
         program = str(supervisor.folder / "model")
         flags = ["-std=c++17", "-ffp-contract=off", "-I", str(folder), "-x", "c++", "-", "-o", program]

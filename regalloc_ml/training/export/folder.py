@@ -6,10 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from regalloc_ml.decisions.answers import Mask
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import known_kinds
 from regalloc_ml.episode.corpus import Places
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY
-from regalloc_ml.network.binding import Mask
 from regalloc_ml.policy.folder import check_free_for_policy
 from regalloc_ml.policy.frozen import MANIFEST, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
@@ -59,7 +61,9 @@ def export(
         policy = _with_priority_of(policy, resolve_policy(priority))
     with own_folder(folder):
         check_free_for_policy(folder)
-        if not overwrite and (taken := [name for name in (*FEATURES, MANIFEST) if (folder / name).exists()]):
+        if not overwrite and (
+            taken := [name for name in (*known_kinds(), MANIFEST) if (folder / name).exists()]
+        ):
             raise RegallocError(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite")
         return _write(policy, folder, traces, settings or Settings(), on_note)
 
@@ -94,7 +98,7 @@ def _write(
         save_policy(policy, scratch)
         with uninterrupted():
             # A subfolder for which this policy has no model goes too. Other files, such as a model card, stay.
-            for decision in FEATURES:
+            for decision in known_kinds():
                 if (folder / decision).exists():
                     (folder / decision).rename(scratch / f"replaced-{decision}")
             for entry in (*policy.decisions, MANIFEST):

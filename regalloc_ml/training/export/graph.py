@@ -11,11 +11,12 @@ from typing import Any, Final
 
 import numpy as np
 
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
+from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.spec_json import spec_to_json
-from regalloc_ml.features.specs import DECISIONS, EVICT
 from regalloc_ml.network.binding import bind
 from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model
-from regalloc_ml.policy.runner import MAX_PRIORITY
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import quiet, tf
 from regalloc_ml.training.inputs import Records, numpy_type
@@ -29,7 +30,8 @@ OUTPUT_SPEC: Final = "output_spec.json"
 def write_saved_model(model: Model, folder: Path) -> None:
     specs = {spec.name: tf.TensorSpec(spec.shape, numpy_type(spec), spec.name) for spec in model.signature}
     action = tf.function(
-        lambda tensors: {DECISIONS[model.decision].name: _answer(model, tensors)}, autograph=False
+        lambda tensors: {find_kind(model.decision).answers.spec.name: _answer(model, tensors)},
+        autograph=False,
     )
     tf.saved_model.save(tf.Module(), str(folder), signatures={SIGNATURE: action.get_concrete_function(specs)})
 
@@ -42,7 +44,7 @@ def write_tflite(model: Model, folder: Path) -> None:
     # LLVM silently takes output 0 for a name that it cannot find, so the name comes from the file itself.
     (output,) = _interpreter(folder).get_output_details()
     name, _, port = output["name"].rpartition(":")
-    answer = DECISIONS[model.decision]
+    answer = find_kind(model.decision).answers.spec
     entry = {
         "logging_name": answer.name,
         "tensor_spec": spec_to_json(answer._replace(name=name, port=int(port))),
@@ -52,7 +54,7 @@ def write_tflite(model: Model, folder: Path) -> None:
 
 def run_saved_model(model: Model, folder: Path, records: Records) -> list[float]:
     action = tf.saved_model.load(str(folder), tags=["serve"]).signatures[SIGNATURE]
-    answer = DECISIONS[model.decision].name
+    answer = find_kind(model.decision).answers.spec.name
     return [
         action(**{spec.name: tf.constant(record[spec.name]) for spec in model.signature})[answer]
         .numpy()

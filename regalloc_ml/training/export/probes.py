@@ -5,9 +5,10 @@ from typing import Final
 
 import numpy as np
 
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, FLOAT
+from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.network.model import Model
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError

@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.specs import EVICT
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning
 from regalloc_ml.training.corpus import Corpus

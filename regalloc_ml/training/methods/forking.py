@@ -8,7 +8,7 @@ from typing import Final
 
 import numpy as np
 
-from regalloc_ml.features.specs import EVICT
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.training.config import Forking
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf

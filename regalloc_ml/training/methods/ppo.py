@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from regalloc_ml.features.specs import EVICT
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.training.config import Ppo
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf

@@ -8,10 +8,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from regalloc_ml.decisions.answers import Choice, Number
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.corpus import Places
 from regalloc_ml.episode.recording import Recorder, Recording
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, PRIORITY
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.sampled import SampledPolicy, Sampling
 from regalloc_ml.support.errors import RegallocError
@@ -129,7 +132,7 @@ def collect(
         on_note(note)
 
     with own_folder(Path(output)), open_rollout(workers, ray_address) as rollout:
-        folder = LogFolder(Path(output))
+        folder = LogFolder(Path(output), {kind for target in recipes for kind in task.recorder(target).kinds})
 
         def described(module: _Module) -> Collected:
             logs = (folder.log_path(module.entry.name, decision) for decision in (EVICT, PRIORITY))
@@ -172,19 +175,20 @@ def _sampled(policy: Policy, sampling: Sampling | None) -> Policy:
 
 def _check_sampling(sampling: Sampling, policies: Collection[Policy]) -> None:
     """Refuse what would have no effect on any target."""
-    sampled = {kind for policy in policies if isinstance(policy, SampledPolicy) for kind in policy.decisions}
+    sampled = [policy for policy in policies if isinstance(policy, SampledPolicy)]
+    shapes = {type(find_kind(kind).answers) for policy in sampled for kind in policy.decisions}
     names = " or ".join(dict.fromkeys(policy.name for policy in policies))
     if not sampled:
         raise RegallocError(f"there is nothing to sample: no model in the policy {names}")
-    if EVICT not in sampled and sampling.temperature != Sampling().temperature:
+    if Choice not in shapes and sampling.temperature != Sampling().temperature:
         raise RegallocError(f"the temperature has no effect: no eviction model in the policy {names}")
-    if PRIORITY not in sampled and sampling.deviation != Sampling().deviation:
+    if Number not in shapes and sampling.deviation != Sampling().deviation:
         raise RegallocError(f"the deviation has no effect: no priority model in the policy {names}")
 
 
 def _recipe(recorder: Recorder, backend: str) -> str:
     policy, settings = recorder.agent.policy, recorder.agent.settings
-    headers = [recorder.features(decision) for decision in (EVICT, PRIORITY)]
+    headers = [recorder.features(decision) for decision in recorder.kinds]
     return _digest(ascii((policy.identity(), backend, settings.options, settings.weights, headers)).encode())
 
 
@@ -237,7 +241,7 @@ def _write(
 ) -> tuple[int, int, int, int, int]:
     """Returns the counts of `Collected`."""
     functions = masked = unverified = failures = 0
-    decisions = {EVICT: 0, PRIORITY: 0}
+    decisions: collections.Counter[str] = collections.Counter()
     with folder.write(module.entry, recorder) as writers:
         for result in results:
             if isinstance(result, Failure):

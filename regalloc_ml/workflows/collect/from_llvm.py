@@ -10,20 +10,21 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.recording import Recorder, Recording
-from regalloc_ml.features.specs import EVICT, FEATURES, PRIORITY, llvm_signature
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel.host import Answerer, Context, Question, policy_answerers
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.logs.format import logged_name
 from regalloc_ml.machine.function import Function
-from regalloc_ml.network.binding import Mask
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import read_trace
 from regalloc_ml.trace.module import Refusal
 from regalloc_ml.workflows.backends import compiled_costs
-from regalloc_ml.workflows.replay import SCORE_TOLERANCE, Exchange, first_difference
+from regalloc_ml.workflows.transcripts import SCORE_TOLERANCE, DivergenceError, Exchange, Follower
 
 
 class Unverified(NamedTuple):
@@ -37,43 +38,43 @@ class _Script:
     """The twin's answers for one function, to the decisions in `kinds`."""
 
     def __init__(self, function: Function, agent: Agent, kinds: list[str]) -> None:
-        self.exchanges: dict[str, list[Exchange]] = {kind: [] for kind in kinds}
-
-        def listen(kind: str, observation: bytes, answer: float) -> None:
-            if kind in self.exchanges:
-                self.exchanges[kind].append(Exchange(kind, observation, answer))
-
-        outcome = run_episode(function, agent, listen)
+        exchanges: list[Exchange] = []
+        episode = Episode(
+            function, agent, (), listener=lambda *exchange: exchanges.append(Exchange(*exchange))
+        )
+        episode.finish()
+        exchanges = [exchange for exchange in exchanges if exchange.kind in kinds]
         self.problem: str | None = None
         if function.follows_earlier_run:
             self.problem = "greedy runs twice on it, and the twin knows only the second run"
-        elif EVICT in kinds and outcome.decisions > len(self.exchanges[EVICT]):
+        elif sum(map(episode.asked, kinds)) > len(exchanges):
             self.problem = "the heuristic makes a choice that the channel masks"
+        self._follower = Follower(exchanges, is_from_llvm=False)
+        self.last_answer = 0.0
         # The channel's float32 cannot hold the heuristic's 32-bit priorities, but it holds their order.
-        priorities = sorted({exchange.answer for exchange in self.exchanges.get(PRIORITY, ())})
+        priorities = sorted({exchange.answer for exchange in exchanges if exchange.kind == PRIORITY})
         self._ranks = {priority: rank for rank, priority in enumerate(priorities)}
 
     def answer(self, question: Question) -> float:
         kind = question.context.channel
-        exchanges = self.exchanges[kind]
-        if self.problem is None:
-            if question.ordinal >= len(exchanges):
-                self.problem = f"LLVM asks more {kind} questions than the twin"
-            else:
-                _, observation, answer = exchanges[question.ordinal]
-                difference = observation != question.observation and first_difference(
-                    kind, observation, question.observation
-                )
-                if not difference:
-                    return self._ranks[answer] if kind == PRIORITY else answer
-                self.problem = f"{kind} decision {question.ordinal}: {difference}"
+        try:
+            if self.problem is None:
+                self.last_answer = self._follower.answer(kind, question.observation)
+                return self._ranks[self.last_answer] if kind == PRIORITY else self.last_answer
+        except DivergenceError as error:
+            self.problem = str(error)
         return _any_legal_answer(question)
 
 
 def _any_legal_answer(question: Question) -> float:
     """It lets the compiler get on to the next function."""
     context = question.context
-    return Mask(context.signature).legal_columns(question.observation)[-1] if context.channel == EVICT else 0
+    answer: float = (
+        find_kind(context.channel)
+        .answers.domain(context.signature)
+        .draw(question.observation, question.ordinal)
+    )
+    return answer
 
 
 class _Places:
@@ -103,11 +104,11 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
     trace = read_trace(path)
     job = job_from_origin(trace.origin, path)
     policy, settings = recorder.agent.policy, recorder.agent.settings
-    replayed = [kind for kind in FEATURES if kind not in policy.decisions]
+    replayed = [kind for kind in WITH_CHANNEL if kind not in policy.decisions]
     functions = list(trace)
     places = _Places(functions, trace.refused)
     scripts = [_Script(function, recorder.agent, replayed) for function in functions if replayed]
-    records: list[dict[str, list[bytes]]] = [{kind: [] for kind in FEATURES} for _ in functions]
+    records: list[dict[str, list[bytes]]] = [{kind: [] for kind in WITH_CHANNEL} for _ in functions]
 
     def on_context(context: Context) -> None:
         if context.signature != llvm_signature(context.channel):
@@ -123,7 +124,7 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
         if kind in replayed:
             if scripts[place].problem:
                 return
-            answer = scripts[place].exchanges[kind][question.ordinal].answer
+            answer = scripts[place].last_answer
         records[place][kind].append(recorder.record(kind, question.observation, answer))
 
     def replay(question: Question) -> float:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.recording import Recorder
-from regalloc_ml.features.specs import EVICT, FEATURES
 from regalloc_ml.logs.writer import LogWriter, write_log
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import remove_leftovers
@@ -29,8 +29,9 @@ class Entry(NamedTuple):
 class LogFolder:
     """The caller has claimed the folder."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kinds: Iterable[str]) -> None:
         self.path = path
+        self._kinds = sorted(kinds)
         # By name: the last entry, and whether its logs were finished with every function in them.
         self._journal: dict[str, tuple[Entry, bool]] = {}
         with contextlib.suppress(FileNotFoundError), (path / JOURNAL).open("rb") as lines:
@@ -45,14 +46,14 @@ class LogFolder:
 
     def is_done(self, entry: Entry) -> bool:
         return self._journal.get(entry.name) == (entry, True) and all(
-            self.log_path(entry.name, decision).exists() for decision in FEATURES
+            self.log_path(entry.name, decision).exists() for decision in self._kinds
         )
 
     def check_replaceable(self, entry: Entry) -> None:
         """Logs of an older trace may be replaced; those of another policy, or of unknown origin, may not."""
         known = self._journal.get(entry.name)
         if known is None or known[0].recipe != entry.recipe:
-            for decision in FEATURES:
+            for decision in self._kinds:
                 if os.path.lexists(path := self.log_path(entry.name, decision)):
                     raise RegallocError(
                         f"{path} was not collected with this policy, seed, backend and settings; "
@@ -74,7 +75,7 @@ class LogFolder:
                 decision: stack.enter_context(
                     write_log(self.log_path(entry.name, decision), recorder.features(decision))
                 )
-                for decision in FEATURES
+                for decision in self._kinds
             }
             # Before the logs get their names, so that no kill leaves logs which the journal does not know.
             self._append(entry, False)

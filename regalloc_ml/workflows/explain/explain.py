@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 
 from regalloc_ml.checker import CheckError, check
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.policy.planned import PlanPolicy, take_mismatches

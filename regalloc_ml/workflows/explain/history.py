@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from regalloc_ml.episode.agent import Agent, Outcome
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Outcome
 from regalloc_ml.policy.python import Observation
 
 # What happens to a range.
@@ -113,6 +114,18 @@ class Priority(NamedTuple):
     observation: Observation
 
 
+@dataclass
+class OtherDecision:
+    """One of a kind that has no section of its own."""
+
+    kind: str
+    ordinal: int
+    answer: float
+    observation: Observation
+    # For a choice, by column: the score with that answer, and the policy's to all later decisions. Empty if not tried.
+    scores: dict[int, float]
+
+
 class Turn(NamedTuple):
     """A range leaves the queue or is the subject of an eviction decision."""
 
@@ -129,6 +142,7 @@ class History:
     outcome: Outcome
     evictions: list[Eviction]
     priorities: list[Priority]
+    others: list[OtherDecision]
     turns: list[Turn]
     # The splits and spills, in order.
     events: list[Event]

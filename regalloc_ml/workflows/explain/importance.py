@@ -12,10 +12,11 @@ from typing import Any, Final, NamedTuple, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.episode.agent import Agent, run_episode
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import record_type

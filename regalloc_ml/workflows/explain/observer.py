@@ -12,8 +12,9 @@ from librt.vecs import vec
 from mypy_extensions import i64
 from numpy.typing import NDArray
 
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent, Position
-from regalloc_ml.features.specs import EVICT, PRIORITY
 from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
 from regalloc_ml.greedy.allocator import Allocator
 from regalloc_ml.greedy.order import AllocationOrder

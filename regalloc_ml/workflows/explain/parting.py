@@ -6,7 +6,8 @@ same until an eviction is answered differently or different ranges come up.
 
 from typing import NamedTuple
 
-from regalloc_ml.features.specs import EVICT, PRIORITY
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.workflows.explain.history import History
 
 

@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from regalloc_ml.features.specs import EVICT
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.report.statistics import TIE_TOLERANCE
 from regalloc_ml.report.tables import Table, counted, format_score
 from regalloc_ml.support.errors import RegallocError

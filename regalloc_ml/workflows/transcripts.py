@@ -1,17 +1,17 @@
-"""Give the twin the answers that LLVM got, and find where the two first ask different questions."""
+"""Give the twin the answers that LLVM got, or the reverse, and find where the two first ask different questions."""
 
 import collections
-import functools
 import hashlib
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from regalloc_ml.episode.agent import Outcome, Position
-from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.specs import EVICT, FLOAT, PRIORITY, canonical_nans, llvm_signature
-from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Outcome, run_episode
+from regalloc_ml.features.tensor_spec import FLOAT, canonical_nans
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel.host import Context, Question
 from regalloc_ml.llvm.jobs import Job
@@ -75,33 +75,51 @@ def transcribe_in_order(job: Job, policy: Policy, rows: int = MAX_ROWS) -> list[
     return transcripts
 
 
-def replay(function: Function, exchanges: Sequence[Exchange], channels: Sequence[str]) -> Outcome:
-    """Raises DivergenceError at the first question that is not LLVM's."""
-    remaining = iter(exchanges)
-    ordinals = {EVICT: 0, PRIORITY: 0}
+class Follower:
+    """Gives one side the answers that the other got, for as long as it asks the same questions."""
 
-    def answer(kind: str, observation: bytes) -> Any:
-        place = f"{kind} decision {ordinals[kind]}"
-        ordinals[kind] += 1
-        expected = next(remaining, None)
+    def __init__(self, exchanges: Sequence[Exchange], is_from_llvm: bool) -> None:
+        self._remaining = iter(exchanges)
+        self._ordinals: collections.Counter[str] = collections.Counter()
+        self._is_from_llvm = is_from_llvm
+        self._leader, self._follower = ("LLVM", "the twin") if is_from_llvm else ("the twin", "LLVM")
+
+    def answer(self, kind: str, observation: bytes) -> float:
+        place = f"{kind} decision {self._ordinals[kind]}"
+        self._ordinals[kind] += 1
+        expected = next(self._remaining, None)
         if expected is None or expected.kind != kind:
             instead = f"asks for {expected.kind}" if expected else "has finished"
-            raise DivergenceError(f"{place}: LLVM {instead}")
-        if observation != expected.observation and (
-            feature := first_difference(kind, observation, expected.observation)
-        ):
+            raise DivergenceError(f"{place}: {self._leader} {instead}")
+        both = (
+            (observation, expected.observation) if self._is_from_llvm else (expected.observation, observation)
+        )
+        if observation != expected.observation and (feature := first_difference(kind, *both)):
             raise DivergenceError(f"{place}: {feature}")
         return expected.answer
 
-    settings = Settings()
-    position = Position.at_start(prepare(function), settings)
-    if EVICT in channels:
-        position.eviction.answer = functools.partial(answer, EVICT)
-    if PRIORITY in channels:
-        position.priority.answer = functools.partial(answer, PRIORITY)
-    outcome = position.finish(settings, 0.0)
-    if unasked := next(remaining, None):
-        raise DivergenceError(f"{unasked.kind} decision {ordinals[unasked.kind]}: the twin has finished")
+    def finish(self) -> None:
+        if unasked := next(self._remaining, None):
+            raise DivergenceError(
+                f"{unasked.kind} decision {self._ordinals[unasked.kind]}: {self._follower} has finished"
+            )
+
+
+class _Following(Runner):
+    def __init__(self, follower: Follower, kind: str) -> None:
+        self._follower, self._kind = follower, kind
+
+    def answer(self, observation: bytes) -> float:
+        return self._follower.answer(self._kind, observation)
+
+
+def replay(function: Function, exchanges: Sequence[Exchange], channels: Sequence[str]) -> Outcome:
+    """Raises DivergenceError at the first question that is not LLVM's."""
+    follower = Follower(exchanges, is_from_llvm=True)
+    outcome = run_episode(
+        function, Agent().with_runners({kind: _Following(follower, kind) for kind in channels})
+    )
+    follower.finish()
     return outcome
 
 

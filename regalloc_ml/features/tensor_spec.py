@@ -1,0 +1,91 @@
+"""The tensors that the allocator exchanges with a model.
+
+An observation is the raw bytes of its tensors, in declaration order, unpadded and native-endian. The
+compiler's channel, the training log, the twin and the runners all use that one layout.
+"""
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+from regalloc_ml.support.errors import RegallocError
+
+# One column for each register in the allocation order, and a last one for the range being allocated.
+LLVM_COLUMNS: Final = 33
+
+FLOAT: Final = "float"
+INT64: Final = "int64_t"
+MASK: Final = "mask"
+ELEMENT_SIZES: Final = {
+    FLOAT: 4,
+    "double": 8,
+    **{f"{sign}int{bits}_t": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+
+class TensorSpec(NamedTuple):
+    """A tensor's name, C element type and shape, as in the header of an MLGO log."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    port: int = 0
+
+    @property
+    def size(self) -> int:
+        """Bytes in an observation."""
+        return math.prod(self.shape) * ELEMENT_SIZES[self.type]
+
+    def describe(self) -> str:
+        return f"{self.type}{list(self.shape)}"
+
+
+def locate(signature: Sequence[TensorSpec], name: str) -> tuple[int, TensorSpec]:
+    """A tensor's offset in the observation, and its spec."""
+    offset = 0
+    for spec in signature:
+        if spec.name == name:
+            return offset, spec
+        offset += spec.size
+    raise RegallocError(f"the feature {name!r} is needed, but the observation does not have it")
+
+
+def pack(signature: Sequence[TensorSpec], values: Mapping[str, Any]) -> bytes:
+    """An observation from each feature's number, or its sequence of numbers."""
+    parts = []
+    for spec in signature:
+        own = values[spec.name] if len(spec.shape) > 1 else [values[spec.name]]
+        parts.append(struct.pack(f"={math.prod(spec.shape)}{'f' if spec.type == FLOAT else 'q'}", *own))
+    return b"".join(parts)
+
+
+class Feature(NamedTuple):
+    """An input of a policy.
+
+    Attributes:
+        name: Its tensor's name.
+        type: `float` or `int64_t`.
+        meaning: For the reader.
+        per_column: Whether it has a value for every answer that could be chosen, or only one.
+    """
+
+    name: str
+    type: str
+    meaning: str
+    per_column: bool = True
+
+    def spec(self, columns: int = LLVM_COLUMNS) -> TensorSpec:
+        return TensorSpec(self.name, self.type, (1, columns) if self.per_column else (1,))
+
+
+REWARD: Final = TensorSpec("reward", FLOAT, (1,))
+
+
+_POSITIVE_NAN: Final = struct.pack("=I", 0x7FC0_0000)
+_NEGATIVE_NAN: Final = struct.pack("=I", 0xFFC0_0000)
+
+
+def canonical_nans(observation: bytes) -> bytes:
+    """For hashing: the sign of a NaN depends on the host that divided infinity by itself."""
+    return observation.replace(_NEGATIVE_NAN, _POSITIVE_NAN)
