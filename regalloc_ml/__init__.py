@@ -1,7 +1,7 @@
 """ML-guided register allocation on an exact twin of LLVM 22's greedy allocator.
 
-The names in `__init__.pyi` are the public interface, which docs/api.md describes. Each is imported on first use, because
-`regalloc-ml cc` starts once for every file of a build.
+The names in `__init__.pyi` are the public interface, which docs/api.md describes. Each is imported on first use,
+because `regalloc-ml cc` starts once for every file of a build.
 """
 
 import lazy_loader

@@ -23,7 +23,6 @@ from regalloc_ml.cli.main import main
 from regalloc_ml.decisions.answers import ModelError
 from regalloc_ml.decisions.extra_features import feature
 from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
-from regalloc_ml.episode.episode import Episode
 from regalloc_ml.greedy.eviction import is_urgent
 from regalloc_ml.greedy.state import EVICTION_CAP
 from regalloc_ml.policy.registry import resolve_policy

@@ -23,10 +23,8 @@ from regalloc_ml import (
 from regalloc_ml.checker import check
 from regalloc_ml.decisions.answers import ModelError
 from regalloc_ml.episode.episode import run_episode
-from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.policy.sampled import SampledPolicy
 from regalloc_ml.support.files import bundled
-from regalloc_ml.trace.files import read_trace
 
 PAUSES = [(EVICT,), (PRIORITY,), (EVICT, PRIORITY)]
 POLICIES = {
