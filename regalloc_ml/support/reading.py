@@ -1,10 +1,11 @@
 """Read files that anyone may have written: within limits, and in the encodings that editors and shells save."""
 
-import codecs
 import json
 import os
 from pathlib import Path
 from typing import Any, BinaryIO, Final
+
+import webencodings
 
 from regalloc_ml.support.errors import RegallocError
 
@@ -31,9 +32,11 @@ def read_rest(stream: BinaryIO, limit: int) -> bytes:
 
 def decode_text(raw: bytes) -> str:
     """UTF-8, or UTF-16 after a byte-order mark, as PowerShell writes it. Other bytes are kept, as in a path."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    return raw.decode("utf-8-sig", "surrogateescape")
+    try:
+        text: str = webencodings.decode(raw, "utf-8", "surrogateescape")[0]
+    except UnicodeDecodeError as error:
+        raise RegallocError(f"it is damaged UTF-16: {error.reason}") from None
+    return text
 
 
 def read_text(path: str | Path, limit: int) -> str:

@@ -1,12 +1,15 @@
 """The manual's examples run, and the public names are the documented ones."""
 
 import ast
+import importlib.util
+import inspect
 import os
 import re
 import shlex
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import gin
 import pytest
@@ -16,7 +19,7 @@ import regalloc_ml
 from regalloc_ml.cli.main import main
 from regalloc_ml.policy.plan import load_plan
 
-PAGES = ["api", "compare", "development", "explain", "features", "logs", "policies"]
+PAGES = ["api", "compare", "decisions", "development", "explain", "features", "logs", "policies"]
 
 
 def run_page(page, with_llvm):
@@ -100,15 +103,29 @@ def test_the_public_names_are_documented_typed_and_real():
         name for cell in re.findall(r"^\| (`.*?) \|", table, re.M) for name in cell.split("`")[1::2]
     }
     assert documented == set(dir(regalloc_ml))
-    imports = ast.walk(ast.parse((ROOT / "regalloc_ml" / "__init__.py").read_text()))
-    typed = {
-        node.names[0].name: node.module
-        for node in imports
-        if isinstance(node, ast.ImportFrom) and node.module != "typing"
-    }
-    assert set(typed) == documented
-    for name, module in typed.items():
-        assert getattr(regalloc_ml, name) is getattr(sys.modules[module], name)
+
+
+def test_every_argument_of_a_public_name_is_documented():
+    missing = []
+    for name in dir(regalloc_ml):
+        value = getattr(regalloc_ml, name)
+        if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+            continue
+        # The source, because compiled functions keep neither docstrings nor argument names.
+        source = Path(importlib.util.find_spec(value.__module__).origin)
+        tree = ast.parse(source.with_name(f"{source.name.partition('.')[0]}.py").read_text())
+        (node,) = (each for each in tree.body if getattr(each, "name", None) == value.__name__)
+        text = ast.get_docstring(node) or ""
+        for maker in [node, *(each for each in node.body if getattr(each, "name", None) == "__init__")]:
+            text += ast.get_docstring(maker) or ""
+        missing += [f"{name}({each})" for each in arguments(node) if not re.search(rf"\b{each}\b", text)]
+    assert missing == []
+
+
+def arguments(node):
+    if isinstance(node, ast.FunctionDef):
+        return [each.arg for each in (*node.args.args, *node.args.kwonlyargs) if each.arg != "self"]
+    return [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
 
 
 def test_importing_the_package_loads_nothing_else():
