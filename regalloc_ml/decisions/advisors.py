@@ -32,7 +32,7 @@ class AskingEvictionAdvisor(EvictionAdvisor):
 
     def fork(self) -> Advisor:
         clone = AskingEvictionAdvisor(self.asker, self.observer.copy())
-        clone.decisions, clone._is_capped = self.decisions, self._is_capped
+        clone._is_capped = self._is_capped
         return clone
 
     def choose(
@@ -77,9 +77,7 @@ class AskingRangeAdvisor(RangeAdvisor):
         self._is_choice = asker.layout.kind.answers.spec.type == INT64
 
     def fork(self) -> Advisor:
-        clone = AskingRangeAdvisor(self.asker, self._observe, self._default)
-        clone.decisions = self.decisions
-        return clone
+        return AskingRangeAdvisor(self.asker, self._observe, self._default)
 
     def advise(self, state: State, interval: LiveInterval) -> float:
         asker = self.asker
@@ -106,9 +104,7 @@ class _RuleAdvisor(RangeAdvisor):
         self._rule = rule
 
     def fork(self) -> Advisor:
-        clone = _RuleAdvisor(self._rule)
-        clone.decisions = self.decisions
-        return clone
+        return _RuleAdvisor(self._rule)
 
     def advise(self, state: State, interval: LiveInterval) -> float:
         self.decisions += 1

@@ -10,6 +10,7 @@ from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.column import ExtraObserver
 from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.numbers import NONE
 
@@ -84,7 +85,12 @@ class Asker:
     """Serves one kind of decision in one episode."""
 
     def __init__(
-        self, layout: Layout, script: Script, runner: Runner | None, listener: Listener | None
+        self,
+        layout: Layout,
+        script: Script,
+        runner: Runner | None,
+        listener: Listener | None,
+        events: Events | None = None,
     ) -> None:
         self.layout = layout
         self.script = script
@@ -92,6 +98,7 @@ class Asker:
         self.extras = ExtraObserver(layout.extras) if layout.extras else None
         self._answer: Callable[[bytes], Any] | None = None if runner is None else runner.answer
         self._listener = listener
+        self._events = events
 
     def fork(self, script: Script) -> "Asker":
         runner = self.runner
@@ -111,6 +118,12 @@ class Asker:
 
     def ask(self, state: State, ordinal: i64, observation: bytes) -> Any:
         """A legal answer, or None for the default."""
+        answer = self._find_answer(state, ordinal, observation)
+        if self._events is not None:
+            self._events.answered(self.layout.name, ordinal, observation, answer)
+        return answer
+
+    def _find_answer(self, state: State, ordinal: i64, observation: bytes) -> Any:
         script, runner, give = self.script, self.runner, self._answer
         answer: Any = None
         if script.position < len(script.answers):

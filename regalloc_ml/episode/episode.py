@@ -104,7 +104,7 @@ class Episode:
         chosen = dict(advisors or {})
         for kind, make_advisor in agent.advisor_factories.items():
             if kind not in chosen:
-                chosen[kind] = make_advisor(self._make_asker(kind, state.function.name, listener))
+                chosen[kind] = make_advisor(self._make_asker(kind, state.function.name, listener, events))
         if is_shared and not self.pause:
             state = state.copy()
         self.allocator = Allocator(state, Advisors(chosen), agent.passes, events)
@@ -119,14 +119,16 @@ class Episode:
         if self.pause:
             self._advance(0)
 
-    def _make_asker(self, kind: str, function: str, listener: Listener | None) -> Asker | None:
+    def _make_asker(
+        self, kind: str, function: str, listener: Listener | None, events: Events | None
+    ) -> Asker | None:
         runner = self.agent.runners.get(kind)
         if runner is not None:
             runner = runner.fork()
             runner.begin_function(function)
         elif listener is None and kind not in self.pause:
             return None
-        asker = self._askers[kind] = Asker(self.agent.layouts[kind], self._script, runner, listener)
+        asker = self._askers[kind] = Asker(self.agent.layouts[kind], self._script, runner, listener, events)
         return asker
 
     def asked(self, kind: str) -> int:

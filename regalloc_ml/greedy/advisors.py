@@ -1,6 +1,8 @@
 """The questions that greedy leaves to advisors. The base classes are their protocols.
 
 An advisor serves one allocation of one function. It reads the state, and never changes it.
+
+LLVM's counterpart: the advisors in RegAllocEvictionAdvisor.h and RegAllocPriorityAdvisor.h.
 """
 
 from typing import Any, final
@@ -20,7 +22,7 @@ class Advisor:
         self.decisions: i64 = 0
 
     def fork(self) -> "Advisor":
-        """One for a copy of the allocation."""
+        """One for a copy of the allocation. `Advisors` carries the count of decisions over."""
         raise NotImplementedError
 
 
@@ -55,4 +57,9 @@ class Advisors:
         return advisor.advise(state, interval)
 
     def fork(self) -> "Advisors":
-        return Advisors({kind: advisor.fork() for kind, advisor in self.by_kind.items()})
+        clones: dict[str, Any] = {}
+        advisor: Advisor
+        for kind, advisor in self.by_kind.items():
+            clone = clones[kind] = advisor.fork()
+            clone.decisions = advisor.decisions
+        return Advisors(clones)

@@ -13,18 +13,20 @@ its parent or at a later stage; and a range evicts only ranges of a lower cascad
 one exception, an urgent eviction, goes from an unspillable range to a spillable one or one of a larger class.
 Around inline assembly that needs every register, such evictions can go in a circle, as they do in LLVM; a limit on
 the steps ends that.
+
+LLVM's counterpart: RAGreedy in RegAllocGreedy.cpp.
 """
 
 from collections.abc import Callable
 from typing import Final, final
 
-from librt.vecs import append, pop
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64, u64
 
 from regalloc_ml.greedy.advisors import Advisor, Advisors
 from regalloc_ml.greedy.edit import RangeEdit
-from regalloc_ml.greedy.events import Events
-from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristic, evict
+from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
+from regalloc_ml.greedy.eviction import UNLIMITED, DefaultEvictionAdvisor, EvictionHeuristic
 from regalloc_ml.greedy.hints import copies_saved_by, recolor_missed_hints
 from regalloc_ml.greedy.insert_points import InsertPoints
 from regalloc_ml.greedy.options import Options
@@ -59,6 +61,8 @@ _LLVM_OPTIONS: Final = Options()
 # Real functions take a few, even under a random policy. The argument above holds only for true live ranges.
 _STEPS_PER_OPERAND: Final = 1000
 _STEPS_PER_SIGNAL_CHECK: Final = 8
+# The cost limit that rules out a callee-saved register that is not in use yet.
+_COST_OF_SAVING: Final = 1
 
 
 class AllocationError(RegallocError):
@@ -72,6 +76,11 @@ def _callee_saved_cost(function: Function) -> u64:
     if entry < 1 << 32:
         return u64((cost << 31) // probability(_NOMINAL_ENTRY_FREQUENCY, entry))
     return u64(cost * (entry // _NOMINAL_ENTRY_FREQUENCY))
+
+
+def _hinted_register(interval: LiveInterval) -> i64:
+    """The physical register that its best hint names, or 0. Such a hint is stored negated."""
+    return -interval.hints[0] if len(interval.hints) and interval.hints[0] < 0 else i64(0)
 
 
 @final
@@ -92,7 +101,7 @@ class Allocator(Selector):
         self.passes = passes
         self.events = events
         self.mergeable = MergeableSpills() if mergeable is None else mergeable
-        self.queue = WorkQueue(state, advisors.priority)
+        self.queue = WorkQueue(state, advisors.priority, events)
         self._weigher = Weigher(state)
         self._heuristic = EvictionHeuristic()
         self._recoloring = Recoloring(self.queue)
@@ -123,6 +132,8 @@ class Allocator(Selector):
             state.current = NONE
         elif state.finished_passes < len(self.passes):
             self.passes[state.finished_passes](self)
+            if self.events is not None:
+                self.events.pass_ran(state.finished_passes)
             state.finished_passes += 1
         else:
             return False
@@ -145,12 +156,16 @@ class Allocator(Selector):
         if state.is_unused(interval.register):
             state.intervals.forget(interval)
         elif not interval.physical:
+            if self.events is not None:
+                self.events.dequeued(interval)
             created: list[LiveInterval] = []
             physical = self.select(interval, created)
             if physical == FAILED:
                 raise self._out_of_registers(interval)
             if physical:
                 state.matrix.assign(interval, physical)
+                if self.events is not None:
+                    self.events.assigned(interval)
             while created:
                 state.arrivals = append(state.arrivals, created.pop().register)
 
@@ -172,6 +187,8 @@ class Allocator(Selector):
             for group in self.mergeable.groups.values():
                 self._make_room()
                 hoister.hoist(group, self.mergeable.original_ranges[group.slot])
+                if self.events is not None:
+                    self.events.hoisted(group.rows)
 
     def select(self, interval: LiveInterval, created: list[LiveInterval]) -> i64:
         state = self.state
@@ -184,15 +201,15 @@ class Allocator(Selector):
                 return physical
             if not self._would_rather_spill(interval):
                 return i64(0) if self._split_to_spare_callee_saved(interval, order, created) else physical
-            cost_limit = 1
+            cost_limit = _COST_OF_SAVING
         if created:
             return 0
 
-        # A deferred range has had its chance to evict, and gets another only in pieces.
+        # The advisor refused a deferred range in the first round, so only its pieces are put to it again.
         if interval.stage != STAGE_SPLIT:
-            physical = self._evict(interval, order, cost_limit, created)
+            physical = self._try_evict(interval, order, cost_limit, created)
             if physical:
-                if len(interval.hints) and interval.hints[0] != -physical:
+                if len(interval.hints) and _hinted_register(interval) != physical:
                     state.note_missed_hint(interval)
                 return physical
         if interval.stage < STAGE_SPLIT:
@@ -204,6 +221,7 @@ class Allocator(Selector):
             and not interval.is_empty()
             and self.splitter().split(interval, order, created)
         ):
+            self._tell_split(interval, created, 0, NO_ROOM)
             return 0
         if interval.stage == STAGE_DONE or not interval.is_spillable():
             return self._recoloring.recolor(self, interval, order, created)
@@ -213,7 +231,19 @@ class Allocator(Selector):
         edit.weigh_created(self._weigher)
         for other in created:
             state.set_stage_if_new(other, STAGE_DONE)
+        if self.events is not None:
+            reason = NO_ROOM if cost_limit == ANY_COST else CALLEE_SAVED
+            self.events.spilled(interval, created.copy(), self._unless_recoloring(reason))
         return 0
+
+    def _tell_split(
+        self, interval: LiveInterval, created: list[LiveInterval], first: i64, reason: str
+    ) -> None:
+        if self.events is not None:
+            self.events.split(interval, created[first:], self._unless_recoloring(reason))
+
+    def _unless_recoloring(self, reason: str) -> str:
+        return RECOLORING if len(self._recoloring.pinned) else reason
 
     def splitter(self) -> Splitter:
         """Made on first use, because most functions split nothing."""
@@ -236,27 +266,43 @@ class Allocator(Selector):
         if position < order.hint_count:
             return physical
 
-        hint = -interval.hints[0] if len(interval.hints) else i64(0)
-        if hint > 0 and order.is_hint(hint):
+        hint = _hinted_register(interval)
+        if hint and order.is_hint(hint):
             if self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned):
-                evict(state, interval, hint, created)
+                self._evict(interval, hint, created, HINT)
                 return hint
             if self._split_around_hint(interval, hint, created):
                 return 0
             state.note_missed_hint(interval)
         cost = state.registers.costs[physical]
-        cheaper = self._evict(interval, order, cost, created) if cost else i64(0)
+        cheaper = self._try_evict(interval, order, cost, created) if cost else i64(0)
         return cheaper if cheaper else physical
 
-    def _evict(
+    def _try_evict(
         self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, created: list[LiveInterval]
     ) -> i64:
         physical = self.advisors.eviction.choose(
             self.state, interval, order, cost_limit, self._recoloring.pinned
         )
+        if self.events is not None:
+            self.events.advised(interval, order, physical)
         if physical:
-            evict(self.state, interval, physical, created)
+            self._evict(interval, physical, created, NO_ROOM)
         return physical
+
+    def _evict(self, interval: LiveInterval, physical: i64, evicted: list[LiveInterval], reason: str) -> None:
+        state = self.state
+        if not interval.cascade:
+            interval.cascade = state.next_cascade
+            state.next_cascade += 1
+        for register in state.matrix.interferences(interval, physical, UNLIMITED, vec[i64]()):
+            victim = state.intervals.all[register]
+            if victim.physical:
+                if self.events is not None:
+                    self.events.evicted(victim, interval, reason)
+                state.matrix.unassign(victim)
+                victim.cascade = interval.cascade
+                evicted.append(victim)
 
     def _split_around_hint(self, interval: LiveInterval, hint: i64, created: list[LiveInterval]) -> bool:
         """Trade the copies that the missed hint leaves for colder ones."""
@@ -266,7 +312,11 @@ class Allocator(Selector):
         budget = scale_frequency(
             copies_saved_by(state, interval, hint), state.options.hint_split_threshold, 100
         )
-        return budget != 0 and self.splitter().split_around(interval, hint, budget, created)
+        first = len(created)
+        if budget == 0 or not self.splitter().split_around(interval, hint, budget, created):
+            return False
+        self._tell_split(interval, created, first, HINT)
+        return True
 
     def _would_rather_spill(self, interval: LiveInterval) -> bool:
         """Whether spilling costs less than saving one more register in the prologue."""
@@ -279,9 +329,12 @@ class Allocator(Selector):
     def _split_to_spare_callee_saved(
         self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]
     ) -> bool:
-        if interval.stage >= STAGE_SPLIT:
+        if interval.stage >= STAGE_SPLIT or not self.splitter().split_to_spare_callee_saved(
+            interval, order, self._callee_saved_cost, created
+        ):
             return False
-        return self.splitter().split_to_spare_callee_saved(interval, order, self._callee_saved_cost, created)
+        self._tell_split(interval, created, 0, CALLEE_SAVED)
+        return True
 
     def _make_room(self) -> None:
         state = self.state

@@ -1,4 +1,7 @@
-"""What splitting and spilling share: making new registers, and removing the code that they leave dead."""
+"""What splitting and spilling share: making new registers, and removing the code that they leave dead.
+
+LLVM's counterpart: LiveRangeEdit in LiveRangeEdit.cpp.
+"""
 
 from typing import final
 
@@ -35,6 +38,7 @@ class RangeEdit:
     def __init__(self, queue: WorkQueue, parent: LiveInterval | None, created: list[LiveInterval]) -> None:
         self.queue = queue
         self.state = queue.state
+        self.events = queue.events
         self.parent = parent
         self.created = created
         self.first: i64 = len(created)
@@ -84,6 +88,8 @@ class RangeEdit:
 
     def _will_shrink(self, interval: LiveInterval) -> None:
         if self.parent is not None and interval.physical:
+            if self.events is not None:
+                self.events.requeued(interval)
             self.state.matrix.unassign(interval)
             self.queue.push(interval)
 
@@ -98,7 +104,7 @@ class RangeEdit:
             if self._fold_sole_use(interval, rows):
                 continue
             self._will_shrink(interval)
-            # Pieces of a range that is being spilled would escape the spiller.
+            # The spiller has listed its ranges already, and would miss a new one.
             if intervals.shrink_to_uses(interval, rows) and interval not in being_spilled:
                 interval.renumber_values()
                 for piece in intervals.separate_components(interval):
@@ -107,7 +113,9 @@ class RangeEdit:
     def _adopt(self, piece: LiveInterval, whole: LiveInterval) -> None:
         state = self.state
         self.created.append(piece)
-        # An input register that fell apart no longer covers its pieces, so they become originals themselves.
+        if self.events is not None:
+            self.events.separated(whole, piece)
+        # Rematerialization looks values up in the original, and `whole` has just lost those of the piece.
         if whole.original != whole.register:
             piece.original = whole.original
         if self.parent is None:
@@ -158,7 +166,7 @@ class RangeEdit:
         ):
             self._keep_for_remat(row, index)
         elif reads_physical:
-            # Fixed ranges cannot shrink, so something must still end them here.
+            # A fixed range that ends at this row keeps its length, and needs an instruction to end at.
             turn_into_kill(state, row)
             keep_physical_operands(state, row)
         else:
@@ -178,7 +186,7 @@ class RangeEdit:
         return value != NONE and same_instruction(value, index)
 
     def _is_worth_shrinking(self, interval: LiveInterval, operand: i64, index: i64) -> bool:
-        """Losing one of many uses rarely changes a range, unless that use was a copy or its last."""
+        """Shrinking visits every use, so it is kept for copies, updates, and a last or only read."""
         code = self.state.code
         row = code.row[operand]
         if (code.operand_flags[operand] & DEF or code.flags[row] & MOVE) and code.reads(

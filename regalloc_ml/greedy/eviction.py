@@ -1,4 +1,7 @@
-"""Which evictions are legal, LLVM's default choice among them, and carrying one out."""
+"""Which evictions are legal, and LLVM's default choice among them.
+
+LLVM's counterpart: DefaultEvictionAdvisor in RegAllocEvictionAdvisor.cpp.
+"""
 
 from typing import Final, final
 
@@ -11,7 +14,9 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_DONE, STAGE_SPILL, LiveInterval
 from regalloc_ml.machine.numbers import truncated
 
-_UNLIMITED: Final = 1 << 32
+UNLIMITED: Final = 1 << 32
+# Only an urgent eviction can go against the order of the cascades, and that counts as so many broken hints.
+_CASCADE_PENALTY: Final = 10
 
 
 def is_affordable(state: State, physical: i64, cost_limit: i64) -> bool:
@@ -91,8 +96,8 @@ class EvictionHeuristic:
     def choose(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
     ) -> i64:
-        # Merely to save the cost of a register, break no hints and evict only lighter ranges.
-        self._broken_hints = _UNLIMITED if cost_limit == ANY_COST else 0
+        # Under a cost limit the range can do without, so the cost to beat is that of evicting the range itself.
+        self._broken_hints = UNLIMITED if cost_limit == ANY_COST else 0
         self._weight = 0.0 if cost_limit == ANY_COST else self.weight_of(interval)
         self.had_choice = False
         best: i64 = 0
@@ -129,8 +134,7 @@ class EvictionHeuristic:
             if victim.cascade == cascade:
                 return False
             breaks_hint = state.is_at_hint(victim)
-            # Breaking a cascade is the last resort.
-            penalty = (10 if victim.cascade > cascade else 0) + (1 if breaks_hint else 0)
+            penalty = (_CASCADE_PENALTY if victim.cascade > cascade else 0) + (1 if breaks_hint else 0)
             broken_hints += penalty * state.class_of(register).copy_cost
             weight = max(weight, self.weight_of(victim))
             if broken_hints > self._broken_hints or (
@@ -142,8 +146,8 @@ class EvictionHeuristic:
             if not (is_heavier or yields_to_hint or is_urgent(state, interval, victim)):
                 return False
 
-        # With another register in hand, trading one local range for another only spoils the block's colouring.
-        if self._broken_hints != _UNLIMITED and (interval.is_empty() or state.intervals.is_local(interval)):
+        # A trapped local victim would inherit this local range's problem, which pays only if there is no other way.
+        if self._broken_hints != UNLIMITED and (interval.is_empty() or state.intervals.is_local(interval)):
             for register in self.victims.registers:
                 victim = state.intervals.all[register]
                 if not is_urgent(state, interval, victim) and is_trapped_local(state, victim, physical):
@@ -159,9 +163,7 @@ class DefaultEvictionAdvisor(EvictionAdvisor):
         self._heuristic = EvictionHeuristic()
 
     def fork(self) -> Advisor:
-        clone = DefaultEvictionAdvisor()
-        clone.decisions = self.decisions
-        return clone
+        return DefaultEvictionAdvisor()
 
     def choose(
         self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
@@ -170,15 +172,3 @@ class DefaultEvictionAdvisor(EvictionAdvisor):
         if self._heuristic.had_choice:
             self.decisions += 1
         return physical
-
-
-def evict(state: State, interval: LiveInterval, physical: i64, evicted: list[LiveInterval]) -> None:
-    if not interval.cascade:
-        interval.cascade = state.next_cascade
-        state.next_cascade += 1
-    for register in state.matrix.interferences(interval, physical, _UNLIMITED, vec[i64]()):
-        victim = state.intervals.all[register]
-        if victim.physical:
-            state.matrix.unassign(victim)
-            victim.cascade = interval.cascade
-            evicted.append(victim)

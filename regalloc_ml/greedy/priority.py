@@ -1,4 +1,7 @@
-"""The queue of ranges that wait for a register, and LLVM's default priority."""
+"""The queue of ranges that wait for a register, and LLVM's default priority.
+
+LLVM's counterpart: RAGreedy::enqueue and DefaultPriorityAdvisor in RegAllocGreedy.cpp.
+"""
 
 from typing import Final, final
 
@@ -6,6 +9,7 @@ from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.advisors import Advisor, RangeAdvisor
+from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, row_of
 from regalloc_ml.liveness.ranges import STAGE_ASSIGN, STAGE_SPLIT, LiveInterval
@@ -22,14 +26,15 @@ def default_priority(state: State, interval: LiveInterval) -> i64:
 
     registers, indexes = state.registers, state.indexes
     register_class = state.class_of(interval.register)
-    is_giant = size // INSTRUCTION_DISTANCE > 2 * state.order_length(register_class.number)
+    is_long = size // INSTRUCTION_DISTANCE > 2 * state.order_length(register_class.number)
     is_global = (
         interval.stage != STAGE_ASSIGN
         or register_class.has_global_priority
-        or (is_giant and not registers.reverses_local_order)
+        or (is_long and not registers.reverses_local_order)
         or not state.intervals.is_local(interval)
     )
-    # Global ranges go from long to short. Local ones go in program order, which colours a block optimally.
+    # The longer a global range, the harder it is to fit later. A block's own ranges form an interval graph, for which
+    # one sweep along the block needs the fewest registers.
     if is_global:
         rank = size
     elif registers.reverses_local_order:
@@ -51,9 +56,7 @@ def default_priority(state: State, interval: LiveInterval) -> i64:
 @final
 class DefaultPriorityAdvisor(RangeAdvisor):
     def fork(self) -> Advisor:
-        clone = DefaultPriorityAdvisor()
-        clone.decisions = self.decisions
-        return clone
+        return DefaultPriorityAdvisor()
 
     def advise(self, state: State, interval: LiveInterval) -> float:
         self.decisions += 1
@@ -68,14 +71,17 @@ def register_of(entry: i64) -> i64:
 class WorkQueue:
     """A binary max-heap in `State.heap`."""
 
-    def __init__(self, state: State, advisor: RangeAdvisor) -> None:
+    def __init__(self, state: State, advisor: RangeAdvisor, events: Events | None) -> None:
         self.state = state
         self.advisor = advisor
+        self.events = events
 
     def entry_for(self, interval: LiveInterval) -> i64:
         """Ask for a range's priority. Of two entries, the larger is served first."""
         self.state.set_stage_if_new(interval, STAGE_ASSIGN)
         priority = i64(int(self.advisor.advise(self.state, interval)))
+        if self.events is not None:
+            self.events.queued(interval, priority)
         return priority << _REGISTER_BITS | (_REGISTER_MASK - interval.register)
 
     def push(self, interval: LiveInterval) -> None:

@@ -1,10 +1,14 @@
-"""Last-chance recoloring: take a register by force, and look recursively for other ones for its occupants."""
+"""Last-chance recoloring: take a register by force, and look recursively for other ones for its occupants.
+
+LLVM's counterpart: RAGreedy::tryLastChanceRecoloring in RegAllocGreedy.cpp.
+"""
 
 from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.events import RECOLORING
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import WorkQueue, register_of
 from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
@@ -30,6 +34,7 @@ class Recoloring:
     def __init__(self, queue: WorkQueue) -> None:
         self.queue = queue
         self.state = queue.state
+        self.events = queue.events
         # The ranges that this search has placed, and that nothing may move until it ends.
         self.pinned = vec[i64]()
         # Pairs of a range that was moved and the register that it had.
@@ -108,6 +113,8 @@ class Recoloring:
         pinned_count, undo_count = len(self.pinned), len(self._undo)
         entries = vec[i64]()
         for occupant in occupants:
+            if self.events is not None:
+                self.events.evicted(occupant, interval, RECOLORING)
             entries = append(entries, self.queue.entry_for(occupant))
             self._undo = append(append(self._undo, occupant.register), occupant.physical)
             matrix.unassign(occupant)
@@ -127,9 +134,14 @@ class Recoloring:
         for at in range(undo_count, len(self._undo), 2):
             moved = self.state.intervals.get(self._undo[at])
             if not moved.physical and not moved.is_empty() and not self.state.is_unused(moved.register):
-                matrix.assign(moved, self._undo[at + 1])
+                self._move(moved, self._undo[at + 1])
         self._undo = truncated(self._undo, undo_count)
         return False
+
+    def _move(self, interval: LiveInterval, physical: i64) -> None:
+        self.state.matrix.assign(interval, physical)
+        if self.events is not None:
+            self.events.recolored(interval)
 
     def _place_all(self, selector: Selector, entries: vec[i64], displaced: list[LiveInterval]) -> bool:
         sort(entries)
@@ -139,6 +151,6 @@ class Recoloring:
             if physical == FAILED or (not physical and not occupant.is_empty()):
                 return False
             if physical:
-                self.state.matrix.assign(occupant, physical)
+                self._move(occupant, physical)
                 self.pinned = append(self.pinned, occupant.register)
         return True
