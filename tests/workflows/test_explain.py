@@ -9,6 +9,7 @@ from episode_samples import ROOT, allocation, crowded, network, write_module
 from random_functions import random_function
 
 from regalloc_ml import Advisor, Agent, Options, Settings, explain, read_trace, resolve_policy, run_episode
+from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE
@@ -156,7 +157,7 @@ def test_a_spill_that_no_decision_caused_says_so(tmp_path):
     assert "reload of %0, no decision" in explanation.code("heuristic")
 
 
-class _Overridden:
+class _Overridden(Runner):
     """A runner that gives one other answer."""
 
     def __init__(self, runner, ordinal, column):
@@ -167,8 +168,8 @@ class _Overridden:
         if self.runner:
             self.runner.begin_function(name)
 
-    def choose(self, observation):
-        own = self.runner and self.runner.choose(observation)
+    def answer(self, observation):
+        own = self.runner and self.runner.answer(observation)
         self.count += 1
         return self.column if self.count - 1 == self.wanted else own
 
@@ -193,11 +194,11 @@ def test_each_other_answer_scores_what_a_whole_episode_with_it_does(kind, reques
     (record,) = explain(HASH, "cut_chunks", policy, budget=80).records()
     function, agent = read_trace(HASH).function("cut_chunks"), Agent(policy)
     assert record["score"] == run_episode(function, agent).score
-    own, scores = agent.eviction, set()
+    own, scores = agent.runners.get("evict"), set()
     for decision in filter(lambda each: each["tried"], record["evictions"]):
         for candidate in decision["candidates"]:
-            agent.eviction = _Overridden(own, decision["decision"], candidate["column"])
-            assert candidate["score"] == run_episode(function, agent).score
+            other = agent.with_runners({"evict": _Overridden(own, decision["decision"], candidate["column"])})
+            assert candidate["score"] == run_episode(function, other).score
             scores.add(candidate["score"])
     assert len(scores) > 2
     assert any("is a plan" in note for note in record["notes"]) == (kind == "plan")

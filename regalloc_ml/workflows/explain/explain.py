@@ -13,18 +13,17 @@ from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.policy.planned import PlanPolicy, take_mismatches
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.report.tables import counted
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
-from regalloc_ml.workflows.backends import OnMessage, raise_error
 from regalloc_ml.workflows.explain.explanation import Explanation
 from regalloc_ml.workflows.explain.history import History
 from regalloc_ml.workflows.explain.lookup import find_function, narrow
 from regalloc_ml.workflows.explain.observer import observe
 from regalloc_ml.workflows.explain.parting import find_parting
 from regalloc_ml.workflows.explain.ranges import Names
-from regalloc_ml.workflows.explain.what_if import choose_decisions, default_budget, try_other_answers
+from regalloc_ml.workflows.explain.what_if import try_other_answers
 
 
 def explain(
@@ -38,13 +37,23 @@ def explain(
     budget: int | None = None,
     decisions: Sequence[int] = (),
     progress: bool = False,
-    on_note: OnMessage = lambda message: None,
+    on_note: OnMessage = ignore,
     on_error: OnMessage = raise_error,
 ) -> Explanation:
-    """Explain the function of this symbol or C++ name; `module` and `target` choose among equal names.
+    """Allocate one function, and trace its spill code to the decisions that caused it.
 
-    None stands for the target's default policy. Trying the other answers takes about `budget` episodes for each
-    policy, by default fewer the larger the function; those of `decisions` are tried whatever it is.
+    Args:
+        traces: Files and folders; the bundled ones if there are none.
+        function: Its symbol, or as much of its C++ name as tells it apart.
+        policies: One or two. None stands for the target's default policy.
+        module: Look only in this module.
+        target: Look only at this target's traces.
+        settings: What the episodes run with.
+        budget: About so many episodes for each policy try the other answers; by default fewer the larger the function.
+        decisions: Evictions whose other answers are tried whatever the budget.
+        progress: Show bars on a terminal.
+        on_note: Hears remarks, such as that a policy was trained for another target.
+        on_error: Hears of each trace that cannot be read. By default that raises.
     """
     given = [policies] if policies is None or isinstance(policies, str | os.PathLike | Policy) else policies
     if not 1 <= len(given) <= 2:
@@ -54,8 +63,9 @@ def explain(
     for decision in decisions:
         check_number("a decision", decision, whole=True)
     choices, settings = [PolicyChoice(policy) for policy in given], settings or Settings()
-    work = stream_work(traces, "Searching" if progress else None, on_error)
-    found = find_function(narrow(work, module, target), function, on_note)
+    reporter = Reporter(on_note, on_error, progress)
+    work = stream_work(traces, "Searching" if reporter.shows_progress else None, reporter.error)
+    found = find_function(narrow(work, module, target), function, reporter)
     names = Names(found.function.decode(), found.function.decode_source())
     start = prepare(names.function, settings.options)
 
@@ -64,26 +74,30 @@ def explain(
     for choice in choices:
         policy = choice.for_target(names.function.target)
         if note := policy.target_note(names.function.target):
-            on_note(note)
+            reporter.note(note)
         name = f"{policy.name} (2)" if histories and histories[0].policy == policy.name else policy.name
         histories.append(_observe(start, Agent(policy, settings), name, notes))
     parting = find_parting(*histories) if len(histories) == 2 else None
+    if len(histories) == 2 and parting is None:
+        notes += _other_parting(*histories)
 
     first = [*decisions, *(parting.ordinals if parting and parting.kind == EVICT and budget != 0 else ())]
     for history in histories:
-        episodes = default_budget(start, history) if budget is None else budget
-        chosen = choose_decisions(history, episodes, first)
-        try_other_answers(start, history, chosen, "Trying other answers" if progress else None)
-        if len(chosen) < sum(bool(each.candidates) for each in history.evictions):
-            notes.append(
-                f"Under {history.policy}, the other answers were tried at {len(chosen):,} of "
-                f"{counted(len(history.evictions), 'decision')}, first at those that led to the most spill code: "
-                f"the budget is {counted(episodes, 'episode')}."
-            )
+        notes += try_other_answers(start, history, budget, first, reporter)
     if names.source is None:
         notes.append("Capture with -g to see the source's names and lines.")
     heuristic = run_episode(start, Agent(None, settings)).score
     return Explanation(found.label.module, names, histories, heuristic, parting, notes)
+
+
+def _other_parting(first: History, second: History) -> list[str]:
+    """A note if both were asked a decision of another kind, and answered it differently."""
+    answers = {(each.kind, each.ordinal): each.answer for each in second.others}
+    return [
+        f"They first differ at {first.agent.layouts[each.kind].kind.noun} decision {each.ordinal}."
+        for each in first.others
+        if answers.get((each.kind, each.ordinal), each.answer) != each.answer
+    ][:1]
 
 
 def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History:

@@ -1,7 +1,7 @@
 """What one allocation did. A range is named by its virtual register; its *root* is its ancestor in the input."""
 
-from dataclasses import dataclass
-from typing import Final, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
 
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Outcome
@@ -122,7 +122,8 @@ class OtherDecision:
     ordinal: int
     answer: float
     observation: Observation
-    # For a choice, by column: the score with that answer, and the policy's to all later decisions. Empty if not tried.
+    # For a choice, by column: the score with that answer, and the policy's to all later decisions. Empty if not tried,
+    # and without a column whose episode failed.
     scores: dict[int, float]
 
 
@@ -153,3 +154,5 @@ class History:
     # and where each root is in its stack slot.
     assigned: dict[int, tuple[int, list[tuple[int, int]]]]
     on_stack: dict[int, list[tuple[int, int]]]
+    # By kind and ordinal, in the order of asking: what the policy said, as `Episode.replay` takes it.
+    answers: dict[tuple[str, int], Any] = field(default_factory=dict)

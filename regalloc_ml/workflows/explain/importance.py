@@ -3,20 +3,25 @@
 The draws of one function and feature depend only on the seed, so the result does not depend on the workers.
 """
 
+import copy
 import hashlib
 import heapq
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Final, NamedTuple, TextIO
+from typing import Any, Final, NamedTuple, Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.answers import Choice
+from regalloc_ml.decisions.kind import DecisionKind
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import record_type
@@ -25,11 +30,10 @@ from regalloc_ml.report.statistics import CONFIDENCE, figures
 from regalloc_ml.report.tables import Table, counted, html_blocks, print_blocks
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
-from regalloc_ml.support.progress import track
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.workers.interface import Failure, Resident, Work
 from regalloc_ml.workers.local import open_rollout
 from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
-from regalloc_ml.workflows.backends import OnMessage, raise_error
 from regalloc_ml.workflows.explain.lookup import narrow
 from regalloc_ml.workflows.repeats import function_identity
 
@@ -45,28 +49,46 @@ _Records = NDArray[np.void]
 
 
 class FeatureImportance(NamedTuple):
+    """What permuting one feature does.
+
+    Attributes:
+        decision: The kind of decision.
+        feature: Its name.
+        changed: The share of the policy's own choices that change, or of its successive numbers that change order.
+        score_change: The geometric mean of the score with the feature permuted throughout over that without, minus 1.
+        score_change_low: The lower end of its bootstrap interval.
+        score_change_high: The upper end.
+    """
+
     decision: str
     feature: str
-    # The share of the policy's own evictions that change, or of its successive priorities that change order.
     changed: float
-    # The geometric mean of the score with the feature permuted throughout over the score without, minus 1.
     score_change: float | None
     score_change_low: float | None
     score_change_high: float | None
 
 
 class Importance:
-    """`features` has each decision's, those that change the most answers first."""
+    """The result of `feature_importance`. Printed, it is a table for each kind of decision.
+
+    Attributes:
+        policy: Its name.
+        functions: How many were measured.
+        seed: Of the sample and the draws.
+        features: Each kind's, those that change the most answers first.
+    """
 
     def __init__(self, policy: str, functions: int, seed: int, features: Sequence[FeatureImportance]) -> None:
         self.policy, self.functions, self.seed = policy, functions, seed
         self.features = sorted(features, key=lambda each: (each.decision, -each.changed))
 
     def records(self) -> list[dict[str, Any]]:
+        """As JSON: an object for each feature."""
         shared = {"policy": self.policy, "functions": self.functions, "seed": self.seed}
         return [{**shared, **each._asdict()} for each in self.features]
 
     def print(self, file: TextIO | None = None) -> None:
+        """Write the tables to `file`, by default standard output."""
         print_blocks(self._blocks(), file)
 
     def __str__(self) -> str:
@@ -83,9 +105,10 @@ class Importance:
     def _blocks(self) -> Iterator[Table | str]:
         for decision in dict.fromkeys(each.decision for each in self.features):
             own = [each for each in self.features if each.decision == decision]
+            is_choice = isinstance(find_kind(decision).answers, Choice)
             yield Table(
                 f"{self.policy}: {decision} features, each permuted in {counted(self.functions, 'function')}",
-                ["Feature", "Score change", "Answers changed" if decision == EVICT else "Order changed", ""],
+                ["Feature", "Score change", "Answers changed" if is_choice else "Order changed", ""],
                 [
                     [
                         each.feature,
@@ -107,44 +130,36 @@ def _seed(*key: object) -> int:
     return int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:8])
 
 
-class _Permuted:
+class _Permuted(Runner):
     """A runner that is shown one feature's values from the pool."""
 
-    def __init__(self, runner: Any, decision: str, feature: str, pool: _Records, seed: int) -> None:
-        self._ask = runner.choose if decision == EVICT else runner.priority
+    def __init__(self, runner: Runner, kind: DecisionKind, feature: str, pool: _Records, seed: int) -> None:
         self._runner, self._feature, self._layout, self._seed = runner, feature, pool.dtype, seed
-        self._has_columns = pool[feature].ndim > 1
-        if self._has_columns:
-            # The last column, the range being allocated, is another kind of thing, and has a pool of its own.
-            legal = pool["mask"] != 0
-            self._values, self._own_values = (
-                pool[feature][:, :-1][legal[:, :-1]],
-                pool[feature][legal[:, -1], -1],
-            )
-        else:
-            self._values = pool[feature]
+        # Columns, and the values that they draw from; None stands for a feature without columns.
+        self._pools: list[tuple[slice | None, NDArray[Any]]] = [(None, pool[feature])]
+        if pool[feature].ndim > 1:
+            # The range being allocated is another kind of thing than the registers, and has a pool of its own.
+            parts = [slice(-1), slice(-1, None)] if kind.has_register_columns else [slice(None)]
+            self._pools = [(part, pool[feature][:, part][pool[MASK][:, part] != 0]) for part in parts]
+        self.begin_function("")
 
     def begin_function(self, name: str) -> None:
         self._runner.begin_function(name)
         self._random = np.random.default_rng(_seed(self._seed, name, self._feature))
 
-    def _draw(self, values: NDArray[Any], count: int) -> NDArray[Any]:
-        drawn: NDArray[Any] = values[self._random.integers(len(values), size=count)]
-        return drawn
+    def fork(self) -> Self:
+        clone = super().fork()
+        clone._runner, clone._random = self._runner.fork(), copy.deepcopy(self._random)
+        return clone
 
-    def choose(self, observation: bytes) -> Any:
+    def answer(self, observation: bytes) -> Any:
         record = np.frombuffer(observation, self._layout).copy()
-        if self._has_columns:
-            values, mask = record[self._feature][0], record["mask"][0]
-            registers = np.flatnonzero(mask[:-1])
-            values[registers] = self._draw(self._values, len(registers))
-            if mask[-1] and len(self._own_values):
-                values[-1:] = self._draw(self._own_values, 1)
-        else:
-            record[self._feature] = self._draw(self._values, 1)
-        return self._ask(record.tobytes())
-
-    priority = choose
+        for part, pool in self._pools:
+            values = record[self._feature] if part is None else record[self._feature][0, part]
+            legal = [0] if part is None else np.flatnonzero(record[MASK][0, part])
+            if len(pool):
+                values[legal] = pool[self._random.integers(len(pool), size=len(legal))]
+        return self._runner.answer(record.tobytes())
 
 
 class _Task:
@@ -161,10 +176,11 @@ class _Task:
         heard: dict[str, list[bytes]] = {decision: [] for decision in self.policy.decisions}
         start = resident.prepared(self.settings.options)
         outcome = run_episode(start, agent, lambda kind, seen, _: heard.get(kind, []).append(seen))
-        return agent, outcome.score, heard if outcome.decisions else {}
+        is_met = outcome.decisions or any(heard[kind] for kind in heard if not find_kind(kind).channel)
+        return agent, outcome.score, heard if is_met else {}
 
     def donate(self, resident: Resident, argument: None) -> dict[str, list[bytes]]:
-        """Some of its observations; none if the function meets no eviction decision."""
+        """Some of its observations; none if it meets neither an eviction decision nor one that only the twin asks."""
         random = np.random.default_rng(_seed(self.seed, resident.stored.name))
         return {
             decision: [heard[at] for at in random.permutation(len(heard))[:_DONATED]]
@@ -176,21 +192,17 @@ class _Task:
         agent, score, heard = self._episode(resident)
         name, results = resident.stored.name, {}
         for decision, pool in self.pools.items():
-            slot = "eviction" if decision == EVICT else "priority"
-            runner, observations = getattr(agent, slot), heard.get(decision, [])
-            own = _answers(runner, decision, name, observations)
+            kind, runner, observations = find_kind(decision), agent.runners[decision], heard.get(decision, [])
+            own = _answers(runner, name, observations)
             for feature in _features(pool):
-                permuted = _Permuted(runner, decision, feature, pool, self.seed)
-                answers = _answers(permuted, decision, name, observations)
+                permuted = _Permuted(runner, kind, feature, pool, self.seed)
+                answers = _answers(permuted, name, observations)
                 changed_score = score
                 # With the same answers to the same questions, the episode would be the same.
                 if answers != own:
-                    setattr(agent, slot, permuted)
-                    try:
-                        changed_score = run_episode(resident.prepared(self.settings.options), agent).score
-                    finally:
-                        setattr(agent, slot, runner)
-                before, after = (each if decision == EVICT else _order(each) for each in (own, answers))
+                    start = resident.prepared(self.settings.options)
+                    changed_score = run_episode(start, agent.with_runners({decision: permuted})).score
+                before, after = _compared(kind, own), _compared(kind, answers)
                 changed = sum(old != new for old, new in zip(before, after, strict=True))
                 results[decision, feature] = int(changed), len(before), changed_score
         return score, results
@@ -198,19 +210,20 @@ class _Task:
 
 def _features(pool: _Records) -> list[str]:
     """All but the mask, which says what may be answered."""
-    return [name for name in pool.dtype.names or () if name != "mask"]
+    return [name for name in pool.dtype.names or () if name != MASK]
 
 
-def _answers(runner: Any, decision: str, name: str, observations: Iterable[bytes]) -> list[Any]:
+def _answers(runner: Runner, name: str, observations: Iterable[bytes]) -> list[Any]:
     runner.begin_function(name)
-    return list(map(runner.choose if decision == EVICT else runner.priority, observations))
+    return list(map(runner.answer, observations))
 
 
-def _order(priorities: list[Any]) -> list[float]:
-    """Whether each is above, equal to or below the one before. Those left to the heuristic count as 0."""
-    signs: list[float] = np.sign(
-        np.diff(np.clip([float(each or 0) for each in priorities], 0, 2.0**32))
-    ).tolist()
+def _compared(kind: DecisionKind, answers: list[Any]) -> list[Any]:
+    """Choices as they are. Of numbers, whether each is above, equal to or below the one before; a default is 0."""
+    if isinstance(kind.answers, Choice):
+        return answers
+    numbers = np.clip([float(each or 0) for each in answers], kind.answers.low, kind.answers.high)
+    signs: list[float] = np.sign(np.diff(numbers)).tolist()
     return signs
 
 
@@ -245,22 +258,40 @@ def feature_importance(
     progress: bool = False,
     on_error: OnMessage = raise_error,
 ) -> Importance:
-    """Permute each feature in turn, in a seeded sample of so many of the `functions` that meet an eviction decision."""
+    """Permute each feature in turn, and measure what that does to the answers and the score.
+
+    Args:
+        traces: Files and folders; the bundled ones if there are none.
+        policy: A model or an advisor; by default the target's.
+        module: Look only in this module.
+        target: Look only at this target's traces.
+        functions: The size of the sample, among those that meet an eviction decision or one that only the twin asks.
+        seed: Fixes the sample and the draws.
+        settings: What the episodes run with.
+        workers: Processes; by default one for each core.
+        progress: Show bars on a terminal.
+        on_error: Hears of each trace or function that fails. By default that raises.
+    """
     check_number("the number of functions", functions, whole=True, low=1)
     check_seed(seed)
     choice, settings = PolicyChoice(policy), settings or Settings()
+    reporter = Reporter(ignore, on_error, progress)
 
-    def work(description: str | None, on_error: OnMessage) -> Iterator[Work]:
-        return narrow(stream_work(traces, description if progress else None, on_error), module, target)
+    def work(description: str | None, reporter: Reporter) -> Iterator[Work]:
+        description = description if reporter.shows_progress else None
+        return narrow(stream_work(traces, description, reporter.error), module, target)
 
     # One function of each target tells which policy runs.
     chosen = _only_policy(
-        choice, list({each.function.target: each for each in work(None, on_error)}.values())
+        choice, list({each.function.target: each for each in work(None, reporter)}.values())
     )
     settings = Agent(chosen, settings).settings
     task = _Task(chosen, settings, seed)
     with open_rollout(workers) as rollout:
-        donors = _successes(rollout.map(task.donate, work("Observing", lambda message: None)), on_error)
+        # The first reading has reported the unreadable traces.
+        donors = _successes(
+            rollout.map(task.donate, work("Observing", reporter._replace(error=ignore))), reporter
+        )
         sample = heapq.nsmallest(
             functions,
             _distinct((piece, donated) for piece, donated in donors if donated),
@@ -269,12 +300,14 @@ def feature_importance(
         for decision in chosen.decisions:
             pool = b"".join(seen for _, donated in sample for seen in donated[decision])
             if not pool:
+                kind = find_kind(decision)
+                wanted = "an eviction" if kind.channel and not sample else f"any {kind.noun}"
                 raise RegallocError(
-                    f"no function in these traces meets an eviction decision under {chosen.name}"
+                    f"no function in these traces meets {wanted} decision under {chosen.name}"
                 )
             task.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
-        pieces = track([piece for piece, _ in sample], "Permuting" if progress else None)
-        results = [result for _, result in _successes(rollout.map(task.permute, pieces), on_error)]
+        pieces = reporter.track([piece for piece, _ in sample], "Permuting")
+        results = [result for _, result in _successes(rollout.map(task.permute, pieces), reporter)]
     if not results:
         raise RegallocError("every function failed with its features permuted")
 
@@ -300,9 +333,9 @@ def _distinct(results: Iterable[tuple[Work, Any]]) -> Iterator[tuple[Work, Any]]
             yield piece, result
 
 
-def _successes(results: Iterable[tuple[Work, Any]], on_error: OnMessage) -> Iterator[tuple[Work, Any]]:
+def _successes(results: Iterable[tuple[Work, Any]], reporter: Reporter) -> Iterator[tuple[Work, Any]]:
     for piece, result in results:
         if isinstance(result, Failure):
-            on_error(f"{piece.label.path}: {result.message}")
+            reporter.error(f"{piece.label.path}: {result.message}")
         else:
             yield piece, result

@@ -4,11 +4,12 @@ import ctypes
 import difflib
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from regalloc_ml.report.tables import printable, shortened
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.workers.interface import Work
 
 _SHOWN: Final = 8
@@ -87,7 +88,7 @@ def narrow(work: Iterable[Work], module: str | None, target: str | None) -> Iter
         raise RegallocError(f"there is no module {module!r}{_suggestions(str(module), modules)}")
 
 
-def find_function(work: Iterable[Work], name: str, on_note: Callable[[str], None]) -> Work:
+def find_function(work: Iterable[Work], name: str, reporter: Reporter) -> Work:
     """By its symbol, or else by its C++ name with as much of its scope and parameters as tells it apart."""
     exact: list[Work] = []
     loose: list[Work] = []
@@ -103,7 +104,9 @@ def find_function(work: Iterable[Work], name: str, on_note: Callable[[str], None
     if any(piece.function != first.function for piece in others):
         raise RegallocError(_ambiguity(name, found))
     if others:
-        on_note(f"{len(found)} traces hold the same {printable(name)}; this is the one in {first.label.path}")
+        reporter.note(
+            f"{len(found)} traces hold the same {printable(name)}; this is the one in {first.label.path}"
+        )
     return first
 
 

@@ -1,289 +1,167 @@
-"""Step the allocator from outside and note what each step did, so that an ordinary allocation records nothing.
+"""Listen to one episode, and write its history."""
 
-A step either queues a range or deals with one. What it did shows in the state afterwards: the range has a
-register, is back in the queue, or is gone; and new registers and changed instructions belong to that step.
-"""
-
-import time
 from typing import Any, Final
 
-import numpy as np
 from librt.vecs import vec
 from mypy_extensions import i64
-from numpy.typing import NDArray
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.episode.agent import Agent, Position
-from regalloc_ml.greedy.advisors import EvictionAdvisor, PriorityAdvisor
-from regalloc_ml.greedy.allocator import Allocator
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Episode
+from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.order import AllocationOrder
-from regalloc_ml.greedy.priority import register_of
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import (
-    END,
-    SEGMENT,
-    STAGE_ASSIGN,
-    STAGE_DONE,
-    STAGE_SPLIT,
-    LiveInterval,
-)
+from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.policy.python import Observation, record_type
-from regalloc_ml.workflows.explain.history import (
-    ASSIGNED,
-    BY_CHOICE,
-    EVICTED,
-    FOR_HINT,
-    FOR_RECOLORING,
-    REFUSED,
-    REQUEUED,
-    SPILLED,
-    SPLIT,
-    Candidate,
-    Event,
-    Eviction,
-    History,
-    Priority,
-    Turn,
-)
+from regalloc_ml.workflows.explain import history
 from regalloc_ml.workflows.explain.provenance import Provenance
 
-_NO_LIMIT: Final = 1 << 32
+_WHY_EVICTED: Final = {NO_ROOM: "", HINT: history.FOR_HINT, RECOLORING: history.FOR_RECOLORING}
+_WHY_GONE: Final = {**_WHY_EVICTED, HINT: history.BY_CHOICE, CALLEE_SAVED: history.BY_CHOICE}
 
 
-def observe(start: State, agent: Agent, policy: str) -> History:
-    """Allocate a copy of `start`, exactly as `run_episode` does."""
+def observe(start: State, agent: Agent, policy: str) -> history.History:
+    """Allocate a copy of `start`."""
     return _Observer(start, agent).run(policy)
-
-
-class _EvictionTap(EvictionAdvisor):
-    def __init__(self, observer: "_Observer") -> None:
-        super().__init__()
-        self.observer = observer
-
-    def choose(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
-        return self.observer.choose(interval, order, cost_limit, pinned)
-
-
-class _PriorityTap(PriorityAdvisor):
-    def __init__(self, observer: "_Observer") -> None:
-        self.observer = observer
-
-    def priority(self, state: State, interval: LiveInterval) -> i64:
-        return self.observer.priority(interval)
 
 
 def _spans(segments: vec[i64]) -> list[tuple[int, int]]:
     return [(row_of(segments[at]), row_of(segments[at + END])) for at in range(0, len(segments), SEGMENT)]
 
 
-class _Observer:
+class _Observer(Events):
     def __init__(self, start: State, agent: Agent) -> None:
-        self.agent = agent
-        self.state = start.copy()
-        self.position = position = Position.at_start(self.state, agent.settings)
-        mergeable = position.allocator.mergeable
-        position.allocator = Allocator(self.state, mergeable, _EvictionTap(self), _PriorityTap(self))
-        position.eviction.answer = lambda observation: self._ask(EVICT, observation)
-        position.priority.answer = lambda observation: self._ask(PRIORITY, observation)
-        self.layouts = {kind: record_type(agent.settings.signature(kind)) for kind in (EVICT, PRIORITY)}
-
-        self.evictions: list[Eviction] = []
-        self.priorities: list[Priority] = []
-        self.turns: list[Turn] = []
-        self.events: list[Event] = []
+        self.episode = Episode(start, agent, (), listener=self._carried_out, events=self)
+        self.state = self.episode.allocator.state
         self.provenance = Provenance(self.state)
+        self.evictions: list[history.Eviction] = []
+        self.priorities: list[history.Priority] = []
+        self.others: list[history.OtherDecision] = []
+        self.turns: list[history.Turn] = []
+        self.events: list[history.Event] = []
         self.on_stack: dict[int, list[tuple[int, int]]] = {}
-        # By register: its latest event, and its latest priority decision.
-        self._latest: dict[int, Event] = {}
+        self.answers: dict[tuple[str, int], Any] = {}
+        self._record_types = {kind: record_type(layout.signature) for kind, layout in agent.layouts.items()}
+        # By register: its latest event, its latest priority decision, and its segments when its turn came.
+        self._latest: dict[int, history.Event] = {}
         self._queued: dict[int, int] = {}
-        # Of the question that was just put.
-        self._observation: Observation | None = None
-        self._answer: Any = None
-        # Of the current step: the ranges that it touched, with their segments as they were, and its victims.
-        self._touched: dict[int, vec[i64]] = {}
-        self._victims: set[int] = set()
-        self._forms = self._copy_forms()
+        self._segments: dict[int, vec[i64]] = {}
 
-    def run(self, policy: str) -> History:
-        state, allocator = self.state, self.position.allocator
-        self.agent.begin_function(state.function.name)
-        while len(state.arrivals) or len(state.heap):
-            if len(state.arrivals):
-                allocator.step()
-            else:
-                self._serve(state.intervals.all[register_of(state.heap[0])])
-        self.provenance.note_spills(allocator.mergeable)
-        outcome = self.position.finish(self.agent.settings, time.process_time())
-        self.provenance.add_roots(0)
-        self.provenance.note_hoisting(self._changed_rows())
+    def run(self, policy: str) -> history.History:
+        outcome, state = self.episode.finish(), self.state
         assigned = {
             each.register: (each.physical, _spans(state.intervals.get(each.register).segments))
             for each in state.intervals.all
             if each.physical and not state.is_unused(each.register)
         }
-        return History(
+        return history.History(
             policy,
-            self.agent,
+            self.episode.agent,
             outcome,
             self.evictions,
             self.priorities,
+            self.others,
             self.turns,
             self.events,
             self.provenance.added(),
             self.provenance.roots,
             assigned,
             self.on_stack,
+            self.answers,
         )
 
-    # The two questions.
+    # Decisions.
 
-    def _ask(self, kind: str, observation: bytes) -> Any:
-        ordinal = len(self.evictions if kind == EVICT else self.priorities)
-        self._observation = Observation(observation, self.layouts[kind], self.state.function.name, ordinal)
-        self._answer = None
-        if kind == EVICT and self.agent.eviction is not None:
-            self._answer = self.agent.eviction.choose(observation)
-        if kind == PRIORITY and self.agent.priority is not None:
-            self._answer = self.agent.priority.priority(observation)
-        return self._answer
+    def answered(self, kind: str, ordinal: i64, observation: bytes, answer: Any) -> None:
+        self.answers[kind, ordinal] = answer
+        self._seen = Observation(observation, self._record_types[kind], self.state.function.name, ordinal)
 
-    def choose(
-        self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
-        advisor, register = self.position.eviction, interval.register
-        self._observation = self._answer = None
-        physical = advisor.choose(self.state, interval, order, cost_limit, pinned)
-        if advisor.decisions == len(self.evictions):
-            self._note(REFUSED, register)
-            return physical
+    def _carried_out(self, kind: str, observation: bytes, answer: float) -> None:
+        """The allocator's own events tell more about evictions and priorities."""
+        if kind not in (EVICT, PRIORITY):
+            self.others.append(history.OtherDecision(kind, self._seen.ordinal, answer, self._seen, {}))
 
-        ordinal, observer = len(self.evictions), advisor.observer
-        candidates = [
-            Candidate(
-                column,
-                0 if column == observer.columns - 1 else order.registers[column],
-                list(observer.members(at)),
-            )
-            for at, column in enumerate(observer.legal)
-        ]
-        victims: list[int] = []
-        if physical:
-            found = self.state.matrix.interferences(interval, physical, _NO_LIMIT, vec[i64]())
-            victims = list(dict.fromkeys(found))
-        else:
-            self._note(REFUSED, register, decision=ordinal)
-        for victim in victims:
-            held = self.state.intervals.all[victim].physical
-            self._note(EVICTED, victim, decision=ordinal, physical=held, other=register)
-        self._victims.update(victims)
-        self.turns.append(Turn(register, self._queued[register], ordinal))
-        self.evictions.append(
-            Eviction(ordinal, register, physical, victims, self._answer, self._observation, candidates)
-        )
-        return physical
+    def queued(self, interval: LiveInterval, priority: i64) -> None:
+        ordinal = self._queued[interval.register] = len(self.priorities)
+        answer = self.answers[PRIORITY, ordinal]
+        self.priorities.append(history.Priority(ordinal, interval.register, priority, answer, self._seen))
 
-    def priority(self, interval: LiveInterval) -> i64:
-        value = self.position.priority.priority(self.state, interval)
-        assert self._observation is not None
-        register, ordinal = interval.register, len(self.priorities)
-        self.priorities.append(Priority(ordinal, register, value, self._answer, self._observation))
-        self._queued[register] = ordinal
-        self._touched.setdefault(register, interval.segments)
-        return value
+    def advised(self, interval: LiveInterval, order: AllocationOrder, physical: i64) -> None:
+        register, ordinal = interval.register, len(self.evictions)
+        is_decision = self.episode.asked(EVICT) > ordinal
+        if not physical:
+            self._note(history.REFUSED, interval, decision=ordinal if is_decision else None)
+        if not is_decision:
+            return
+        decision = history.Eviction(ordinal, register, physical, [], None, None, [])
+        if (EVICT, ordinal) in self.answers:
+            decision.answer, decision.observation = self.answers[EVICT, ordinal], self._seen
+            observer = self.episode.allocator.advisors.by_kind[EVICT].observer
+            for at, column in enumerate(observer.legal):
+                cleared = 0 if column == observer.columns - 1 else order.registers[column]
+                decision.candidates.append(history.Candidate(column, cleared, list(observer.members(at))))
+        self.evictions.append(decision)
+        self.turns.append(history.Turn(register, self._queued[register], ordinal))
 
-    # One step.
+    # What happens to ranges.
 
-    def _note(self, kind: str, register: int, **details: Any) -> Event:
-        event = self._latest[register] = Event(kind, register, self._latest.get(register), **details)
+    def _note(self, kind: str, interval: LiveInterval, **details: Any) -> history.Event:
+        register = interval.register
+        previous = self._latest.get(register)
+        event = history.Event(kind, register, previous, physical=interval.physical, **details)
+        self._latest[register] = event
         return event
 
-    def _serve(self, interval: LiveInterval) -> None:
-        state, register = self.state, interval.register
-        if state.is_unused(register) or interval.physical:
-            self.position.allocator.step()
-            return
-        self.turns.append(Turn(register, self._queued[register]))
-        self._touched, self._victims = {register: interval.segments}, set()
-        known = len(state.intervals.all)
-        # A first round only ever splits a range for which a register is free.
-        had_choice = interval.stage < STAGE_SPLIT or (
-            interval.stage < STAGE_DONE and self._has_free(interval)
+    def dequeued(self, interval: LiveInterval) -> None:
+        self._segments[interval.register] = interval.segments
+        self.turns.append(history.Turn(interval.register, self._queued[interval.register]))
+
+    def assigned(self, interval: LiveInterval) -> None:
+        self._note(history.ASSIGNED, interval)
+
+    recolored = assigned
+
+    def evicted(self, victim: LiveInterval, taker: LiveInterval, reason: str) -> None:
+        # Recoloring deals with its victims at once, without the queue.
+        self._segments[victim.register] = victim.segments
+        decision = None
+        if reason == NO_ROOM:
+            decision = self.evictions[-1].ordinal
+            self.evictions[-1].victims.append(victim.register)
+        self._note(
+            history.EVICTED, victim, decision=decision, other=taker.register, reason=_WHY_EVICTED[reason]
         )
-        self.position.allocator.step()
 
-        # Only recoloring gives a range its register and also asks for priorities.
-        has_recolored = interval.physical != 0 and len(self._touched) > 1
-        self._note_displaced(interval, known, has_recolored)
-        if has_recolored:
-            self._note_changes(
-                [each for each in self._touched if state.is_unused(each)], known, FOR_RECOLORING
-            )
-        elif state.is_unused(register):
-            self._note_changes([register], known, BY_CHOICE if had_choice else "")
-        for each in self._touched if has_recolored else [register]:
-            if physical := state.intervals.all[each].physical:
-                self._note(ASSIGNED, each, physical=physical)
+    def requeued(self, interval: LiveInterval) -> None:
+        self._note(history.REQUEUED, interval)
 
-    def _has_free(self, interval: LiveInterval) -> bool:
-        matrix = self.state.matrix
-        matrix.forget_masks()
-        return any(matrix.is_free(interval, each) for each in AllocationOrder(self.state, interval).registers)
+    def separated(self, whole: LiveInterval, piece: LiveInterval) -> None:
+        self.provenance.wholes[piece.register] = whole.register
 
-    def _note_displaced(self, interval: LiveInterval, known: int, has_recolored: bool) -> None:
-        """The ranges that lost their registers without a decision."""
-        state = self.state
-        arrivals = set(state.arrivals)
-        for register in sorted({*arrivals, *self._touched} - self._victims - {interval.register}):
-            latest = self._latest.get(register)
-            is_unassigned = register < known and not state.intervals.all[register].physical
-            if not is_unassigned or latest is None or latest.kind != ASSIGNED:
-                continue
-            if has_recolored or register in arrivals:
-                reason = FOR_RECOLORING if has_recolored else FOR_HINT
-                self._note(
-                    EVICTED, register, physical=latest.physical, other=interval.register, reason=reason
-                )
-            else:
-                self._note(REQUEUED, register, physical=latest.physical)
+    def split(self, interval: LiveInterval, created: list[LiveInterval], reason: str) -> None:
+        made = [each.register for each in created]
+        # What was cut off an older range is no piece of this one.
+        pieces = tuple(each for each in made if self.provenance.wholes.get(each, each) in made)
+        self._replace(self._note(history.SPLIT, interval, reason=_WHY_GONE[reason], pieces=pieces), created)
 
-    def _note_changes(self, gone: list[int], known: int, reason: str) -> None:
-        """Each range in `gone` was split or spilled, into the registers from `known` on."""
-        intervals, roots = self.state.intervals.all, self.provenance.roots
-        self.provenance.add_roots(roots[gone[0]] if gone else 0)
-        created = [
-            each for each in intervals[known:] if each.physical or each.register in self.state.arrivals
-        ]
-        events = []
-        for register in gone:
-            whole = intervals[register]
-            own = [each for each in created if each.original == whole.original]
-            # The spiller's ranges are done, and a range that merely fell apart starts again by assignment.
-            pieces = [each.register for each in own if each.stage not in (STAGE_ASSIGN, STAGE_DONE)]
-            if pieces and whole.slot == NONE:
-                event = self._note(SPLIT, register, reason=reason, pieces=tuple(pieces))
-            else:
-                event = self._note(SPILLED, register, reason=reason)
-            if whole.slot != NONE:
-                self.provenance.slot_roots[whole.slot] = roots[register]
-                self.on_stack.setdefault(roots[register], []).extend(_spans(self._touched[register]))
-            for each in own:
+    def spilled(self, interval: LiveInterval, created: list[LiveInterval], reason: str) -> None:
+        self._replace(self._note(history.SPILLED, interval, reason=_WHY_GONE[reason]), created)
+        if interval.slot != NONE:
+            root = self.provenance.roots[interval.register]
+            self.on_stack.setdefault(root, []).extend(_spans(self._segments[interval.register]))
+
+    def _replace(self, event: history.Event, created: list[LiveInterval]) -> None:
+        self.events.append(event)
+        self.provenance.blame(event)
+        for each in created:
+            if each.original == self.state.intervals.all[event.register].original:
                 self._latest.setdefault(each.register, event)
-            events.append(event)
-        self.events += events
-        if events:
-            self.provenance.blame(self._changed_rows(), events)
 
-    def _copy_forms(self) -> NDArray[np.int64]:
-        column: Any = self.state.code.form
-        return np.array(memoryview(column))
+    def hoisted(self, spills: list[int]) -> None:
+        self.provenance.blame_hoisting(spills)
 
-    def _changed_rows(self) -> list[int]:
-        """The instructions that were made, folded or deleted since the last call."""
-        before, self._forms = self._forms, self._copy_forms()
-        changed: list[int] = np.flatnonzero(before != self._forms[: len(before)]).tolist()
-        return changed + list(range(len(before), len(self._forms)))
+    def pass_ran(self, number: i64) -> None:
+        self.provenance.add_roots()

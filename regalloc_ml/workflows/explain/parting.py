@@ -21,7 +21,7 @@ class Parting(NamedTuple):
 
 
 def find_parting(first: History, second: History) -> Parting | None:
-    """None if they make the same allocation."""
+    """None if the same ranges come up in the same order, and the same are evicted."""
     served = 0
     for ours, theirs in zip(first.turns, second.turns, strict=False):
         registers = ours.register, theirs.register

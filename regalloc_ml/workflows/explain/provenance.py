@@ -1,8 +1,11 @@
 """Trace the allocator's registers to the input's, and its instructions to the splits and spills that made them."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from regalloc_ml.greedy.spill.mergeable import MergeableSpills
+import numpy as np
+from numpy.typing import NDArray
+
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE
@@ -14,63 +17,57 @@ class Provenance:
         self.state = state
         self.code = state.code
         self.input = state.function.code
-        # By register and by stack slot.
+        # By register: its ancestor in the input and, if it was cut off another, that one.
         self.roots = list(range(len(state.intervals.all)))
-        self.slot_roots: dict[int, int] = {}
+        self.wholes: dict[int, int] = {}
         # By row: the last split or spill to change it.
         self._events: dict[int, Event] = {}
-        # By stack slot: the spills that the hoister may replace.
-        self._spills: dict[int, list[int]] = {}
         self._hoisted: set[int] = set()
+        self._forms = self._copy_forms()
 
-    def add_roots(self, fallback: int) -> None:
+    def add_roots(self) -> None:
         """For the registers made since the last call."""
         for interval in self.state.intervals.all[len(self.roots) :]:
-            if interval.original < len(self.roots):
-                self.roots.append(self.roots[interval.original])
-            else:
-                self.roots.append(next(self._input_registers(interval.original), fallback))
+            self.roots.append(self.roots[self.wholes.get(interval.register, interval.original)])
 
-    def _input_registers(self, register: int) -> Iterator[int]:
-        """A piece of a range that fell apart is its own original, but its operands remember the input's."""
-        operand = self.code.first_use[register]
-        while operand != NONE:
-            origin = self.code.operand_origin[operand]
-            if origin != NONE and self.input.virtual[origin] != NONE:
-                yield self.input.virtual[origin]
-            operand = self.code.next_use[operand]
+    def blame(self, event: Event) -> None:
+        """Call right after each split and spill."""
+        self.add_roots()
+        self._events.update(dict.fromkeys(self._changed_rows(), event))
 
-    def blame(self, rows: list[int], events: list[Event]) -> None:
-        """One step changed these rows. It has several events only if it recolored."""
-        by_root = {self.roots[event.register]: event for event in events}
-        for row in rows:
-            self._events[row] = by_root.get(next((root for _, root in self._kinds(row)), NONE), events[0])
-
-    def note_spills(self, mergeable: MergeableSpills) -> None:
-        for group in mergeable.groups.values():
-            self._spills.setdefault(group.slot, []).extend(row for row in group.rows if row in self._events)
-
-    def note_hoisting(self, rows: list[int]) -> None:
+    def blame_hoisting(self, spills: list[int]) -> None:
         """A hoisted spill has the cause of the hottest one that it replaces."""
-        code, blocks, changed = self.code, self.state.blocks, set(rows)
-        for row in rows:
+        code, blocks = self.code, self.state.blocks
+        for row in self._changed_rows():
             if code.is_instruction(row) and code.slot[row] != NONE and row not in self._events:
                 replaced = max(
-                    self._spills[code.slot[row]],
+                    spills,
                     key=lambda other: (
-                        other in changed and blocks.dominates(code.block[row], code.block[other]),
+                        not code.is_instruction(other)
+                        and blocks.dominates(code.block[row], code.block[other]),
                         self._frequency(other),
                     ),
                 )
                 self._events[row] = self._events[replaced]
                 self._hoisted.add(row)
 
+    def _copy_forms(self) -> NDArray[np.int64]:
+        column: Any = self.code.form
+        return np.array(memoryview(column))
+
+    def _changed_rows(self) -> list[int]:
+        """The instructions that were made, folded or deleted since the last call."""
+        before, self._forms = self._forms, self._copy_forms()
+        changed: list[int] = np.flatnonzero(before != self._forms[: len(before)]).tolist()
+        return changed + list(range(len(before), len(self._forms)))
+
     def added(self) -> list[Added]:
         """In the order of the code."""
         code, found = self.code, []
+        slot_roots = {each.slot: self.roots[each.register] for each in self.state.intervals.all}
         for row in sorted(self._events, key=lambda row: self.state.indexes.base[row]):
             is_plain = self._only_moves(row)
-            for kind, root in self._kinds(row):
+            for kind, root in self._kinds(row, slot_roots):
                 is_folded = code.folded_load[row] != NONE if kind == REMAT else kind != COPY and not is_plain
                 event = self._events[row]
                 found.append(
@@ -87,14 +84,14 @@ class Provenance:
         is_flagged = self.code.flags[row] & (flags.SPILL | flags.RELOAD) != 0
         return is_flagged or origin == NONE or self.input.flags[origin] & flags.COPY != 0
 
-    def _kinds(self, row: int) -> Iterator[tuple[str, int]]:
+    def _kinds(self, row: int, slot_roots: dict[int, int]) -> Iterator[tuple[str, int]]:
         """What the row does for the allocator, and for which root. A copy that costs nothing does nothing."""
         code = self.code
         if not code.is_instruction(row) or code.flags[row] & (flags.KILL | flags.IDENTITY):
             return
         is_new = row >= len(self.input.form)
         if code.slot[row] != NONE:
-            root = self.slot_roots[code.slot[row]]
+            root = slot_roots[code.slot[row]]
             yield from ((kind, root) for kind in self._slot_accesses(row, root))
         elif is_new and code.origin[row] == NONE:
             yield COPY, self.roots[code.virtual[code.first_operand[row]]]

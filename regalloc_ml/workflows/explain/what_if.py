@@ -1,15 +1,17 @@
-"""What each other answer to an eviction decision would have scored, with the policy deciding the rest."""
+"""What each other answer to a choice would have scored, with the policy deciding the rest."""
 
-import copy
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Sequence
 from typing import Any, Final
 
-from regalloc_ml.episode.agent import Agent
+from regalloc_ml.decisions.answers import Choice
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.greedy.state import State
+from regalloc_ml.report.tables import counted
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.progress import track
-from regalloc_ml.workflows.explain.history import Eviction, History
+from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.workflows.explain.history import Eviction, History, OtherDecision
 from regalloc_ml.workflows.explain.ranges import burden
 
 # An episode's time grows with its rows and decisions. The default budget is so many in all: a few seconds.
@@ -17,81 +19,73 @@ _DEFAULT_WORK: Final = 1_500_000
 _EVICTION_WORK: Final = 3
 
 
-def default_budget(start: State, history: History) -> int:
-    work = start.function.row_count + len(history.priorities) + _EVICTION_WORK * len(history.evictions)
-    return max(_DEFAULT_WORK // work, 1)
+def try_other_answers(
+    start: State, history: History, budget: int | None, first: Sequence[int], reporter: Reporter
+) -> list[str]:
+    """Fill in scores, and return notes on what the budget did not reach.
 
-
-def choose_decisions(history: History, budget: int, first: Sequence[int]) -> list[Eviction]:
-    """Those in `first`, whatever they take; then those that led to the most spill code, while episodes are left."""
+    The evictions in `first` are tried whatever they take. While episodes are left, so are those that led to the most
+    spill code, and then the choices of other kinds, in order.
+    """
+    if budget is None:
+        work = start.function.row_count + len(history.priorities)
+        choices = len(history.evictions) + len(history.others)
+        budget = max(_DEFAULT_WORK // (work + _EVICTION_WORK * choices), 1)
     blame = [0.0] * len(history.evictions)
     for added in history.added:
         for ordinal in added.event.decisions():
             blame[ordinal] += burden([added])
-    chosen = []
-    for decision in sorted(
-        history.evictions, key=lambda each: (each.ordinal not in first, -blame[each.ordinal])
-    ):
-        if budget <= 0 and decision.ordinal not in first:
-            break
-        if decision.candidates:
-            chosen.append(decision)
-            budget -= sum(each.physical != decision.physical for each in decision.candidates)
-    return sorted(chosen, key=lambda each: each.ordinal)
+    evictions = [each for each in history.evictions if each.candidates]
+    layouts = history.agent.layouts
+    others = [each for each in history.others if isinstance(layouts[each.kind].kind.answers, Choice)]
+
+    chosen: dict[tuple[str, int], Eviction | OtherDecision] = {}
+    left, notes = budget, []
+    for eviction in sorted(evictions, key=lambda each: (each.ordinal not in first, -blame[each.ordinal])):
+        if left > 0 or eviction.ordinal in first:
+            chosen[EVICT, eviction.ordinal] = eviction
+            left -= sum(each.physical != eviction.physical for each in eviction.candidates)
+    if (tried := len(chosen)) < len(evictions):
+        total = counted(len(history.evictions), "decision")
+        notes.append(f"{tried:,} of {total}, first at those that led to the most spill code")
+    for other in others:
+        if left > 0:
+            chosen[other.kind, other.ordinal] = other
+            left -= len(other.observation.legal) - 1
+    if len(chosen) - tried < len(others):
+        notes.append(f"the first {len(chosen) - tried:,} of {counted(len(others), 'choice')} of other kinds")
+    if chosen:
+        _score(start, history, chosen, reporter)
+    return [
+        f"Under {history.policy}, the other answers were tried at {note}: the budget is {counted(budget, 'episode')}."
+        for note in notes
+    ]
 
 
-class _Replay:
-    """Gives the recorded answers, so that even a policy that draws at random retraces its steps.
-
-    The policy's own runner hears each question too, which keeps a plan at its place.
-    """
-
-    def __init__(self, runner: Any, method: str, answers: Iterable[Any]) -> None:
-        self.runner = runner
-        self._method = method
-        self._answers = iter(answers)
-
-    def begin_function(self, name: str) -> None:
-        self.runner.begin_function(name)
-
-    def choose(self, observation: bytes) -> Any:
-        getattr(self.runner, self._method)(observation)
-        return next(self._answers)
-
-    priority = choose
-
-
-def try_other_answers(
-    start: State, history: History, decisions: list[Eviction], progress: str | None
+def _score(
+    start: State,
+    history: History,
+    chosen: dict[tuple[str, int], Eviction | OtherDecision],
+    reporter: Reporter,
 ) -> None:
-    """Fill in the scores of these decisions' candidates."""
-    if not decisions:
-        return
-    own = history.agent
-    asked = [each.answer for each in history.evictions if each.observation is not None]
-    retracing = _with_runners(
-        own,
-        own.eviction and _Replay(own.eviction, "choose", asked),
-        own.priority and _Replay(own.priority, "priority", (each.answer for each in history.priorities)),
-    )
-    episode = Episode(start, retracing)
-    for decision in track(decisions, progress):
-        while episode.decision is not None and episode.decision.ordinal < decision.ordinal:
-            episode.answer()
+    """Replays the recorded answers, so that even a policy that never repeats itself retraces its steps."""
+    episode = Episode(start, history.agent, history.agent.layouts)
+    answers: list[Any] = list(history.answers.values())
+    places = [(place, chosen[key]) for place, key in enumerate(history.answers) if key in chosen]
+    reached, own = 0, history.outcome.score
+    for place, decision in reporter.track(places, "Trying other answers"):
+        episode.replay(answers[reached:place])
+        reached = place
+        if isinstance(decision, OtherDecision):
+            for column in decision.observation.legal:
+                with contextlib.suppress(RegallocError):
+                    is_given = column == decision.answer
+                    decision.scores[column] = own if is_given else episode.fork().finish(column).score
+            continue
         decision.is_tried = True
         for candidate in decision.candidates:
-            if candidate.physical == decision.physical:
-                candidate.score = history.outcome.score
-                continue
-            fork = episode.fork()
-            fork.agent = _with_runners(own, copy.copy(own.eviction), copy.copy(own.priority))
             try:
-                candidate.score = fork.finish(candidate.column).score
+                is_given = candidate.physical == decision.physical
+                candidate.score = own if is_given else episode.fork().finish(candidate.column).score
             except RegallocError as error:
                 candidate.error = str(error)
-
-
-def _with_runners(agent: Agent, eviction: Any, priority: Any) -> Agent:
-    twin = copy.copy(agent)
-    twin.eviction, twin.priority = eviction, priority
-    return twin
