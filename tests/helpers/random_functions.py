@@ -127,3 +127,20 @@ class _Writer:
                 block.copy(f"{pair}.{half}", self.use())
             case _:
                 block.copy(result, f"{pair}.{half}")
+
+
+def tight_function(seed):
+    """Instructions that need every register, some of them in a small class, so that greedy must recolor."""
+    generator = random.Random(seed)
+    builder = FunctionBuilder("tight", registers=4, callee_saved=generator.choice([0, 1]))
+    entry = builder.block("entry")
+    for name in "abcdef":
+        entry.load(name)
+    for _ in range(8):
+        names = generator.sample("abcdef", generator.choice([1, 2, 3, 4, 4]))
+        uses = [f"{name}:low" if at < generator.choice([1, 2]) else name for at, name in enumerate(names)]
+        entry.op("USE", uses=", ".join(generator.sample(uses, len(uses))), side_effects=True)
+        if generator.random() < 0.3:
+            entry.call()
+    entry.ret("")
+    return builder.build()

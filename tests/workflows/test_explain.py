@@ -6,7 +6,7 @@ import random
 
 import pytest
 from episode_samples import ROOT, allocation, crowded, network, write_module
-from random_functions import random_function
+from random_functions import random_function, tight_function
 
 from regalloc_ml import Advisor, Agent, Options, Settings, explain, read_trace, resolve_policy, run_episode
 from regalloc_ml.decisions.runner import Runner
@@ -89,23 +89,6 @@ def test_all_spill_code_of_random_functions_is_traced():
             random_function(seed), Agent(resolve_policy(f"random:{seed}" if seed % 2 else "heuristic"))
         )
     assert {kinds.FOR_HINT, (kinds.REMAT, True, False)} <= seen
-
-
-def tight_function(seed):
-    """Instructions that need every register, some of them in a small class, so that greedy must recolor."""
-    generator = random.Random(seed)
-    builder = FunctionBuilder("tight", registers=4, callee_saved=generator.choice([0, 1]))
-    entry = builder.block("entry")
-    for name in "abcdef":
-        entry.load(name)
-    for _ in range(8):
-        names = generator.sample("abcdef", generator.choice([1, 2, 3, 4, 4]))
-        uses = [f"{name}:low" if at < generator.choice([1, 2]) else name for at, name in enumerate(names)]
-        entry.op("USE", uses=", ".join(generator.sample(uses, len(uses))), side_effects=True)
-        if generator.random() < 0.3:
-            entry.call()
-    entry.ret("")
-    return builder.build()
 
 
 def test_all_spill_code_is_traced_through_recoloring():
