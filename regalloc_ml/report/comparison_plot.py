@@ -8,27 +8,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, SymmetricalLogLocator
 
-from regalloc_ml.report.comparison import DECIDING, Comparison
+from regalloc_ml.report.comparison_scores import DECIDING, Scores
+from regalloc_ml.report.formats import path_end
+from regalloc_ml.report.pages import Included, fragment
 from regalloc_ml.report.statistics import ratios
-from regalloc_ml.report.tables import escaped, path_end
 
 
 class Picture(Figure):
     """Shows in a notebook without pyplot, which would keep it alive and might open a window."""
 
     def _repr_html_(self) -> str:
-        return image_tag(self, "A plot", 100)
+        return fragment([self.block("A plot", 100)])
+
+    def block(self, description: str, dpi: int) -> Included:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=dpi)
+        width, encoded = round(self.get_figwidth() * 100), base64.b64encode(image.getvalue()).decode()
+        return Included("plot.html", {"description": description, "width": width, "base64": encoded})
 
 
-def image_tag(figure: Figure, description: str, dpi: int) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=dpi)
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return f'<img alt="{escaped(description)}" width="{figure.get_figwidth() * 100:.0f}" src="{source}">'
-
-
-def plot_comparison(comparison: Comparison) -> Figure:
-    projects = [None, *(comparison.projects if len(comparison.projects) > 1 else ())]
+def plot_comparison(comparison: Scores) -> Picture:
+    projects = [None, *comparison.several_projects]
     height = max(3.8, 1.5 + 0.18 * len(projects) * len(comparison.challengers))
     figure = Picture(figsize=(11, height), layout="constrained")
     geomean, total, scatter = figure.subplots(1, 3, width_ratios=[2, 2, 3])
@@ -46,7 +46,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
     return figure
 
 
-def plot_spread(comparison: Comparison) -> Figure:
+def plot_spread(comparison: Scores) -> Picture:
     """How the change is spread over the functions, and over the parts of the score."""
     figure = Picture(figsize=(11, 3.8), layout="constrained")
     curve, bars = figure.subplots(1, 2, width_ratios=[4, 3])
@@ -88,7 +88,7 @@ def _scale_changes(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(lambda change, _: f"{change:+.0%}" if change else "0")
 
 
-def _draw_intervals(axes: Axes, comparison: Comparison, projects: list[str | None], field: str) -> None:
+def _draw_intervals(axes: Axes, comparison: Scores, projects: list[str | None], field: str) -> None:
     count = len(comparison.challengers)
     for number, policy in enumerate(comparison.challengers):
         for row, project in enumerate(projects):
@@ -102,7 +102,7 @@ def _draw_intervals(axes: Axes, comparison: Comparison, projects: list[str | Non
     axes.locator_params(axis="x", nbins=4)
 
 
-def _draw_functions(axes: Axes, comparison: Comparison) -> None:
+def _draw_functions(axes: Axes, comparison: Scores) -> None:
     """A hot loser stands out at the upper right."""
     _scale_changes(axes)
     baselines = comparison.scores(comparison.baseline, DECIDING)

@@ -1,81 +1,98 @@
-"""HTML pages that need nothing but themselves, and writing them without losing anybody's file."""
+"""Blocks as HTML that needs nothing but itself. All markup is in templates/, and all that goes into it is escaped."""
 
+import abc
+import functools
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-from regalloc_ml.report.tables import escaped
+from regalloc_ml.report.formats import printable
+from regalloc_ml.report.tables import Block, as_text, print_blocks
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 
-# Near the start of every page and picture, so that a later run knows that it may replace the file.
-SIGNATURE: Final = "Made by regalloc-ml"
-_SIGNATURE_WITHIN: Final = 1024
-
-# Every rule is under one class, so that a notebook's own styles are left alone.
-_STYLE: Final = """
-.regalloc-ml{font:14px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;
-  max-width:1280px;margin:auto;padding:4px 16px}
-.regalloc-ml h1{font-size:22px;margin:12px 0 4px;overflow-wrap:anywhere}
-.regalloc-ml h2{font-size:18px;margin:28px 0 8px;border-bottom:1px solid #d5dae1}
-.regalloc-ml h4{font-size:14px;margin:16px 0 4px}
-.regalloc-ml p{margin:6px 0;max-width:110ch}
-.regalloc-ml svg,.regalloc-ml img{max-width:100%;height:auto;display:block;margin:10px 0}
-.regalloc-ml table{border-collapse:collapse;font-size:13px;font-variant-numeric:tabular-nums;
-  margin:0 0 8px;color:inherit}
-.regalloc-ml th,.regalloc-ml td{padding:2px 9px;vertical-align:top;border-bottom:1px solid #e8ebef}
-.regalloc-ml th{border-bottom-color:#8b95a3}
-.regalloc-ml th,.regalloc-ml td{text-align:right;white-space:nowrap}
-.regalloc-ml .words{text-align:left}
-.regalloc-ml .words:last-child,.regalloc-ml .code td{white-space:normal}
-.regalloc-ml tr.marked{background:#fff3cd}
-.regalloc-ml details{margin:2px 0;overflow-x:auto}
-.regalloc-ml details>:not(summary){margin-left:18px}
-.regalloc-ml summary{cursor:pointer}
-.regalloc-ml .code{table-layout:fixed;width:calc(100% - 18px);font:12px/1.35 ui-monospace,monospace}
-.regalloc-ml .code td,.regalloc-ml .code th{text-align:left;border:0;padding:0 6px;overflow-wrap:anywhere}
-.regalloc-ml .code .block{background:#e8ebef;font-weight:600}
-.regalloc-ml .code i{color:#66707e}
-.regalloc-ml .spill{background:#d9e7fb}.regalloc-ml .reload{background:#fbdcd7}
-.regalloc-ml .copy{background:#eadff5}.regalloc-ml .remat{background:#d9f0dd}
-"""
+if TYPE_CHECKING:
+    import jinja2
 
 
-def fragment(body: str) -> str:
+class Heading(NamedTuple):
+    text: str
+    level: int = 2
+
+
+class Details(NamedTuple):
+    """Blocks that are folded away under a line of text."""
+
+    summary: str
+    blocks: Iterable["PageBlock"]
+    is_open: bool = False
+
+
+class Included(NamedTuple):
+    """A block with a template of its own, which knows it as `part`."""
+
+    template: str
+    part: Any
+
+
+PageBlock = Block | Heading | Details | Included
+
+
+class Printable(abc.ABC):
+    """A result that shows as the same blocks in a terminal and in a notebook."""
+
+    @abc.abstractmethod
+    def _blocks(self) -> Iterable[Block]: ...
+
+    def print(self, file: TextIO | None = None) -> None:
+        """Write the tables to `file`, by default the standard output."""
+        print_blocks(self._blocks(), file)
+
+    def __str__(self) -> str:
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return fragment(self._blocks())
+
+
+def fragment(blocks: Iterable[PageBlock]) -> str:
     """For a notebook."""
-    return f'<style>{_STYLE}</style><div class="regalloc-ml">{body}</div>'
+    return render("fragment.html", blocks=blocks)
 
 
-def page(title: str, body: str) -> str:
-    # The policy makes a browser refuse scripts and the network, whatever the names in the page are.
-    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-    return (
-        f'<!DOCTYPE html>\n<!-- {SIGNATURE} -->\n<html lang="en"><head><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f'<meta name="viewport" content="width=device-width"><title>{escaped(title)}</title></head>\n'
-        f"<body>{fragment(body)}</body></html>\n"
+def page(title: str, blocks: Iterable[PageBlock]) -> str:
+    return render("page.html", title=title, blocks=blocks)
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("regalloc_ml.report"),
+        autoescape=True,
+        # XML allows no control characters, and UTF-8 no surrogates. What a macro returns is a subclass of str.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
 
 
-def details(summary: str, body: str, is_open: bool = False) -> str:
-    return f"<details{' open' if is_open else ''}><summary>{escaped(summary)}</summary>{body}</details>"
-
-
 def check_replaceable(path: Path) -> None:
-    """Only an earlier page or picture of ours is replaced."""
     if not path.parent.is_dir():
         raise RegallocError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.is_file():
-        with path.open("rb") as stream:
-            start = stream.read(_SIGNATURE_WITHIN)
-        if not start or SIGNATURE.encode() in start:
-            return
-    if path.exists():
-        raise RegallocError(f"{path} exists and regalloc-ml did not make it, so it is not replaced")
+    if path.is_dir():
+        raise RegallocError(f"cannot write {path}: it is a folder")
 
 
 def write_output(path: Path, content: bytes) -> None:
     try:
-        check_replaceable(path)
         with atomic_write(path) as stream:
             stream.write(content)
     except OSError as error:

@@ -1,9 +1,13 @@
-"""One policy's scores against a baseline's, on the same functions. A change of -0.02 is 2% better."""
+"""One policy's scores against a baseline's, on the same functions. A change of -0.02 is 2% better.
+
+Where either score of a pair is 0, both get 0.01 added; so no function is left out, and two zeros are a tie.
+Training's reward, as MLGO's, adds the same 0.01 to every pair.
+"""
 
 from typing import Final, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
@@ -11,22 +15,28 @@ RESAMPLES: Final = 1000
 CONFIDENCE: Final = 0.95
 # Closer scores are a tie: they differ by the order of their sums.
 TIE_TOLERANCE: Final = 1e-9
-# Added to both scores where one is 0, as in MLGO's reward.
 _ZERO_OFFSET: Final = 0.01
 _DRAWS_AT_ONCE: Final = 2**20
 
 
 class Figures(NamedTuple):
-    """The changes are None if there are no functions."""
+    """The changes are None if there are no functions.
+
+    Attributes:
+        functions: How many were counted.
+        score, baseline_score: Their summed scores under the policy and under the baseline.
+        geomean: The change in the geometric mean, which counts each function alike, however hot it is.
+        sum: The change in the sum, which a few hot functions decide.
+        geomean_low, geomean_high, sum_low, sum_high: The ends of their 95% bootstrap intervals.
+        wins, ties, losses: How many functions score lower, the same and higher.
+    """
 
     functions: int
     score: float
     baseline_score: float
-    # Counts each function alike, however hot it is.
     geomean: float | None = None
     geomean_low: float | None = None
     geomean_high: float | None = None
-    # Counts each function by its score, so that a few hot ones decide it.
     sum: float | None = None
     sum_low: float | None = None
     sum_high: float | None = None
@@ -35,9 +45,19 @@ class Figures(NamedTuple):
     losses: int = 0
 
 
-def ratios(scores: Floats, baselines: Floats) -> Floats:
-    offset = np.where((scores > 0) & (baselines > 0), 0.0, _ZERO_OFFSET)
-    return (scores + offset) / (baselines + offset)
+def ratios(scores: ArrayLike, baselines: ArrayLike) -> Floats:
+    offset = np.where(np.greater(scores, 0) & np.greater(baselines, 0), 0.0, _ZERO_OFFSET)
+    return np.add(scores, offset) / np.add(baselines, offset)
+
+
+def change(score: float | None, baseline: float) -> float | None:
+    return None if score is None else float(ratios(score, baseline)) - 1
+
+
+def geomean_change(scores: ArrayLike, baselines: ArrayLike) -> float | None:
+    """The geometric mean of score over baseline, minus 1. None if there are no scores."""
+    logarithms = np.log(ratios(scores, baselines))
+    return float(np.expm1(logarithms.mean())) if len(logarithms) else None
 
 
 def figures(scores: Floats, baselines: Floats) -> Figures:
@@ -45,15 +65,14 @@ def figures(scores: Floats, baselines: Floats) -> Figures:
         return Figures(0, 0.0, 0.0)
     logarithms = np.log(ratios(scores, baselines))
     geomeans, sums = _resample(logarithms, scores, baselines)
-    totals = scores.sum(keepdims=True), baselines.sum(keepdims=True)
+    totals = float(scores.sum()), float(baselines.sum())
     wins, losses = int((logarithms < -TIE_TOLERANCE).sum()), int((logarithms > TIE_TOLERANCE).sum())
     return Figures(
         len(scores),
-        totals[0].item(),
-        totals[1].item(),
-        float(np.expm1(logarithms.mean())),
+        *totals,
+        geomean_change(scores, baselines),
         *_interval(geomeans),
-        ratios(*totals).item() - 1,
+        change(*totals),
         *_interval(sums),
         wins,
         len(scores) - wins - losses,

@@ -1,14 +1,12 @@
 """The table that `allocate` prints: a row for each trace, against the heuristic."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Final
 
-from regalloc_ml.report.tables import counted
-from regalloc_ml.support.terminal import harmless
-from regalloc_ml.workflows.allocate import Allocation
+from regalloc_ml.report.allocation import Allocation
+from regalloc_ml.report.formats import MISSING, counted, format_change, format_score
+from regalloc_ml.report.tables import Table, print_blocks
 
 # With more traces than this, the table has a row for each folder instead.
 MAX_ROWS: Final = 40
@@ -22,8 +20,8 @@ class _Sums:
     unchecked: int = 0
     score: float = 0.0
     baseline: float = 0.0
-    # Of score over baseline, for each distinct function that meets a decision.
-    log_ratios: dict[object, float] = field(default_factory=dict)
+    # The score and the baseline of each distinct function that meets a decision.
+    distinct: dict[object, tuple[float, float]] = field(default_factory=dict)
 
     def add(self, result: Allocation) -> None:
         self.functions += 1
@@ -36,24 +34,21 @@ class _Sums:
                 self.deciding += 1
                 # The builds of one function agree in all of these, and an allocation does not carry its code.
                 key = (result.target, result.function, result.decisions, result.counts, result.baseline)
-                is_positive = result.score > 0 and result.baseline > 0
-                self.log_ratios[key] = math.log(result.score / result.baseline) if is_positive else 0.0
+                self.distinct[key] = result.score, result.baseline
 
     def cells(self) -> list[str]:
-        change = f"{math.expm1(fmean(self.log_ratios.values())):+.2%}" if self.deciding else "-"
-        valid = "-" if self.unchecked else f"{self.valid:,}"
+        # NumPy is slow to import, and nothing else in `allocate` needs it.
+        from regalloc_ml.report.statistics import geomean_change
+
+        pairs = self.distinct.values()
         return [
             f"{self.functions:,}",
-            valid,
+            MISSING if self.unchecked else f"{self.valid:,}",
             f"{self.deciding:,}",
-            _short(self.baseline),
-            _short(self.score),
-            change,
+            format_score(self.baseline),
+            format_score(self.score),
+            format_change(geomean_change([score for score, _ in pairs], [baseline for _, baseline in pairs])),
         ]
-
-
-def _short(score: float) -> str:
-    return f"{score:,.1f}" if score < 1e6 else f"{score:.3e}"
 
 
 class AllocationSummary:
@@ -75,37 +70,18 @@ class AllocationSummary:
         self._policies[result.policy] = None
 
     def print(self) -> None:
-        from rich import box
-        from rich.console import Console
-        from rich.table import Table
-        from rich.text import Text
-
-        rows = self._by_trace if len(self._by_trace) <= MAX_ROWS else self._by_folder
-        repeats = self._total.deciding - len(self._total.log_ratios)
+        groups = self._by_trace if len(self._by_trace) <= MAX_ROWS else self._by_folder
+        named = [*zip(_distinct_names(list(groups)), groups.values(), strict=True), ("All", self._total)]
+        policies = ", ".join(self._policies) or "policy"
+        headers = ["Traces", "Functions", "Valid", "Deciding", "heuristic", policies, "Change"]
+        table = Table("", headers, [[name, *sums.cells()] for name, sums in named], marked=[len(groups)])
+        repeats = self._total.deciding - len(self._total.distinct)
         without = f", without {counted(repeats, 'repeat')}" if repeats else ""
-        table = Table(
-            box=box.SIMPLE,
-            show_footer=True,
-            collapse_padding=True,
-            pad_edge=False,
-            caption="Scores are sums; lower is better. The change is a geometric mean over the functions "
-            f"that meet an eviction decision{without}.",
-            caption_justify="left",
+        remark = (
+            "Scores are sums; lower is better. The change is a geometric mean over the functions "
+            f"that meet an eviction decision{without}."
         )
-        table.add_column("Traces", "All", overflow="fold")
-        headers = [
-            "Functions",
-            "Valid",
-            "Deciding",
-            "heuristic",
-            harmless(", ".join(self._policies)) or "policy",
-            "Change",
-        ]
-        for header, total in zip(headers, self._total.cells(), strict=True):
-            table.add_column(Text(header, overflow="fold"), total, justify="right", min_width=len(total))
-        for name, sums in zip(_distinct_names(list(rows)), rows.values(), strict=True):
-            table.add_row(Text(harmless(name)), *sums.cells())
-        Console().print(table)
+        print_blocks([table, remark])
 
 
 def _distinct_names(paths: list[Path]) -> list[str]:

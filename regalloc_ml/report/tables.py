@@ -1,11 +1,23 @@
-"""Tables and paragraphs, for the terminal and as HTML. Every string in them is text, whatever it holds."""
+"""Tables and paragraphs, and their form as text; `pages` has their form as HTML. Every string in them is text.
 
-import html
-from collections.abc import Collection, Iterable, Iterator
+Columns are padded here and not by rich's tables, which take 10 ms for each of a log's decisions.
+"""
+
+import io
+import itertools
+import sys
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Final, NamedTuple, TextIO
+
+from rich.cells import cell_len
+
+from regalloc_ml.report.formats import printable
 
 _PIPE_WIDTH: Final = 160
 _NOTE_WIDTH: Final = 50
+_NARROWEST: Final = 12
+_GAP: Final = "  "
 
 
 class Table(NamedTuple):
@@ -24,31 +36,77 @@ class Table(NamedTuple):
         return [not self.names <= number < count - self.notes for number in range(count)]
 
 
-def print_blocks(blocks: Iterable[Table | str], file: TextIO | None = None) -> None:
-    import rich.table
-    from rich import box
+# A string is a paragraph.
+Block = Table | str
+
+
+def print_blocks(blocks: Iterable[Block], file: TextIO | None = None) -> None:
     from rich.console import Console
-    from rich.text import Text
+    from rich.style import Style
 
     console = Console(file=file, force_jupyter=False)
-    if not console.is_terminal:
-        console.width = _PIPE_WIDTH
-    for block in (part for whole in blocks for part in _fitted(whole, console.width)):
-        if isinstance(block, str):
-            console.print(Text(printable(block)))
-            continue
-        shown = rich.table.Table(box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
-        for header, is_left in zip(block.headers, block.sides(), strict=True):
-            shown.add_column(Text(printable(header)), justify="left" if is_left else "right", overflow="fold")
-        for number, row in enumerate(block.rows):
-            style = "bold" if number in block.marked else None
-            shown.add_row(*(Text(printable(cell)) for cell in row), style=style)
-        if block.title:
-            console.print(Text(printable(block.title), "bold"))
-        console.print(shown, "", sep="\n")
+    width = console.width if console.is_terminal else _PIPE_WIDTH
+    rule = "-" if console.options.ascii_only else "\N{BOX DRAWINGS LIGHT HORIZONTAL}"
+    bold = Style(bold=console.color_system is not None).render
+    for block in (part for whole in blocks for part in _fitted(whole, width)):
+        lines = (
+            _wrapped(printable(block), width)
+            if isinstance(block, str)
+            else table_lines(block, width, rule, bold)
+        )
+        print(*lines, sep="\n", file=file, flush=True)
 
 
-def _fitted(block: Table | str, width: int) -> Iterator[Table | str]:
+def as_text(blocks: Iterable[Block]) -> str:
+    text = io.StringIO()
+    print_blocks(blocks, text)
+    return text.getvalue()
+
+
+def table_lines(
+    table: Table, width: int = sys.maxsize, rule: str = "-", bold: Callable[[str], str] = str
+) -> Iterator[str]:
+    """The title, the headers, a rule, the rows and an empty line."""
+    rows = [list(map(printable, row)) for row in (table.headers, *table.rows)]
+    sides = table.sides()
+    widths = _column_widths(rows, sides, width)
+    if table.title:
+        yield from map(bold, _wrapped(printable(table.title), width))
+    yield from map(bold, _row_lines(rows[0], widths, sides))
+    yield rule * (sum(widths) + len(_GAP) * (len(widths) - 1))
+    for number, row in enumerate(rows[1:]):
+        yield from map(bold if number in table.marked else str, _row_lines(row, widths, sides))
+    yield ""
+
+
+def _column_widths(rows: list[list[str]], sides: list[bool], width: int) -> list[int]:
+    """The widest columns give way until the table fits. A number is never broken."""
+    lengths = [list(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(column) for column in lengths]
+    least = [
+        max([_NARROWEST, *(() if is_left else own[1:])]) for own, is_left in zip(lengths, sides, strict=True)
+    ]
+    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - width):
+        if shrinkable := [at for at, own in enumerate(widths) if own > least[at]]:
+            widths[max(shrinkable, key=widths.__getitem__)] -= 1
+    return widths
+
+
+def _row_lines(row: list[str], widths: list[int], sides: list[bool]) -> Iterator[str]:
+    for line in itertools.zip_longest(*map(_wrapped, row, widths), fillvalue=""):
+        yield _GAP.join(map(_padded, line, widths, sides)).rstrip()
+
+
+def _padded(text: str, width: int, is_left: bool) -> str:
+    padding = " " * (width - cell_len(text))
+    return text + padding if is_left else padding + text
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return [text] if len(text) <= width else textwrap.wrap(text, width, break_on_hyphens=False)
+
+
+def _fitted(block: Block, width: int) -> Iterator[Block]:
     """Where sentences in the last column would be squeezed, they follow the table instead."""
     if isinstance(block, str) or not block.notes:
         yield block
@@ -60,50 +118,3 @@ def _fitted(block: Table | str, width: int) -> Iterator[Table | str]:
     rows = [row[:-1] for row in block.rows]
     yield block._replace(headers=block.headers[:-1], rows=rows, notes=block.notes - 1)
     yield from (*(f"{row[0]}: {row[-1]}" for row in block.rows if row[-1]), "")
-
-
-def html_blocks(blocks: Iterable[Table | str]) -> str:
-    return "\n".join(
-        f"<p>{escaped(block)}</p>" if isinstance(block, str) else _html_table(block)
-        for block in blocks
-        if block
-    )
-
-
-def _html_table(table: Table) -> str:
-    sides = [' class="words"' if is_left else "" for is_left in table.sides()]
-
-    def line(tag: str, cells: list[str], is_marked: bool = False) -> str:
-        row = "".join(
-            f"<{tag}{side}>{escaped(cell)}</{tag}>" for cell, side in zip(cells, sides, strict=True)
-        )
-        return f'<tr class="marked">{row}</tr>' if is_marked else f"<tr>{row}</tr>"
-
-    body = "".join(line("td", row, number in table.marked) for number, row in enumerate(table.rows))
-    title = f"<h4>{escaped(table.title)}</h4>" if table.title else ""
-    return f"{title}<table><thead>{line('th', table.headers)}</thead><tbody>{body}</tbody></table>"
-
-
-def format_score(score: float) -> str:
-    return f"{score:,.1f}" if score < 1e6 else f"{score:.3e}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[:length]}..."
-
-
-def path_end(path: str, length: int) -> str:
-    """Of a long path, the end says the most."""
-    return path if len(path) <= length else f"...{path[-length:]}"
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else ascii(text)[1:-1]
-
-
-def escaped(text: str) -> str:
-    return html.escape(printable(text))

@@ -30,7 +30,7 @@ def test_the_report_has_the_figures_plots_and_functions_as_text(tmp_path):
     assert "<script>alert" in page.text
 
 
-def test_the_command_writes_it_and_replaces_only_its_own(tmp_path, capsys, monkeypatch):
+def test_the_command_writes_it_with_or_without_plots(tmp_path, capsys, monkeypatch):
     report = tmp_path / "report.html"
     command = [
         "compare",
@@ -47,10 +47,11 @@ def test_the_command_writes_it_and_replaces_only_its_own(tmp_path, capsys, monke
     assert main(command) == 0
     assert "has no plots" in capsys.readouterr().err
     assert not read_page(report).sources and "Win/tie/loss" in read_page(report).text
-    report.write_text("mine")
+    report.unlink()
+    report.mkdir()
     assert main(command) == 1
     output, errors = capsys.readouterr()
-    assert "not replaced" in errors and not output and report.read_text() == "mine"
+    assert "it is a folder" in errors and not output
 
 
 def test_a_report_without_decisions_says_so(tmp_path):

@@ -5,13 +5,15 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from episode_samples import ROOT, crowded, toy_corpus, write_module
 from page_samples import HOSTILE, read_page
 
-from regalloc_ml import RegallocError, explain
+from regalloc_ml import Observation, RegallocError, explain
 from regalloc_ml.cli.main import main
 from regalloc_ml.trace.builder import FunctionBuilder
+from regalloc_ml.workflows.explain.history import OtherDecision
 from regalloc_ml.workflows.explain.lookup import plain_name
 
 X86 = str(ROOT / "traces" / "x86-64")
@@ -163,15 +165,68 @@ def test_names_stay_text_everywhere(tmp_path, capsys):
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", ["out.html", "out.svg", "out.png"])
-def test_only_an_earlier_output_is_replaced(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "start"), [("out.html", b"<!DOC"), ("out.svg", b"<svg"), ("out.png", b"\x89PNG")]
+)
+def test_a_file_is_replaced_and_a_folder_is_not(tmp_path, name, start):
     explanation = explain(toy_corpus(tmp_path), "easy")
+    Path(name).write_text("earlier")
     explanation.save(name)
-    explanation.save(name)
-    Path(name).write_text("mine")
-    with pytest.raises(RegallocError, match="not replaced"):
+    assert Path(name).read_bytes().startswith(start)
+    Path(name).unlink()
+    Path(name).mkdir()
+    with pytest.raises(RegallocError, match="it is a folder"):
         explanation.save(name)
-    assert Path(name).read_text() == "mine"
+
+
+def test_decisions_of_other_kinds_are_shown_in_every_form(tmp_path):
+    explanation = explain(toy_corpus(tmp_path), "hot", "heuristic", budget=0)
+    assert (
+        explanation.records()[0]["other_decisions"] == []
+        and "other decision" not in explanation._repr_html_()
+    )
+    (history,) = explanation.histories
+    score, layout = history.outcome.score, np.dtype([("mask", "int64", (3,)), ("<b>", "float32")])
+
+    def seen(weight):
+        return Observation(np.array([([1, 0, 1], weight)], layout).tobytes(), layout, "hot", 0)
+
+    history.others += [
+        OtherDecision("rehome", 0, 2, seen(0.5), {0: score / 2, 2: score}),
+        OtherDecision("<script>", 0, 1.25, seen(np.inf), {}),
+        *(OtherDecision("rehome", ordinal, 0, seen(1), {}) for ordinal in range(1, 10)),
+    ]
+    assert json.loads(json.dumps(explanation.records(), allow_nan=False))[0]["other_decisions"][:2] == [
+        {
+            "kind": "rehome",
+            "decision": 0,
+            "answer": 2,
+            "features": {"mask": [1, 0, 1], "<b>": 0.5},
+            "scores": {"0": score / 2, "2": score},
+        },
+        {
+            "kind": "<script>",
+            "decision": 0,
+            "answer": 1.25,
+            "features": {"mask": [1, 0, 1], "<b>": None},
+            "scores": {},
+        },
+    ]
+    explanation.save("page.html")
+    text, page = (" ".join(each.split()) for each in (str(explanation), read_page("page.html").text))
+    for form in (text, page):
+        assert "0 2 0: -50.00%, 2: 0 mask 1 0 1, <b> 0.5" in form
+        assert "0 1.25 - mask 1 0 1, <b> inf" in form.partition("<script> decisions")[2]
+    assert "were asked, 8 of 10" in text and "9 0 - mask" not in text
+    assert "11 other decisions" in page and "9 0 - mask" in page
+
+
+def test_the_page_has_every_line_of_the_code():
+    explanation = explain(X86, "cut_chunks", "heuristic", budget=0)
+    explanation.save("page.html")
+    shown = " ".join(read_page("page.html").text.partition("Side by side")[2].split())
+    for line in (explanation.code() + explanation.code("heuristic")).splitlines():
+        assert " ".join(line.split()[0 if line.startswith("bb.") else 1 :]) in shown
 
 
 def test_only_png_needs_matplotlib(tmp_path, monkeypatch):

@@ -1,25 +1,35 @@
 """The result of `explain`."""
 
-import io
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, TextIO
 
-from regalloc_ml.report.pages import check_replaceable, fragment, page, write_output
-from regalloc_ml.report.tables import Table, html_blocks, print_blocks, printable
+from regalloc_ml.report.explain import sections
+from regalloc_ml.report.explain.listing import listing
+from regalloc_ml.report.explain.page import NOTEBOOK, PAGE, Limits, code_blocks, pictures, policy_blocks
+from regalloc_ml.report.explain.picture import draw
+from regalloc_ml.report.explain.ranges import Names
+from regalloc_ml.report.explain.records import Recorder, parting_record
+from regalloc_ml.report.explain.wording import title
+from regalloc_ml.report.formats import printable
+from regalloc_ml.report.pages import (
+    Heading,
+    Included,
+    PageBlock,
+    Printable,
+    check_replaceable,
+    fragment,
+    page,
+    write_output,
+)
+from regalloc_ml.report.tables import Block, as_text, print_blocks
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 from regalloc_ml.support.outputs import check_writable
-from regalloc_ml.workflows.explain import sections
 from regalloc_ml.workflows.explain.history import History
-from regalloc_ml.workflows.explain.listing import listing
-from regalloc_ml.workflows.explain.page import NOTEBOOK, PAGE, html_body
 from regalloc_ml.workflows.explain.parting import Parting
-from regalloc_ml.workflows.explain.picture import draw
-from regalloc_ml.workflows.explain.ranges import Names
-from regalloc_ml.workflows.explain.records import Recorder, parting_record
-from regalloc_ml.workflows.explain.wording import title
 
 _SUFFIXES: Final = (".html", ".svg", ".png")
 _TERMINAL_ROWS: Final = 8
@@ -35,21 +45,30 @@ def check_output(path: Path) -> None:
     check_writable(path)
 
 
+@dataclass(repr=False)
 class Shown:
-    """Text that a notebook shows as it is meant: `print` gives the plain form."""
+    """Printed, it is `text`; in a notebook, `html`."""
 
-    def __init__(self, text: str, html: str) -> None:
-        self._text, self._html = text, html
+    text: str
+    html: str
 
     def __repr__(self) -> str:
-        return self._text
+        return self.text
 
     def _repr_html_(self) -> str:
-        return fragment(self._html)
+        return self.html
 
 
-class Explanation:
-    """One function under one or two policies. Printed, it is tables; in a notebook, also the picture and the code."""
+class Explanation(Printable):
+    """One function under one or two policies. Printed, it is tables; in a notebook, also the picture and the code.
+
+    Attributes:
+        module, function: The function's module and symbol.
+        policies: The policies' names.
+        scores: The score under each of them, by name.
+        heuristic_score: The score under LLVM's heuristic.
+        notes: What to know when reading it, such as which answers were not tried.
+    """
 
     def __init__(
         self,
@@ -90,26 +109,26 @@ class Explanation:
         ]
 
     def code(self, policy: str | None = None) -> str:
-        """The code before allocation, or after it under one of `policies`."""
+        """The code before allocation, or after it under `policy`, one of `policies`."""
         history = None if policy is None else self._history(policy)
         return "".join(f"{printable(str(line))}\n" for line in listing(self.names, history))
 
     def decision(self, ordinal: int, policy: str | None = None) -> Shown:
-        """One eviction decision's candidates, scores and features; by default under the last policy."""
+        """The candidates, scores and features of eviction decision `ordinal` under `policy`, by default the last."""
         blocks = list(self._decision_blocks(self._history(policy or self.policies[-1]), ordinal))
-        text = io.StringIO()
-        print_blocks(blocks, text)
-        return Shown(text.getvalue(), html_blocks(blocks))
+        return Shown(as_text(blocks), fragment(blocks))
 
     def picture(self, rows: tuple[int, int] | None = None) -> Shown:
-        """The picture alone, of the whole function or from one row to another."""
-        return Shown(f"<The live ranges of {printable(self.function)}>", self.svg(rows))
+        """The picture alone, of the whole function or of `rows`: the first and the last."""
+        picture = Included("canvas.svg", draw(self.names, self.histories, rows))
+        return Shown(f"<The live ranges of {printable(self.function)}>", fragment([picture]))
 
     def svg(self, rows: tuple[int, int] | None = None) -> str:
-        return draw(self.names, self.histories, rows).svg(f"The live ranges of {title(self.names)}")
+        """`picture` as the text of an SVG file."""
+        return draw(self.names, self.histories, rows).svg()
 
     def save(self, path: str | os.PathLike[str], rows: tuple[int, int] | None = None) -> None:
-        """The page as .html, or the picture as .svg or .png. With `rows`, the picture is of those."""
+        """Write to `path` the page as .html, or the picture as .svg or .png. With `rows`, the picture is of those."""
         path = Path(path)
         check_output(path)
         if path.suffix.lower() == ".png":
@@ -117,38 +136,34 @@ class Explanation:
         elif path.suffix.lower() == ".svg":
             content = self.svg(rows).encode()
         else:
-            content = page(title(self.names), html_body(self, PAGE, rows)).encode()
+            content = page(title(self.names), self._page_blocks(PAGE, rows)).encode()
         write_output(path, content)
 
     def print(
         self, file: TextIO | None = None, *, decisions: Sequence[int] = (), everything: bool = False
     ) -> None:
-        """The costliest ranges and decisions or, with `everything`, all. Or else only these `decisions`."""
+        """Write to `file` the costliest ranges and decisions, or `everything`, or only these `decisions`."""
         print_blocks(list(self._blocks(decisions, None if everything else _TERMINAL_ROWS)), file)
-
-    def __str__(self) -> str:
-        text = io.StringIO()
-        self.print(text)
-        return text.getvalue()
 
     def __repr__(self) -> str:
         return f"<Explanation of {printable(self.function)} under {' and '.join(self.policies)}>"
 
     def _repr_html_(self) -> str:
-        return fragment(html_body(self, NOTEBOOK))
+        return fragment(self._page_blocks(NOTEBOOK))
 
     def _history(self, policy: str) -> History:
         if policy not in self.policies:
             raise RegallocError(f"{policy!r} was not explained; the policies are {', '.join(self.policies)}")
         return self.histories[self.policies.index(policy)]
 
-    def _decision_blocks(self, history: History, ordinal: int) -> Iterator[Table | str]:
+    def _decision_blocks(self, history: History, ordinal: int) -> Iterator[Block]:
         decision = sections.find_decision(history, ordinal)
         yield f"Under {history.policy}. {sections.headline(self.names, history, decision)}"
-        yield from sections.decision_details(self.names, history, decision)
+        caused = [each for each in history.added if each.event.cause() == ordinal]
+        yield from sections.decision_details(self.names, history, decision, caused)
         yield ""
 
-    def _blocks(self, decisions: Sequence[int], limit: int | None) -> Iterator[Table | str]:
+    def _blocks(self, decisions: Sequence[int] = (), limit: int | None = _TERMINAL_ROWS) -> Iterator[Block]:
         names = self.names
         yield from (title(names), "")
         if decisions:
@@ -158,11 +173,25 @@ class Explanation:
                 for history in reaching or self.histories:
                     yield from self._decision_blocks(history, ordinal)
             return
-        yield from (*sections.summary(self.histories, self.heuristic_score), *self.notes, "")
+        yield sections.summary(self.histories, self.heuristic_score)
+        yield from (*self.notes, "")
         if len(self.histories) == 2:
             yield from sections.parting(names, self.histories, self.parting)
         for history in self.histories:
             yield from sections.ranges(names, history, limit)
             yield from sections.decisions(names, history, limit)
+            yield from sections.other_decisions(history, limit)
             for decision in history.evictions if limit is None else ():
                 yield from self._decision_blocks(history, decision.ordinal)
+
+    def _page_blocks(self, limits: Limits, rows: tuple[int, int] | None = None) -> Iterator[PageBlock]:
+        names, histories = self.names, self.histories
+        yield from pictures(names, histories, rows)
+        yield sections.summary(histories, self.heuristic_score)
+        yield from self.notes
+        if len(histories) == 2:
+            yield Heading("Where the policies part")
+            yield from sections.parting(names, histories, self.parting)
+        for history in histories:
+            yield from policy_blocks(names, history, limits)
+        yield from code_blocks(names, histories, limits)

@@ -1,13 +1,14 @@
 """The code before and after allocation, with each line's place in the source or its cause."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from regalloc_ml.machine.flags import BOUNDARY, DEF
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_instruction
+from regalloc_ml.report.explain.ranges import Names
+from regalloc_ml.report.explain.wording import describe_added
 from regalloc_ml.workflows.explain.history import History
-from regalloc_ml.workflows.explain.ranges import Names
-from regalloc_ml.workflows.explain.wording import describe_added
 
 
 class Line(NamedTuple):
@@ -55,6 +56,15 @@ def listing(names: Names, history: History | None = None) -> list[Line]:
             lines.append(Line(latest, is_input, False, text, remark, kinds[0][0] if kinds else ""))
         row = code.next[row]
     return lines
+
+
+def side_by_side(names: Names, histories: Sequence[History]) -> list[tuple[int, list[list[Line]]]]:
+    """Each input row, with its lines in the input and in each allocation."""
+    rows: dict[int, list[list[Line]]] = {}
+    for column, history in enumerate((None, *histories)):
+        for line in listing(names, history):
+            rows.setdefault(line.row, [[] for _ in range(len(histories) + 1)])[column].append(line)
+    return sorted(rows.items())
 
 
 def _source_remarks(names: Names, row: int) -> list[str]:

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.report.explain.ranges import Names, added_by_root
+from regalloc_ml.report.explain.wording import story
 from regalloc_ml.workflows.explain.history import Added, Event, Eviction, History
 from regalloc_ml.workflows.explain.parting import Parting
-from regalloc_ml.workflows.explain.ranges import Names, added_by_root
-from regalloc_ml.workflows.explain.wording import story
 
 Record = dict[str, Any]
 
 
-def _number(value: np.generic) -> float | None:
-    number: float = value.item()
-    return number if math.isfinite(number) else None
+def _number(value: Any) -> Any:
+    """A Python or NumPy number, or an array of them as a list."""
+    if np.ndim(value):
+        return list(map(_number, value))
+    return np.asarray(value).item() if math.isfinite(value) else None
 
 
 def parting_record(names: Names, parting: Parting | None) -> Record | None:
@@ -55,6 +57,16 @@ class Recorder:
                     "features": {name: _number(value) for name, value in each.observation.items()},
                 }
                 for each in history.priorities
+            ],
+            "other_decisions": [
+                {
+                    "kind": each.kind,
+                    "decision": each.ordinal,
+                    "answer": _number(each.answer),
+                    "features": {name: _number(value) for name, value in each.observation.items()},
+                    "scores": {str(column): _number(score) for column, score in each.scores.items()},
+                }
+                for each in history.others
             ],
             "events": [self._event(each) for each in history.events],
             "added": [self._added(each) for each in history.added],

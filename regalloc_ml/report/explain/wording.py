@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Final
 
+from regalloc_ml.report.demangle import demangle
+from regalloc_ml.report.explain.ranges import Names
 from regalloc_ml.workflows.explain.history import (
     BY_CHOICE,
     COPY,
@@ -16,8 +18,6 @@ from regalloc_ml.workflows.explain.history import (
     Event,
     History,
 )
-from regalloc_ml.workflows.explain.lookup import demangle
-from regalloc_ml.workflows.explain.ranges import Names, burden
 
 _RANGES_SHOWN: Final = 3
 _STEPS_SHOWN: Final = 7
@@ -26,23 +26,6 @@ _REASONS: Final = {
     FOR_RECOLORING: " in recoloring",
     "": "",
 }
-
-
-def format_frequency(frequency: float) -> str:
-    """Short, from 0.001 to 18e18."""
-    if frequency >= 1e12 or 0 < frequency < 0.001:
-        return f"{frequency:.0e}"
-    for limit, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if frequency >= limit:
-            return f"{frequency / (1e3 if suffix == 'k' else limit):.3g}{suffix}"
-    return f"{frequency:.0f}" if frequency >= 10 else f"{frequency:.2g}"
-
-
-def format_change(score: float, reference: float) -> str:
-    if score == reference:
-        return "0"
-    change = score / reference - 1 if reference else None
-    return f"{score - reference:+.3g}" if change is None else f"{change:+.2%}"
 
 
 def title(names: Names) -> str:
@@ -63,14 +46,6 @@ def describe_answer(names: Names, history: History, physical: int, victims: Sequ
     return f"evict {list_ranges(names, history, victims)} from {names.physical(physical)}"
 
 
-def main_cause(added: Sequence[Added]) -> int | None:
-    """The decision behind the costliest part of this code."""
-    by_cause: dict[int | None, list[Added]] = {}
-    for each in added:
-        by_cause.setdefault(each.event.cause(), []).append(each)
-    return max(by_cause, key=lambda cause: burden(by_cause[cause]))
-
-
 def describe_added(names: Names, added: Added) -> str:
     """`folded reload of %12 sum, decision 5`."""
     manner = "folded " * added.is_folded + "hoisted " * added.is_hoisted + "split " * (added.kind == COPY)
@@ -81,11 +56,9 @@ def describe_added(names: Names, added: Added) -> str:
 def story(names: Names, history: History, event: Event) -> str:
     """How a split or a spill came about."""
     steps: list[str] = []
-    register = None
+    register = history.roots[event.register]
     for each in event.chain():
-        subject = "" if register in (None, each.register) else f"piece {names.virtual(each.register)} "
-        if register is None and each.register != history.roots[each.register]:
-            subject = f"piece {names.virtual(each.register)} "
+        subject = "" if each.register == register else f"piece {names.virtual(each.register)} "
         register = each.register
         step = _describe_event(names, history, each)
         if subject or not steps or step != steps[-1]:

@@ -1,6 +1,7 @@
 """The input's ranges: what they are called, and how much spill code each is left with."""
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from regalloc_ml.machine.flags import DEF
@@ -9,7 +10,7 @@ from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_virtual
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.trace.source import Place, Source
-from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, History
+from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
 
 _LLVM: Final = ScoreWeights()
 _WEIGHTS: Final = {SPILL: _LLVM.store, RELOAD: _LLVM.load, COPY: _LLVM.copy, REMAT: _LLVM.cheap_remat}
@@ -19,6 +20,19 @@ _NAMES_SHOWN: Final = 2
 def burden(added: Iterable[Added]) -> float:
     """Roughly what LLVM's score charges for these. It only puts things in order, and is never shown."""
     return sum(_WEIGHTS[each.kind] * each.frequency for each in added)
+
+
+def grouped(added: Iterable[Added], key: Callable[[Event], int | None]) -> dict[int | None, list[Added]]:
+    """By something of the event that made each."""
+    groups: dict[int | None, list[Added]] = collections.defaultdict(list)
+    for each in added:
+        groups[key(each.event)].append(each)
+    return groups
+
+
+def costliest(added: Iterable[Added], key: Callable[[Event], int | None]) -> Event:
+    """An event of the group that is behind the costliest part of this code."""
+    return max(grouped(added, key).values(), key=burden)[0].event
 
 
 def added_by_root(history: History) -> dict[int, list[Added]]:

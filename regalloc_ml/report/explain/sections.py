@@ -1,29 +1,30 @@
 """The parts of an explanation, as tables and paragraphs that the terminal and the page share."""
 
-from collections.abc import Iterator, Sequence
-from typing import Final
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
 
 import numpy as np
 
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.report.statistics import TIE_TOLERANCE
-from regalloc_ml.report.tables import Table, counted, format_score
-from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workflows.explain.history import ADDED_KINDS, SPILLED, SPLIT, Added, Eviction, History
-from regalloc_ml.workflows.explain.parting import Parting
-from regalloc_ml.workflows.explain.ranges import Names, added_by_root, burden
-from regalloc_ml.workflows.explain.wording import (
-    describe_answer,
+from regalloc_ml.report.explain.ranges import Names, added_by_root, burden, costliest, grouped
+from regalloc_ml.report.explain.wording import describe_answer, list_ranges, story
+from regalloc_ml.report.formats import (
+    ALL_DIGITS,
+    MISSING,
+    counted,
     format_change,
+    format_feature,
     format_frequency,
-    list_ranges,
-    story,
+    format_score,
 )
-
-Block = Table | str
+from regalloc_ml.report.statistics import TIE_TOLERANCE, change
+from regalloc_ml.report.tables import Block, Table
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.workflows.explain.history import ADDED_KINDS, SPILLED, SPLIT, Added, Event, Eviction, History
+from regalloc_ml.workflows.explain.parting import Parting
 
 _KIND_HEADERS: Final = ["Spills", "Reloads", "Copies", "Remats"]
-_FEATURE_COLUMNS: Final = 16
+_FEATURE_COLUMNS: Final = 12
 
 
 def _traffic(added: Sequence[Added]) -> list[str]:
@@ -31,17 +32,38 @@ def _traffic(added: Sequence[Added]) -> list[str]:
     cells = []
     for kind in ADDED_KINDS:
         own = [each.frequency for each in added if each.kind == kind]
-        cells.append(f"{len(own)} ({format_frequency(sum(own))})" if own else "-")
+        cells.append(f"{len(own)} ({format_frequency(sum(own))})" if own else MISSING)
     return cells
 
 
-def summary(histories: Sequence[History], heuristic_score: float) -> Iterator[Block]:
+def _change(score: float | None, reference: float) -> str:
+    """An exact tie is told from a change that is too small to show."""
+    return "0" if score == reference else format_change(change(score, reference))
+
+
+def _against(history: History, score: float | None) -> str:
+    return _change(score, history.outcome.score)
+
+
+def _part(shown: int, count: int) -> str:
+    return f", {shown:,} of {count:,}" if shown < count else ""
+
+
+def _features(observation: Mapping[str, Any]) -> str:
+    """`size 12, mask 1 0 1`."""
+    return ", ".join(
+        " ".join([name, *map(format_feature, np.ravel(value).tolist())])
+        for name, value in observation.items()
+    )
+
+
+def summary(histories: Sequence[History], heuristic_score: float) -> Table:
     labels = ["Score (lower is better)", "Against the heuristic", "Eviction decisions", "Ranges split"]
     labels += ["Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
     columns = [
         [
             format_score(history.outcome.score),
-            format_change(history.outcome.score, heuristic_score),
+            _change(history.outcome.score, heuristic_score),
             f"{len(history.evictions):,}",
             *(f"{sum(event.kind == kind for event in history.events):,}" for kind in (SPLIT, SPILLED)),
             *_traffic(history.added),
@@ -49,7 +71,7 @@ def summary(histories: Sequence[History], heuristic_score: float) -> Iterator[Bl
         for history in histories
     ]
     rows = [list(row) for row in zip(labels, *columns, strict=True)]
-    yield Table("", ["", *(history.policy for history in histories)], rows)
+    return Table("", ["", *(history.policy for history in histories)], rows)
 
 
 def parting(names: Names, histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
@@ -78,7 +100,7 @@ def parting(names: Names, histories: Sequence[History], found: Parting | None) -
     rows = []
     for history, register, ordinal in zip(histories, found.registers, found.ordinals, strict=True):
         queued = history.priorities[ordinal]
-        features = ", ".join(f"{name} {value:g}" for name, value in queued.observation.items())
+        features = _features(queued.observation)
         rows.append(
             [history.policy, names.range(history, register), str(ordinal), f"{queued.value:,}", features]
         )
@@ -88,7 +110,7 @@ def parting(names: Names, histories: Sequence[History], found: Parting | None) -
 
 def _score_with(history: History, decision: Eviction, physical: int) -> str:
     score = next((each.score for each in decision.candidates if each.physical == physical), None)
-    return "-" if score is None else f"{format_score(score)} ({format_change(score, history.outcome.score)})"
+    return MISSING if score is None else f"{format_score(score)} ({_against(history, score)})"
 
 
 def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]:
@@ -98,18 +120,11 @@ def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]
         return
     rows = []
     for root, added in list(groups.items())[:limit]:
-        by_event: dict[int, list[Added]] = {}
-        for each in added:
-            by_event.setdefault(id(each.event), []).append(each)
-        costliest = max(by_event.values(), key=burden, default=None)
-        event = (
-            costliest[0].event
-            if costliest
-            else next(e for e in history.events if history.roots[e.register] == root)
-        )
+        events = (each for each in history.events if history.roots[each.register] == root)
+        event = costliest(added, id) if added else next(events)
         where = str(names.defined_at(root) or names.definition(root))
         rows.append([names.root(root), where, *_traffic(added), story(names, history, event)])
-    part = f", {len(rows)} of {len(groups):,}" if len(rows) < len(groups) else ""
+    part = _part(len(rows), len(groups))
     yield Table(
         f"Under {history.policy}: the ranges that were split or spilled, costliest first{part}",
         ["Range", "Defined", *_KIND_HEADERS, "How its costliest piece got there"],
@@ -128,11 +143,10 @@ def regret(history: History, decision: Eviction) -> float:
 
 def notable(history: History, limit: int | None) -> list[Eviction]:
     """Those with the most to gain first; then those that led to the most spill code."""
-    blame = [0.0] * len(history.evictions)
-    for added in history.added:
-        if (cause := added.event.cause()) is not None:
-            blame[cause] += burden([added])
-    return sorted(history.evictions, key=lambda each: (-regret(history, each), -blame[each.ordinal]))[:limit]
+    caused = grouped(history.added, Event.cause)
+    return sorted(
+        history.evictions, key=lambda each: (-regret(history, each), -burden(caused[each.ordinal]))
+    )[:limit]
 
 
 def decisions(names: Names, history: History, limit: int | None) -> Iterator[Block]:
@@ -140,7 +154,7 @@ def decisions(names: Names, history: History, limit: int | None) -> Iterator[Blo
         yield f"Under {history.policy}, the function meets no eviction decision."
         return
     shown = notable(history, limit)
-    part = f", {len(shown)} of {len(history.evictions):,}" if len(shown) < len(history.evictions) else ""
+    part = _part(len(shown), len(history.evictions))
     yield Table(
         f"Under {history.policy}: eviction decisions, those with the most to gain first{part}",
         ["Decision", "For", "Answer", "Best other answer", "Its change"],
@@ -159,23 +173,19 @@ def decisions(names: Names, history: History, limit: int | None) -> Iterator[Blo
 
 def _best_other(names: Names, history: History, decision: Eviction) -> list[str]:
     others = [each for each in decision.candidates if each.physical != decision.physical]
-    scored = [(each.score, at) for at, each in enumerate(others) if each.score is not None]
-    if not scored:
-        return ["(none)" if not others else "(all fail)" if decision.is_tried else "(not tried)", "-"]
-    score, at = min(scored)
-    best = others[at]
-    return [
-        describe_answer(names, history, best.physical, best.ranges),
-        format_change(score, history.outcome.score),
-    ]
+    best = min(
+        (each for each in others if each.score is not None), key=lambda each: each.score or 0, default=None
+    )
+    if best is None:
+        return ["(none)" if not others else "(all fail)" if decision.is_tried else "(not tried)", MISSING]
+    return [describe_answer(names, history, best.physical, best.ranges), _against(history, best.score)]
 
 
 def headline(names: Names, history: History, decision: Eviction) -> str:
     answer = describe_answer(names, history, decision.physical, decision.victims)
     text = f"Decision {decision.ordinal}, for {names.range(history, decision.register)}: {answer}"
-    gain = regret(history, decision)
-    score = history.outcome.score
-    return f"{text}. Another answer scores {format_change(score - gain, score)}" if gain else text
+    best = decision.best() if regret(history, decision) else None
+    return f"{text}. Another answer scores {_against(history, best.score)}" if best else text
 
 
 def find_decision(history: History, ordinal: int) -> Eviction:
@@ -188,11 +198,13 @@ def find_decision(history: History, ordinal: int) -> Eviction:
     return history.evictions[ordinal]
 
 
-def decision_details(names: Names, history: History, decision: Eviction) -> Iterator[Block]:
+def decision_details(
+    names: Names, history: History, decision: Eviction, caused: list[Added]
+) -> Iterator[Block]:
     if decision.observation is None:
         yield "The eviction cap masks every answer here, so the heuristic decided."
         return
-    score, candidates = history.outcome.score, decision.candidates
+    candidates = decision.candidates
     labels = [names.physical(each.physical) if each.physical else "nothing" for each in candidates]
     given = [at for at, each in enumerate(candidates) if each.physical == decision.physical]
     best = decision.best() if regret(history, decision) else None
@@ -204,8 +216,8 @@ def decision_details(names: Names, history: History, decision: Eviction) -> Iter
                 str(each.column),
                 labels[at],
                 list_ranges(names, history, each.ranges) if each.physical else "",
-                "-" if each.score is None else format_score(each.score),
-                "-" if each.score is None else format_change(each.score, score),
+                format_score(each.score),
+                _against(history, each.score),
                 "given" if at in given else "best" if each is best else each.error or "",
             ]
             for at, each in enumerate(candidates)
@@ -220,32 +232,29 @@ def decision_details(names: Names, history: History, decision: Eviction) -> Iter
     for start in range(0, len(columns), _FEATURE_COLUMNS):
         part = slice(start, start + _FEATURE_COLUMNS)
         rows = [
-            [name, *map(_format_feature, values[part])] for name, values in vectors.items() if values.any()
+            [name, *map(format_feature, values[part].tolist())]
+            for name, values in vectors.items()
+            if values.any()
         ]
         yield Table("", ["Feature", *labels[part]], rows)
-    scalars = [f"{name} is {value:.3g}" for name, value in decision.observation.items() if not np.ndim(value)]
+    scalars = [
+        f"{name} is {format_feature(value.item())}"
+        for name, value in decision.observation.items()
+        if not np.ndim(value)
+    ]
     zeros = [name for name, values in vectors.items() if not values.any()]
     yield f"{', '.join(scalars)}." + (f" 0 in every column: {', '.join(zeros)}." if zeros else "")
-    caused = [each for each in history.added if each.event.cause() == decision.ordinal]
     if caused:
         cells = (
             f"{header.lower()} {cell}" for header, cell in zip(_KIND_HEADERS, _traffic(caused), strict=True)
         )
         roots = list_ranges(names, history, list(dict.fromkeys(each.root for each in caused)))
-        yield f"Traced to it, of {roots}: {', '.join(cell for cell in cells if not cell.endswith('-'))}."
-
-
-def _format_feature(value: float) -> str:
-    return f"{value:g}" if not np.isfinite(value) or value == int(value) else f"{value:.2f}"
+        yield f"Traced to it, of {roots}: {', '.join(cell for cell in cells if not cell.endswith(MISSING))}."
 
 
 def priorities(names: Names, history: History, limit: int) -> Table:
     shown = history.priorities[:limit]
-    part = (
-        f", the first {len(shown):,} of {len(history.priorities):,}"
-        if len(history.priorities) > limit
-        else ""
-    )
+    part = _part(len(shown), len(history.priorities))
     return Table(
         f"In the order in which they were asked{part}. The highest priority leaves the queue first",
         ["Decision", "For", "Priority", *(shown[0].observation if shown else ())],
@@ -254,9 +263,28 @@ def priorities(names: Names, history: History, limit: int) -> Table:
                 str(each.ordinal),
                 names.range(history, each.register),
                 f"{each.value:,}",
-                *(f"{value:.4g}" for value in each.observation.values()),
+                *(format_feature(value.item()) for value in each.observation.values()),
             ]
             for each in shown
         ],
         names=2,
     )
+
+
+def other_decisions(history: History, limit: int | None) -> Iterator[Table]:
+    """A table for each kind that has no section of its own."""
+    for kind in dict.fromkeys(each.kind for each in history.others):
+        own = [each for each in history.others if each.kind == kind]
+        rows = [
+            [
+                str(each.ordinal),
+                format_feature(each.answer, ALL_DIGITS),
+                ", ".join(f"{column}: {_against(history, score)}" for column, score in each.scores.items())
+                or MISSING,
+                _features(each.observation),
+            ]
+            for each in own[:limit]
+        ]
+        title = f"Under {history.policy}: {kind} decisions, in the order in which they were asked"
+        headers = ["Decision", "Answer", "Change with each answer", "Its features"]
+        yield Table(title + _part(len(rows), len(own)), headers, rows, names=4, notes=1)

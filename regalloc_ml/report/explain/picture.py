@@ -10,12 +10,13 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.report.tables import format_score, shortened
-from regalloc_ml.workflows.explain.canvas import INK, LETTER_WIDTH, Canvas
-from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, History
-from regalloc_ml.workflows.explain.layout import Axis, Lanes
-from regalloc_ml.workflows.explain.ranges import Names, added_by_root, burden
-from regalloc_ml.workflows.explain.wording import describe_added, format_frequency, main_cause, title
+from regalloc_ml.report.explain.canvas import INK, LETTER_WIDTH, Canvas
+from regalloc_ml.report.explain.layout import Axis, Lanes
+from regalloc_ml.report.explain.ranges import Names, added_by_root, burden, costliest
+from regalloc_ml.report.explain.wording import describe_added, title
+from regalloc_ml.report.formats import format_change, format_frequency, format_score, shortened
+from regalloc_ml.report.statistics import change
+from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
 
 _WIDTH: Final = 1240
 _LEFT: Final = 96
@@ -89,7 +90,7 @@ class _Painter:
     def __init__(self, names: Names, histories: Sequence[History], rows: tuple[int, int] | None) -> None:
         self.names, self.histories, self.rows = names, histories, rows
         self.function = function = names.function
-        self.canvas = Canvas(_WIDTH)
+        self.canvas = Canvas(_WIDTH, f"The live ranges of {title(names)}")
         self.axis = Axis(function, rows, _LEFT, _RIGHT)
         self.input_places = self.axis.places(function.code)
         self.places = [self.axis.places(history.outcome.code) for history in histories]
@@ -215,11 +216,11 @@ class _Painter:
     ) -> float:
         canvas, first = self.canvas, self.histories[0]
         x = _LEFT + canvas.text(_LEFT, top + 10, shortened(history.policy, 60), 13, is_bold=True) + 12
-        change = history.outcome.score / first.outcome.score - 1 if first.outcome.score else 0
+        score, against = history.outcome.score, change(history.outcome.score, first.outcome.score)
         canvas.text(
             x,
             top + 10,
-            f"score {format_score(history.outcome.score)}" + (f" ({change:+.1%})" if change else ""),
+            f"score {format_score(score)}" + (f" ({format_change(against)})" if against else ""),
             12,
         )
         top += 20
@@ -324,7 +325,7 @@ class _Painter:
             total = sum(each.frequency for each in added if each.kind == kind)
             canvas.text(x + 7, middle, format_frequency(total), 10)
         if is_single and added:
-            cause = main_cause(added)
+            cause = costliest(added, Event.cause).cause()
             canvas.text(_WIDTH - 6, middle, "none" if cause is None else str(cause), 10, INK, "end")
 
     # Shapes.

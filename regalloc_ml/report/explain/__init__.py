@@ -1,0 +1,1 @@
+"""An allocation's history as tables, a picture, a page and JSON."""
