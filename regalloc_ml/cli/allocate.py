@@ -13,8 +13,9 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_from
+from regalloc_ml.report.allocation import Allocation
 from regalloc_ml.report.summary import AllocationSummary
-from regalloc_ml.workflows.allocate import Allocation, allocate
+from regalloc_ml.workflows.allocate import allocate
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -14,6 +14,7 @@ import os
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.report.formats import counted
 from regalloc_ml.workflows.capture import capture
 
 
@@ -48,8 +49,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
             print(json.dumps({**result._asdict(), "trace": trace, "error": result.error or None}))
     failures = sum(not result.trace for result in results)
     if failures < len(results):
-        functions = _count(sum(result.functions for result in results), "function")
-        modules = _count(len(results) - failures, "module")
+        functions = counted(sum(result.functions for result in results), "function")
+        modules = counted(len(results) - failures, "module")
         failed = f"; {failures} failed" if failures else ""
         report(f"captured {functions} of {modules} into {flags.output}{failed}")
     return 1 if any(result.error for result in results) else 0
@@ -60,7 +61,3 @@ def _old_and_new(text: str) -> tuple[str, str]:
     if not old or not new:
         raise UsageError(f"--profile_map needs OLD=NEW, not {text!r}")
     return old, os.path.expanduser(new)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -16,8 +16,9 @@ from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
 from regalloc_ml.policy.policy import HEURISTIC
-from regalloc_ml.report.comparison import ALL, COLUMNS
+from regalloc_ml.report.comparison import COLUMNS
 from regalloc_ml.report.comparison_page import missing_plots
+from regalloc_ml.report.comparison_scores import ALL
 from regalloc_ml.report.pages import check_replaceable
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import is_stream

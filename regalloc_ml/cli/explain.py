@@ -17,9 +17,9 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, refuse_flags, report
 from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_run_flags, settings_from
-from regalloc_ml.report.tables import printable
+from regalloc_ml.report.explain.explanation import check_output
+from regalloc_ml.report.formats import printable
 from regalloc_ml.workflows.explain.explain import explain
-from regalloc_ml.workflows.explain.explanation import check_output
 from regalloc_ml.workflows.explain.importance import DEFAULT_FUNCTIONS, feature_importance
 
 _FUNCTION_FLAGS: Final = ("function", "output", "rows", "decision", "all", "code", "budget")

@@ -12,12 +12,10 @@ import collections
 import json
 
 from absl import flags as absl_flags
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from regalloc_ml.cli.main import report
+from regalloc_ml.report.formats import MISSING, format_share
+from regalloc_ml.report.tables import Table, print_blocks
 from regalloc_ml.support.terminal import harmless
 from regalloc_ml.workflows.fidelity import DEFAULT_POLICIES, fidelity
 
@@ -65,15 +63,17 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         elif result.difference:
             print(harmless(f"{result.module}: {result.function} under {result.policy}: {result.difference}"))
 
-    table = Table("Target", "Policy", "Agree, with a decision", "Agree, without one", box=box.SIMPLE)
+    table = Table("", ["Target", "Policy", "Agree, with a decision", "Agree, without one"], [], names=2)
     for (target, policy), tally in tallies.items():
         cells = []
         for decides in (True, False):
             agreeing, count = tally[decides, True], tally[decides, True] + tally[decides, False]
-            cells.append(f"{agreeing:,} of {count:,} ({agreeing / count:.1%})" if count else "-")
+            cells.append(
+                f"{agreeing:,} of {count:,} ({format_share(agreeing / count)})" if count else MISSING
+            )
             if 100 * agreeing < flags.min_share * count:
                 fail(f"{target} under {policy}: only {cells[-1]} agree")
-        table.add_row(Text(harmless(target)), Text(harmless(policy)), *cells)
+        table.rows.append([target, policy, *cells])
     if tallies and not flags.json:
-        Console().print(table)
+        print_blocks([table])
     return 1 if errors else 0

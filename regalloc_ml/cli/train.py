@@ -21,6 +21,7 @@ from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import HEURISTIC
+from regalloc_ml.report.formats import format_change, format_share
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
 from regalloc_ml.training.run_folder import Progress, progress_of
@@ -85,7 +86,7 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
 
 
 def _verdict(output: Path, start: str | None, best: Progress) -> str:
-    validation = f"validation {best.validation - 1:+.2%}"
+    validation = f"validation {format_change(best.validation - 1)}"
     if best.validation >= 1:
         validation += ", no better than LLVM's heuristic"
     if best.rounds:
@@ -99,10 +100,10 @@ def _describe(finished: "Round") -> str:
     parts = [f"round {finished.number}/{finished.total}", f"{minutes}:{seconds:02}", finished.method]
     for name, value in finished.metrics.items():
         if name == "cost":
-            parts.append(f"training {value:+.2%}")
+            parts.append(f"training {format_change(value)}")
         elif name.endswith("/agreement"):
-            parts.append(f"{name} {value:.1%}")
+            parts.append(f"{name} {format_share(value)}")
     if finished.validation is not None:
         remark = " (start)" if finished.number == 0 else " (best)" if finished.is_best else ""
-        parts.append(f"validation {finished.validation - 1:+.2%}{remark}")
+        parts.append(f"validation {format_change(finished.validation - 1)}{remark}")
     return "  ".join(parts)

@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.episode.agent import Agent
@@ -13,33 +11,12 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.report.allocation import Allocation
 from regalloc_ml.scoring.score import Counts
 from regalloc_ml.workers.interface import Failure, Resident, Work
 from regalloc_ml.workers.local import open_rollout
 
 PolicyLike = Policy | str | os.PathLike[str] | None
-
-
-class Allocation(NamedTuple):
-    """What became of one function. Without a `score` it could not be allocated, and `error` says why."""
-
-    trace: Path
-    module: str
-    function: str
-    target: str
-    policy: str
-    score: float | None = None
-    counts: Counts | None = None
-    # Eviction observations.
-    decisions: int = 0
-    # None if the checker did not run.
-    valid: bool | None = False
-    seconds: float = 0.0
-    # The heuristic's score, if it was asked for.
-    baseline: float | None = None
-    error: str | None = None
-    # The policy is a plan that does not fit it.
-    mismatch: bool = False
 
 
 class PolicyChoice:

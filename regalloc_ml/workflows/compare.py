@@ -16,7 +16,8 @@ from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import HEURISTIC, Policy
-from regalloc_ml.report.comparison import Comparison, Measurement
+from regalloc_ml.report.comparison import Comparison
+from regalloc_ml.report.comparison_scores import Measurement
 from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track

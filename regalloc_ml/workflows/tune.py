@@ -15,6 +15,7 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.folder import check_free_for_plan
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
+from regalloc_ml.report.statistics import geomean_change
 from regalloc_ml.search.task import SearchTask, is_priced_by, trace_hash
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
@@ -50,8 +51,8 @@ class Tuning(NamedTuple):
     @property
     def gain(self) -> float:
         """The geometric mean of the searched functions' scores, as a fraction below the heuristic's."""
-        ratios = [entry.score / entry.heuristic_score for entry in self.searched if entry.score > 0]
-        return -math.expm1(math.fsum(map(math.log, ratios)) / len(ratios)) if ratios else 0.0
+        scores = [entry.score for entry in self.searched]
+        return 0 - (geomean_change(scores, [entry.heuristic_score for entry in self.searched]) or 0.0)
 
 
 def _heat(resident: Resident, agent: Agent | None) -> tuple[float, float]:

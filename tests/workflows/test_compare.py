@@ -23,7 +23,7 @@ from regalloc_ml import (
     compare,
 )
 from regalloc_ml.cli.main import main
-from regalloc_ml.report.comparison import ALL, Measurement
+from regalloc_ml.report.comparison_scores import ALL, Measurement
 from regalloc_ml.report.statistics import figures
 from regalloc_ml.scoring.score import Cost
 

@@ -6,7 +6,6 @@ The draws of one function and feature depend only on the seed, so the result doe
 import copy
 import hashlib
 import heapq
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple, Self, TextIO
 
@@ -25,9 +24,10 @@ from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import record_type
-from regalloc_ml.report.pages import fragment
+from regalloc_ml.report.formats import counted, format_change, format_share
+from regalloc_ml.report.pages import Printable
 from regalloc_ml.report.statistics import CONFIDENCE, figures
-from regalloc_ml.report.tables import Table, counted, html_blocks, print_blocks
+from regalloc_ml.report.tables import Block, Table
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
@@ -68,7 +68,7 @@ class FeatureImportance(NamedTuple):
     score_change_high: float | None
 
 
-class Importance:
+class Importance(Printable):
     """The result of `feature_importance`. Printed, it is a table for each kind of decision.
 
     Attributes:
@@ -87,22 +87,10 @@ class Importance:
         shared = {"policy": self.policy, "functions": self.functions, "seed": self.seed}
         return [{**shared, **each._asdict()} for each in self.features]
 
-    def print(self, file: TextIO | None = None) -> None:
-        """Write the tables to `file`, by default standard output."""
-        print_blocks(self._blocks(), file)
-
-    def __str__(self) -> str:
-        text = io.StringIO()
-        self.print(text)
-        return text.getvalue()
-
     def __repr__(self) -> str:
         return f"<Importance of {len(self.features)} features to {self.policy}>"
 
-    def _repr_html_(self) -> str:
-        return fragment(html_blocks(self._blocks()))
-
-    def _blocks(self) -> Iterator[Table | str]:
+    def _blocks(self) -> Iterator[Block]:
         for decision in dict.fromkeys(each.decision for each in self.features):
             own = [each for each in self.features if each.decision == decision]
             is_choice = isinstance(find_kind(decision).answers, Choice)
@@ -112,8 +100,8 @@ class Importance:
                 [
                     [
                         each.feature,
-                        f"{each.score_change:+.2%} [{each.score_change_low:+.2%}, {each.score_change_high:+.2%}]",
-                        f"{each.changed:.1%}",
+                        format_change(each.score_change, each.score_change_low, each.score_change_high),
+                        format_share(each.changed),
                         "\N{FULL BLOCK}" * round(_BAR_WIDTH * each.changed / (own[0].changed or 1)),
                     ]
                     for each in own

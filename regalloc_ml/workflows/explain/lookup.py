@@ -1,46 +1,18 @@
 """Find the one function that a user means by a name."""
 
-import ctypes
 import difflib
-import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
-from regalloc_ml.report.tables import printable, shortened
+from regalloc_ml.report.demangle import demangle
+from regalloc_ml.report.formats import printable, shortened
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.workers.interface import Work
 
 _SHOWN: Final = 8
-_LONGEST_SYMBOL: Final = 1024
 _ARGUMENTS: Final = re.compile(r"\([^()]*\)|<[^<>]*>|\[abi:\w+\]")
-
-
-@functools.cache
-def _runtime() -> Any:
-    """The system's C++ runtime, which has a demangler; None without one."""
-    for name in ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib"):
-        try:
-            library = ctypes.CDLL(name)
-        except OSError:
-            continue
-        library.__cxa_demangle.restype = ctypes.c_void_p
-        return library
-    return None
-
-
-def demangle(symbol: str) -> str:
-    """A C++ symbol as its author would write it; anything else unchanged."""
-    is_mangled = symbol.startswith("_Z") and symbol.isascii() and len(symbol) <= _LONGEST_SYMBOL
-    if not is_mangled or _runtime() is None:
-        return symbol
-    address = _runtime().__cxa_demangle(symbol.encode(), None, None, None)
-    if not address:
-        return symbol
-    text = ctypes.string_at(address).decode(errors="replace")
-    _runtime().free(ctypes.c_void_p(address))
-    return text
 
 
 def plain_name(symbol: str) -> str:
