@@ -33,6 +33,7 @@ from .policy.python import Observation as Observation
 from .policy.registry import resolve_policy as resolve_policy
 from .policy.sampled import Sampling as Sampling
 from .report.comparison import Comparison as Comparison
+from .report.explain.explanation import Explanation as Explanation
 from .scoring.score import ScoreWeights as ScoreWeights
 from .scoring.work import WorkWeights as WorkWeights
 from .support.errors import RegallocError as RegallocError
@@ -44,7 +45,6 @@ from .workflows.capture import capture as capture
 from .workflows.collect.collect import collect as collect
 from .workflows.compare import compare as compare
 from .workflows.explain.explain import explain as explain
-from .workflows.explain.explanation import Explanation as Explanation
 from .workflows.explain.importance import feature_importance as feature_importance
 from .workflows.fidelity import fidelity as fidelity
 from .workflows.tune import tune as tune

@@ -13,10 +13,10 @@ from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.report.explain import history as kinds
 from regalloc_ml.trace.builder import FunctionBuilder
 from regalloc_ml.trace.files import write_trace
 from regalloc_ml.trace.module import Trace
-from regalloc_ml.workflows.explain import history as kinds
 from regalloc_ml.workflows.explain.observer import observe
 from regalloc_ml.workflows.tune import tune
 

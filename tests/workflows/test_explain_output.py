@@ -12,8 +12,8 @@ from page_samples import HOSTILE, read_page
 
 from regalloc_ml import Observation, RegallocError, explain
 from regalloc_ml.cli.main import main
+from regalloc_ml.report.explain.history import OtherDecision
 from regalloc_ml.trace.builder import FunctionBuilder
-from regalloc_ml.workflows.explain.history import OtherDecision
 from regalloc_ml.workflows.explain.lookup import plain_name
 
 X86 = str(ROOT / "traces" / "x86-64")

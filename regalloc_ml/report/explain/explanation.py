@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, Final, TextIO
 
 from regalloc_ml.report.explain import sections
+from regalloc_ml.report.explain.history import History
 from regalloc_ml.report.explain.listing import listing
 from regalloc_ml.report.explain.page import NOTEBOOK, PAGE, Limits, code_blocks, pictures, policy_blocks
+from regalloc_ml.report.explain.parting import Parting
 from regalloc_ml.report.explain.picture import draw
 from regalloc_ml.report.explain.ranges import Names
 from regalloc_ml.report.explain.records import Recorder, parting_record
@@ -28,8 +30,6 @@ from regalloc_ml.report.tables import Block, as_text, print_blocks
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 from regalloc_ml.support.outputs import check_writable
-from regalloc_ml.workflows.explain.history import History
-from regalloc_ml.workflows.explain.parting import Parting
 
 _SUFFIXES: Final = (".html", ".svg", ".png")
 _TERMINAL_ROWS: Final = 8

@@ -10,9 +10,9 @@ from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import BOUNDARY
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.report.explain.history import History
 from regalloc_ml.report.explain.ranges import burden
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workflows.explain.history import History
 
 # The most instructions at which names and single reloads can still be made out.
 CLOSE_UP: Final = 240

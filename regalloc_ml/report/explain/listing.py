@@ -6,9 +6,9 @@ from typing import NamedTuple
 from regalloc_ml.machine.flags import BOUNDARY, DEF
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_instruction
+from regalloc_ml.report.explain.history import History
 from regalloc_ml.report.explain.ranges import Names
 from regalloc_ml.report.explain.wording import describe_added
-from regalloc_ml.workflows.explain.history import History
 
 
 class Line(NamedTuple):

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from regalloc_ml.report.explain import sections
+from regalloc_ml.report.explain.history import Event, History
 from regalloc_ml.report.explain.layout import busiest_rows
 from regalloc_ml.report.explain.listing import side_by_side
 from regalloc_ml.report.explain.picture import draw
 from regalloc_ml.report.explain.ranges import Names, grouped
 from regalloc_ml.report.formats import counted
 from regalloc_ml.report.pages import Details, Heading, Included, PageBlock
-from regalloc_ml.workflows.explain.history import Event, History
 
 
 class Limits(NamedTuple):

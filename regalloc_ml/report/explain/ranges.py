@@ -8,9 +8,9 @@ from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_virtual
+from regalloc_ml.report.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.trace.source import Place, Source
-from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
 
 _LLVM: Final = ScoreWeights()
 _WEIGHTS: Final = {SPILL: _LLVM.store, RELOAD: _LLVM.load, COPY: _LLVM.copy, REMAT: _LLVM.cheap_remat}

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.report.explain.history import Added, Event, Eviction, History
+from regalloc_ml.report.explain.parting import Parting
 from regalloc_ml.report.explain.ranges import Names, added_by_root
 from regalloc_ml.report.explain.wording import story
-from regalloc_ml.workflows.explain.history import Added, Event, Eviction, History
-from regalloc_ml.workflows.explain.parting import Parting
 
 Record = dict[str, Any]
 

@@ -6,6 +6,8 @@ from typing import Any, Final
 import numpy as np
 
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.report.explain.history import ADDED_KINDS, SPILLED, SPLIT, Added, Event, Eviction, History
+from regalloc_ml.report.explain.parting import Parting
 from regalloc_ml.report.explain.ranges import Names, added_by_root, burden, costliest, grouped
 from regalloc_ml.report.explain.wording import describe_answer, list_ranges, story
 from regalloc_ml.report.formats import (
@@ -20,8 +22,6 @@ from regalloc_ml.report.formats import (
 from regalloc_ml.report.statistics import TIE_TOLERANCE, change
 from regalloc_ml.report.tables import Block, Table
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workflows.explain.history import ADDED_KINDS, SPILLED, SPLIT, Added, Event, Eviction, History
-from regalloc_ml.workflows.explain.parting import Parting
 
 _KIND_HEADERS: Final = ["Spills", "Reloads", "Copies", "Remats"]
 _FEATURE_COLUMNS: Final = 12

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from regalloc_ml.report.demangle import demangle
-from regalloc_ml.report.explain.ranges import Names
-from regalloc_ml.workflows.explain.history import (
+from regalloc_ml.report.explain.history import (
     BY_CHOICE,
     COPY,
     EVICTED,
@@ -18,6 +17,7 @@ from regalloc_ml.workflows.explain.history import (
     Event,
     History,
 )
+from regalloc_ml.report.explain.ranges import Names
 
 _RANGES_SHOWN: Final = 3
 _STEPS_SHOWN: Final = 7

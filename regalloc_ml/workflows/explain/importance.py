@@ -7,7 +7,7 @@ import copy
 import hashlib
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Final, NamedTuple, Self, TextIO
+from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, Final
+from typing import Final
 
 from regalloc_ml.report.demangle import demangle
 from regalloc_ml.report.formats import printable, shortened

@@ -16,7 +16,7 @@ from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.policy.python import Observation, record_type
-from regalloc_ml.workflows.explain import history
+from regalloc_ml.report.explain import history
 from regalloc_ml.workflows.explain.provenance import Provenance
 
 _WHY_EVICTED: Final = {NO_ROOM: "", HINT: history.FOR_HINT, RECOLORING: history.FOR_RECOLORING}

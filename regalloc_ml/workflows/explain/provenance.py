@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.workflows.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event
+from regalloc_ml.report.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event
 
 
 class Provenance:

@@ -8,11 +8,11 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.greedy.state import State
+from regalloc_ml.report.explain.history import Eviction, History, OtherDecision
+from regalloc_ml.report.explain.ranges import burden
 from regalloc_ml.report.formats import counted
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
-from regalloc_ml.workflows.explain.history import Eviction, History, OtherDecision
-from regalloc_ml.report.explain.ranges import burden
 
 # An episode's time grows with its rows and decisions. The default budget is so many in all: a few seconds.
 _DEFAULT_WORK: Final = 1_500_000

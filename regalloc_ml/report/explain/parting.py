@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.workflows.explain.history import History
+from regalloc_ml.report.explain.history import History
 
 
 class Parting(NamedTuple):
