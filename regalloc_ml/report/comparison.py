@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
+from regalloc_ml.report.changes import ratio
 from regalloc_ml.report.comparison_page import comparison_page, missing_plots
 from regalloc_ml.report.comparison_scores import Scores
 from regalloc_ml.report.comparison_tables import all_blocks
 from regalloc_ml.report.pages import Printable, fragment, write_output
-from regalloc_ml.report.statistics import ratios
 from regalloc_ml.report.tables import Block
 from regalloc_ml.support.extras import require
 
@@ -81,7 +81,7 @@ class Comparison(Scores, Printable):
         return [*COLUMNS, *self.parts, REPEAT]
 
     def _rows(self) -> list[tuple[Any, ...]]:
-        changes = ratios(self._scores, self._scores[:1]) - 1
+        changes = ratio(self._scores, self._scores[:1]) - 1
         return [
             (
                 *function,

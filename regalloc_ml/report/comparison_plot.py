@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, SymmetricalLogLocator
 
+from regalloc_ml.report.changes import ratio
 from regalloc_ml.report.comparison_scores import DECIDING, Scores
 from regalloc_ml.report.formats import path_end
 from regalloc_ml.report.pages import Included, fragment
-from regalloc_ml.report.statistics import ratios
 
 
 class Picture(Figure):
@@ -57,7 +57,7 @@ def plot_spread(comparison: Scores) -> Picture:
     count, total = len(comparison.challengers), sum(before.values()) or 1
     _scale_changes(curve)
     for number, policy in enumerate(comparison.challengers):
-        changes = np.sort(ratios(comparison.scores(policy, DECIDING), baselines) - 1)
+        changes = np.sort(ratio(comparison.scores(policy, DECIDING), baselines) - 1)
         curve.stairs(
             changes, np.linspace(0, 1, len(changes) + 1), baseline=None, color=f"C{number}", linewidth=1.6
         )
@@ -107,7 +107,7 @@ def _draw_functions(axes: Axes, comparison: Scores) -> None:
     _scale_changes(axes)
     baselines = comparison.scores(comparison.baseline, DECIDING)
     for number, policy in enumerate(comparison.challengers):
-        changes = ratios(comparison.scores(policy, DECIDING), baselines) - 1
+        changes = ratio(comparison.scores(policy, DECIDING), baselines) - 1
         axes.scatter(np.maximum(baselines, 0.1), changes, 12, f"C{number}", alpha=0.6, linewidths=0)
     axes.set(title="Each function", xlabel="score before", xscale="log" if len(baselines) else "linear")
 

@@ -7,7 +7,8 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.report.statistics import TIE_TOLERANCE, Figures, Floats, figures, ratios
+from regalloc_ml.report.changes import ratio
+from regalloc_ml.report.statistics import TIE_TOLERANCE, Figures, Floats, figures
 from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
@@ -175,7 +176,7 @@ class Scores:
         self, policy: str, count: int, selection: NDArray[np.bool_], by_ratio: bool, direction: int
     ) -> list[Regression]:
         scores, baselines = self._scores[self._number(policy)], self._scores[0]
-        changes = ratios(scores, baselines) - 1
+        changes = ratio(scores, baselines) - 1
         moved = np.flatnonzero((direction * changes > TIE_TOLERANCE) & selection)
         distances = direction * (changes if by_ratio else scores - baselines)
         return [

@@ -1,13 +1,11 @@
-"""One policy's scores against a baseline's, on the same functions. A change of -0.02 is 2% better.
-
-Where either score of a pair is 0, both get 0.01 added; so no function is left out, and two zeros are a tie.
-Training's reward, as MLGO's, adds the same 0.01 to every pair.
-"""
+"""One policy's scores against a baseline's, on the same functions, with bootstrap intervals."""
 
 from typing import Final, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+
+from regalloc_ml.report.changes import change, geomean_change, ratio
 
 Floats = NDArray[np.float64]
 
@@ -15,7 +13,6 @@ RESAMPLES: Final = 1000
 CONFIDENCE: Final = 0.95
 # Closer scores are a tie: they differ by the order of their sums.
 TIE_TOLERANCE: Final = 1e-9
-_ZERO_OFFSET: Final = 0.01
 _DRAWS_AT_ONCE: Final = 2**20
 
 
@@ -45,25 +42,10 @@ class Figures(NamedTuple):
     losses: int = 0
 
 
-def ratios(scores: ArrayLike, baselines: ArrayLike) -> Floats:
-    offset = np.where(np.greater(scores, 0) & np.greater(baselines, 0), 0.0, _ZERO_OFFSET)
-    return np.add(scores, offset) / np.add(baselines, offset)
-
-
-def change(score: float | None, baseline: float) -> float | None:
-    return None if score is None else float(ratios(score, baseline)) - 1
-
-
-def geomean_change(scores: ArrayLike, baselines: ArrayLike) -> float | None:
-    """The geometric mean of score over baseline, minus 1. None if there are no scores."""
-    logarithms = np.log(ratios(scores, baselines))
-    return float(np.expm1(logarithms.mean())) if len(logarithms) else None
-
-
 def figures(scores: Floats, baselines: Floats) -> Figures:
     if not len(scores):
         return Figures(0, 0.0, 0.0)
-    logarithms = np.log(ratios(scores, baselines))
+    logarithms = np.log(ratio(scores, baselines))
     geomeans, sums = _resample(logarithms, scores, baselines)
     totals = float(scores.sum()), float(baselines.sum())
     wins, losses = int((logarithms < -TIE_TOLERANCE).sum()), int((logarithms > TIE_TOLERANCE).sum())
@@ -91,7 +73,7 @@ def _resample(logarithms: Floats, scores: Floats, baselines: Floats) -> tuple[Fl
     for start in range(0, RESAMPLES, step):
         drawn = generator.integers(count, size=(min(step, RESAMPLES - start), count))
         geomeans.append(np.expm1(logarithms[drawn].mean(axis=1)))
-        sums.append(ratios(scores[drawn].sum(axis=1), baselines[drawn].sum(axis=1)) - 1)
+        sums.append(ratio(scores[drawn].sum(axis=1), baselines[drawn].sum(axis=1)) - 1)
     return np.concatenate(geomeans), np.concatenate(sums)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml.report.allocation import Allocation
+from regalloc_ml.report.changes import geomean_change
 from regalloc_ml.report.formats import MISSING, counted, format_change, format_score
 from regalloc_ml.report.tables import Table, print_blocks
 
@@ -37,9 +38,6 @@ class _Sums:
                 self.distinct[key] = result.score, result.baseline
 
     def cells(self) -> list[str]:
-        # NumPy is slow to import, and nothing else in `allocate` needs it.
-        from regalloc_ml.report.statistics import geomean_change
-
         pairs = self.distinct.values()
         return [
             f"{self.functions:,}",

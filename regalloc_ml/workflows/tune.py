@@ -15,7 +15,7 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.folder import check_free_for_plan
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
-from regalloc_ml.report.statistics import geomean_change
+from regalloc_ml.report.changes import geomean_change
 from regalloc_ml.search.task import SearchTask, is_priced_by, trace_hash
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed

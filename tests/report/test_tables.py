@@ -6,9 +6,9 @@ import math
 import pytest
 from page_samples import HOSTILE, read_page
 
+from regalloc_ml.report.changes import geomean_change
 from regalloc_ml.report.formats import format_change
 from regalloc_ml.report.pages import Details, Heading, page
-from regalloc_ml.report.statistics import geomean_change
 from regalloc_ml.report.tables import Table, as_text, print_blocks, table_lines
 
 

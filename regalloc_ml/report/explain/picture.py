@@ -10,13 +10,13 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.report.changes import change
 from regalloc_ml.report.explain.canvas import INK, LETTER_WIDTH, Canvas
 from regalloc_ml.report.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
 from regalloc_ml.report.explain.layout import Axis, Lanes
 from regalloc_ml.report.explain.ranges import Names, added_by_root, burden, costliest
 from regalloc_ml.report.explain.wording import describe_added, title
 from regalloc_ml.report.formats import format_change, format_frequency, format_score, shortened
-from regalloc_ml.report.statistics import change
 
 _WIDTH: Final = 1240
 _LEFT: Final = 96

@@ -6,6 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.report.changes import change
 from regalloc_ml.report.explain.history import ADDED_KINDS, SPILLED, SPLIT, Added, Event, Eviction, History
 from regalloc_ml.report.explain.parting import Parting
 from regalloc_ml.report.explain.ranges import Names, added_by_root, burden, costliest, grouped
@@ -19,7 +20,7 @@ from regalloc_ml.report.formats import (
     format_frequency,
     format_score,
 )
-from regalloc_ml.report.statistics import TIE_TOLERANCE, change
+from regalloc_ml.report.statistics import TIE_TOLERANCE
 from regalloc_ml.report.tables import Block, Table
 from regalloc_ml.support.errors import RegallocError
 
@@ -76,7 +77,7 @@ def summary(histories: Sequence[History], heuristic_score: float) -> Table:
 
 def parting(names: Names, histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
     if found is None:
-        yield "The two policies never part: the same ranges come up in the same order, and the same are evicted."
+        yield "The two policies never part in the queue: the same ranges come up in order, and the same are evicted."
         return
     after = f"after {counted(found.served, 'range')} had left the queue"
     if found.kind == EVICT:
