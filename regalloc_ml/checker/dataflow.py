@@ -40,7 +40,7 @@ from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import LANDING_PAD
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, PhysReg, Row, VirtReg, filled
 from regalloc_ml.machine.printer import format_virtual
 
 
@@ -111,7 +111,7 @@ class Dataflow:
                     self._run_block(block)
                     has_changed = True
 
-    def _run_block(self, block: i64) -> None:
+    def _run_block(self, block: Block) -> None:
         blocks, steps, demands = self.function.blocks, self.steps, self.demands
         is_first = not self._has_run[block]
         self._has_run[block] = 1
@@ -137,7 +137,7 @@ class Dataflow:
             for predecessor in blocks.predecessors[block]:
                 self._is_stale[predecessor] = 1
 
-    def _open_early_exits(self, block: i64) -> None:
+    def _open_early_exits(self, block: Block) -> None:
         """A throw or an `asm goto` skips the rest of the block, so its target's values must be in place.
 
         They are demanded at the block's end as well, because LLVM's later passes take the edge to leave there.
@@ -155,7 +155,7 @@ class Dataflow:
                 if variable == NONE or last_definition(function, exit_row, variable) < first_excused:
                     demands.open(wanted[at] >> 32, wanted[at] & LOW_HALF)
 
-    def _resume(self, row: i64) -> None:
+    def _resume(self, row: Row) -> None:
         demands = self.demands
         for slot in range(len(self.code.slot_size)):
             entry = demands.first_entry[demands.first_slot_cell + slot]
@@ -165,7 +165,7 @@ class Dataflow:
                     self.resumed.add((row, slot, demands.variable[demand]))
                 entry = demands.entries[entry + ENTRY_NEXT]
 
-    def _enter_landing_pad(self, block: i64) -> None:
+    def _enter_landing_pad(self, block: Block) -> None:
         """The unwinder defines the live-in registers, and on some targets destroys others."""
         blocks, clobbers = self.function.blocks, self.function.liveness.clobbers
         start = blocks.start[block]
@@ -215,7 +215,7 @@ class Dataflow:
             else:
                 self._define(row, first, NONE)
 
-    def _define(self, row: i64, variable: i64, place: i64) -> None:
+    def _define(self, row: Row, variable: VirtReg, place: i64) -> None:
         """Every open demand for the variable ends here. With place NONE, the value meets them all."""
         source, demands = self.source, self.demands
         demand = demands.first_of_variable[variable]
@@ -232,12 +232,12 @@ class Dataflow:
         if demands.first_entry[cell] != NONE:
             self._redirect(row, cell, NONE, NONE)
 
-    def _define_fixed(self, register: i64) -> None:
+    def _define_fixed(self, register: PhysReg) -> None:
         tables = self.tables
         for at in range(tables.first_cell[register], tables.first_cell[register + 1]):
             self.demands.reader[tables.cells[at]] = NONE
 
-    def _require_unneeded(self, row: i64, register: i64, verb: str) -> None:
+    def _require_unneeded(self, row: Row, register: PhysReg, verb: str) -> None:
         tables = self.tables
         for at in range(tables.first_cell[register], tables.first_cell[register + 1]):
             reader = self.demands.reader[tables.cells[at]]
@@ -245,7 +245,7 @@ class Dataflow:
                 name, user = self.function.registers.names[register], quote(self.function, self.code, reader)
                 raise rejection(self.function, self.code, row, f"{verb} ${name}, which {user} reads")
 
-    def _overwrite(self, row: i64, place: i64, origin: i64) -> None:
+    def _overwrite(self, row: Row, place: i64, origin: i64) -> None:
         """The instruction fills `place` from `origin`, or with something else if that is NONE."""
         demands, tables = self.demands, self.tables
         number = place >> 2
@@ -263,7 +263,7 @@ class Dataflow:
         if moved:
             self._reopen(row, moved, place, origin)
 
-    def _redirect(self, row: i64, cell: i64, place: i64, origin: i64) -> None:
+    def _redirect(self, row: Row, cell: i64, place: i64, origin: i64) -> None:
         self._reopen(row, self._collect(cell, 0), place, origin)
 
     def _collect(self, cell: i64, count: i64) -> i64:
@@ -282,7 +282,7 @@ class Dataflow:
             entry = demands.entries[entry + ENTRY_NEXT]
         return count
 
-    def _reopen(self, row: i64, count: i64, place: i64, origin: i64) -> None:
+    def _reopen(self, row: Row, count: i64, place: i64, origin: i64) -> None:
         """Demands for exactly `place` pass to `origin` if all of the value does. The others are lost."""
         demands = self.demands
         for at in range(count):
@@ -293,7 +293,7 @@ class Dataflow:
             )
             demands.open(demands.find(variable, origin if passes else place_of(NOWHERE, row)), reader)
 
-    def _carries(self, row: i64, origin: i64, variable: i64) -> bool:
+    def _carries(self, row: Row, origin: i64, variable: VirtReg) -> bool:
         register_class = self.source.register_class[variable]
         if origin & TAG == RESULT:
             return True
@@ -305,7 +305,7 @@ class Dataflow:
             return True
         return has_format_of(self.function, self.tables, form, variable)
 
-    def _clobber(self, row: i64, mask: i64) -> None:
+    def _clobber(self, row: Row, mask: i64) -> None:
         demands = self.demands
         for cell in self.tables.allocatable_cells:
             if demands.first_entry[cell] == NONE:
@@ -316,7 +316,7 @@ class Dataflow:
                     demand = demands.find(demands.variable[demand], place_of(NOWHERE, row))
                 demands.open(demand, reader)
 
-    def _unmet(self, demand: i64, row: i64, place: i64) -> CheckError:
+    def _unmet(self, demand: i64, row: Row, place: i64) -> CheckError:
         function, code = self.function, self.code
         wanted = self.demands.place[demand]
         reader = self.demands.reader[demand]

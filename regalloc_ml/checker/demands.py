@@ -15,7 +15,7 @@ from mypy_extensions import i64
 from regalloc_ml.checker.steps import REGISTER, RESULT, SLOT, TAG
 from regalloc_ml.checker.tables import RegisterTables
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, VirtReg, filled
 
 # The fields of an entry in a cell's list.
 ENTRY_DEMAND: Final = 0
@@ -48,7 +48,7 @@ class Demands:
         self.entries = filled(64 * _ENTRY_FIELDS, 0)
         self._entries_end: i64 = 0
 
-    def find(self, variable: i64, place: i64) -> i64:
+    def find(self, variable: VirtReg, place: i64) -> i64:
         demand = self.first_of_variable[variable]
         while demand != NONE:
             if self.place[demand] == place:

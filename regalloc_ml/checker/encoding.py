@@ -13,7 +13,7 @@ from regalloc_ml.checker.errors import rejection
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CALL, IMPLICIT, INLINE_ASM, KILL
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row
 from regalloc_ml.machine.registers import RegisterFile
 
 _FORBIDS_REX: Final = 1
@@ -34,7 +34,7 @@ def encodings_of(registers: RegisterFile) -> vec[i64]:
     return encodings
 
 
-def require_encodable(function: Function, code: Code, encodings: vec[i64], row: i64) -> None:
+def require_encodable(function: Function, code: Code, encodings: vec[i64], row: Row) -> None:
     """The row must have been matched, so that its registers exist and its form describes them."""
     source, form, first = function.code, code.form[row], code.first_operand[row]
     if form == NONE or form == function.forms.kill:

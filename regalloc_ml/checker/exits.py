@@ -4,10 +4,10 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, DEAD, DEF, LABEL, LANDING_PAD
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Block, Row, VirtReg
 
 
-def early_exit(function: Function, block: i64) -> i64:
+def early_exit(function: Function, block: Block) -> Row:
     """The row that may leave the block early, or NONE."""
     blocks, flags = function.blocks, function.code.flags
     targets: i64 = 0
@@ -16,7 +16,7 @@ def early_exit(function: Function, block: i64) -> i64:
     if not targets & (LANDING_PAD | ASM_GOTO_TARGET):
         return NONE
     # A label follows the call that throws. A later call, as for a thread-local address, has no handler.
-    last_call: i64 = NONE
+    last_call: Row = NONE
     is_before_label = False
     for row in range(blocks.end[block] - 1, blocks.start[block], -1):
         if flags[row] & ASM_GOTO:
@@ -29,7 +29,7 @@ def early_exit(function: Function, block: i64) -> i64:
     return last_call
 
 
-def is_early_target(function: Function, exit_row: i64, number: i64) -> bool:
+def is_early_target(function: Function, exit_row: Row, number: i64) -> bool:
     """Whether the exit may lead to the successor of its block that has this number."""
     source, blocks = function.code, function.blocks
     successors = blocks.successors[source.block[exit_row]]
@@ -45,7 +45,7 @@ def is_early_target(function: Function, exit_row: i64, number: i64) -> bool:
     return flags & ASM_GOTO_TARGET != 0
 
 
-def last_definition(function: Function, exit_row: i64, variable: i64) -> i64:
+def last_definition(function: Function, exit_row: Row, variable: VirtReg) -> Row:
     """The last row from the exit to its block's end that defines the variable, or NONE."""
     source = function.code
     for row in range(function.blocks.end[source.block[exit_row]] - 1, exit_row - 1, -1):

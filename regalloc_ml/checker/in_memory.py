@@ -19,12 +19,12 @@ from regalloc_ml.machine.flags import (
     TIED_SHIFT,
 )
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row
 
 _WHERE: Final[i64] = IN_SLOT | IN_FRAME | -1 << PLACE_SHIFT
 
 
-def place_in_memory(function: Function, code: Code, row: i64, position: i64) -> i64:
+def place_in_memory(function: Function, code: Code, row: Row, position: i64) -> i64:
     """Where an operand with IN_SLOT or IN_FRAME is, if it may be there."""
     source, first = function.code, code.first_operand[row]
     if row >= function.row_count or code.form[row] != row:

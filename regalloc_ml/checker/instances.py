@@ -53,11 +53,11 @@ from regalloc_ml.machine.flags import (
     UNDEF,
 )
 from regalloc_ml.machine.function import FOLD_FIELDS, FOLD_LOAD, FOLD_POSITIONS, FOLD_TEMPLATE, Function
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, ClassId, Form, Operand, PhysReg, Row, VirtReg
 from regalloc_ml.machine.printer import format_virtual
 
 
-def defines_nothing(source: Code, row: i64) -> bool:
+def defines_nothing(source: Code, row: Row) -> bool:
     """Whether an input instruction leaves its first operand without a value."""
     first = source.first_operand[row]
     if source.flags[row] & IMPLICIT_DEF:
@@ -75,17 +75,17 @@ class InstanceMatcher:
         self.code = code
         self.tables = tables
         self.steps = steps
-        self.row: i64 = NONE
+        self.row: Row = NONE
         # By position in the instruction: the input operand that it stands for or NONE, its variable or NONE,
         # and its register, which for a variable is the one that holds all of it.
-        self._counterpart = vec[i64]()
-        self._variable = vec[i64]()
-        self._register = vec[i64]()
+        self._counterpart = vec[Operand]()
+        self._variable = vec[VirtReg]()
+        self._register = vec[PhysReg]()
 
     def reject(self, problem: str) -> CheckError:
         return rejection(self.function, self.code, self.row, problem)
 
-    def match(self, row: i64, origin: i64) -> None:
+    def match(self, row: Row, origin: Row) -> None:
         source, code = self.source, self.code
         self.row = row
         form = code.form[row]
@@ -95,9 +95,9 @@ class InstanceMatcher:
         while len(self._counterpart) < count:
             self._counterpart = append(self._counterpart, NONE)
             self._variable = append(self._variable, NONE)
-            self._register = append(self._register, 0)
+            self._register = append(self._register, NO_REGISTER)
 
-        folded: i64 = NONE
+        folded: Operand = NONE
         if form == origin and code.slot[row] == NONE and code.folded_load[row] == NONE:
             first = source.first_operand[origin]
             for position in range(count):
@@ -126,7 +126,7 @@ class InstanceMatcher:
             raise self.reject(f"accesses {width} bytes of a slot of {self.code.slot_size[slot]}")
         return place_of(SLOT, slot)
 
-    def require_register(self, operand: i64, constraint: i64) -> i64:
+    def require_register(self, operand: Operand, constraint: ClassId) -> PhysReg:
         register = self.code.physical[operand]
         if register <= 0 or register >= self.tables.count:
             raise self.reject("has an operand without a register")
@@ -139,7 +139,7 @@ class InstanceMatcher:
 
     # Which input operand each operand stands for.
 
-    def _match_template(self, origin: i64, form: i64, count: i64) -> i64:
+    def _match_template(self, origin: Row, form: Form, count: i64) -> Operand:
         """Returns one of the input operands that went to memory, or NONE."""
         source, forms = self.source, self.function.forms
         slot, load = self.code.slot[self.row], self.code.folded_load[self.row]
@@ -172,14 +172,14 @@ class InstanceMatcher:
             lowest += 1
         return self._operand_at(origin, base, lowest)
 
-    def _operand_at(self, origin: i64, base: i64, position: i64) -> i64:
+    def _operand_at(self, origin: Row, base: Form, position: i64) -> Operand:
         """The input operand behind a position of `base`, which is the input instruction or its fallback."""
         source = self.source
         if base != origin:
             position = source.virtual[source.first_operand[base] + position]
         return NONE if position == NONE else source.first_operand[origin] + position
 
-    def _folded_positions(self, base: i64, template: i64, load: i64) -> i64:
+    def _folded_positions(self, base: Form, template: Form, load: Row) -> i64:
         forms = self.function.forms
         if forms.folds[base] != NONE:
             folds = forms.fold_lists[forms.folds[base]]
@@ -188,7 +188,7 @@ class InstanceMatcher:
                     return folds[at + FOLD_POSITIONS]
         return 0
 
-    def _match_folded_copy(self, origin: i64, form: i64, count: i64) -> i64:
+    def _match_folded_copy(self, origin: Row, form: Form, count: i64) -> Operand:
         """Any whole-register COPY may become a spill of its source or a reload of its destination."""
         source = self.source
         first = source.first_operand[origin]
@@ -214,10 +214,10 @@ class InstanceMatcher:
             self._counterpart[position] = NONE if is_own else 2 * first + 1 - folded
         return folded
 
-    def _size_of(self, variable: i64) -> i64:
+    def _size_of(self, variable: VirtReg) -> i64:
         return self.function.registers.classes[self.source.register_class[variable]].spill_size
 
-    def _require_repeatable(self, origin: i64, flags: i64, also_allowed: i64) -> None:
+    def _require_repeatable(self, origin: Row, flags: i64, also_allowed: i64) -> None:
         """Running the input instruction later must give the same result, as long as its variables stay."""
         source = self.source
         first = source.first_operand[origin]
@@ -235,7 +235,7 @@ class InstanceMatcher:
 
     # Constraints and steps.
 
-    def _emits_nothing(self, form: i64) -> bool:
+    def _emits_nothing(self, form: Form) -> bool:
         """A copy within one register leaves it as it is, so that source and destination may both live on."""
         flags = self.source.flags[form]
         first = self.code.first_operand[self.row]
@@ -246,17 +246,14 @@ class InstanceMatcher:
             flags & SUBREG_TO_REG != 0 and self.tables.overlap(destination, origin)
         )
 
-    def _read_operands(self, origin: i64, form: i64, count: i64, is_silent: bool) -> None:
+    def _read_operands(self, origin: Row, form: Form, count: i64, is_silent: bool) -> None:
         source, code, row = self.source, self.code, self.row
         first, first_model = code.first_operand[row], source.first_operand[form]
         definitions: i64 = 0
         all_flags: i64 = 0
         for position in range(count):
-            operand, model, counterpart = (
-                first + position,
-                first_model + position,
-                self._counterpart[position],
-            )
+            operand, model = first + position, first_model + position
+            counterpart = self._counterpart[position]
             flags = source.operand_flags[model]
             all_flags |= flags
             definitions += flags & DEF
@@ -290,18 +287,18 @@ class InstanceMatcher:
         if (definitions > 1 and not is_silent) or all_flags & EARLY_CLOBBER:
             self._require_apart(first_model, count)
 
-    def _read_in_memory(self, origin: i64, position: i64) -> None:
+    def _read_in_memory(self, origin: Row, position: i64) -> None:
         source = self.source
         place = place_in_memory(self.function, self.code, self.row, position)
         if place & TAG == RESULT:
             self._require_repeatable(place >> 2, source.flags[place >> 2], MOVABLE)
         model = source.first_operand[origin] + position
-        # Register 0 overlaps no other.
-        self._variable[position], self._register[position] = source.virtual[model], 0
+        # NO_REGISTER overlaps no other.
+        self._variable[position], self._register[position] = source.virtual[model], NO_REGISTER
         if source.operand_reads(model):
             self.steps.add(self.row, USE, source.virtual[model], place)
 
-    def _require_exempt(self, operand: i64, model: i64, is_input: bool) -> None:
+    def _require_exempt(self, operand: Operand, model: Operand, is_input: bool) -> None:
         """A register outside an operand's constraint is wrong, unless the input's own class allows it.
 
         With APX, LLVM gives pseudo-instructions a constraint that it does not hold their registers to.
@@ -315,8 +312,8 @@ class InstanceMatcher:
         ):
             self.require_register(operand, source.constraint[model])
 
-    def _whole(self, operand: i64, index: i64, register_class: i64) -> i64:
-        """The register that holds all of an operand's variable, or 0.
+    def _whole(self, operand: Operand, index: i64, register_class: ClassId) -> PhysReg:
+        """The register that holds all of an operand's variable, or NO_REGISTER.
 
         SME's strided and contiguous tuples share their parts, so the allocation may have to say which it means.
         Any that fits will do for the proof, which fails unless the value is really there.
@@ -332,7 +329,7 @@ class InstanceMatcher:
                 return claimed
         return self.tables.whole(part, index, register_class)
 
-    def _read_fixed(self, model: i64, counterpart: i64, register: i64) -> None:
+    def _read_fixed(self, model: Operand, counterpart: Operand, register: PhysReg) -> None:
         source, registers = self.source, self.function.registers
         expected = source.physical[model if counterpart == NONE else counterpart]
         if counterpart != NONE and counterpart != model:
@@ -342,7 +339,7 @@ class InstanceMatcher:
         if not source.operand_flags[model] & (DEF | UNDEF) and not registers.flags[register] & RESERVED:
             self.steps.add(self.row, USE_FIXED, register, 0)
 
-    def _keeps_rest(self, origin: i64, variable: i64) -> bool:
+    def _keeps_rest(self, origin: Row, variable: VirtReg) -> bool:
         """A partial definition reads the other parts, unless another operand gives them up."""
         source = self.source
         for operand in range(source.first_operand[origin], source.operand_end[origin]):
@@ -351,7 +348,7 @@ class InstanceMatcher:
                 return False
         return True
 
-    def _require_apart(self, first_model: i64, count: i64) -> None:
+    def _require_apart(self, first_model: Operand, count: i64) -> None:
         """Results overlap neither each other nor, if they are written early, what the instruction reads."""
         operand_flags = self.source.operand_flags
         for position in range(count):
@@ -379,7 +376,7 @@ class InstanceMatcher:
                 ):
                     raise self.reject("has an early-clobber result in a register that it reads")
 
-    def _read_during_call(self, origin: i64, count: i64) -> None:
+    def _read_during_call(self, origin: Row, count: i64) -> None:
         for position in range(count):
             flags = self.source.operand_flags[self.source.first_operand[origin] + position]
             if flags & (LIVE_THROUGH | UNDEF) == LIVE_THROUGH and self._register[position]:
@@ -387,7 +384,7 @@ class InstanceMatcher:
                     self.row, USE, self._variable[position], place_of(REGISTER, self._register[position])
                 )
 
-    def _add_missing_operands(self, origin: i64, count: i64, folded: i64) -> None:
+    def _add_missing_operands(self, origin: Row, count: i64, folded: Operand) -> None:
         """The steps of the input operands that a template has no operand for."""
         source, steps, row = self.source, self.steps, self.row
         variable = NONE if folded == NONE else source.virtual[folded]
@@ -418,7 +415,7 @@ class InstanceMatcher:
             else:
                 steps.add(row, DEFINE, defined, place_of(NOWHERE, row))
 
-    def _is_kept(self, operand: i64, count: i64) -> bool:
+    def _is_kept(self, operand: Operand, count: i64) -> bool:
         for position in range(count):
             if self._counterpart[position] == operand:
                 return True
@@ -429,7 +426,7 @@ class InstanceMatcher:
             return place_of(REGISTER, self._register[position])
         return place_in_memory(self.function, self.code, self.row, position)
 
-    def _write_operands(self, origin: i64, form: i64, count: i64, is_silent: bool) -> None:
+    def _write_operands(self, origin: Row, form: Form, count: i64, is_silent: bool) -> None:
         source, steps, row = self.source, self.steps, self.row
         first_model = source.first_operand[form]
         for position in range(count):

@@ -5,8 +5,6 @@ is needed from a slot after the call, every later write to that slot must store 
 changed the variable by then, the slot may get the new value: C makes such a variable indeterminate.
 """
 
-from mypy_extensions import i64
-
 from regalloc_ml.checker.errors import inherited, quote, rejection
 from regalloc_ml.checker.steps import (
     KIND,
@@ -23,6 +21,7 @@ from regalloc_ml.checker.steps import (
 )
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import Block
 from regalloc_ml.machine.printer import format_virtual
 
 
@@ -81,7 +80,7 @@ def require_unchanged_slots(function: Function, code: Code, resumed: set[tuple[i
                 raise inherited(rejection(function, code, call, problem), fault)
 
 
-def _blocks_after(function: Function, block: i64) -> set[int]:
+def _blocks_after(function: Function, block: Block) -> set[int]:
     found: set[int] = set()
     waiting: list[int] = [block]
     while waiting:

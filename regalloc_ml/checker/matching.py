@@ -42,7 +42,7 @@ from regalloc_ml.machine.flags import (
     UNDEF,
 )
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, Form, PhysReg, Row, filled
 
 
 @final
@@ -71,7 +71,7 @@ class Matcher:
             self._match_block(block)
         return self.steps
 
-    def _match_block(self, block: i64) -> None:
+    def _match_block(self, block: Block) -> None:
         """The input's rows must all be there, in order; the allocator's own may stand between them."""
         function, source, code, steps = self.function, self.source, self.code, self.steps
         blocks = function.blocks
@@ -120,7 +120,7 @@ class Matcher:
                 require_encodable(function, code, self.tables.encodings, row)
         steps.end[block] = len(steps.words)
 
-    def _require_identity(self, row: i64) -> None:
+    def _require_identity(self, row: Row) -> None:
         code = self.code
         form, first = code.form[row], code.first_operand[row]
         if form == NONE or form == self.function.forms.kill:
@@ -129,7 +129,7 @@ class Matcher:
         if not is_copy or code.physical[first] != code.physical[first + 1]:
             raise rejection(self.function, code, row, "is left out as an identity copy, but is none")
 
-    def _match_input(self, row: i64) -> None:
+    def _match_input(self, row: Row) -> None:
         source, form = self.source, self.code.form[row]
         if form == NONE or form == self.function.forms.kill:
             self._match_erased(row)
@@ -140,7 +140,7 @@ class Matcher:
         else:
             self._match_instance(row, row)
 
-    def _is_idle(self, row: i64) -> bool:
+    def _is_idle(self, row: Row) -> bool:
         """An input move of a variable to itself is no different from the allocator's own copies."""
         source = self.source
         if not source.flags[row] & MOVE:
@@ -154,13 +154,13 @@ class Matcher:
             and not source.operand_flags[origin] & UNDEF
         )
 
-    def _match_instance(self, row: i64, origin: i64) -> None:
+    def _match_instance(self, row: Row, origin: Row) -> None:
         form = self.code.form[row]
         if form < 0 or form >= len(self.source.form):
             raise rejection(self.function, self.code, row, "is not the instruction that the input has")
         self._instances.match(row, origin)
 
-    def _match_erased(self, row: i64) -> None:
+    def _match_erased(self, row: Row) -> None:
         """Whoever needs a result of an erased instruction must get it from a rematerialization or a fold."""
         source, code, steps = self.source, self.code, self.steps
         if not source.flags[row] & DELETABLE:
@@ -186,7 +186,7 @@ class Matcher:
                 kind = UNDEFINE if is_undefined and operand == first else DEFINE
                 steps.add(row, kind, source.virtual[operand], place_of(NOWHERE, row))
 
-    def _disowns_source(self, row: i64) -> bool:
+    def _disowns_source(self, row: Row) -> bool:
         """Whether a COPY became a KILL because the allocator found its source undefined."""
         source, code = self.source, self.code
         kept = code.first_operand[row]
@@ -197,7 +197,7 @@ class Matcher:
             and source.virtual[source.move_source(row)] != NONE
         )
 
-    def _match_added(self, row: i64) -> None:
+    def _match_added(self, row: Row) -> None:
         function, code = self.function, self.code
         origin = code.origin[row]
         if origin != NONE:
@@ -209,7 +209,7 @@ class Matcher:
         else:
             self._match_slot_access(row)
 
-    def _match_copy(self, row: i64, source_position: i64, form: i64) -> None:
+    def _match_copy(self, row: Row, source_position: i64, form: Form) -> None:
         """A move whose operands have the constraints of `form`, if there is one."""
         source, code, instances = self.source, self.code, self._instances
         instances.row = row
@@ -228,7 +228,7 @@ class Matcher:
             return
         self._transfer(row, place_of(REGISTER, destination), place_of(REGISTER, origin))
 
-    def _transfer(self, row: i64, destination: i64, origin: i64) -> None:
+    def _transfer(self, row: Row, destination: i64, origin: i64) -> None:
         """Later passes may drop a move whose source the allocator calls undefined, or whose result dead."""
         code = self.code
         for operand in range(code.first_operand[row], code.operand_end[row]):
@@ -239,7 +239,7 @@ class Matcher:
                 return
         self.steps.add(row, TRANSFER, destination, origin)
 
-    def _match_slot_access(self, row: i64) -> None:
+    def _match_slot_access(self, row: Row) -> None:
         source, code, instances = self.source, self.code, self._instances
         instances.row = row
         form = code.form[row]
@@ -268,7 +268,7 @@ class Matcher:
             self._require_allocatable(register)
             self._transfer(row, place_of(REGISTER, register), slot)
 
-    def _accessed_register(self, row: i64, form: i64) -> i64:
+    def _accessed_register(self, row: Row, form: Form) -> PhysReg:
         """The one register that a spill or reload names, perhaps part by part."""
         source, code, registers = self.source, self.code, self.function.registers
         first, first_model = code.first_operand[row], source.first_operand[form]
@@ -288,7 +288,7 @@ class Matcher:
                 return whole
         raise self._instances.reject("is not the spill code of its register")
 
-    def _require_allocatable(self, register: i64) -> None:
+    def _require_allocatable(self, register: PhysReg) -> None:
         registers = self.function.registers
         if registers.flags[register] & (RESERVED | ALLOCATABLE) != ALLOCATABLE:
             kind = "reserved" if registers.flags[register] & RESERVED else "unallocatable"

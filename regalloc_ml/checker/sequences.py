@@ -11,7 +11,7 @@ from regalloc_ml.checker.errors import inherited, quote, rejection
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import BOUNDARY, DEF, IMPLICIT, MAY_LOAD, MAY_STORE, RESERVED
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row
 
 _EXCLUSIVE_LOADS: Final = ("LDXR", "LDAXR", "LDXP", "LDAXP")
 _EXCLUSIVE_STORES: Final = ("STXR", "STLXR", "STXP", "STLXP")
@@ -32,7 +32,7 @@ def require_own_frame(function: Function, code: Code) -> None:
                 _require_left_alone(function, code, row, blocks.end[block])
 
 
-def _loads_frame_register(function: Function, row: i64) -> bool:
+def _loads_frame_register(function: Function, row: Row) -> bool:
     source, first = function.code, function.code.first_operand[row]
     return (
         source.flags[row] & MAY_LOAD != 0
@@ -42,7 +42,7 @@ def _loads_frame_register(function: Function, row: i64) -> bool:
     )
 
 
-def _require_left_alone(function: Function, code: Code, load: i64, end: i64) -> None:
+def _require_left_alone(function: Function, code: Code, load: Row, end: i64) -> None:
     registers, register = function.registers, function.code.physical[function.code.first_operand[load]]
     row = code.following(load)
     while row != end:
@@ -95,6 +95,6 @@ def _rows_beside(function: Function, code: Code, opcodes: tuple[str, ...], goes_
     return found
 
 
-def _is_one_of(function: Function, row: i64, opcodes: tuple[str, ...]) -> bool:
+def _is_one_of(function: Function, row: Row, opcodes: tuple[str, ...]) -> bool:
     is_input = row < function.row_count and function.code.form[row] != NONE
     return is_input and function.forms.name(row).startswith(opcodes)

@@ -1,14 +1,13 @@
 """Questions about the target's spills and reloads."""
 
-from mypy_extensions import i64
-
 from regalloc_ml.checker.tables import RegisterTables
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import Form, VirtReg
 
 
-def is_spill_code(function: Function, form: i64) -> bool:
+def is_spill_code(function: Function, form: Form) -> bool:
     table = function.forms.spill_code
     for at in range(0, len(table), 3):
         if table[at + 1] == form or table[at + 2] == form:
@@ -16,12 +15,12 @@ def is_spill_code(function: Function, form: i64) -> bool:
     return False
 
 
-def is_reload(source: Code, spill_code: i64) -> bool:
+def is_reload(source: Code, spill_code: Form) -> bool:
     """The SPILL and RELOAD flags would not do: LLVM does not recognize its own x87 spill code."""
     return source.operand_flags[source.first_operand[spill_code]] & DEF != 0
 
 
-def has_format_of(function: Function, tables: RegisterTables, spill_code: i64, variable: i64) -> bool:
+def has_format_of(function: Function, tables: RegisterTables, spill_code: Form, variable: VirtReg) -> bool:
     """Whether a spill or reload has the one format in which slots hold the variable, and folds expect it.
 
     Being wide enough would not do: x87 stores one register as a float, a double or a long double.

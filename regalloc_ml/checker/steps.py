@@ -8,7 +8,7 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Row, filled
 
 # Tags of places.
 REGISTER: Final = 0  # A physical register, whole.
@@ -52,5 +52,5 @@ class Steps:
         # Just after the instruction that can leave the block early, by throwing or as an `asm goto`; else NONE.
         self.after_exit = filled(block_count, NONE)
 
-    def add(self, row: i64, kind: i64, first: i64, second: i64) -> None:
+    def add(self, row: Row, kind: i64, first: i64, second: i64) -> None:
         self.words = append(append(self.words, row << KIND_BITS | kind), first << 32 | second)

@@ -8,7 +8,7 @@ from mypy_extensions import i64, u8
 
 from regalloc_ml.checker.encoding import encodings_of
 from regalloc_ml.machine.flags import ALLOCATABLE, RESERVED
-from regalloc_ml.machine.numbers import filled
+from regalloc_ml.machine.numbers import NO_REGISTER, ClassId, PhysReg, filled
 from regalloc_ml.machine.registers import RegisterFile
 
 _MEMBER: Final[u8] = 1
@@ -62,7 +62,7 @@ class RegisterTables:
                 self.cells = append(self.cells, cell)
             self.first_cell = append(self.first_cell, len(self.cells))
 
-    def prepare(self, register_class: i64) -> None:
+    def prepare(self, register_class: ClassId) -> None:
         """Find the registers that narrowing and inflating a class lead to: all have room for its values.
 
         Only allocation orders count. A target leaves members out of them that it cannot always encode.
@@ -88,18 +88,18 @@ class RegisterTables:
                     waiting.append(wider)
         self._is_prepared[register_class] = 1
 
-    def contains(self, register_class: i64, register: i64) -> bool:
+    def contains(self, register_class: ClassId, register: PhysReg) -> bool:
         return self._relation[register_class * self.count + register] & _MEMBER != 0
 
-    def can_hold(self, register_class: i64, register: i64) -> bool:
+    def can_hold(self, register_class: ClassId, register: PhysReg) -> bool:
         """Whether the register may be given a whole value of a prepared class."""
         return self._relation[register_class * self.count + register] & _CAN_HOLD != 0
 
-    def is_kin(self, register_class: i64, other: i64) -> bool:
+    def is_kin(self, register_class: ClassId, other: ClassId) -> bool:
         """Whether narrowing and inflating a prepared class leads to `other`, which then has its spill format."""
         return self._is_kin[register_class * len(self.registers.classes) + other] != 0
 
-    def can_copy(self, destination: i64, origin: i64) -> bool:
+    def can_copy(self, destination: PhysReg, origin: PhysReg) -> bool:
         """Whether the target is sure to have an instruction for the copy: one class has both registers."""
         key = destination << 32 | origin
         known = self._copyable.get(key)
@@ -112,15 +112,15 @@ class RegisterTables:
         self._copyable[key] = found
         return found
 
-    def whole(self, part: i64, index: i64, register_class: i64) -> i64:
-        """The register for a value of a prepared class whose subregister `index` is `part`, or 0."""
+    def whole(self, part: PhysReg, index: i64, register_class: ClassId) -> PhysReg:
+        """The register for a value of a prepared class whose subregister `index` is `part`, or NO_REGISTER."""
         if index == 0:
-            return part if self.can_hold(register_class, part) else 0
+            return part if self.can_hold(register_class, part) else NO_REGISTER
         key = (register_class << 32) | (index << 16) | part
         known = self._wholes.get(key)
         if known is not None:
             return known
-        found: i64 = 0
+        found: PhysReg = NO_REGISTER
         for register in range(1, self.count):
             if (
                 self.can_hold(register_class, register)
@@ -132,7 +132,7 @@ class RegisterTables:
         self._wholes[key] = found
         return found
 
-    def overlap(self, first: i64, second: i64) -> bool:
+    def overlap(self, first: PhysReg, second: PhysReg) -> bool:
         for mine in range(self.first_cell[first], self.first_cell[first + 1]):
             for theirs in range(self.first_cell[second], self.first_cell[second + 1]):
                 if self.cells[mine] == self.cells[theirs]:

@@ -5,13 +5,12 @@ from typing import Any, Final, final
 
 from librt.strings import BytesWriter, write_f32_le
 from librt.vecs import append, vec
-from mypy_extensions import i64
 
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
-from regalloc_ml.machine.numbers import INFINITY, NONE
+from regalloc_ml.machine.numbers import INFINITY, NO_REGISTER, PhysReg, Row
 
 _FLOAT32_MAX: Final = 3.4028234663852886e38
 
@@ -24,7 +23,7 @@ class Column:
         self,
         state: State,
         candidate: LiveInterval,
-        register: i64,
+        register: PhysReg,
         ranges: list[LiveInterval],
         cache: dict[Any, Any],
     ) -> None:
@@ -38,16 +37,14 @@ class Column:
         # For what depends on the input function alone: an episode and all its forks share it.
         self.cache = cache
 
-    def rows(self, interval: LiveInterval) -> vec[i64]:
+    def rows(self, interval: LiveInterval) -> vec[Row]:
         """The instructions that read or write a range, each once."""
         state, code = self.state, self.state.code
-        rows = vec[i64]()
+        rows = vec[Row]()
         state.clear_marks()
-        operand = code.first_use[interval.register]
-        while operand != NONE:
+        for operand in code.operands_of(interval.register):
             if state.mark(code.row[operand]):
                 rows = append(rows, code.row[operand])
-            operand = code.next_use[operand]
         return rows
 
 
@@ -67,12 +64,12 @@ class ExtraObserver:
         for candidate in range(len(observer.legal)):
             ranges = [state.intervals.all[register] for register in observer.members(candidate)]
             number = observer.legal[candidate]
-            physical = 0 if number == observer.columns - 1 else order.registers[number]
+            physical = NO_REGISTER if number == observer.columns - 1 else order.registers[number]
             columns[number] = Column(state, interval, physical, ranges, self._cache)
         return self._tensors(columns)
 
     def observe_range(self, state: State, interval: LiveInterval) -> bytes:
-        return self._tensors([Column(state, interval, 0, [interval], self._cache)])
+        return self._tensors([Column(state, interval, NO_REGISTER, [interval], self._cache)])
 
     def _tensors(self, columns: list[Column | None]) -> bytes:
         writer = BytesWriter()

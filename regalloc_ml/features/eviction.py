@@ -11,7 +11,7 @@ from regalloc_ml.greedy.eviction import Victims, cascade_of, is_affordable, is_t
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
-from regalloc_ml.machine.numbers import NONE, truncated
+from regalloc_ml.machine.numbers import NONE, PhysReg, VirtReg, truncated
 from regalloc_ml.support.errors import RegallocError
 
 
@@ -26,7 +26,7 @@ class EvictionObserver:
         # Their places in the allocation order, NONE for the range itself. Repeated hints can push registers past the
         # columns: those come last here, since LLVM still scales the features by theirs.
         self._places = vec[i64]()
-        self._members = vec[i64]()
+        self._members = vec[VirtReg]()
         # LLVM counts a range once for each register unit that it occupies.
         self._units = vec[i64]()
         self._members_end = vec[i64]()
@@ -36,12 +36,12 @@ class EvictionObserver:
         self._evictions = vec[i64]()
 
     def copy(self) -> "EvictionObserver":
-        twin = EvictionObserver(self.columns)
-        twin._usages = self._usages.copy()
-        twin._evictions = self._evictions[:]
-        return twin
+        clone = EvictionObserver(self.columns)
+        clone._usages = self._usages.copy()
+        clone._evictions = self._evictions[:]
+        return clone
 
-    def members(self, candidate: i64) -> vec[i64]:
+    def members(self, candidate: i64) -> vec[VirtReg]:
         """The virtual registers in the column `legal[candidate]`."""
         return self._members[self._members_start(candidate) : self._members_end[candidate]]
 
@@ -49,7 +49,12 @@ class EvictionObserver:
         return self._members_end[candidate - 1] if candidate else i64(0)
 
     def find_candidates(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        cost_limit: i64,
+        pinned: vec[VirtReg],
     ) -> bool:
         """False if no register may be chosen, in which case there is no decision."""
         count = order.count_below(state, cost_limit)
@@ -89,7 +94,7 @@ class EvictionObserver:
         order: AllocationOrder,
         place: i64,
         cost_limit: i64,
-        pinned: vec[i64],
+        pinned: vec[VirtReg],
     ) -> bool:
         physical = order.registers[place]
         if not (
@@ -103,7 +108,7 @@ class EvictionObserver:
         self._close_candidate(place)
         return True
 
-    def _add_member(self, register: i64) -> None:
+    def _add_member(self, register: VirtReg) -> None:
         for position in range(self._members_start(len(self._places)), len(self._members)):
             if self._members[position] == register:
                 self._units[position] += 1
@@ -123,8 +128,8 @@ class EvictionObserver:
                 return False
         return True
 
-    def column_of(self, order: AllocationOrder, physical: i64) -> i64:
-        """The column that stands for a register, or for evicting nothing if it is 0. NONE if there is none."""
+    def column_of(self, order: AllocationOrder, physical: PhysReg) -> i64:
+        """The column that stands for a register, or NONE. NO_REGISTER has the last, which evicts nothing."""
         for column in range(len(order.registers)):
             if order.registers[column] == physical:
                 return column if column < self.columns - 1 else NONE

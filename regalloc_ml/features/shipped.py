@@ -7,8 +7,8 @@ from regalloc_ml.features.column import Column
 from regalloc_ml.features.extra import shipped
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.liveness.ranges import END, SEGMENT, START
+from regalloc_ml.machine.numbers import NONE, ClassId, filled
 
 
 @shipped("loop_depth", "depth of the deepest loop that reads or writes one of the ranges")
@@ -28,7 +28,9 @@ def calls_crossed(column: Column) -> float:
     for interval in column.ranges:
         segments = interval.segments
         for at in range(0, len(segments), SEGMENT):
-            calls += matrix.first_clobber_from(segments[at + END]) - matrix.first_clobber_from(segments[at])
+            calls += matrix.first_clobber_from(segments[at + END]) - matrix.first_clobber_from(
+                segments[at + START]
+            )
     return float(calls)
 
 
@@ -64,7 +66,7 @@ def spill_cost(column: Column) -> float:
     return cost
 
 
-def _most_live_by_block(state: State, register_class: i64) -> vec[i64]:
+def _most_live_by_block(state: State, register_class: ClassId) -> vec[i64]:
     """Of the ranges in an initial state that compete with a class, the most that are live at once."""
     function = state.function
     competes = _competing_classes(state, register_class)
@@ -73,7 +75,7 @@ def _most_live_by_block(state: State, register_class: i64) -> vec[i64]:
         if not state.is_unused(register) and competes[state.code.register_class[register]]:
             segments = state.intervals.get(register).segments
             for at in range(0, len(segments), SEGMENT):
-                changes[row_of(segments[at])] += 1
+                changes[row_of(segments[at + START])] += 1
                 changes[row_of(segments[at + END])] -= 1
     most_live = filled(len(function.blocks.start), 0)
     live: i64 = 0
@@ -85,7 +87,7 @@ def _most_live_by_block(state: State, register_class: i64) -> vec[i64]:
     return most_live
 
 
-def _competing_classes(state: State, register_class: i64) -> vec[i64]:
+def _competing_classes(state: State, register_class: ClassId) -> vec[i64]:
     """By class: 1 if its first register overlaps one of this class."""
     registers = state.registers
     competes = filled(len(registers.classes), 0)

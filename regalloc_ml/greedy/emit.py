@@ -7,7 +7,17 @@ from mypy_extensions import i64
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CHEAP, COPY, DEAD, DEF, DELETABLE, KILL, MOVABLE, MOVE, TIED, UNDEF
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import (
+    NO_REGISTER,
+    NONE,
+    ClassId,
+    Form,
+    Operand,
+    PhysReg,
+    Row,
+    SpillSlot,
+    VirtReg,
+)
 from regalloc_ml.support.errors import RegallocError
 
 _COPY_FLAGS: Final = COPY | MOVE | CHEAP | DELETABLE | MOVABLE
@@ -16,19 +26,19 @@ _KILL_FLAGS: Final = KILL | DELETABLE | MOVABLE
 _CURRENT: Final = DEAD | UNDEF
 
 
-def insert_copy(state: State, destination: i64, source: i64, before: i64, is_late: bool) -> i64:
+def insert_copy(state: State, destination: VirtReg, source: VirtReg, before: Row, is_late: bool) -> Row:
     row = state.indexes.insert(before, is_late, state.forms.copy, _COPY_FLAGS, NONE, NONE)
-    state.code.add_operand(row, destination, 0, DEF, 0, NONE, NONE)
-    state.code.add_operand(row, source, 0, 0, 0, NONE, NONE)
+    state.code.add_operand(row, destination, NO_REGISTER, DEF, 0, NONE, NONE)
+    state.code.add_operand(row, source, NO_REGISTER, 0, 0, NONE, NONE)
     return row
 
 
-def insert_kill(state: State, register: i64, before: i64) -> None:
+def insert_kill(state: State, register: VirtReg, before: Row) -> None:
     row = state.indexes.insert(before, False, state.forms.kill, _KILL_FLAGS, NONE, NONE)
-    state.code.add_operand(row, register, 0, 0, 0, NONE, NONE)
+    state.code.add_operand(row, register, NO_REGISTER, 0, 0, NONE, NONE)
 
 
-def turn_into_kill(state: State, row: i64) -> None:
+def turn_into_kill(state: State, row: Row) -> None:
     """The instruction keeps its operands, and does nothing with them."""
     code = state.code
     code.form[row] = state.forms.kill
@@ -39,7 +49,7 @@ def turn_into_kill(state: State, row: i64) -> None:
         code.constraint[operand] = NONE
 
 
-def spill_template(state: State, register_class: i64, is_spill: bool) -> i64:
+def spill_template(state: State, register_class: ClassId, is_spill: bool) -> Form:
     table = state.forms.spill_code
     for at in range(0, len(table), 3):
         if table[at] == register_class:
@@ -49,16 +59,16 @@ def spill_template(state: State, register_class: i64, is_spill: bool) -> i64:
     )
 
 
-def insert_slot_access(state: State, register: i64, slot: i64, before: i64, is_spill: bool) -> i64:
+def insert_slot_access(state: State, register: VirtReg, slot: SpillSlot, before: Row, is_spill: bool) -> Row:
     """Insert a spill or a reload."""
     template = spill_template(state, state.code.register_class[register], is_spill)
     row = state.indexes.insert(before, False, template, state.code.flags[template], NONE, slot)
-    add_slot_operands(state, row, template, register, 0, NONE)
+    add_slot_operands(state, row, template, register, NO_REGISTER, NONE)
     return row
 
 
 def add_slot_operands(
-    state: State, row: i64, template: i64, virtual: i64, physical: i64, origin: i64
+    state: State, row: Row, template: Form, virtual: VirtReg, physical: PhysReg, origin: Operand
 ) -> None:
     """Give a spill or reload its operands, which all name the one register."""
     code = state.code
@@ -70,7 +80,9 @@ def add_slot_operands(
             _add_like(state, row, model, virtual, physical, flags, origin)
 
 
-def add_template_operands(state: State, row: i64, template: i64, first: i64, end: i64, load: i64) -> None:
+def add_template_operands(
+    state: State, row: Row, template: Form, first: Operand, end: Operand, load: Row
+) -> None:
     """Give a row a template's operands, taking registers from the operands `first` to `end`, then the load's."""
     code = state.code
     for model in range(code.first_operand[template], code.operand_end[template]):
@@ -89,7 +101,7 @@ def add_template_operands(state: State, row: i64, template: i64, first: i64, end
 
 
 def _add_like(
-    state: State, row: i64, model: i64, virtual: i64, physical: i64, flags: i64, origin: i64
+    state: State, row: Row, model: Operand, virtual: VirtReg, physical: PhysReg, flags: i64, origin: Operand
 ) -> None:
     code = state.code
     code.add_operand(row, virtual, physical, flags, code.subregister[model], code.constraint[model], origin)
@@ -97,13 +109,13 @@ def _add_like(
         state.constrain_class(virtual, code.constraint[model])
 
 
-def copy_operand(code: Code, row: i64, source: i64, flags: i64) -> None:
+def copy_operand(code: Code, row: Row, source: Operand, flags: i64) -> None:
     virtual, physical = code.virtual[source], code.physical[source]
     subregister, constraint = code.subregister[source], code.constraint[source]
     code.add_operand(row, virtual, physical, flags, subregister, constraint, code.operand_origin[source])
 
 
-def keep_physical_operands(state: State, row: i64) -> None:
+def keep_physical_operands(state: State, row: Row) -> None:
     code = state.code
     first, end = code.first_operand[row], code.operand_end[row]
     code.drop_operands(row)

@@ -35,10 +35,10 @@ from regalloc_ml.machine.function import (
     FOLD_POSITIONS,
     FOLD_TEMPLATE,
 )
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Form, Operand, Row, SpillSlot, VirtReg
 
 
-def fold_slot(state: State, row: i64, register: i64, slot: i64) -> bool:
+def fold_slot(state: State, row: Row, register: VirtReg, slot: SpillSlot) -> bool:
     """Make the instruction access a spill slot instead of `register`. It keeps its row."""
     if state.code.flags[row] & (INLINE_ASM | STACK_MAP):
         return _fold_in_place(state, row, register, IN_SLOT | slot << PLACE_SHIFT)
@@ -54,7 +54,7 @@ def fold_slot(state: State, row: i64, register: i64, slot: i64) -> bool:
     return True
 
 
-def fold_load(state: State, row: i64, register: i64, load: i64) -> bool:
+def fold_load(state: State, row: Row, register: VirtReg, load: Row) -> bool:
     """Make the instruction do the work of the load that defines `register`. It keeps its row."""
     code = state.code
     if code.flags[row] & (INLINE_ASM | STACK_MAP):
@@ -67,7 +67,7 @@ def fold_load(state: State, row: i64, register: i64, load: i64) -> bool:
     return True
 
 
-def _fold_in_place(state: State, row: i64, register: i64, place: i64) -> bool:
+def _fold_in_place(state: State, row: Row, register: VirtReg, place: i64) -> bool:
     """Inline assembly and stack maps stay as they are, while any number of their operands move to memory."""
     code = state.code
     first, end = code.first_operand[row], code.operand_end[row]
@@ -75,7 +75,7 @@ def _fold_in_place(state: State, row: i64, register: i64, place: i64) -> bool:
     offered: i64 = 0
     for operand in range(first, end):
         flags = code.operand_flags[operand]
-        if _goes_to_memory(code, operand, register) and flags & (DEF | TIED) != TIED:
+        if _is_offered(code, operand, register):
             is_part = code.subregister[operand] != 0 and not state.registers.folds_subregisters
             if not flags & MEMORY_ALTERNATIVE or (is_assembly and is_part):
                 return False
@@ -88,9 +88,8 @@ def _fold_in_place(state: State, row: i64, register: i64, place: i64) -> bool:
     for operand in range(first, end):
         flags = code.operand_flags[operand]
         if _goes_to_memory(code, operand, register):
-            code.add_operand(
-                row, NONE, 0, flags | place, code.subregister[operand], NONE, code.operand_origin[operand]
-            )
+            origin = code.operand_origin[operand]
+            code.add_operand(row, NONE, NO_REGISTER, flags | place, code.subregister[operand], NONE, origin)
             if is_assembly:
                 code.flags[row] |= MAY_STORE if flags & DEF else MAY_LOAD
         else:
@@ -98,25 +97,25 @@ def _fold_in_place(state: State, row: i64, register: i64, place: i64) -> bool:
     return True
 
 
-def _goes_to_memory(code: Code, operand: i64, register: i64) -> bool:
+def _goes_to_memory(code: Code, operand: Operand, register: VirtReg) -> bool:
     flags = code.operand_flags[operand]
     return (
         code.virtual[operand] == register and not flags & IMPLICIT and flags & (DEF | TIED | UNDEF) != UNDEF
     )
 
 
-def _foldable_positions(state: State, row: i64, register: i64) -> i64:
-    """The explicit operands that name the register, as bits. A tied use goes along with its definition."""
+def _is_offered(code: Code, operand: Operand, register: VirtReg) -> bool:
+    """The target is not asked about a tied use, which goes along with its definition."""
+    return _goes_to_memory(code, operand, register) and code.operand_flags[operand] & (DEF | TIED) != TIED
+
+
+def _foldable_positions(state: State, row: Row, register: VirtReg) -> i64:
+    """The explicit operands that name the register, as bits."""
     code = state.code
     first = code.first_operand[row]
     positions: i64 = 0
     for operand in range(first, code.operand_end[row]):
-        flags = code.operand_flags[operand]
-        if (
-            code.virtual[operand] != register
-            or flags & IMPLICIT
-            or (not flags & DEF and flags & (UNDEF | TIED))
-        ):
+        if not _is_offered(code, operand, register):
             continue
         if operand - first > 30 or (code.subregister[operand] and not state.registers.folds_subregisters):
             return 0
@@ -124,7 +123,7 @@ def _foldable_positions(state: State, row: i64, register: i64) -> i64:
     return positions
 
 
-def _fold_captured(state: State, row: i64, register: i64, positions: i64, load: i64) -> bool:
+def _fold_captured(state: State, row: Row, register: VirtReg, positions: i64, load: Row) -> bool:
     code = state.code
     number = state.forms.folds[code.form[row]]
     if number == NONE:
@@ -150,7 +149,7 @@ def _fold_captured(state: State, row: i64, register: i64, positions: i64, load: 
     return True
 
 
-def _fold_copy(state: State, row: i64, positions: i64, slot: i64) -> bool:
+def _fold_copy(state: State, row: Row, positions: i64, slot: SpillSlot) -> bool:
     """A whole-register COPY to a spilled register is a spill, and one from it is a reload."""
     code = state.code
     first = code.first_operand[row]
@@ -182,7 +181,7 @@ def _fold_copy(state: State, row: i64, positions: i64, slot: i64) -> bool:
     return True
 
 
-def _become(state: State, row: i64, template: i64) -> None:
+def _become(state: State, row: Row, template: Form) -> None:
     state.code.drop_operands(row)
     state.code.form[row] = template
     state.code.flags[row] = state.code.flags[template]

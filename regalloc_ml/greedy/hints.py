@@ -8,10 +8,10 @@ from regalloc_ml.liveness.indexes import REGISTER_SLOT
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import COPY, DEF, IMPLICIT
-from regalloc_ml.machine.numbers import NONE, add_frequencies
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Operand, PhysReg, add_frequencies
 
 
-def _other_side(code: Code, operand: i64) -> i64:
+def _other_side(code: Code, operand: Operand) -> Operand:
     """The operand across a COPY from this one, or NONE if sharing a register could not remove the copy."""
     row = code.row[operand]
     if not code.flags[row] & COPY or code.operand_flags[operand] & IMPLICIT:
@@ -23,12 +23,11 @@ def _other_side(code: Code, operand: i64) -> i64:
     return other
 
 
-def copies_saved_by(state: State, interval: LiveInterval, physical: i64) -> u64:
+def copies_saved_by(state: State, interval: LiveInterval, physical: PhysReg) -> u64:
     """The frequency of the copies that would vanish if the range had this register around them."""
     code = state.code
     total: u64 = 0
-    operand = code.first_use[interval.register]
-    while operand != NONE:
+    for operand in code.operands_of(interval.register):
         other = _other_side(code, operand)
         if other != NONE:
             row = code.row[operand]
@@ -39,12 +38,11 @@ def copies_saved_by(state: State, interval: LiveInterval, physical: i64) -> u64:
                 physical, code.subregister[operand]
             ):
                 total = add_frequencies(total, state.blocks.frequency[code.block[row]])
-        operand = code.next_use[operand]
     return total
 
 
-def _wanted_register(state: State, operand: i64, other: i64) -> i64:
-    """The register that would remove the copy between two operands, or 0."""
+def _wanted_register(state: State, operand: Operand, other: Operand) -> PhysReg:
+    """The register that would remove the copy between two operands, or NO_REGISTER."""
     code = state.code
     if code.virtual[other] == NONE and code.subregister[operand]:
         register_class = code.register_class[code.virtual[operand]]
@@ -52,20 +50,18 @@ def _wanted_register(state: State, operand: i64, other: i64) -> i64:
     return state.physical_of(other)
 
 
-def _copies_left_by(state: State, interval: LiveInterval, physical: i64) -> u64:
+def _copies_left_by(state: State, interval: LiveInterval, physical: PhysReg) -> u64:
     code = state.code
     total: u64 = 0
-    operand = code.first_use[interval.register]
-    while operand != NONE:
+    for operand in code.operands_of(interval.register):
         other = _other_side(code, operand)
-        wanted = i64(0) if other == NONE else _wanted_register(state, operand, other)
+        wanted = NO_REGISTER if other == NONE else _wanted_register(state, operand, other)
         if wanted and wanted != physical:
             total = add_frequencies(total, state.blocks.frequency[code.block[code.row[operand]]])
-        operand = code.next_use[operand]
     return total
 
 
-def _try_move(state: State, interval: LiveInterval, physical: i64) -> bool:
+def _try_move(state: State, interval: LiveInterval, physical: PhysReg) -> bool:
     """A move that gains nothing is still made: it may let the next range follow."""
     if physical not in state.class_of(interval.register).members or not state.matrix.is_free(
         interval, physical
@@ -93,11 +89,9 @@ def recolor_missed_hints(state: State) -> None:
             waiting = pop(waiting)[0]
             if interval.physical != physical and not _try_move(state, interval, physical):
                 continue
-            operand = code.first_use[interval.register]
-            while operand != NONE:
+            for operand in code.operands_of(interval.register):
                 other = _other_side(code, operand)
                 register = NONE if other == NONE else code.virtual[other]
                 if register != NONE and state.intervals.all[register].physical and register not in visited:
                     visited = append(visited, register)
                     waiting = append(waiting, register)
-                operand = code.next_use[operand]

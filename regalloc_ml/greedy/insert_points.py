@@ -8,7 +8,7 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import base_of, row_of
 from regalloc_ml.liveness.ranges import LiveRange
 from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, LANDING_PAD, STATEPOINT, TERMINATOR
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, filled
 
 
 @final
@@ -19,7 +19,7 @@ class InsertPoints:
         self._terminator = filled(len(state.blocks.start), NONE)
         self._early_exit = filled(len(state.blocks.start), NONE)
 
-    def last(self, live: LiveRange, block: i64) -> i64:
+    def last(self, live: LiveRange, block: Block) -> SlotIndex:
         """The index before which to insert: the terminators', or a throwing call's if a handler needs the value."""
         indexes = self.state.indexes
         if self._terminator[block] == NONE:
@@ -36,14 +36,14 @@ class InsertPoints:
                 return early_exit
         return indexes.base[self._terminator[block]]
 
-    def _is_live_in_handler(self, live: LiveRange, block: i64) -> bool:
+    def _is_live_in_handler(self, live: LiveRange, block: Block) -> bool:
         for successor in self.state.blocks.successors[block]:
             is_handler = self.state.blocks.flags[successor] & (LANDING_PAD | ASM_GOTO_TARGET)
             if is_handler and live.is_live_at(self.state.indexes.block_start(successor)):
                 return True
         return False
 
-    def _scan(self, block: i64) -> None:
+    def _scan(self, block: Block) -> None:
         code, blocks = self.state.code, self.state.blocks
         row = blocks.end[block]
         while code.flags[code.preceding(row)] & TERMINATOR:

@@ -51,14 +51,8 @@ class Options:
         if "recoloring_depth" in given:
             given["recoloring_depth"] = min(given["recoloring_depth"], _MAX_DEPTH)
         defaults = Options()
-        return replace(
-            self,
-            **{
-                field: value
-                for field, value in given.items()
-                if getattr(self, field) == getattr(defaults, field)
-            },
-        )
+        unset = [field for field in given if getattr(self, field) == getattr(defaults, field)]
+        return replace(self, **{field: given[field] for field in unset})
 
 
 def _require_within(name: str, value: int, low: int, high: int) -> None:

@@ -9,6 +9,7 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.target_hints import partners_of, with_reused
 from regalloc_ml.greedy.tuple_hints import tuple_hints
 from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.numbers import PhysReg
 
 # A cost limit that admits every register.
 ANY_COST: Final = 255
@@ -30,7 +31,7 @@ class AllocationOrder:
         # The first `hint_count` are hints, and only those can repeat a register.
         self.registers = registers if self.hint_count else self.class_order
 
-    def is_hint(self, physical: i64) -> bool:
+    def is_hint(self, physical: PhysReg) -> bool:
         for position in range(self.hint_count):
             if self.registers[position] == physical:
                 return True
@@ -55,8 +56,8 @@ class AllocationOrder:
         return count if has_cheaper else i64(0)
 
 
-def _hints(state: State, interval: LiveInterval, order: vec[i64]) -> vec[i64]:
-    hints = vec[i64]()
+def _hints(state: State, interval: LiveInterval, order: vec[PhysReg]) -> vec[PhysReg]:
+    hints = vec[PhysReg]()
     for hint in interval.hints:
         physical = state.resolve_hint(hint)
         if physical and physical in order and physical not in hints:
@@ -74,5 +75,5 @@ def _hints(state: State, interval: LiveInterval, order: vec[i64]) -> vec[i64]:
     return hints
 
 
-def _with(hints: vec[i64], physical: i64, capacity: i64) -> vec[i64]:
+def _with(hints: vec[PhysReg], physical: PhysReg, capacity: i64) -> vec[PhysReg]:
     return append(hints if len(hints) else vec[i64](capacity=capacity), physical)

@@ -8,16 +8,16 @@ from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CONSTANT, DEAD, REMATERIALIZABLE, REMATERIALIZABLE_ONCE_SPLIT
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row, SlotIndex, VirtReg
 
 
-def is_rematerializable(code: Code, row: i64) -> bool:
+def is_rematerializable(code: Code, row: Row) -> bool:
     if code.flags[row] & REMATERIALIZABLE_ONCE_SPLIT:
         return not code.reads(row, code.virtual[code.first_operand[row]])
     return code.flags[row] & REMATERIALIZABLE != 0
 
 
-def inputs_available_at(state: State, row: i64, use: i64) -> bool:
+def inputs_available_at(state: State, row: Row, use: SlotIndex) -> bool:
     """Whether everything that the instruction reads still has the same value at index `use`."""
     code = state.code
     index = state.indexes.base[row] | EARLY_CLOBBER_SLOT
@@ -37,7 +37,7 @@ def inputs_available_at(state: State, row: i64, use: i64) -> bool:
     return True
 
 
-def remat_source(state: State, original: i64, use: i64) -> i64:
+def remat_source(state: State, original: VirtReg, use: SlotIndex) -> Row:
     """The row that could recompute at index `use` what the input register `original` holds there, or NONE."""
     value = state.intervals.get(original).value_at(use)
     if value == NONE:
@@ -46,7 +46,7 @@ def remat_source(state: State, original: i64, use: i64) -> i64:
     return row if is_rematerializable(state.code, row) and inputs_available_at(state, row, use) else NONE
 
 
-def rematerialize(state: State, source: i64, register: i64, before: i64, is_late: bool) -> i64:
+def rematerialize(state: State, source: Row, register: VirtReg, before: Row, is_late: bool) -> SlotIndex:
     """Insert a copy of instruction `source` that defines `register`, and return the index of that definition."""
     code = state.code
     form, flags = code.form[source], code.flags[source]
@@ -95,11 +95,9 @@ def is_wholly_rematerializable(state: State, interval: LiveInterval) -> bool:
             return False
         sources[row_of(own_value)] = row_of(value)
 
-    operand = code.first_use[interval.register]
-    while operand != NONE:
+    for operand in code.operands_of(interval.register):
         use = state.indexes.base[code.row[operand]]
         value = interval.value_at(use) if code.operand_reads(operand) else NONE
         if value != NONE and not inputs_available_at(state, sources[row_of(value)], use):
             return False
-        operand = code.next_use[operand]
     return True

@@ -2,14 +2,14 @@
 
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.flags import COPY, IDENTITY
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, filled
 
 
 def rewrite(state: State) -> None:
     code = state.code
     for row in state.dead_remats:
         code.erase(row)
-    code.assignment = filled(len(state.intervals.all), 0)
+    code.assignment = filled(len(state.intervals.all), NO_REGISTER)
     for interval in state.intervals.all:
         code.assignment[interval.register] = interval.physical
         operand = code.first_use[interval.register]

@@ -12,7 +12,17 @@ from regalloc_ml.liveness.matrix import LiveRegisterMatrix
 from regalloc_ml.liveness.ranges import STAGE_NEW, LiveInterval
 from regalloc_ml.machine.flags import CALLEE_SAVED_ALIAS
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import (
+    NONE,
+    ClassId,
+    Hint,
+    Operand,
+    PhysReg,
+    Row,
+    VirtReg,
+    filled,
+    hinted_physical,
+)
 from regalloc_ml.machine.registers import RegisterClass
 from regalloc_ml.targets.rules import TargetRules
 from regalloc_ml.targets.selection import rules_for
@@ -48,18 +58,18 @@ class State:
         # The ranges that wait for a register, as `WorkQueue` keeps them.
         self.heap = vec[i64]()
         # Registers on their way into the queue, the next one last.
-        self.arrivals = vec[i64]()
+        self.arrivals = vec[VirtReg]()
         # The register that has left the queue and is not dealt with yet, or NONE.
-        self.current: i64 = NONE
+        self.current: VirtReg = NONE
         self.steps: i64 = 0
         self.finished_passes: i64 = 0
         self.initial_register_count: i64 = 0
         self.next_cascade: i64 = 1
         # LLVM has no stage yet for the registers from this one on, and ignores it when they fall into pieces.
         self.staged_count: i64 = 0
-        self.missed_hints = vec[i64]()
+        self.missed_hints = vec[VirtReg]()
         # Dead definitions, kept to the end because their siblings may still rematerialize them.
-        self.dead_remats = vec[i64]()
+        self.dead_remats = vec[Row]()
 
         self._row_marks = vec[i64]()
         self._mark: i64 = 0
@@ -69,13 +79,8 @@ class State:
         indexes = SlotIndexes.initial(function.code.copy(), function.blocks)
         intervals = LiveIntervals.inherit(indexes, function.liveness)
         matrix = LiveRegisterMatrix.initial(function, intervals)
-        state = State(
-            function,
-            options.following(function.registers.llvm_options),
-            rules_for(function),
-            intervals,
-            matrix,
-        )
+        options = options.following(function.registers.llvm_options)
+        state = State(function, options, rules_for(function), intervals, matrix)
         for register in range(len(function.liveness.assigned)):
             if not state.is_unused(register):
                 state.initial_register_count += 1
@@ -85,41 +90,41 @@ class State:
 
     def copy(self) -> "State":
         intervals = self.intervals.copy(self.indexes.copy(self.code.copy()))
-        twin = State(self.function, self.options, self.rules, intervals, self.matrix.copy(intervals))
-        twin.heap = self.heap[:]
-        twin.arrivals = self.arrivals[:]
-        twin.current = self.current
-        twin.steps = self.steps
-        twin.finished_passes = self.finished_passes
-        twin.initial_register_count = self.initial_register_count
-        twin.next_cascade = self.next_cascade
-        twin.staged_count = self.staged_count
-        twin.missed_hints = self.missed_hints[:]
-        twin.dead_remats = self.dead_remats[:]
-        return twin
+        clone = State(self.function, self.options, self.rules, intervals, self.matrix.copy(intervals))
+        clone.heap = self.heap[:]
+        clone.arrivals = self.arrivals[:]
+        clone.current = self.current
+        clone.steps = self.steps
+        clone.finished_passes = self.finished_passes
+        clone.initial_register_count = self.initial_register_count
+        clone.next_cascade = self.next_cascade
+        clone.staged_count = self.staged_count
+        clone.missed_hints = self.missed_hints[:]
+        clone.dead_remats = self.dead_remats[:]
+        return clone
 
-    def is_unused(self, register: i64) -> bool:
+    def is_unused(self, register: VirtReg) -> bool:
         return self.code.first_use[register] == NONE
 
-    def class_of(self, register: i64) -> RegisterClass:
+    def class_of(self, register: VirtReg) -> RegisterClass:
         return self.registers.classes[self.code.register_class[register]]
 
-    def order_length(self, register_class: i64) -> i64:
+    def order_length(self, register_class: ClassId) -> i64:
         length = len(self.registers.classes[register_class].order)
         return min(length, self.register_limit) if self.register_limit else length
 
-    def is_proper_subclass(self, register_class: i64) -> bool:
+    def is_proper_subclass(self, register_class: ClassId) -> bool:
         """Whether inflating the class would offer more registers."""
         return self.order_length(self.registers.classes[register_class].inflated) > self.order_length(
             register_class
         )
 
-    def constrain_class(self, register: i64, constraint: i64) -> None:
+    def constrain_class(self, register: VirtReg, constraint: ClassId) -> None:
         narrowed = self.registers.constrain(self.code.register_class[register], constraint, 0)
         if narrowed != NONE:
             self.code.register_class[register] = narrowed
 
-    def class_under(self, row: i64, register: i64, register_class: i64) -> i64:
+    def class_under(self, row: Row, register: VirtReg, register_class: ClassId) -> ClassId:
         """What an instruction's constraints on `register` leave of a class; NONE if nothing."""
         code = self.code
         for operand in range(code.first_operand[row], code.operand_end[row]):
@@ -136,12 +141,13 @@ class State:
     def set_stage_if_new(self, interval: LiveInterval, stage: i64) -> None:
         self.set_stage(interval, stage if interval.stage == STAGE_NEW else interval.stage)
 
-    def resolve_hint(self, hint: i64) -> i64:
-        """The physical register that a hint stands for at present, or 0."""
-        return -hint if hint < 0 else self.intervals.all[hint].physical
+    def resolve_hint(self, hint: Hint) -> PhysReg:
+        """The physical register that a hint stands for at present, or NO_REGISTER."""
+        physical = hinted_physical(hint)
+        return physical if physical else self.intervals.all[hint].physical
 
-    def physical_of(self, operand: i64) -> i64:
-        """The whole register that an operand is assigned at present, or 0."""
+    def physical_of(self, operand: Operand) -> PhysReg:
+        """The whole register that an operand is assigned at present, or NO_REGISTER."""
         register = self.code.virtual[operand]
         return self.code.physical[operand] if register == NONE else self.intervals.all[register].physical
 
@@ -154,7 +160,7 @@ class State:
             interval.missed_hint = True
             self.missed_hints = append(self.missed_hints, interval.register)
 
-    def is_unused_callee_saved(self, physical: i64) -> bool:
+    def is_unused_callee_saved(self, physical: PhysReg) -> bool:
         return self.registers.flags[physical] & CALLEE_SAVED_ALIAS != 0 and not self.matrix.is_used(physical)
 
     def clear_marks(self) -> None:
@@ -162,7 +168,7 @@ class State:
         if len(self._row_marks) < len(self.code.form):
             self._row_marks = filled(2 * len(self.code.form), 0)
 
-    def mark(self, row: i64) -> bool:
+    def mark(self, row: Row) -> bool:
         """True the first time that a row is marked after `clear_marks`."""
         is_new = self._row_marks[row] != self._mark
         self._row_marks[row] = self._mark

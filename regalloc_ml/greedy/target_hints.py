@@ -14,17 +14,20 @@ from regalloc_ml.machine.flags import (
     PARTNERS_SHIFT,
     REUSES_SHIFT,
 )
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Operand, PhysReg, Row
 
 
-def with_reused(state: State, interval: LiveInterval, order: vec[i64], hints: vec[i64]) -> vec[i64]:
+def with_reused(
+    state: State, interval: LiveInterval, order: vec[PhysReg], hints: vec[PhysReg]
+) -> vec[PhysReg]:
     """SVE's predicated instructions overwrite a source, so a result in any other register costs a move.
 
     As in LLVM, a register that is already hinted is listed again.
     """
     code = state.code
-    operand = code.first_use[interval.register]
-    while operand != NONE and code.operand_flags[operand] & DEF:
+    for operand in code.operands_of(interval.register):
+        if not code.operand_flags[operand] & DEF:
+            break
         row = code.row[operand]
         positions = (code.flags[row] >> REUSES_SHIFT) & 7
         if positions and operand == code.first_operand[row] and not code.subregister[operand]:
@@ -35,16 +38,14 @@ def with_reused(state: State, interval: LiveInterval, order: vec[i64], hints: ve
             for physical in order:
                 if physical in sources:
                     hints = append(hints, physical)
-        operand = code.next_use[operand]
     return hints
 
 
-def partners_of(state: State, interval: LiveInterval) -> vec[i64]:
+def partners_of(state: State, interval: LiveInterval) -> vec[PhysReg]:
     """The registers that would give one of the range's instructions its shorter encoding, or let it fuse."""
     code = state.code
-    partners = vec[i64]()
-    operand = code.first_use[interval.register]
-    while operand != NONE:
+    partners = vec[PhysReg]()
+    for operand in code.operands_of(interval.register):
         flags = code.operand_flags[operand]
         positions = (flags >> PARTNERS_SHIFT) & 7
         if positions and (not flags & PARTNER_NEEDS_SUBSET or _others_are_favoured(state, operand)):
@@ -56,11 +57,10 @@ def partners_of(state: State, interval: LiveInterval) -> vec[i64]:
         if code.flags[row] & FUSION_TAIL and _follows_its_head(state, row):
             first = code.first_operand[row]
             partners = append(partners, state.physical_of(first + 1 if operand == first else first))
-        operand = code.next_use[operand]
     return partners
 
 
-def _follows_its_head(state: State, tail: i64) -> bool:
+def _follows_its_head(state: State, tail: Row) -> bool:
     code = state.code
     head = code.preceding(tail)
     if not code.flags[head] & FUSION_HEAD:
@@ -69,7 +69,7 @@ def _follows_its_head(state: State, tail: i64) -> bool:
     return code.virtual[result] == code.virtual[source] and code.physical[result] == code.physical[source]
 
 
-def _others_are_favoured(state: State, operand: i64) -> bool:
+def _others_are_favoured(state: State, operand: Operand) -> bool:
     code = state.code
     row = code.row[operand]
     for other in range(code.first_operand[row], code.operand_end[row]):

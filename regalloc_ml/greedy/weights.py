@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from regalloc_ml.greedy.remat import is_wholly_rematerializable
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, base_of, row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.machine.flags import (
     ALLOCATABLE,
     BOUNDARY,
@@ -20,10 +20,21 @@ from regalloc_ml.machine.flags import (
     MOVE,
     STATEPOINT,
 )
-from regalloc_ml.machine.numbers import INFINITY, NONE, float32, truncated
+from regalloc_ml.machine.numbers import (
+    INFINITY,
+    NO_HINT,
+    NO_REGISTER,
+    NONE,
+    Block,
+    Hint,
+    Row,
+    VirtReg,
+    float32,
+    hinted_physical,
+    physical_hint,
+    truncated,
+)
 
-# No virtual register has this number, and physical ones are negative.
-NO_HINT: Final[i64] = 0x1_0000_0000
 _HINT_BONUS: Final = 1.0099999904632568  # 1.01 as a float32.
 
 
@@ -32,26 +43,23 @@ def normalize_weight(frequency: float, size: i64) -> float:
     return float32(frequency / float32(float(size + 25 * INSTRUCTION_DISTANCE)))
 
 
-def copy_hint(state: State, row: i64, register: i64) -> i64:
-    """The register that would make a move pointless: a virtual one, a physical one negated, or NO_HINT."""
+def copy_hint(state: State, row: Row, register: VirtReg) -> Hint:
+    """The register that would make a move pointless, or NO_HINT."""
     code = state.code
-    ours = code.first_operand[row]
-    theirs = ours + 1
-    if code.virtual[ours] != register:
-        ours, theirs = theirs, ours
+    ours, theirs = code.sides_of_copy(row, register)
     if code.virtual[theirs] != NONE:
         return code.virtual[theirs] if code.subregister[ours] == code.subregister[theirs] else NO_HINT
     physical = code.physical[theirs]
     if physical in state.class_of(register).members:
-        return -physical
+        return physical_hint(physical)
     if code.subregister[ours]:
         whole = state.registers.superregister(physical, code.subregister[ours], code.register_class[register])
         if whole:
-            return -whole
+            return physical_hint(whole)
     return NO_HINT
 
 
-def updates_induction(state: State, interval: LiveInterval, block: i64) -> bool:
+def updates_induction(state: State, interval: LiveInterval, block: Block) -> bool:
     """Whether a write in this block looks like the step of a loop's induction variable."""
     return state.blocks.flags[block] & LOOP_EXITING != 0 and interval.is_live_at(
         state.indexes.block_end(block) - 1
@@ -62,10 +70,10 @@ def updates_induction(state: State, interval: LiveInterval, block: i64) -> bool:
 class Weigher:
     def __init__(self, state: State) -> None:
         self.state = state
-        self._hints = vec[i64]()
+        self._hints = vec[Hint]()
         self._hint_weights = vec[float]()
 
-    def inflate_class(self, register: i64) -> None:
+    def inflate_class(self, register: VirtReg) -> None:
         """Move a register to the largest class that its remaining operands allow."""
         code, registers = self.state.code, self.state.registers
         old = code.register_class[register]
@@ -120,8 +128,9 @@ class Weigher:
                 self._add_hint(copy_hint(state, row, register), weight)
         return total
 
-    def _add_hint(self, hint: i64, weight: float) -> None:
-        if hint == NO_HINT or (hint < 0 and not self.state.registers.flags[-hint] & ALLOCATABLE):
+    def _add_hint(self, hint: Hint, weight: float) -> None:
+        physical = hinted_physical(hint)
+        if hint == NO_HINT or (physical and not self.state.registers.flags[physical] & ALLOCATABLE):
             return
         count = len(self._hints)
         for position in range(count):
@@ -146,23 +155,24 @@ class Weigher:
     def _is_better(self, position: i64, other_position: i64) -> bool:
         """Physical before virtual, then the heavier, then one that need not be saved, then the lower number."""
         hint, other = self._hints[position], self._hints[other_position]
-        if (hint < 0) != (other < 0):
-            return hint < 0
+        physical, other_physical = hinted_physical(hint), hinted_physical(other)
+        if (physical == NO_REGISTER) != (other_physical == NO_REGISTER):
+            return physical != NO_REGISTER
         if self._hint_weights[position] != self._hint_weights[other_position]:
             return self._hint_weights[position] > self._hint_weights[other_position]
-        if hint >= 0:
+        if not physical:
             return hint < other
         flags = self.state.registers.flags
-        if (flags[-hint] ^ flags[-other]) & CALL_PRESERVED:
-            return flags[-other] & CALL_PRESERVED != 0
-        return hint > other
+        if (flags[physical] ^ flags[other_physical]) & CALL_PRESERVED:
+            return flags[other_physical] & CALL_PRESERVED != 0
+        return physical < other_physical
 
     def _spilling_cannot_help(self, interval: LiveInterval) -> bool:
         """No segment spans an instruction or a call, so spill code would leave ranges just as long."""
         state, code = self.state, self.state.code
         segments = interval.segments
         for at in range(0, len(segments), SEGMENT):
-            row = code.following(row_of(segments[at]))
+            row = code.following(row_of(segments[at + START]))
             while code.flags[row] & BOUNDARY and row != state.indexes.last_row:
                 row = code.following(row)
             if state.indexes.base[row] < base_of(segments[at + END]):
@@ -170,12 +180,10 @@ class Weigher:
         state.matrix.forget_masks()
         if len(state.matrix.masks_crossed(interval)):
             return False
-        operand = code.first_use[interval.register]
-        while operand != NONE:
+        for operand in code.operands_of(interval.register):
             # LLVM overlooks that plain stack maps and patch points could take it from memory too.
             if code.operand_flags[operand] & MEMORY_ALTERNATIVE and code.flags[code.row[operand]] & (
                 INLINE_ASM | STATEPOINT
             ):
                 return False
-            operand = code.next_use[operand]
         return True

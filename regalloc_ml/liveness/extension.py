@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.liveness.indexes import SlotIndexes
 from regalloc_ml.liveness.ranges import LiveRange
-from regalloc_ml.machine.numbers import NONE, filled, sort, truncated
+from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, Value, filled, sort, truncated
 
 # The fields of a block whose live-in value is still open.
 _BLOCK: Final = 0  # NONE once it has a PHI value of its own.
@@ -28,24 +28,24 @@ class RangeExtender:
         self._live_out = filled(len(self.blocks.start), NONE)
         self._open = vec[i64]()
         self._open_ranges: list[LiveRange] = []
-        self._work = vec[i64]()
+        self._work = vec[Block]()
 
     def reset(self) -> None:
         self._epoch += 1
 
-    def set_live_out(self, block: i64, value: i64) -> None:
+    def set_live_out(self, block: Block, value: Value) -> None:
         """NONE means that the block is live through with a value that is not known yet."""
         self._seen[block] = self._epoch
         self._live_out[block] = value
 
-    def add_live_in(self, live: LiveRange, block: i64, kill: i64) -> None:
+    def add_live_in(self, live: LiveRange, block: Block, kill: SlotIndex) -> None:
         self._open = append(append(append(self._open, block), kill), NONE)
         self._open_ranges.append(live)
 
-    def _out_of(self, block: i64) -> i64:
+    def _out_of(self, block: Block) -> Value:
         return self._live_out[block] if self._seen[block] == self._epoch else NONE
 
-    def extend(self, live: LiveRange, use: i64) -> None:
+    def extend(self, live: LiveRange, use: SlotIndex) -> None:
         indexes = self.indexes
         use_block = indexes.block_of(indexes.previous_slot(use))
         if live.extend_in_block(indexes.block_start(use_block), use) != NONE:
@@ -53,7 +53,7 @@ class RangeExtender:
 
         # Search backwards for the values that reach the use.
         work = append(truncated(self._work, 0), use_block)
-        reaching: i64 = NONE
+        reaching: Value = NONE
         is_unique = True
         visited: i64 = 0
         while visited < len(work):
@@ -87,7 +87,7 @@ class RangeExtender:
         if not is_unique:
             self.resolve()
 
-    def _make_live_in(self, live: LiveRange, block: i64, kill: i64, value: i64) -> None:
+    def _make_live_in(self, live: LiveRange, block: Block, kill: SlotIndex, value: Value) -> None:
         if kill == NONE:
             kill = self.indexes.block_end(block)
             self.set_live_out(block, value)
@@ -129,7 +129,7 @@ class RangeExtender:
                     changed = True
         return changed
 
-    def _needs_phi(self, block: i64, dominator: i64) -> bool:
+    def _needs_phi(self, block: Block, dominator: Block) -> bool:
         """Whether a value other than the dominator's, defined below the dominator, flows into the block."""
         if dominator == NONE or self._seen[dominator] != self._epoch:
             return True

@@ -18,7 +18,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, Form, Row, SlotIndex, SpillSlot, filled
 from regalloc_ml.support.errors import RegallocError
 
 BLOCK_SLOT: Final = 0
@@ -33,35 +33,35 @@ _ROW_MASK: Final = (1 << 21) - 1
 _ROOMY_GAP: Final = 1 << 14
 
 
-def row_of(index: i64) -> i64:
+def row_of(index: SlotIndex) -> Row:
     return (index >> 2) & _ROW_MASK
 
 
-def identity_of(index: i64) -> i64:
+def identity_of(index: SlotIndex) -> i64:
     """A small number for an index that `SlotIndexes.respace` does not change."""
     return index & ((1 << _ORDER_SHIFT) - 1)
 
 
-def base_of(index: i64) -> i64:
+def base_of(index: SlotIndex) -> SlotIndex:
     return index & ~3
 
 
-def dead_slot(index: i64) -> i64:
+def dead_slot(index: SlotIndex) -> SlotIndex:
     return index | DEAD_SLOT
 
 
-def is_block_slot(index: i64) -> bool:
+def is_block_slot(index: SlotIndex) -> bool:
     """True for the definition of a PHI value."""
     return index & 3 == BLOCK_SLOT
 
 
-def same_instruction(first: i64, second: i64) -> bool:
+def same_instruction(first: SlotIndex, second: SlotIndex) -> bool:
     return first >> 2 == second >> 2
 
 
 @final
 class SlotIndexes:
-    def __init__(self, code: Code, blocks: Blocks, base: vec[i64], number: vec[i64]) -> None:
+    def __init__(self, code: Code, blocks: Blocks, base: vec[SlotIndex], number: vec[i64]) -> None:
         self.code = code
         self.blocks = blocks
         # By row: the index of its block slot, and LLVM's number for it.
@@ -81,56 +81,57 @@ class SlotIndexes:
         return indexes
 
     def copy(self, code: Code) -> "SlotIndexes":
-        twin = SlotIndexes(code, self.blocks, self.base[:], self.number[:])
-        twin.is_crowded = self.is_crowded
-        return twin
+        clone = SlotIndexes(code, self.blocks, self.base[:], self.number[:])
+        clone.is_crowded = self.is_crowded
+        return clone
 
     def respace(self) -> None:
         """Spread the orders evenly. Every index held elsewhere must then go through `refresh`."""
         gap: i64 = (1 << 40) // len(self.base)
         order: i64 = 0
-        row: i64 = 0
+        row: Row = 0
         while row != NONE:
             self.base[row] = order << _ORDER_SHIFT | row << 2
             order += gap
             row = self.code.next[row]
         self.is_crowded = False
 
-    def refresh(self, indexes: vec[i64], first: i64 = 0, stride: i64 = 1) -> None:
-        """Bring indexes up to date, in place. A trace's slots are indexes without an order, so it reads those too."""
+    def refresh(self, indexes: vec[SlotIndex], first: i64, stride: i64) -> None:
+        """Bring one field of a flat list up to date, in place."""
         base = self.base
         position = first
         while position < len(indexes):
             indexes[position] = base[row_of(indexes[position])] | indexes[position] & 3
             position += stride
 
-    def refreshed(self, indexes: vec[i64]) -> vec[i64]:
+    def refreshed(self, indexes: vec[SlotIndex]) -> vec[SlotIndex]:
+        """An up-to-date copy. A trace's slots are indexes without an order, so it reads those too."""
         base = self.base
         return vec[i64]([base[row_of(index)] | index & 3 for index in indexes])
 
-    def block_start(self, block: i64) -> i64:
+    def block_start(self, block: Block) -> SlotIndex:
         return self.base[self.blocks.start[block]]
 
-    def block_end(self, block: i64) -> i64:
+    def block_end(self, block: Block) -> SlotIndex:
         return self.base[self.blocks.end[block]]
 
-    def last(self) -> i64:
+    def last(self) -> SlotIndex:
         return self.base[self.last_row]
 
-    def block_of(self, index: i64) -> i64:
+    def block_of(self, index: SlotIndex) -> Block:
         return self.code.block[row_of(index)]
 
-    def previous_slot(self, index: i64) -> i64:
+    def previous_slot(self, index: SlotIndex) -> SlotIndex:
         return index - 1 if index & 3 else self.base[self.code.previous[row_of(index)]] | DEAD_SLOT
 
-    def next_row(self, index: i64) -> i64:
+    def next_row(self, index: SlotIndex) -> SlotIndex:
         return self.base[self.code.next[row_of(index)]]
 
-    def position(self, index: i64) -> i64:
+    def position(self, index: SlotIndex) -> i64:
         """The index in LLVM's numbering."""
         return self.number[row_of(index)] + (index & 3)
 
-    def insert(self, before: i64, is_late: bool, form: i64, flags: i64, origin: i64, slot: i64) -> i64:
+    def insert(self, before: Row, is_late: bool, form: Form, flags: i64, origin: Row, slot: SpillSlot) -> Row:
         """Add an instruction in front of row `before`: after any deleted rows there if late, else before them."""
         code = self.code
         previous = code.previous[before] if is_late else code.preceding(before)
@@ -149,7 +150,7 @@ class SlotIndexes:
             self._renumber_from(row)
         return row
 
-    def _renumber_from(self, row: i64) -> None:
+    def _renumber_from(self, row: Row) -> None:
         """Continue at half the usual distance until the old numbers are reached again."""
         number = self.number[row]
         while row != NONE and self.number[row] <= number:

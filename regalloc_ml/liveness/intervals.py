@@ -14,10 +14,10 @@ from regalloc_ml.liveness.indexes import (
     is_block_slot,
     row_of,
 )
-from regalloc_ml.liveness.ranges import END, SEGMENT, VALUE, LiveInterval, LiveRange
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, VALUE, LiveInterval, LiveRange
 from regalloc_ml.machine.flags import DEF, EARLY_CLOBBER, TIED_TO_EARLY_CLOBBER
 from regalloc_ml.machine.function import Liveness
-from regalloc_ml.machine.numbers import INFINITY, NONE, Partition, filled, sort
+from regalloc_ml.machine.numbers import INFINITY, NONE, Operand, Partition, SlotIndex, VirtReg, filled, sort
 
 
 @final
@@ -52,13 +52,13 @@ class LiveIntervals:
             interval.segments = self.indexes.refreshed(interval.segments)
             interval.values = self.indexes.refreshed(interval.values)
 
-    def get(self, register: i64) -> LiveInterval:
+    def get(self, register: VirtReg) -> LiveInterval:
         interval = self.all[register]
         if not interval.is_computed:
             self._compute(interval)
         return interval
 
-    def clone_register(self, register: i64) -> LiveInterval:
+    def clone_register(self, register: VirtReg) -> LiveInterval:
         """A new register of the same class, with an empty range."""
         clone = self.code.add_register(self.code.register_class[register])
         interval = LiveInterval(clone, vec[i64](), vec[i64](), vec[i64]())
@@ -74,7 +74,7 @@ class LiveIntervals:
         segments = live.segments
         total: i64 = 0
         for at in range(0, len(segments), SEGMENT):
-            total += self.indexes.position(segments[at + END]) - self.indexes.position(segments[at])
+            total += self.indexes.position(segments[at + END]) - self.indexes.position(segments[at + START])
         return total
 
     def is_local(self, live: LiveRange) -> bool:
@@ -86,7 +86,7 @@ class LiveIntervals:
             return False
         return self.indexes.block_of(start) == self.indexes.block_of(end)
 
-    def operand_index(self, operand: i64) -> i64:
+    def operand_index(self, operand: Operand) -> SlotIndex:
         """The slot where an operand is written, or up to which it must be live."""
         is_early = self.code.operand_flags[operand] & (EARLY_CLOBBER | TIED_TO_EARLY_CLOBBER)
         return self.indexes.base[self.code.row[operand]] | (EARLY_CLOBBER_SLOT if is_early else REGISTER_SLOT)
@@ -94,16 +94,14 @@ class LiveIntervals:
     def _compute(self, interval: LiveInterval) -> None:
         code = self.code
         interval.is_computed = True
-        operand = code.first_use[interval.register]
-        while operand != NONE and code.operand_flags[operand] & DEF:
-            interval.add_definition(self.operand_index(operand))
-            operand = code.next_use[operand]
+        operands = code.operands_of(interval.register)
+        for operand in operands:
+            if code.operand_flags[operand] & DEF:
+                interval.add_definition(self.operand_index(operand))
         self._extender.reset()
-        operand = code.first_use[interval.register]
-        while operand != NONE:
+        for operand in operands:
             if code.operand_reads(operand):
                 self._extender.extend(interval, self.operand_index(operand))
-            operand = code.next_use[operand]
         self._sweep_dead_values(interval, [])
 
     def shrink_to_uses(self, interval: LiveInterval, dead_rows: list[int]) -> bool:
@@ -161,10 +159,8 @@ class LiveIntervals:
             found = True
             if is_block_slot(value):
                 interval.remove_value(value)
-            else:
-                self.code.mark_dead(row_of(value), interval.register)
-                if self.code.all_definitions_dead(row_of(value)):
-                    dead_rows.append(row_of(value))
+            elif self.code.mark_dead(row_of(value), interval.register):
+                dead_rows.append(row_of(value))
         return found
 
     def separate_components(self, interval: LiveInterval) -> list[LiveInterval]:
@@ -189,22 +185,19 @@ class LiveIntervals:
         owners = [interval] + [self.clone_register(interval.register) for _ in range(count - 1)]
 
         code = self.code
-        operand = code.first_use[interval.register]
-        while operand != NONE:
-            following = code.next_use[operand]
+        for operand in code.operands_of(interval.register):
             index = self.indexes.base[code.row[operand]]
             value = (
                 interval.value_into(index) if code.operand_reads(operand) else interval.value_defined(index)
             )
             if value != NONE:
                 code.set_register(operand, owners[pieces.classes[numbers[row_of(value)]]].register)
-            operand = following
 
         segments = interval.segments
         interval.clear()
         for at in range(0, len(segments), SEGMENT):
             owner = owners[pieces.classes[numbers[row_of(segments[at + VALUE])]]]
-            owner.add_segment(segments[at], segments[at + END], segments[at + VALUE])
+            owner.add_segment(segments[at + START], segments[at + END], segments[at + VALUE])
         for number in range(len(values)):
             owners[pieces.classes[number]].add_value(values[number])
         return owners[1:]

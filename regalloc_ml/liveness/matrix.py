@@ -7,10 +7,19 @@ from mypy_extensions import i64
 
 from regalloc_ml.liveness.indexes import is_block_slot, row_of
 from regalloc_ml.liveness.intervals import LiveIntervals
-from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval, LiveRange, advance, find_segment
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval, LiveRange, advance, find_segment
 from regalloc_ml.machine.flags import COPY, LIVE_THROUGH
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, filled, truncated
+from regalloc_ml.machine.numbers import (
+    NO_REGISTER,
+    NONE,
+    PhysReg,
+    SlotIndex,
+    Value,
+    VirtReg,
+    filled,
+    truncated,
+)
 
 # In a union, a segment's third field is the virtual register that it belongs to.
 OWNER: Final = 2
@@ -22,20 +31,13 @@ def overlaps(first: vec[i64], second: vec[i64]) -> bool:
     here: i64 = 0
     there = find_segment(second, first[0])
     while there < len(second):
-        here = advance(first, here, second[there])
+        here = advance(first, here, second[there + START])
         if here == len(first):
             return False
-        if first[here] < second[there + END]:
+        if first[here + START] < second[there + END]:
             return True
-        there = advance(second, there, first[here])
+        there = advance(second, there, first[here + START])
     return False
-
-
-def _are_equal(first: vec[i64], second: vec[i64]) -> bool:
-    position: i64 = 0
-    while position < min(len(first), len(second)) and first[position] == second[position]:
-        position += 1
-    return position == len(first) and position == len(second)
 
 
 @final
@@ -53,11 +55,11 @@ class LiveRegisterMatrix:
         self.fixed = vec[vec[i64]]([vec[i64]()] * count)
         # By unit: grows with every change, so that caches can tell when they are stale.
         self.versions = filled(count, 0)
-        self.clobber_slots = vec[i64]()
+        self.clobber_slots = vec[SlotIndex]()
         self.clobber_masks = vec[i64]()
         self.unit_ends = vec[i64]()
-        self._met = vec[i64]()
-        self._masks_owner: i64 = NONE
+        self._met = vec[VirtReg]()
+        self._masks_owner: VirtReg = NONE
         self._masks_crossed = vec[i64]()
 
     @staticmethod
@@ -68,34 +70,34 @@ class LiveRegisterMatrix:
             matrix.fixed[liveness.fixed_units[number]] = indexes.refreshed(liveness.fixed_segments[number])
         for unit in liveness.fixed_units:
             cover = function.registers.cover[unit]
-            if cover != unit and _are_equal(matrix.fixed[unit], matrix.fixed[cover]):
+            if cover != unit and matrix.fixed[unit] == matrix.fixed[cover]:
                 matrix.fixed[unit] = vec[i64]()
         for at in range(0, len(liveness.clobbers), 2):
             matrix.clobber_slots = append(matrix.clobber_slots, liveness.clobbers[at])
             matrix.clobber_masks = append(matrix.clobber_masks, liveness.clobbers[at + 1])
-        indexes.refresh(matrix.clobber_slots)
+        matrix.clobber_slots = indexes.refreshed(matrix.clobber_slots)
         return matrix
 
     def copy(self, intervals: LiveIntervals) -> "LiveRegisterMatrix":
-        twin = LiveRegisterMatrix(self.function, intervals)
+        clone = LiveRegisterMatrix(self.function, intervals)
         for unit in range(len(self.unions)):
             if len(self.unions[unit]):
-                twin.unions[unit] = self.unions[unit][:]
+                clone.unions[unit] = self.unions[unit][:]
         # These are replaced, never changed in place.
-        twin.fixed = self.fixed[:]
-        twin.clobber_slots = self.clobber_slots
-        twin.clobber_masks = self.clobber_masks
-        return twin
+        clone.fixed = self.fixed[:]
+        clone.clobber_slots = self.clobber_slots
+        clone.clobber_masks = self.clobber_masks
+        return clone
 
     def refresh(self) -> None:
         for unit in range(len(self.unions)):
-            self.indexes.refresh(self.unions[unit], 0, SEGMENT)
+            self.indexes.refresh(self.unions[unit], START, SEGMENT)
             self.indexes.refresh(self.unions[unit], END, SEGMENT)
             self.fixed[unit] = self.indexes.refreshed(self.fixed[unit])
             self.versions[unit] += 1
         self.clobber_slots = self.indexes.refreshed(self.clobber_slots)
 
-    def assign(self, interval: LiveInterval, physical: i64) -> None:
+    def assign(self, interval: LiveInterval, physical: PhysReg) -> None:
         interval.physical = physical
         segments = interval.segments
         for unit in self.registers.covering_units[physical]:
@@ -107,14 +109,14 @@ class LiveRegisterMatrix:
             self.unions[unit] = union
             free = len(union) - SEGMENT
             for at in range(len(segments) - SEGMENT, -1, -3):
-                start = segments[at]
-                while old >= 0 and union[old] > start:
-                    union[free] = union[old]
+                start = segments[at + START]
+                while old >= 0 and union[old + START] > start:
+                    union[free + START] = union[old + START]
                     union[free + END] = union[old + END]
                     union[free + OWNER] = union[old + OWNER]
                     old -= SEGMENT
                     free -= SEGMENT
-                union[free] = start
+                union[free + START] = start
                 union[free + END] = segments[at + END]
                 union[free + OWNER] = interval.register
                 free -= SEGMENT
@@ -128,46 +130,47 @@ class LiveRegisterMatrix:
             for at in range(0, len(union), SEGMENT):
                 if union[at + OWNER] != register:
                     if kept != at:
-                        union[kept] = union[at]
+                        union[kept + START] = union[at + START]
                         union[kept + END] = union[at + END]
                         union[kept + OWNER] = union[at + OWNER]
                     kept += SEGMENT
             self.unions[unit] = truncated(union, kept)
-        interval.physical = 0
+        interval.physical = NO_REGISTER
 
-    def remove_fixed_definition(self, physical: i64, index: i64) -> None:
+    def remove_fixed_definition(self, physical: PhysReg, index: SlotIndex) -> None:
         for unit in self.registers.units[physical]:
-            value = LiveRange(self.fixed[unit], vec[i64]()).value_at(index)
-            if value != NONE:
-                remaining = LiveRange(self.fixed[unit], vec[i64]())
-                remaining.remove_value(value)
-                self.fixed[unit] = remaining.segments
+            fixed = LiveRange(self.fixed[unit], vec[Value]())
+            if fixed.is_live_at(index):
+                fixed.remove_value(fixed.value_at(index))
+                self.fixed[unit] = fixed.segments
 
-    def is_used(self, physical: i64) -> bool:
+    def is_used(self, physical: PhysReg) -> bool:
         for unit in self.registers.covering_units[physical]:
             if len(self.unions[unit]):
                 return True
         return False
 
-    def is_free(self, interval: LiveInterval, physical: i64) -> bool:
+    def is_free(self, interval: LiveInterval, physical: PhysReg) -> bool:
         return not (
             self.is_clobbered(interval, physical)
             or self.is_occupied(interval.segments, physical)
             or self._meets_fixed(interval, physical)
         )
 
-    def is_blocked(self, interval: LiveInterval, physical: i64) -> bool:
+    def is_blocked(self, interval: LiveInterval, physical: PhysReg) -> bool:
         """Whether something is in the way that no eviction can remove."""
         return self.is_clobbered(interval, physical) or self._meets_fixed(interval, physical)
 
-    def is_occupied(self, segments: vec[i64], physical: i64) -> bool:
+    def is_occupied(self, segments: vec[i64], physical: PhysReg) -> bool:
         """Whether an assigned virtual register is in the way."""
         for unit in self.registers.covering_units[physical]:
             if overlaps(segments, self.unions[unit]):
                 return True
         return False
 
-    def interferences(self, interval: LiveInterval, physical: i64, limit: i64, found: vec[i64]) -> vec[i64]:
+    def interferences(
+        self, interval: LiveInterval, physical: PhysReg, limit: i64, found: vec[VirtReg]
+    ) -> vec[VirtReg]:
         """Append the virtual registers in the way, unit by unit as LLVM meets them, so that most recur.
 
         `unit_ends` then tells where each unit's end. If one unit has `limit` or more, it stops and is empty.
@@ -193,18 +196,18 @@ class LiveRegisterMatrix:
         here: i64 = 0
         there = find_segment(union, segments[0]) if len(segments) else len(union)
         while there < len(union) and len(met) < limit:
-            here = advance(segments, here, union[there])
+            here = advance(segments, here, union[there + START])
             if here == len(segments):
                 break
-            if segments[here] >= union[there + END]:
-                there = advance(union, there, segments[here])
+            if segments[here + START] >= union[there + END]:
+                there = advance(union, there, segments[here + START])
                 continue
             if union[there + OWNER] not in met:
                 met = append(met, union[there + OWNER])
             there += SEGMENT
         self._met = met
 
-    def first_clobber_from(self, index: i64) -> i64:
+    def first_clobber_from(self, index: SlotIndex) -> i64:
         slots = self.clobber_slots
         low: i64 = 0
         high = len(slots)
@@ -229,7 +232,7 @@ class LiveRegisterMatrix:
             for at in range(0, len(segments), SEGMENT):
                 if len(crossed) == len(self.function.masks):
                     break
-                call = self.first_clobber_from(segments[at])
+                call = self.first_clobber_from(segments[at + START])
                 end = segments[at + END]
                 while call < len(slots) and (
                     slots[call] < end or (slots[call] == end and self._outlives_call(interval, end))
@@ -240,16 +243,16 @@ class LiveRegisterMatrix:
             self._masks_crossed = crossed
         return self._masks_crossed
 
-    def _outlives_call(self, interval: LiveInterval, call: i64) -> bool:
+    def _outlives_call(self, interval: LiveInterval, call: SlotIndex) -> bool:
         return self.indexes.code.has_operand(row_of(call), interval.register, LIVE_THROUGH)
 
-    def is_clobbered(self, interval: LiveInterval, physical: i64) -> bool:
+    def is_clobbered(self, interval: LiveInterval, physical: PhysReg) -> bool:
         for mask in self.masks_crossed(interval):
             if not self.function.preserves(mask, physical):
                 return True
         return False
 
-    def _meets_fixed(self, interval: LiveInterval, physical: i64) -> bool:
+    def _meets_fixed(self, interval: LiveInterval, physical: PhysReg) -> bool:
         segments = interval.segments
         if len(segments) == 0:
             return False
@@ -260,13 +263,14 @@ class LiveRegisterMatrix:
             here: i64 = 0
             there = find_segment(fixed, segments[0])
             while there < len(fixed):
-                here = advance(segments, here, fixed[there])
+                here = advance(segments, here, fixed[there + START])
                 if here == len(segments):
                     break
-                if segments[here] >= fixed[there + END]:
-                    there = advance(fixed, there, segments[here])
+                if segments[here + START] >= fixed[there + END]:
+                    there = advance(fixed, there, segments[here + START])
                     continue
-                if not self._copies_between(max(segments[here], fixed[there]), interval.register, physical):
+                overlap_start = max(segments[here + START], fixed[there + START])
+                if not self._copies_between(overlap_start, interval.register, physical):
                     return True
                 if segments[here + END] < fixed[there + END]:
                     here += SEGMENT
@@ -274,16 +278,13 @@ class LiveRegisterMatrix:
                     there += SEGMENT
         return False
 
-    def _copies_between(self, index: i64, register: i64, physical: i64) -> bool:
+    def _copies_between(self, index: SlotIndex, register: VirtReg, physical: PhysReg) -> bool:
         """An overlap that starts at a copy between the two registers is harmless: both hold the same value."""
         code = self.indexes.code
         row = row_of(index)
         if is_block_slot(index) or not code.flags[row] & COPY:
             return False
-        ours = code.first_operand[row]
-        theirs = ours + 1
-        if code.virtual[ours] != register:
-            ours, theirs = theirs, ours
+        ours, theirs = code.sides_of_copy(row, register)
         return (
             code.virtual[ours] == register
             and code.virtual[theirs] == NONE

@@ -9,9 +9,21 @@ from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
 from regalloc_ml.liveness.indexes import base_of, dead_slot, same_instruction
-from regalloc_ml.machine.numbers import INFINITY, NONE, truncated
+from regalloc_ml.machine.numbers import (
+    INFINITY,
+    NO_REGISTER,
+    NONE,
+    Hint,
+    PhysReg,
+    SlotIndex,
+    SpillSlot,
+    Value,
+    VirtReg,
+    truncated,
+)
 
 # A segment is three numbers in a flat list; "at" is the offset of the first.
+START: Final = 0
 END: Final = 1
 VALUE: Final = 2
 SEGMENT: Final = 3
@@ -25,7 +37,7 @@ STAGE_SPILL: Final = 4
 STAGE_DONE: Final = 5  # Made by the spiller: it can neither be evicted nor spilled.
 
 
-def find_segment(segments: vec[i64], index: i64, start: i64 = 0) -> i64:
+def find_segment(segments: vec[i64], index: SlotIndex, start: i64 = 0) -> i64:
     """The offset of the first segment, from `start` on, that ends after `index`; else the list's length."""
     high = len(segments)
     if start == high or segments[start + END] > index:
@@ -43,7 +55,7 @@ def find_segment(segments: vec[i64], index: i64, start: i64 = 0) -> i64:
     return low * SEGMENT
 
 
-def advance(segments: vec[i64], at: i64, index: i64) -> i64:
+def advance(segments: vec[i64], at: i64, index: SlotIndex) -> i64:
     """Like `find_segment`, for an answer that is probably near `at`."""
     near = min(at + 4 * SEGMENT, len(segments))
     while at < near:
@@ -57,7 +69,7 @@ def advance(segments: vec[i64], at: i64, index: i64) -> i64:
 class LiveRange:
     """Forks share the two lists. So only a range that the current step has made or cleared may grow in place."""
 
-    def __init__(self, segments: vec[i64], values: vec[i64]) -> None:
+    def __init__(self, segments: vec[i64], values: vec[Value]) -> None:
         self.segments = segments
         # In LLVM's order of value numbers.
         self.values = values
@@ -65,50 +77,50 @@ class LiveRange:
     def is_empty(self) -> bool:
         return len(self.segments) == 0
 
-    def begin(self) -> i64:
+    def begin(self) -> SlotIndex:
         return self.segments[0]
 
-    def end(self) -> i64:
+    def end(self) -> SlotIndex:
         return self.segments[len(self.segments) - SEGMENT + END]
 
     def clear(self) -> None:
         self.segments = vec[i64]()
-        self.values = vec[i64]()
+        self.values = vec[Value]()
 
-    def value_at(self, index: i64) -> i64:
+    def value_at(self, index: SlotIndex) -> Value:
         segments = self.segments
         at = find_segment(segments, index)
-        return segments[at + VALUE] if at < len(segments) and segments[at] <= index else NONE
+        return segments[at + VALUE] if at < len(segments) and segments[at + START] <= index else NONE
 
-    def value_before(self, index: i64) -> i64:
+    def value_before(self, index: SlotIndex) -> Value:
         return self.value_at(index - 1)
 
-    def is_live_at(self, index: i64) -> bool:
+    def is_live_at(self, index: SlotIndex) -> bool:
         return self.value_at(index) != NONE
 
-    def value_into(self, index: i64) -> i64:
+    def value_into(self, index: SlotIndex) -> Value:
         """The value that is live into the instruction at `index`."""
         return self.value_at(base_of(index))
 
-    def value_defined(self, index: i64) -> i64:
+    def value_defined(self, index: SlotIndex) -> Value:
         """The value that the instruction at `index` defines."""
         value = self.value_at(dead_slot(index) - 1)
         return value if value != NONE and same_instruction(value, index) else NONE
 
-    def ends_at(self, index: i64) -> bool:
+    def ends_at(self, index: SlotIndex) -> bool:
         """Whether the instruction at `index` is the last to read the value that is live into it."""
         segments = self.segments
         at = find_segment(segments, base_of(index))
         return (
             at < len(segments)
-            and segments[at] <= base_of(index)
+            and segments[at + START] <= base_of(index)
             and same_instruction(segments[at + END], index)
         )
 
-    def add_value(self, value: i64) -> None:
+    def add_value(self, value: Value) -> None:
         self.values = append(self.values, value)
 
-    def add_definition(self, index: i64) -> None:
+    def add_definition(self, index: SlotIndex) -> None:
         """A new value that nothing reads yet. An instruction defines one value, from its earliest slot."""
         other = self.value_defined(index)
         if other == NONE:
@@ -118,14 +130,14 @@ class LiveRange:
             self.remove_value(other)
             self.add_definition(index)
 
-    def add_segment(self, start: i64, end: i64, value: i64) -> None:
+    def add_segment(self, start: SlotIndex, end: SlotIndex, value: Value) -> None:
         """Add a segment, merging it with those of the same value that it touches."""
         segments = self.segments
         at = find_segment(segments, start - 1)
         if at < len(segments) and segments[at + END] == start and segments[at + VALUE] != value:
             at += SEGMENT
-        if at < len(segments) and segments[at] <= end and segments[at + VALUE] == value:
-            segments[at] = min(segments[at], start)
+        if at < len(segments) and segments[at + START] <= end and segments[at + VALUE] == value:
+            segments[at + START] = min(segments[at + START], start)
             if segments[at + END] < end:
                 self._extend(at, end)
             return
@@ -133,16 +145,16 @@ class LiveRange:
         if at < len(segments) - SEGMENT:
             for position in range(len(segments) - 1, at + SEGMENT - 1, -1):
                 segments[position] = segments[position - SEGMENT]
-            segments[at] = start
+            segments[at + START] = start
             segments[at + END] = end
             segments[at + VALUE] = value
         self.segments = segments
 
-    def extend_in_block(self, block_start: i64, use: i64) -> i64:
+    def extend_in_block(self, block_start: SlotIndex, use: SlotIndex) -> Value:
         """Extend the last value that is live in the block before `use` up to it, and return that value."""
         segments = self.segments
         at = find_segment(segments, use - 1)
-        if at < len(segments) and segments[at] < use:
+        if at < len(segments) and segments[at + START] < use:
             return segments[at + VALUE]
         at -= SEGMENT
         if at < 0 or segments[at + END] <= block_start:
@@ -150,45 +162,44 @@ class LiveRange:
         self._extend(at, use)
         return segments[at + VALUE]
 
-    def _extend(self, at: i64, end: i64) -> None:
+    def _extend(self, at: i64, end: SlotIndex) -> None:
         segments = self.segments
         after = at + SEGMENT
         while (
             after < len(segments)
-            and segments[after] <= end
+            and segments[after + START] <= end
             and segments[after + VALUE] == segments[at + VALUE]
         ):
             end = max(end, segments[after + END])
             after += SEGMENT
         segments[at + END] = end
-        if after > at + SEGMENT:
-            self.remove_segments(at + SEGMENT, after)
+        absorbed = after - at - SEGMENT
+        if absorbed:
+            for position in range(after, len(segments)):
+                segments[position - absorbed] = segments[position]
+            self.segments = truncated(segments, len(segments) - absorbed)
 
-    def remove_segments(self, at: i64, after: i64) -> None:
-        segments = self.segments
-        for position in range(after, len(segments)):
-            segments[position - after + at] = segments[position]
-        self.segments = truncated(segments, len(segments) - after + at)
-
-    def remove_value(self, value: i64) -> None:
+    def remove_value(self, value: Value) -> None:
         segments = self.segments
         kept = vec[i64](capacity=len(segments))
         for at in range(0, len(segments), SEGMENT):
             if segments[at + VALUE] != value:
-                kept = append(append(append(kept, segments[at]), segments[at + END]), segments[at + VALUE])
+                kept = append(
+                    append(append(kept, segments[at + START]), segments[at + END]), segments[at + VALUE]
+                )
         self.segments = kept
-        self.values = vec[i64]([other for other in self.values if other != value])
+        self.values = vec[Value]([other for other in self.values if other != value])
 
-    def is_dead_value(self, value: i64) -> bool:
+    def is_dead_value(self, value: Value) -> bool:
         segments = self.segments
         at = find_segment(segments, value)
-        return at == len(segments) or segments[at] > value or segments[at + END] == dead_slot(value)
+        return at == len(segments) or segments[at + START] > value or segments[at + END] == dead_slot(value)
 
     def renumber_values(self) -> None:
         """Drop the values without segments, and order the rest as their segments come."""
         segments = self.segments
-        values = vec[i64](capacity=len(self.values))
-        previous: i64 = NONE
+        values = vec[Value](capacity=len(self.values))
+        previous: Value = NONE
         for at in range(0, len(segments), SEGMENT):
             value = segments[at + VALUE]
             if value != previous and value not in values:
@@ -202,35 +213,35 @@ class LiveRange:
 class LiveInterval(LiveRange):
     """A virtual register's live range, and all that the allocator knows about the register."""
 
-    def __init__(self, register: i64, segments: vec[i64], values: vec[i64], hints: vec[i64]) -> None:
+    def __init__(self, register: VirtReg, segments: vec[i64], values: vec[Value], hints: vec[Hint]) -> None:
         self.segments = segments
         self.values = values
         self.register = register
         # Like LLVM, we compute the range of a new or erased register from its operands when it is next needed.
         self.is_computed = True
         self.weight = 0.0
-        # Best first: virtual registers, and physical ones negated. The list is replaced, never changed.
+        # Best first. The list is replaced, never changed.
         self.hints = hints
         # The input register that it descends from, whose spill slot it shares.
         self.original = register
-        self.physical: i64 = 0
-        self.slot: i64 = NONE
+        self.physical: PhysReg = NO_REGISTER
+        self.slot: SpillSlot = NONE
         self.stage: i64 = STAGE_NEW
         # It may evict only ranges with a lower number, and gives them its own. This stops eviction loops.
         self.cascade: i64 = 0
         self.missed_hint = False
 
     def copy(self) -> "LiveInterval":
-        twin = LiveInterval(self.register, self.segments, self.values, self.hints)
-        twin.is_computed = self.is_computed
-        twin.weight = self.weight
-        twin.original = self.original
-        twin.physical = self.physical
-        twin.slot = self.slot
-        twin.stage = self.stage
-        twin.cascade = self.cascade
-        twin.missed_hint = self.missed_hint
-        return twin
+        clone = LiveInterval(self.register, self.segments, self.values, self.hints)
+        clone.is_computed = self.is_computed
+        clone.weight = self.weight
+        clone.original = self.original
+        clone.physical = self.physical
+        clone.slot = self.slot
+        clone.stage = self.stage
+        clone.cascade = self.cascade
+        clone.missed_hint = self.missed_hint
+        return clone
 
     def is_spillable(self) -> bool:
         return self.weight != INFINITY

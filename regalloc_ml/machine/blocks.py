@@ -5,7 +5,7 @@ from typing import final
 from librt.vecs import append, vec
 from mypy_extensions import i64, u64
 
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, PhysReg, Row, filled
 
 
 @final
@@ -14,22 +14,22 @@ class Blocks:
 
     def __init__(self) -> None:
         # The boundary rows around each block. A block ends where the next in the layout starts.
-        self.start = vec[i64]()
-        self.end = vec[i64]()
-        self.layout = vec[i64]()
+        self.start = vec[Row]()
+        self.end = vec[Row]()
+        self.layout = vec[Block]()
         self.flags = vec[i64]()
-        self.predecessors = vec[vec[i64]]()
-        self.successors = vec[vec[i64]]()
-        self.live_in_registers = vec[vec[i64]]()
+        self.predecessors = vec[vec[Block]]()
+        self.successors = vec[vec[Block]]()
+        self.live_in_registers = vec[vec[PhysReg]]()
 
         self.entry_frequency: u64 = 1
         self.frequency = vec[u64]()
         self.relative_frequency = vec[float]()
 
         # The innermost loop is named by its header; NONE outside loops.
-        self.loop = vec[i64]()
+        self.loop = vec[Block]()
         self.loop_depth = vec[i64]()
-        self.immediate_dominator = vec[i64]()
+        self.immediate_dominator = vec[Block]()
         # A block dominates those whose preorder number lies in its subtree's range.
         self._preorder = vec[i64]()
         self._subtree_size = vec[i64]()
@@ -68,11 +68,11 @@ class Blocks:
         self._preorder, self._subtree_size = preorder, sizes
         return len(order) == count
 
-    def dominates(self, above: i64, below: i64) -> bool:
+    def dominates(self, above: Block, below: Block) -> bool:
         offset = self._preorder[below] - self._preorder[above]
         return offset >= 0 and offset < self._subtree_size[above]
 
-    def common_dominator(self, first: i64, second: i64) -> i64:
+    def common_dominator(self, first: Block, second: Block) -> Block:
         while first != NONE and not self.dominates(first, second):
             first = self.immediate_dominator[first]
         return first

@@ -14,104 +14,113 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.flags import BOUNDARY, DEAD, DEF, LABEL, MOVE, MOVE_FROM_THIRD, UNDEF
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Block, ClassId, Form, Operand, PhysReg, Row, SpillSlot, VirtReg
 
 
 @final
 class Code:
     def __init__(self) -> None:
         # By row. `form` is NONE for a boundary or a deleted instruction.
-        self.form = vec[i64]()
+        self.form = vec[Form]()
         self.flags = vec[i64]()
-        self.block = vec[i64]()
-        self.next = vec[i64]()
-        self.previous = vec[i64]()
-        self.first_operand = vec[i64]()
-        self.operand_end = vec[i64]()
+        self.block = vec[Block]()
+        self.next = vec[Row]()
+        self.previous = vec[Row]()
+        self.first_operand = vec[Operand]()
+        self.operand_end = vec[Operand]()
         # The spill slot that the instruction accesses, or NONE.
-        self.slot = vec[i64]()
+        self.slot = vec[SpillSlot]()
         # The input row that it is or that it rematerializes; NONE for a copy, spill or reload of ours.
-        self.origin = vec[i64]()
+        self.origin = vec[Row]()
         # The input row of the load that took the place of an operand, or NONE.
-        self.folded_load = vec[i64]()
+        self.folded_load = vec[Row]()
 
         # By operand. Before the rewrite one of `virtual` and `physical` is set; after it `physical` always is.
-        self.row = vec[i64]()
-        self.virtual = vec[i64]()
-        self.physical = vec[i64]()
+        self.row = vec[Row]()
+        self.virtual = vec[VirtReg]()
+        self.physical = vec[PhysReg]()
         self.operand_flags = vec[i64]()
         self.subregister = vec[i64]()
-        self.constraint = vec[i64]()
+        self.constraint = vec[ClassId]()
         # The input operand that it stands for, or NONE.
-        self.operand_origin = vec[i64]()
-        self.next_use = vec[i64]()
-        self.previous_use = vec[i64]()
+        self.operand_origin = vec[Operand]()
+        self.next_use = vec[Operand]()
+        self.previous_use = vec[Operand]()
 
         # By virtual register.
-        self.register_class = vec[i64]()
-        self.first_use = vec[i64]()
-        self.last_use = vec[i64]()
+        self.register_class = vec[ClassId]()
+        self.first_use = vec[Operand]()
+        self.last_use = vec[Operand]()
         # The whole physical register, once the code is rewritten; empty before.
-        self.assignment = vec[i64]()
+        self.assignment = vec[PhysReg]()
 
         # By spill slot, in bytes.
         self.slot_size = vec[i64]()
 
     def copy(self) -> "Code":
-        twin = Code()
-        twin.form = self.form[:]
-        twin.flags = self.flags[:]
-        twin.block = self.block[:]
-        twin.next = self.next[:]
-        twin.previous = self.previous[:]
-        twin.first_operand = self.first_operand[:]
-        twin.operand_end = self.operand_end[:]
-        twin.slot = self.slot[:]
-        twin.origin = self.origin[:]
-        twin.folded_load = self.folded_load[:]
-        twin.row = self.row[:]
-        twin.virtual = self.virtual[:]
-        twin.physical = self.physical[:]
-        twin.operand_flags = self.operand_flags[:]
-        twin.subregister = self.subregister[:]
-        twin.constraint = self.constraint[:]
-        twin.operand_origin = self.operand_origin[:]
-        twin.next_use = self.next_use[:]
-        twin.previous_use = self.previous_use[:]
-        twin.register_class = self.register_class[:]
-        twin.first_use = self.first_use[:]
-        twin.last_use = self.last_use[:]
-        twin.assignment = self.assignment[:]
-        twin.slot_size = self.slot_size[:]
-        return twin
+        clone = Code()
+        clone.form = self.form[:]
+        clone.flags = self.flags[:]
+        clone.block = self.block[:]
+        clone.next = self.next[:]
+        clone.previous = self.previous[:]
+        clone.first_operand = self.first_operand[:]
+        clone.operand_end = self.operand_end[:]
+        clone.slot = self.slot[:]
+        clone.origin = self.origin[:]
+        clone.folded_load = self.folded_load[:]
+        clone.row = self.row[:]
+        clone.virtual = self.virtual[:]
+        clone.physical = self.physical[:]
+        clone.operand_flags = self.operand_flags[:]
+        clone.subregister = self.subregister[:]
+        clone.constraint = self.constraint[:]
+        clone.operand_origin = self.operand_origin[:]
+        clone.next_use = self.next_use[:]
+        clone.previous_use = self.previous_use[:]
+        clone.register_class = self.register_class[:]
+        clone.first_use = self.first_use[:]
+        clone.last_use = self.last_use[:]
+        clone.assignment = self.assignment[:]
+        clone.slot_size = self.slot_size[:]
+        return clone
 
     # Walking.
 
-    def is_instruction(self, row: i64) -> bool:
+    def is_instruction(self, row: Row) -> bool:
         return self.form[row] != NONE
 
-    def following(self, row: i64) -> i64:
+    def following(self, row: Row) -> Row:
         """The next instruction, or else the boundary that ends the block."""
         row = self.next[row]
         while self.form[row] == NONE and not self.flags[row] & BOUNDARY:
             row = self.next[row]
         return row
 
-    def preceding(self, row: i64) -> i64:
+    def preceding(self, row: Row) -> Row:
         """The previous instruction, or else the boundary that starts the block."""
         row = self.previous[row]
         while self.form[row] == NONE and not self.flags[row] & BOUNDARY:
             row = self.previous[row]
         return row
 
-    def after_labels(self, boundary: i64) -> i64:
+    def after_labels(self, boundary: Row) -> Row:
         """The first row of a block before which code may be inserted."""
         row = self.following(boundary)
         while self.flags[row] & LABEL:
             row = self.following(row)
         return row
 
-    def next_user(self, operand: i64) -> i64:
+    def operands_of(self, register: VirtReg) -> vec[Operand]:
+        """A copy of the use list. The hottest loops, and those that must see it change, follow `next_use`."""
+        operands = vec[Operand](capacity=8)
+        operand = self.first_use[register]
+        while operand != NONE:
+            operands = append(operands, operand)
+            operand = self.next_use[operand]
+        return operands
+
+    def next_user(self, operand: Operand) -> Operand:
         """The next operand in the use list that belongs to another instruction than `operand` does."""
         row = self.row[operand]
         operand = self.next_use[operand]
@@ -121,12 +130,12 @@ class Code:
 
     # Questions.
 
-    def operand_reads(self, operand: i64) -> bool:
+    def operand_reads(self, operand: Operand) -> bool:
         """A use, or a definition of a part that keeps the rest."""
         flags = self.operand_flags[operand]
         return not flags & UNDEF and (not flags & DEF or self.subregister[operand] != 0)
 
-    def reads(self, row: i64, register: i64) -> bool:
+    def reads(self, row: Row, register: VirtReg) -> bool:
         keeps_rest = replaces = False
         for operand in range(self.first_operand[row], self.operand_end[row]):
             if self.virtual[operand] != register:
@@ -140,32 +149,31 @@ class Code:
                 replaces = True
         return keeps_rest and not replaces
 
-    def writes(self, row: i64, register: i64) -> bool:
+    def writes(self, row: Row, register: VirtReg) -> bool:
         return self.has_operand(row, register, DEF)
 
-    def has_operand(self, row: i64, register: i64, flag: i64) -> bool:
+    def has_operand(self, row: Row, register: VirtReg, flag: i64) -> bool:
         for operand in range(self.first_operand[row], self.operand_end[row]):
             if self.virtual[operand] == register and self.operand_flags[operand] & flag:
                 return True
         return False
 
-    def all_definitions_dead(self, row: i64) -> bool:
-        for operand in range(self.first_operand[row], self.operand_end[row]):
-            if self.operand_flags[operand] & (DEF | DEAD) == DEF:
-                return False
-        return True
+    def sides_of_copy(self, row: Row, register: VirtReg) -> tuple[Operand, Operand]:
+        """A copy's two operands, `register`'s first if it has one."""
+        first = self.first_operand[row]
+        return (first, first + 1) if self.virtual[first] == register else (first + 1, first)
 
-    def move_source(self, row: i64) -> i64:
+    def move_source(self, row: Row) -> Operand:
         return self.first_operand[row] + (2 if self.flags[row] & MOVE_FROM_THIRD else 1)
 
-    def is_full_move(self, row: i64) -> bool:
+    def is_full_move(self, row: Row) -> bool:
         return (
             self.flags[row] & MOVE != 0
             and self.subregister[self.first_operand[row]] == 0
             and self.subregister[self.move_source(row)] == 0
         )
 
-    def is_identity_move(self, row: i64) -> bool:
+    def is_identity_move(self, row: Row) -> bool:
         if not self.flags[row] & MOVE:
             return False
         destination, source = self.first_operand[row], self.move_source(row)
@@ -177,13 +185,13 @@ class Code:
 
     # Changes.
 
-    def add_register(self, register_class: i64) -> i64:
+    def add_register(self, register_class: ClassId) -> VirtReg:
         self.register_class = append(self.register_class, register_class)
         self.first_use = append(self.first_use, NONE)
         self.last_use = append(self.last_use, NONE)
         return len(self.register_class) - 1
 
-    def add_row(self, after: i64, form: i64, flags: i64, origin: i64, slot: i64) -> i64:
+    def add_row(self, after: Row, form: Form, flags: i64, origin: Row, slot: SpillSlot) -> Row:
         """Link in an instruction. Its operands must be added before any other instruction's."""
         row = len(self.form)
         before = self.next[after]
@@ -203,13 +211,13 @@ class Code:
 
     def add_operand(
         self,
-        row: i64,
-        virtual: i64,
-        physical: i64,
+        row: Row,
+        virtual: VirtReg,
+        physical: PhysReg,
         flags: i64,
         subregister: i64,
-        constraint: i64,
-        origin: i64,
+        constraint: ClassId,
+        origin: Operand,
     ) -> None:
         operand = len(self.row)
         self.row = append(self.row, row)
@@ -225,7 +233,7 @@ class Code:
         if virtual != NONE:
             self.link_use(operand, flags & DEF != 0)
 
-    def drop_operands(self, row: i64) -> None:
+    def drop_operands(self, row: Row) -> None:
         """Take an instruction's operands off their use lists, so that it can be given new ones."""
         for operand in range(self.first_operand[row], self.operand_end[row]):
             if self.virtual[operand] != NONE:
@@ -233,37 +241,41 @@ class Code:
         self.first_operand[row] = len(self.row)
         self.operand_end[row] = len(self.row)
 
-    def erase(self, row: i64) -> None:
+    def erase(self, row: Row) -> None:
         self.drop_operands(row)
         self.form[row] = NONE
         self.flags[row] = 0
 
-    def set_register(self, operand: i64, register: i64) -> None:
+    def set_register(self, operand: Operand, register: VirtReg) -> None:
         if self.virtual[operand] != register:
             self.relink(operand, register)
 
-    def relink(self, operand: i64, register: i64) -> None:
+    def relink(self, operand: Operand, register: VirtReg) -> None:
         """Put the operand where a new one would go in `register`'s use list."""
         self._unlink_use(operand)
         self.virtual[operand] = register
         self.link_use(operand, self.operand_flags[operand] & DEF != 0)
 
-    def mark_dead(self, row: i64, register: i64) -> None:
+    def mark_dead(self, row: Row, register: VirtReg) -> bool:
+        """True if all that the instruction defines is dead now."""
+        is_dead = True
         for operand in range(self.first_operand[row], self.operand_end[row]):
             if self.virtual[operand] == register and self.operand_flags[operand] & DEF:
                 self.operand_flags[operand] |= DEAD
+            is_dead = is_dead and self.operand_flags[operand] & (DEF | DEAD) != DEF
+        return is_dead
 
-    def link_use(self, operand: i64, at_front: bool) -> None:
+    def link_use(self, operand: Operand, at_front: bool) -> None:
         register = self.virtual[operand]
         before = NONE if at_front else self.last_use[register]
         after = self.first_use[register] if at_front else NONE
         self._join(register, before, operand)
         self._join(register, operand, after)
 
-    def _unlink_use(self, operand: i64) -> None:
+    def _unlink_use(self, operand: Operand) -> None:
         self._join(self.virtual[operand], self.previous_use[operand], self.next_use[operand])
 
-    def _join(self, register: i64, before: i64, after: i64) -> None:
+    def _join(self, register: VirtReg, before: Operand, after: Operand) -> None:
         if before == NONE:
             self.first_use[register] = after
         else:

@@ -27,9 +27,7 @@ RELOAD: Final = 1 << 20  # A plain load of its first operand from a spill slot.
 SPILL: Final = 1 << 21  # A plain store of its first operand to a spill slot.
 FUSION_HEAD: Final = 1 << 22  # It fuses with a tail that follows it and updates its result in place.
 FUSION_TAIL: Final = 1 << 23
-REUSES_SHIFT: Final = (
-    24  # Three bits: the positions, from 2 on, whose register the result would like to take.
-)
+REUSES_SHIFT: Final = 24  # Three bits: the positions, from 2 on, whose register the result would like.
 RETURNS_TWICE: Final = 1 << 27  # Like setjmp: any later call or jump may come back to just after it.
 STACK_MAP: Final = 1 << 28  # A stack map, patch point or statepoint: it records where its operands are.
 STATEPOINT: Final = 1 << 29

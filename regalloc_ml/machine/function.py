@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Form, Hint, PhysReg, Value
 from regalloc_ml.machine.registers import RegisterFile
 
 # The fields of one entry in a list of folds.
@@ -43,7 +43,7 @@ class Forms:
         self.folds = vec[i64]()
         self.fold_lists = vec[vec[i64]]()
         # The template to rematerialize instead where a register that the instruction clobbers is live.
-        self.fallback = vec[i64]()
+        self.fallback = vec[Form]()
         # Triples of a class and the templates that spill and reload it.
         self.spill_code = vec[i64]()
         # Whether any operand has partners, or any instruction may fuse.
@@ -53,10 +53,10 @@ class Forms:
         # Whether any instruction gathers an SME tuple from the parts of others.
         self.has_transpositions = False
         self.has_labels = False
-        self.copy: i64 = NONE
-        self.kill: i64 = NONE
+        self.copy: Form = NONE
+        self.kill: Form = NONE
 
-    def name(self, form: i64) -> str:
+    def name(self, form: Form) -> str:
         return self.opcode_names[self.opcode[form]]
 
 
@@ -71,12 +71,12 @@ class Liveness:
     def __init__(self) -> None:
         # By virtual register.
         self.segments = vec[vec[i64]]()
-        self.values = vec[vec[i64]]()
+        self.values = vec[vec[Value]]()
         self.unspillable = vec[i64]()
-        # Virtual registers, and physical ones negated.
-        self.hints = vec[vec[i64]]()
-        # A physical register where an earlier run of greedy chose one, else 0.
-        self.assigned = vec[i64]()
+        # Best first.
+        self.hints = vec[vec[Hint]]()
+        # A physical register where an earlier run of greedy chose one, else NO_REGISTER.
+        self.assigned = vec[PhysReg]()
 
         self.fixed_units = vec[i64]()
         self.fixed_segments = vec[vec[i64]]()
@@ -112,5 +112,5 @@ class Function:
     def target(self) -> str:
         return self.registers.target
 
-    def preserves(self, mask: i64, register: i64) -> bool:
+    def preserves(self, mask: i64, register: PhysReg) -> bool:
         return (self.masks[mask][register >> 5] >> (register & 31)) & 1 != 0

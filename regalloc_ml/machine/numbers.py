@@ -1,15 +1,40 @@
-"""LLVM's arithmetic, and the few operations that `vec` lacks."""
+"""The kinds of number that hot code passes around, LLVM's arithmetic, and the few operations that `vec` lacks."""
 
-from typing import Final
+from typing import Final, TypeAlias
 
 from librt.vecs import pop, vec
 from mypy_extensions import i64, u64
 
-# No instruction, operand, block, class, virtual register, slot or slot index.
-# mypyc boxes a conditional expression that mixes i64 with int, hence this type, and i64(0) in hot code.
+# These are for the reader: mypy does not tell them apart, and mypyc compiles each as i64.
+Row: TypeAlias = i64  # An instruction or a block boundary, in `Code`'s columns.
+Operand: TypeAlias = i64  # In `Code`'s columns too.
+Form: TypeAlias = i64  # A captured instruction or a template, in `Forms`' columns.
+Block: TypeAlias = i64
+VirtReg: TypeAlias = i64
+PhysReg: TypeAlias = i64
+Hint: TypeAlias = i64  # A virtual register as it is, or a physical one through `physical_hint`.
+ClassId: TypeAlias = i64  # A position in `RegisterFile.classes`.
+SpillSlot: TypeAlias = i64
+SlotIndex: TypeAlias = i64  # A point in the code; see liveness/indexes.py.
+Value: TypeAlias = i64  # A value of a live range, named by the slot index that defines it.
+
+# NONE is "none" for every kind but two. Physical registers keep LLVM's numbers, which traces and masks use, so
+# theirs is NO_REGISTER; it alone is false, and `if physical:` asks for a real one. Hints take both signs.
+# mypyc boxes a conditional expression that mixes i64 with int, hence these types, and i64(0) in hot code.
 NONE: Final[i64] = -1
+NO_REGISTER: Final[PhysReg] = 0
+NO_HINT: Final[Hint] = 0x1_0000_0000
 INFINITY: Final = float("inf")
 MAX_FREQUENCY: Final[u64] = 0xFFFF_FFFF_FFFF_FFFF
+
+
+def physical_hint(physical: PhysReg) -> Hint:
+    return -physical
+
+
+def hinted_physical(hint: Hint) -> PhysReg:
+    """NO_REGISTER if the hint names a virtual register."""
+    return -hint if hint < 0 else NO_REGISTER
 
 
 def float32(value: float) -> float:

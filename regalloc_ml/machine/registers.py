@@ -1,4 +1,4 @@
-"""Physical registers and their classes. Register 0 means no register."""
+"""Physical registers and their classes."""
 
 from typing import final
 
@@ -6,7 +6,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.flags import ALLOCATABLE
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, ClassId, PhysReg
 
 
 @final
@@ -14,7 +14,7 @@ class RegisterClass:
     """A set of interchangeable registers."""
 
     def __init__(
-        self, number: i64, name: str, members: vec[i64], order: vec[i64], subclasses: vec[i64]
+        self, number: ClassId, name: str, members: vec[PhysReg], order: vec[PhysReg], subclasses: vec[ClassId]
     ) -> None:
         self.number = number
         self.name = name
@@ -25,7 +25,7 @@ class RegisterClass:
         self.subclasses = subclasses
         self.spill_size: i64 = 0
         # The largest class that a register of this one may move to once its constraints are gone.
-        self.inflated: i64 = number
+        self.inflated: ClassId = number
         self.priority: i64 = 0
         self.has_global_priority = False
         self.copy_cost: i64 = 1
@@ -50,10 +50,9 @@ class RegisterFile:
         self.covering_units = vec[vec[i64]]()
         # For each register, pairs of a subregister index and the register that it selects.
         self.subregisters = vec[vec[i64]]()
-        # By subregister index; 0 is the whole register. Offsets and sizes are in bits, and negative if unknown.
+        # By subregister index; 0 is the whole register. Offsets are in bits, and negative if unknown.
         self.subregister_names: list[str] = []
         self.subregister_offsets = vec[i64]()
-        self.subregister_sizes = vec[i64]()
         self.classes: list[RegisterClass] = []
 
         self.callee_saved_cost: i64 = 0
@@ -78,7 +77,7 @@ class RegisterFile:
         self.cover = vec[i64]([unit for unit in range(self.unit_count)])
         for unit in range(self.unit_count):
             own = owners[unit]
-            for other in self.units[min(own) if own else 0]:
+            for other in self.units[min(own) if own else NO_REGISTER]:
                 size, best = len(owners[other]), self.cover[unit]
                 is_better = size > len(owners[best]) or (size == len(owners[best]) and other < best)
                 if is_better and own <= owners[other]:
@@ -87,31 +86,31 @@ class RegisterFile:
             [vec[i64]([unit for unit in units if self.cover[unit] == unit]) for units in self.units]
         )
 
-    def subregister(self, register: i64, index: i64) -> i64:
-        """The part of `register` that `index` selects, or 0."""
+    def subregister(self, register: PhysReg, index: i64) -> PhysReg:
+        """The part of `register` that `index` selects, or NO_REGISTER."""
         if index == 0:
             return register
         parts = self.subregisters[register]
         for position in range(0, len(parts), 2):
             if parts[position] == index:
                 return parts[position + 1]
-        return 0
+        return NO_REGISTER
 
-    def superregister(self, part: i64, index: i64, register_class: i64) -> i64:
-        """The register of a class whose subregister `index` is `part`, or 0."""
+    def superregister(self, part: PhysReg, index: i64, register_class: ClassId) -> PhysReg:
+        """The register of a class whose subregister `index` is `part`, or NO_REGISTER."""
         for register in self.classes[register_class].members:
             if self.subregister(register, index) == part:
                 return register
-        return 0
+        return NO_REGISTER
 
-    def overlap(self, first: i64, second: i64) -> bool:
+    def overlap(self, first: PhysReg, second: PhysReg) -> bool:
         theirs = self.units[second]
         for unit in self.units[first]:
             if unit in theirs:
                 return True
         return False
 
-    def constrain(self, register_class: i64, constraint: i64, index: i64) -> i64:
+    def constrain(self, register_class: ClassId, constraint: ClassId, index: i64) -> ClassId:
         """The largest subclass whose subregisters `index` exist and lie in class `constraint`, or NONE."""
         if index == 0 and (constraint == NONE or constraint == register_class):
             return register_class
@@ -119,7 +118,7 @@ class RegisterFile:
         known = self._constrained.get(key)
         if known is not None:
             return known
-        result: i64 = NONE
+        result: ClassId = NONE
         for candidate in self.classes[register_class].subclasses:
             if self._satisfies(candidate, constraint, index):
                 result = candidate
@@ -127,11 +126,11 @@ class RegisterFile:
         self._constrained[key] = result
         return result
 
-    def _satisfies(self, register_class: i64, constraint: i64, index: i64) -> bool:
+    def _satisfies(self, register_class: ClassId, constraint: ClassId, index: i64) -> bool:
         if index == 0:
             return register_class in self.classes[constraint].subclasses
         for register in self.classes[register_class].members:
             part = self.subregister(register, index)
-            if part == 0 or (constraint != NONE and part not in self.classes[constraint].members):
+            if not part or (constraint != NONE and part not in self.classes[constraint].members):
                 return False
         return True

@@ -14,10 +14,10 @@ from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.search.steered import (
+    BIAS,
     DEFERRED,
     KINDS,
-    OWN_WORTH,
-    WORTH,
+    OWN_BIAS,
     Eviction,
     SteeredEvictionAdvisor,
     SteeredPriorityAdvisor,
@@ -30,16 +30,8 @@ _BLOCKER_DRAWS: Final = 2
 def _prices_by_kind(weights: ScoreWeights | WorkWeights) -> list[float]:
     """Roughly, which is enough to aim by. In the order of the KIND flags."""
     if isinstance(weights, ScoreWeights):
-        both = weights.load + weights.store
-        return [
-            0.0,
-            weights.copy,
-            weights.load,
-            weights.store,
-            both,
-            weights.cheap_remat,
-            weights.expensive_remat,
-        ]
+        load, store = weights.load, weights.store
+        return [0.0, weights.copy, load, store, load + store, weights.cheap_remat, weights.expensive_remat]
     accesses = (0.0, 0.0, weights.read, weights.write, weights.read + weights.write, 0.0, weights.read)
     return [weights.instruction + access for access in accesses]
 
@@ -84,14 +76,14 @@ class Findings:
         register, kind = divmod(key, KINDS)
         if kind <= DEFERRED:
             return next(iter(self._steps[self._keys == key].tolist()), None)
-        if kind in (WORTH, OWN_WORTH):
+        if kind in (BIAS, OWN_BIAS):
             return next((question.step for question in self.contests.get(register, ())), None)
         return next((question.step for question in self._evictions if question.key == key), None)
 
     def draw_contested(self, chance: random.Random) -> int:
         return int(chance.choice(sorted(self.contests) or self._registers.tolist()))
 
-    def draw_sufferer(self, chance: random.Random) -> tuple[int, int] | None:
+    def draw_costly(self, chance: random.Random) -> tuple[int, int] | None:
         """A spill, reload, copy or rematerialization, drawn by its cost: its row and its register."""
         if not len(self._costs) or not 0 < self._costs[-1] < np.inf:
             return None
@@ -103,16 +95,16 @@ class Findings:
         registers = [code.virtual[operand] for operand in operands if code.virtual[operand] != NONE]
         return (row, intervals[chance.choice(registers[:2])].original) if registers else None
 
-    def draw_blocker(self, chance: random.Random, row: int, sufferer: int) -> int | None:
-        """A rather light register that, at this row, sits where the sufferer could."""
+    def draw_blocker(self, chance: random.Random, row: int, costly: int) -> int | None:
+        """A rather light register that, at this row, sits where `costly` could."""
         state = self._state
         units, index = state.registers.units, state.indexes.base[row] + EARLY_CLOBBER_SLOT
-        wanted = {units[physical][0] for physical in state.class_of(sufferer).order}
+        wanted = {units[physical][0] for physical in state.class_of(costly).order}
         live = [
             interval
             for unit in sorted(wanted)
             for interval in self._assigned.get(unit, ())
-            if interval.is_live_at(index) and interval.original != sufferer
+            if interval.is_live_at(index) and interval.original != costly
         ]
         if not live:
             return None

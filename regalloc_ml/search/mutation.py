@@ -9,6 +9,7 @@ from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.search.findings import Findings
 from regalloc_ml.search.steered import (
+    BIAS,
     BY_HEURISTIC,
     BY_MODEL,
     BY_USES,
@@ -18,8 +19,7 @@ from regalloc_ml.search.steered import (
     FIRST_ROUND_FORMULAS,
     KINDS,
     OWN,
-    OWN_WORTH,
-    WORTH,
+    OWN_BIAS,
     Eviction,
     Steering,
     key_of,
@@ -34,8 +34,8 @@ _RULES: Final = {
     "deferred": tuple(range(len(DEFERRED_FORMULAS))),
 }
 # Powers of two: enough to turn a close decision, and to turn any.
-_NUDGE: Final = 2
-_SHOVE: Final = 10
+_SMALL_STEP: Final = 2
+_LARGE_STEP: Final = 10
 _ATTEMPTS: Final = 16
 
 
@@ -45,7 +45,7 @@ def draw_rules(chance: random.Random) -> Steering:
 
 
 class _Role(enum.Enum):
-    SUFFERER = enum.auto()
+    COSTLY = enum.auto()
     BLOCKER = enum.auto()
     CONTESTED = enum.auto()
 
@@ -80,9 +80,9 @@ class Mutation:
 
     def _target(self) -> tuple[int, _Role]:
         role = self._chance.choice(list(_Role))
-        if role != _Role.CONTESTED and (drawn := self._findings.draw_sufferer(self._chance)):
+        if role != _Role.CONTESTED and (drawn := self._findings.draw_costly(self._chance)):
             blocker = self._findings.draw_blocker(self._chance, *drawn) if role == _Role.BLOCKER else None
-            return (drawn[1], _Role.SUFFERER) if blocker is None else (blocker, role)
+            return (drawn[1], _Role.COSTLY) if blocker is None else (blocker, role)
         return self._findings.draw_contested(self._chance), _Role.CONTESTED
 
     def _losses(self, register: int) -> list[Eviction]:
@@ -90,9 +90,9 @@ class Mutation:
         return [question for question in contests if register in question.occupants[question.chosen]]
 
     def _redirect(self) -> bool:
-        """Give one eviction another answer: spare a sufferer, or take the target."""
+        """Give one eviction another answer: spare a costly register, or take the target."""
         register, role = self._target()
-        losses = self._losses(register) if role == _Role.SUFFERER else []
+        losses = self._losses(register) if role == _Role.COSTLY else []
         if not (questions := losses or self._findings.contests.get(register)):
             return False
         question = self._chance.choice(questions)
@@ -111,18 +111,20 @@ class Mutation:
         key = key_of(register, kind)
         self._overrides[key] = self._overrides.get(key, 0) + exponent
 
-    def _cheapen(self) -> bool:
+    def _lighten(self) -> bool:
         register, _ = self._target()
         if register in self._findings.contests:
             self._scale(
-                register, self._chance.choice((WORTH, OWN_WORTH)), -self._chance.choice((_NUDGE, _SHOVE))
+                register,
+                self._chance.choice((BIAS, OWN_BIAS)),
+                -self._chance.choice((_SMALL_STEP, _LARGE_STEP)),
             )
         return register in self._findings.contests
 
     def _protect(self) -> bool:
         register, _ = self._target()
         if losses := self._losses(register):
-            self._scale(register, WORTH, self._chance.choice((_NUDGE, _SHOVE)))
+            self._scale(register, BIAS, self._chance.choice((_SMALL_STEP, _LARGE_STEP)))
         return bool(losses)
 
     def _reorder(self) -> bool:
@@ -135,7 +137,7 @@ class Mutation:
         self._overrides[key] = min(max(peer + self._chance.choice((-1, 1)), 0), MAX_PRIORITY)
         return True
 
-    def _hurry(self, register: int) -> None:
+    def _split_at_once(self, register: int) -> None:
         """Split it as soon as it is deferred, while the registers are still rather empty."""
         top = max(self._findings.first_round_priorities)
         self._overrides[key_of(register, DEFERRED)] = min(top + 1, MAX_PRIORITY)
@@ -144,24 +146,24 @@ class Mutation:
         register, _ = self._target()
         is_deferred = key_of(register, DEFERRED) in self._findings.priority_keys(register)
         if is_deferred:
-            self._hurry(register)
+            self._split_at_once(register)
         return is_deferred
 
     def _trade(self) -> bool:
-        """Make a blocker give way to a sufferer."""
-        drawn = self._findings.draw_sufferer(self._chance)
+        """Make a blocker give way to a costly register."""
+        drawn = self._findings.draw_costly(self._chance)
         if drawn is None or (blocker := self._findings.draw_blocker(self._chance, *drawn)) is None:
             return False
         way = self._chance.randrange(3)
         if way == 0:
             self._overrides[key_of(blocker, OWN)] = 0
-            self._hurry(drawn[1])
+            self._split_at_once(drawn[1])
             return True
-        self._scale(blocker, OWN_WORTH, -_SHOVE)
+        self._scale(blocker, OWN_BIAS, -_LARGE_STEP)
         if way == 1:
-            self._hurry(blocker)
+            self._split_at_once(blocker)
         else:
-            self._scale(drawn[1], WORTH, _NUDGE)
+            self._scale(drawn[1], BIAS, _SMALL_STEP)
         return True
 
     def _borrow(self) -> bool:
@@ -189,7 +191,7 @@ class Mutation:
 _MOVES: Final[dict[Callable[[Mutation], bool], float]] = {
     Mutation._redirect: 6.0,
     Mutation._reorder: 2.0,
-    Mutation._cheapen: 1.7,
+    Mutation._lighten: 1.7,
     Mutation._split_early: 1.5,
     Mutation._trade: 1.0,
     Mutation._protect: 0.6,

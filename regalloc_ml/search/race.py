@@ -51,7 +51,7 @@ class Search:
         self._donors: list[Steering] = []
         self._tried: set[int] = set()
         # How many changes an episode makes beyond the first, on average.
-        self._boldness = 1.0
+        self._extra_changes = 1.0
 
     def consider(self, steering: Steering) -> Trial:
         return self._count(Trial(self.best.start, self.best.agent, steering))
@@ -99,7 +99,7 @@ class Search:
         """Spend an episode. An equal score is accepted too, which lets a climber cross plateaus."""
         for _ in range(_REDRAWS):
             mutation = Mutation(parent.steering, parent.findings, self._donors, self._chance)
-            for _ in range(1 + int(self._chance.expovariate(1 / self._boldness))):
+            for _ in range(1 + int(self._chance.expovariate(1 / self._extra_changes))):
                 mutation.change()
             steering, step = mutation.steering, mutation.first_changed_step()
             signature = hash((steering[:3], frozenset(steering.overrides.items())))
@@ -108,7 +108,9 @@ class Search:
         self._tried.add(signature)
         child = self._count(parent.vary(steering, step or 0))
         is_harmless = child.score <= parent.score
-        self._boldness = min(max(self._boldness * math.exp(0.2 * (is_harmless - _HARMLESS_SHARE)), 0.3), 8.0)
+        self._extra_changes = min(
+            max(self._extra_changes * math.exp(0.2 * (is_harmless - _HARMLESS_SHARE)), 0.3), 8.0
+        )
         if child.score < parent.score:
             self._donors = [*self._donors[-_MAX_DONORS:], steering]
         return child if is_harmless else parent

@@ -20,14 +20,14 @@ from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import default_priority
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_SPLIT, LiveInterval
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, PhysReg, VirtReg
 
 # An override's key is an input register and one of these kinds.
 OWN: Final = 0  # Its priority,
 PIECES: Final = 1  # that of its pieces,
 DEFERRED: Final = 2  # and that of either once it is deferred.
-WORTH: Final = 3  # The power of two by which it and its pieces seem heavier in an eviction,
-OWN_WORTH: Final = 4  # and by which it does while it is whole.
+BIAS: Final = 3  # The power of two by which it and its pieces seem heavier in an eviction,
+OWN_BIAS: Final = 4  # and by which it does while it is whole.
 VICTIM: Final = 5  # From here on: the input register that its nth eviction takes, or NONE.
 KINDS: Final = 1 << 16
 
@@ -62,7 +62,7 @@ DEFERRED_FORMULAS: Final[list[tuple[float, float, int] | None]] = [
 ]
 # LLVM divides a range's uses by its size plus this.
 _SIZE_OFFSET: Final = 400
-# What doubling a range's worth takes from a model's output for its column.
+# What doubling a range's weight takes from a model's output for its column.
 _LOGITS_PER_DOUBLING: Final = 1.5
 
 
@@ -170,19 +170,21 @@ class SteeredEvictionAdvisor(EvictionAdvisor):
 
     def fork(self) -> Advisor:
         clone = SteeredEvictionAdvisor(self._steering, self.observer.copy(), self._model)
-        clone.questions, clone._asked, clone.decisions = (
-            self.questions.copy(),
-            self._asked.copy(),
-            self.decisions,
-        )
+        clone.questions, clone._asked = self.questions.copy(), self._asked.copy()
+        clone.decisions = self.decisions
         return clone
 
     def choose(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        cost_limit: i64,
+        pinned: vec[VirtReg],
+    ) -> PhysReg:
         observer = self.observer
         if not observer.find_candidates(state, interval, order, cost_limit, pinned):
-            return 0
+            return NO_REGISTER
         observation = observer.observe(state, interval, order) if self.observes else b""
         columns = [int(column) for column in observer.legal]
         ranges = [[state.intervals.all[each] for each in observer.members(at)] for at in range(len(columns))]
@@ -208,7 +210,7 @@ class SteeredEvictionAdvisor(EvictionAdvisor):
         occupants = [[int(member.original) for member in members] for members in ranges]
         weights = [_heaviest(members) for members in ranges]
         self.questions.append(Eviction(key, state.steps, columns, occupants, weights, chosen, observation))
-        return i64(0) if columns[chosen] == observer.columns - 1 else order.registers[columns[chosen]]
+        return NO_REGISTER if columns[chosen] == observer.columns - 1 else order.registers[columns[chosen]]
 
     def _overridden(self, key: int, columns: list[int], ranges: list[list[LiveInterval]]) -> int:
         victim = self.overrides.get(key)
@@ -221,25 +223,25 @@ class SteeredEvictionAdvisor(EvictionAdvisor):
                     return at
         return NONE
 
-    def _worth(self, member: LiveInterval) -> int:
-        exponent = self.overrides.get(key_of(member.original, WORTH), 0)
+    def _bias(self, member: LiveInterval) -> int:
+        exponent = self.overrides.get(key_of(member.original, BIAS), 0)
         if member.register == member.original:
-            exponent += self.overrides.get(key_of(member.original, OWN_WORTH), 0)
+            exponent += self.overrides.get(key_of(member.original, OWN_BIAS), 0)
         return max(-100, min(exponent, 100))
 
     def _by_model(self, observation: bytes, columns: list[int], ranges: list[list[LiveInterval]]) -> int:
-        worths = [sum(self._worth(member) for member in members) for members in ranges]
-        if not any(worths):
+        biases = [sum(self._bias(member) for member in members) for members in ranges]
+        if not any(biases):
             return columns.index(self._model.answer(observation))
         logits = self._model.outputs(observation)
-        biased = [logits[columns[at]] - _LOGITS_PER_DOUBLING * worths[at] for at in range(len(columns))]
+        biased = [logits[columns[at]] - _LOGITS_PER_DOUBLING * biases[at] for at in range(len(columns))]
         return biased.index(max(biased))
 
     def _assumed_weights(self, ranges: list[list[LiveInterval]]) -> dict[int, float] | None:
         weights: dict[int, float] = {}
         for members in ranges:
             for member in members:
-                if exponent := self._worth(member):
+                if exponent := self._bias(member):
                     weights[member.register] = member.weight * math.pow(2.0, exponent)
         return weights or None
 

@@ -2,12 +2,11 @@
 
 from typing import final
 
-from mypy_extensions import i64
-
+from regalloc_ml.machine.numbers import ClassId
 from regalloc_ml.targets.rules import TargetRules
 
 
 @final
 class AArch64Rules(TargetRules):
-    def class_to_fold_copy(self, folded_class: i64, other_class: i64) -> i64:
+    def class_to_fold_copy(self, folded_class: ClassId, other_class: ClassId) -> ClassId:
         return other_class

@@ -3,9 +3,9 @@
 from typing import final
 
 from librt.vecs import vec
-from mypy_extensions import i64
 
 from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import PhysReg
 from regalloc_ml.targets.rules import TargetRules
 
 
@@ -13,11 +13,11 @@ from regalloc_ml.targets.rules import TargetRules
 class RiscVRules(TargetRules):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self.compressible = vec[i64]()
+        self.compressible = vec[PhysReg]()
         for register_class in function.registers.classes:
             if register_class.name == "GPRC":
                 self.compressible = register_class.members
                 break
 
-    def favours(self, physical: i64) -> bool:
+    def favours(self, physical: PhysReg) -> bool:
         return physical in self.compressible

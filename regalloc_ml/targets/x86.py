@@ -6,7 +6,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import DEAD, DEF, LAST_USE, UNDEF
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, PhysReg, Row
 from regalloc_ml.targets.rules import TargetRules
 
 # LLVM looks no further than this in either direction, and then assumes that the flags are live.
@@ -21,7 +21,7 @@ _CLOBBERS: Final = 16
 
 @final
 class X86Rules(TargetRules):
-    def needs_fallback(self, code: Code, source: i64, before: i64) -> bool:
+    def needs_fallback(self, code: Code, source: Row, before: Row) -> bool:
         flags_register = code.physical[code.operand_end[source] - 1]
         blocks = self.function.blocks
         block = code.block[code.previous[before]]
@@ -49,7 +49,7 @@ class X86Rules(TargetRules):
             row = code.preceding(row)
         return code.is_instruction(row) or flags_register in blocks.live_in_registers[block]
 
-    def _effect(self, code: Code, row: i64, register: i64) -> i64:
+    def _effect(self, code: Code, row: Row, register: PhysReg) -> i64:
         mask = self.function.forms.mask[code.form[row]]
         effect: i64 = _CLOBBERS if mask != NONE and not self.function.preserves(mask, register) else 0
         for operand in range(code.first_operand[row], code.operand_end[row]):

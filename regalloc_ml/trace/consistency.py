@@ -9,6 +9,7 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, VALUE
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import BOUNDARY, COPY, DEF, MOVE, REUSES_SHIFT, TIED, TIED_SHIFT
@@ -21,7 +22,7 @@ from regalloc_ml.machine.function import (
     FOLD_TEMPLATE,
     Function,
 )
-from regalloc_ml.machine.numbers import NONE, filled, sort
+from regalloc_ml.machine.numbers import NONE, Form, Row, filled, sort
 from regalloc_ml.trace.columns import require
 
 _BAD_FOLD: Final = "a fold does not fit its instruction"
@@ -50,11 +51,9 @@ def _check_edges(blocks: Blocks) -> None:
             edges = len(blocks.successors[block]) + len(blocks.predecessors[block])
             require(edges == 0, "an edge touches a block that is missing")
     require(used == len(blocks.layout), "a block starts inside another")
-    require(len(forward) == len(backward), "predecessors and successors disagree")
     sort(forward)
     sort(backward)
-    for edge in range(len(forward)):
-        require(forward[edge] == backward[edge], "predecessors and successors disagree")
+    require(forward == backward, "predecessors and successors disagree")
 
 
 def _check_dominators(blocks: Blocks) -> None:
@@ -73,7 +72,7 @@ def _check_dominators(blocks: Blocks) -> None:
                 )
 
 
-def _operand_count(code: Code, row: i64) -> i64:
+def _operand_count(code: Code, row: Row) -> i64:
     return code.operand_end[row] - code.first_operand[row]
 
 
@@ -117,7 +116,7 @@ def _check_templates(function: Function) -> None:
             require(has_register and is_reload == (field == 2), "a spill or a reload lacks its register")
 
 
-def _check_folds(function: Function, row: i64, folds: vec[i64]) -> None:
+def _check_folds(function: Function, row: Row, folds: vec[i64]) -> None:
     code = function.code
     count = _operand_count(code, row)
     for at in range(0, len(folds), FOLD_FIELDS):
@@ -134,7 +133,7 @@ def _check_folds(function: Function, row: i64, folds: vec[i64]) -> None:
                 require(is_virtual or not (moved >> position) & 1, _BAD_FOLD)
 
 
-def _check_template(function: Function, template: i64, sources: i64) -> None:
+def _check_template(function: Function, template: Form, sources: i64) -> None:
     """Its operands are taken from this many of the instructions that it replaces."""
     code = function.code
     require(function.row_count <= template and template < len(code.form), "a template is missing")
@@ -160,12 +159,12 @@ def _check_ranges(function: Function) -> None:
             require(is_defined and value & 3 != 3 and owner[row] != register, _BAD_RANGE)
             owner[row] = register
             value_at[row] = value
-        for at in range(0, len(segments), 3):
-            start, value = segments[at], segments[at + 2]
+        for at in range(0, len(segments), SEGMENT):
+            start, value = segments[at + START], segments[at + VALUE]
             require(owner[value >> 2] == register and value_at[value >> 2] == value, _BAD_RANGE)
             require(start == value or _starts_block(function, start), _BAD_RANGE)
             # A PHI's segment may be merged with one that comes round a loop.
-            if start == value or (value & 3 == 0 and start < value and value < segments[at + 1]):
+            if start == value or (value & 3 == 0 and start < value and value < segments[at + END]):
                 started[value >> 2] = register
         for value in values:
             require(started[value >> 2] == register, _BAD_RANGE)

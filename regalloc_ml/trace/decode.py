@@ -21,7 +21,7 @@ from regalloc_ml.machine.flags import (
     TRACKS_LANES,
 )
 from regalloc_ml.machine.function import FOLD_FIELDS, TRANSPOSITION, Forms, Function
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Form, filled, physical_hint
 from regalloc_ml.machine.registers import RegisterClass, RegisterFile
 from regalloc_ml.trace.columns import HIGHEST, LOWEST, ColumnReader, TraceError, require
 from regalloc_ml.trace.consistency import require_consistent
@@ -61,7 +61,7 @@ def decode_register_file(body: bytes) -> RegisterFile:
             require(parts[at] < count, "a subregister is missing")
     registers.subregister_names = reader.names(MAX_REGISTERS)
     registers.subregister_offsets = reader.numbers(len(registers.subregister_names))
-    registers.subregister_sizes = reader.numbers(len(registers.subregister_names))
+    reader.numbers(len(registers.subregister_names))  # Their sizes, which nothing needs.
 
     names = reader.names(MAX_REGISTERS)
     classes: i64 = len(names)
@@ -219,7 +219,7 @@ def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
     code.origin = code.form[:]
 
 
-def _add_form(forms: Forms, name: str, kind: i64) -> i64:
+def _add_form(forms: Forms, name: str, kind: i64) -> Form:
     forms.opcode = append(forms.opcode, len(forms.opcode_names))
     forms.opcode_names.append(name)
     forms.kind = append(forms.kind, kind)
@@ -264,7 +264,7 @@ def _decode_virtual_registers(reader: ColumnReader, function: Function) -> None:
     code.register_class = reader.numbers(count, 0, len(function.registers.classes))
     liveness.assigned = reader.numbers(count, 0, physical_count)
     liveness.unspillable = reader.numbers(count)
-    liveness.hints = reader.lists(count, 1 - physical_count, count)
+    liveness.hints = reader.lists(count, physical_hint(physical_count - 1), count)
 
     own_operands = code.operand_end[function.row_count - 1]
     lengths = reader.numbers(count, 0, HIGHEST)
@@ -315,5 +315,8 @@ def _require_ordered(ranges: vec[vec[i64]]) -> None:
     for segments in ranges:
         end: i64 = 0
         for at in range(0, len(segments), 3):
-            require(end <= segments[at] and segments[at] < segments[at + 1], "live segments are out of order")
+            require(
+                end <= segments[at] and segments[at] < segments[at + 1],
+                "live segments are out of order",
+            )
             end = segments[at + 1]

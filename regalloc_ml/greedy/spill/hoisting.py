@@ -12,7 +12,7 @@ from regalloc_ml.greedy.spill.mergeable import SpillGroup
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import LiveRange
 from regalloc_ml.machine.flags import DEF
-from regalloc_ml.machine.numbers import NONE, add_frequencies, scale_frequency
+from regalloc_ml.machine.numbers import NONE, Block, VirtReg, add_frequencies, scale_frequency
 
 
 @final
@@ -73,7 +73,7 @@ class SpillHoister:
         root = self.state.indexes.block_of(group.value)
         undominated: dict[int, int] = {}
         for spill_block, row in first.items():
-            above: i64 = spill_block
+            above: Block = spill_block
             while above != root and above != NONE:
                 above = blocks.immediate_dominator[above]
                 if above in first:
@@ -91,7 +91,7 @@ class SpillHoister:
         root = self.state.indexes.block_of(group.value)
         subtrees: dict[int, _Subtree] = {}
         for spill_block in spills:
-            block: i64 = spill_block
+            block: Block = spill_block
             subtrees[block] = _Subtree()
             subtrees[block].blocks.append(block)
             subtrees[block].cost = blocks.frequency[block]
@@ -129,8 +129,8 @@ class SpillHoister:
         return hoisted
 
     def _register_to_store(
-        self, group: SpillGroup, original: LiveRange, block: i64, subtree: _Subtree
-    ) -> i64:
+        self, group: SpillGroup, original: LiveRange, block: Block, subtree: _Subtree
+    ) -> VirtReg:
         """A sibling that holds the value at the end of the block, if one spill there is the better deal."""
         frequency = self.state.blocks.frequency[block]
         # Merging several spills also saves space, which is worth a tenth.

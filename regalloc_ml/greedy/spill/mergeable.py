@@ -8,12 +8,12 @@ from mypy_extensions import i64
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import REGISTER_SLOT, identity_of
 from regalloc_ml.liveness.ranges import LiveRange
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row, SpillSlot, Value, VirtReg
 
 
 @final
 class SpillGroup:
-    def __init__(self, slot: i64, original: i64, value: i64, rows: list[int]) -> None:
+    def __init__(self, slot: SpillSlot, original: VirtReg, value: Value, rows: list[int]) -> None:
         self.slot = slot
         self.original = original
         self.value = value
@@ -29,11 +29,11 @@ class MergeableSpills:
         self.groups: dict[int, SpillGroup] = {}
 
     def copy(self) -> "MergeableSpills":
-        twin = MergeableSpills()
-        twin.original_ranges = self.original_ranges.copy()
+        clone = MergeableSpills()
+        clone.original_ranges = self.original_ranges.copy()
         for key, group in self.groups.items():
-            twin.groups[key] = SpillGroup(group.slot, group.original, group.value, group.rows.copy())
-        return twin
+            clone.groups[key] = SpillGroup(group.slot, group.original, group.value, group.rows.copy())
+        return clone
 
     def refresh(self, state: State) -> None:
         for slot, saved in self.original_ranges.items():
@@ -42,18 +42,18 @@ class MergeableSpills:
             if group.value != NONE:
                 group.value = state.indexes.refreshed(vec[i64]([group.value]))[0]
 
-    def add(self, state: State, row: i64, slot: i64, original: i64) -> None:
+    def add(self, state: State, row: Row, slot: SpillSlot, original: VirtReg) -> None:
         if slot not in self.original_ranges:
             self.original_ranges[slot] = LiveRange(state.intervals.get(original).segments, vec[i64]())
         self._group(state, row, slot, original).rows.append(row)
 
-    def remove(self, state: State, row: i64, slot: i64, original: i64) -> None:
+    def remove(self, state: State, row: Row, slot: SpillSlot, original: VirtReg) -> None:
         if slot in self.original_ranges:
             rows = self._group(state, row, slot, original).rows
             if row in rows:
                 rows.remove(row)
 
-    def _group(self, state: State, row: i64, slot: i64, original: i64) -> SpillGroup:
+    def _group(self, state: State, row: Row, slot: SpillSlot, original: VirtReg) -> SpillGroup:
         value = self.original_ranges[slot].value_at(state.indexes.base[row] | REGISTER_SLOT)
         key = slot << 24 | identity_of(value)
         if key not in self.groups:

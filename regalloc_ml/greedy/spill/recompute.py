@@ -21,7 +21,7 @@ from regalloc_ml.machine.flags import (
     TIED,
     UNDEF,
 )
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row, SlotIndex, Value, VirtReg
 
 
 @final
@@ -32,8 +32,7 @@ class Recomputation:
         self.spilled = spilled
         self.order = order
         # The uses that were not served, as pairs of an interval and its value.
-        self._unserved: list[LiveInterval] = []
-        self._unserved_values: list[int] = []
+        self._unserved: list[tuple[LiveInterval, Value]] = []
 
     def run(self) -> None:
         """Members that nothing needs afterwards leave the set."""
@@ -53,10 +52,9 @@ class Recomputation:
         dead_rows: list[int] = []
         for interval in members:
             for value in interval.values:
-                if not is_block_slot(value) and _key(interval, value) not in needed:
-                    code.mark_dead(row_of(value), interval.register)
-                    if code.all_definitions_dead(row_of(value)):
-                        dead_rows.append(row_of(value))
+                is_unneeded = not is_block_slot(value) and _key(interval, value) not in needed
+                if is_unneeded and code.mark_dead(row_of(value), interval.register):
+                    dead_rows.append(row_of(value))
         if not dead_rows:
             return
         self.edit.eliminate_dead(dead_rows, members)
@@ -67,7 +65,7 @@ class Recomputation:
             else:
                 self.spilled.members.append(interval)
 
-    def _serve(self, interval: LiveInterval, row: i64) -> bool:
+    def _serve(self, interval: LiveInterval, row: Row) -> bool:
         state, code, register = self.state, self.state.code, interval.register
         reads = is_tied = False
         for operand in range(code.first_operand[row], code.operand_end[row]):
@@ -91,8 +89,7 @@ class Recomputation:
         if source != NONE and self._should_fold(source, index) and fold_load(state, row, register, source):
             return True
         if source == NONE or self._must_stay_in_slot(row, register):
-            self._unserved.append(interval)
-            self._unserved_values.append(value)
+            self._unserved.append((interval, value))
             return False
 
         fresh = self.edit.create_from(self.spilled.original)
@@ -103,7 +100,7 @@ class Recomputation:
                 code.set_register(operand, fresh)
         return True
 
-    def _must_stay_in_slot(self, row: i64, register: i64) -> bool:
+    def _must_stay_in_slot(self, row: Row, register: VirtReg) -> bool:
         """A statepoint may record more values than there are registers to recompute them in."""
         state = self.state
         return (
@@ -112,7 +109,7 @@ class Recomputation:
             and state.code.has_operand(row, register, MEMORY_ALTERNATIVE)
         )
 
-    def _should_fold(self, source: i64, index: i64) -> bool:
+    def _should_fold(self, source: Row, index: SlotIndex) -> bool:
         """A constant that needs no load becomes one only if there is no register to build it in."""
         flags = self.state.code.flags[source]
         if not flags & FOLDABLE_LOAD or flags & MAY_LOAD:
@@ -128,21 +125,20 @@ class Recomputation:
         state, code = self.state, self.state.code
         needed: set[int] = set()
         while self._unserved:
-            interval = self._unserved.pop()
-            value: i64 = self._unserved_values.pop()
+            interval, value = self._unserved.pop()
             if value == NONE or _key(interval, value) in needed:
                 continue
             needed.add(_key(interval, value))
             if is_block_slot(value):
                 for predecessor in state.blocks.predecessors[state.indexes.block_of(value)]:
-                    self._unserved.append(interval)
-                    self._unserved_values.append(interval.value_before(state.indexes.block_end(predecessor)))
+                    self._unserved.append(
+                        (interval, interval.value_before(state.indexes.block_end(predecessor)))
+                    )
             elif row_of(value) in self.spilled.copies:
                 source = state.intervals.get(code.virtual[code.first_operand[row_of(value)] + 1])
-                self._unserved.append(source)
-                self._unserved_values.append(source.value_into(value))
+                self._unserved.append((source, source.value_into(value)))
         return needed
 
 
-def _key(interval: LiveInterval, value: i64) -> int:
+def _key(interval: LiveInterval, value: Value) -> int:
     return interval.register << 24 | row_of(value)

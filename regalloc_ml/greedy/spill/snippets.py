@@ -16,20 +16,19 @@ from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import MEMORY_ALTERNATIVE, MOVE, RELOAD, SPILL, STATEPOINT
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row, VirtReg
 
 
-def copy_partner(code: Code, row: i64, register: i64) -> i64:
+def copy_partner(code: Code, row: Row, register: VirtReg) -> VirtReg:
     """The virtual register on the other side of a move to or from `register`, or NONE."""
-    first = code.first_operand[row]
-    if not code.flags[row] & MOVE or code.subregister[first] != code.subregister[first + 1]:
+    if not code.flags[row] & MOVE:
         return NONE
-    if code.virtual[first] == register:
-        return code.virtual[first + 1]
-    return code.virtual[first] if code.virtual[first + 1] == register else NONE
+    ours, theirs = code.sides_of_copy(row, register)
+    is_match = code.virtual[ours] == register and code.subregister[ours] == code.subregister[theirs]
+    return code.virtual[theirs] if is_match else NONE
 
 
-def _is_only_recorded(code: Code, statepoint: i64, register: i64) -> bool:
+def _is_only_recorded(code: Code, statepoint: Row, register: VirtReg) -> bool:
     for operand in range(code.first_operand[statepoint], code.operand_end[statepoint]):
         if code.virtual[operand] == register and not code.operand_flags[operand] & MEMORY_ALTERNATIVE:
             return False
@@ -60,13 +59,13 @@ class SpillSet:
                     self.members.append(sibling)
             operand = code.next_user(operand)
 
-    def sibling_across(self, row: i64, register: i64) -> LiveInterval | None:
+    def sibling_across(self, row: Row, register: VirtReg) -> LiveInterval | None:
         partner = copy_partner(self.state.code, row, register)
         if partner == NONE or self.state.intervals.all[partner].original != self.original:
             return None
         return self.state.intervals.get(partner)
 
-    def accesses_slot(self, row: i64, register: i64, access: i64) -> bool:
+    def accesses_slot(self, row: Row, register: VirtReg, access: i64) -> bool:
         """Whether the row is a plain SPILL or RELOAD of `register` in this set's slot."""
         code = self.state.code
         return (
@@ -75,7 +74,7 @@ class SpillSet:
             and code.virtual[code.first_operand[row]] == register
         )
 
-    def _is_snippet(self, sibling: LiveInterval, register: i64) -> bool:
+    def _is_snippet(self, sibling: LiveInterval, register: VirtReg) -> bool:
         if not self.state.intervals.is_local(sibling):
             return False
         code = self.state.code
@@ -85,11 +84,9 @@ class SpillSet:
             values += 0 if code.flags[row_of(value)] & STATEPOINT else 1
         if values > 2:
             return False
-        user: i64 = NONE
-        operand = code.first_use[sibling.register]
-        while operand != NONE:
+        user: Row = NONE
+        for operand in code.operands_of(sibling.register):
             row = code.row[operand]
-            operand = code.next_use[operand]
             if copy_partner(code, row, register) != NONE or self.accesses_slot(
                 row, sibling.register, SPILL | RELOAD
             ):

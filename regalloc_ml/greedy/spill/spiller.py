@@ -3,7 +3,6 @@
 from typing import final
 
 from librt.vecs import append
-from mypy_extensions import i64
 
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.emit import insert_kill, insert_slot_access, turn_into_kill
@@ -15,7 +14,7 @@ from regalloc_ml.greedy.spill.snippets import SpillSet
 from regalloc_ml.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import DEAD, DEF, IMPLICIT_DEF, MOVE, RELOAD, SPILL
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row, Value, VirtReg
 
 
 @final
@@ -56,7 +55,7 @@ class Spiller:
         for interval in spilled.members:
             self.edit.erase_register(interval)
 
-    def _spill_at(self, interval: LiveInterval, row: i64) -> None:
+    def _spill_at(self, interval: LiveInterval, row: Row) -> None:
         code, spilled, register = self.state.code, self.spilled, interval.register
         if spilled.accesses_slot(row, register, SPILL | RELOAD):
             if code.flags[row] & SPILL:
@@ -83,7 +82,7 @@ class Spiller:
         elif stores_copy:
             self.mergeable.add(self.state, row, spilled.slot, spilled.original)
 
-    def _surround(self, row: i64, register: i64) -> None:
+    def _surround(self, row: Row, register: VirtReg) -> None:
         """Give the instruction a short-lived register, reloaded before it and spilled after it as needed."""
         state, code = self.state, self.state.code
         fresh = self.edit.create_from(register)
@@ -104,11 +103,11 @@ class Spiller:
         else:
             self._insert_spill(fresh, code.following(row))
 
-    def _insert_spill(self, register: i64, before: i64) -> None:
+    def _insert_spill(self, register: VirtReg, before: Row) -> None:
         row = insert_slot_access(self.state, register, self.spilled.slot, before, True)
         self.mergeable.add(self.state, row, self.spilled.slot, self.spilled.original)
 
-    def _spill_source_at_definition(self, source: LiveInterval, copy: i64) -> bool:
+    def _spill_source_at_definition(self, source: LiveInterval, copy: Row) -> bool:
         """If the copy is the last use of a value from the same block, store that value at once instead."""
         code, indexes = self.state.code, self.state.indexes
         index = indexes.base[copy]
@@ -122,25 +121,23 @@ class Spiller:
         )
         return True
 
-    def _drop_spills_of(self, interval: LiveInterval, value: i64) -> None:
+    def _drop_spills_of(self, interval: LiveInterval, value: Value) -> None:
         """The slot already holds this value: delete its spills, here and in the siblings that it is copied to."""
         state, code, spilled = self.state, self.state.code, self.spilled
-        intervals, values = [interval], [int(value)]
-        while intervals:
-            interval = intervals.pop()
-            value = values.pop()
-            operand = NONE if interval in spilled.members else code.first_use[interval.register]
-            while operand != NONE:
+        waiting = [(interval, value)]
+        while waiting:
+            interval, value = waiting.pop()
+            if interval in spilled.members:
+                continue
+            for operand in code.operands_of(interval.register):
                 row = code.row[operand]
                 is_use = not code.operand_flags[operand] & DEF
-                operand = code.next_use[operand]
                 index = state.indexes.base[row]
                 if not is_use or not code.flags[row] & (MOVE | SPILL) or interval.value_at(index) != value:
                     continue
                 sibling = spilled.sibling_across(row, interval.register)
                 if sibling is not None:
-                    intervals.append(sibling)
-                    values.append(sibling.value_at(index | REGISTER_SLOT))
+                    waiting.append((sibling, sibling.value_at(index | REGISTER_SLOT)))
                 elif spilled.accesses_slot(row, interval.register, SPILL):
                     turn_into_kill(state, row)
                     self._dead_rows.append(row)

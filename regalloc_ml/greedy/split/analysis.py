@@ -8,9 +8,9 @@ from mypy_extensions import i64, mypyc_attr, u64
 from regalloc_ml.greedy.insert_points import InsertPoints
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of, same_instruction
-from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval, LiveRange, advance, find_segment
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval, LiveRange, advance, find_segment
 from regalloc_ml.machine.flags import DEF, LOOP_LATCH, MOVE, SUBREG_TO_REG, UNDEF
-from regalloc_ml.machine.numbers import NONE, add_frequencies, filled, sort, truncated
+from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, add_frequencies, filled, sort, truncated
 
 
 @final
@@ -22,7 +22,7 @@ class UseBlock:
     |---o---o---|  live through   |       o---|  live out
     """
 
-    def __init__(self, block: i64, first: i64, last: i64, is_live_in: bool) -> None:
+    def __init__(self, block: Block, first: SlotIndex, last: SlotIndex, is_live_in: bool) -> None:
         self.block = block
         self.first = first
         self.last = last
@@ -38,7 +38,7 @@ class SplitAnalysis:
         self.insert_points = insert_points
         self.interval = LiveInterval(NONE, vec[i64](), vec[i64](), vec[i64]())
         # One index for each instruction that uses or defines the range, in order.
-        self.uses = vec[i64]()
+        self.uses = vec[SlotIndex]()
         self.use_blocks: list[UseBlock] = []
         self.through_count: i64 = 0
         self.live_block_count: i64 = 0
@@ -54,11 +54,11 @@ class SplitAnalysis:
         self._find_uses()
         self._find_blocks()
 
-    def is_through(self, block: i64) -> bool:
+    def is_through(self, block: Block) -> bool:
         """Whether the range is live across the block without being used in it."""
         return self._through_stamp[block] == self._stamp
 
-    def last_split_point(self, block: i64) -> i64:
+    def last_split_point(self, block: Block) -> SlotIndex:
         return self.insert_points.last(self.interval, block)
 
     def _find_uses(self) -> None:
@@ -67,11 +67,9 @@ class SplitAnalysis:
         for value in self.interval.values:
             if not is_block_slot(value):
                 uses = append(uses, value)
-        operand = code.first_use[self.interval.register]
-        while operand != NONE:
+        for operand in code.operands_of(self.interval.register):
             if not code.operand_flags[operand] & (DEF | UNDEF):
                 uses = append(uses, indexes.base[code.row[operand]] | REGISTER_SLOT)
-            operand = code.next_use[operand]
         sort(uses)
         kept: i64 = 0
         for use in uses:
@@ -85,9 +83,9 @@ class SplitAnalysis:
         segments, uses = self.interval.segments, self.uses
         at: i64 = 0
         use: i64 = 0
-        stop: i64 = NONE
+        stop: SlotIndex = NONE
         while at < len(segments):
-            block = indexes.block_of(max(segments[at], stop))
+            block = indexes.block_of(max(segments[at + START], stop))
             stop = indexes.block_end(block)
             self.live_block_count += 1
             first_use = use
@@ -100,20 +98,20 @@ class SplitAnalysis:
                 self._add_use_block(block, at, uses[first_use], uses[use - 1])
             at = advance(segments, at, stop)
 
-    def _add_use_block(self, block: i64, at: i64, first: i64, last: i64) -> None:
+    def _add_use_block(self, block: Block, at: i64, first: SlotIndex, last: SlotIndex) -> None:
         segments = self.interval.segments
         stop = self.state.indexes.block_end(block)
-        part = UseBlock(block, first, last, segments[at] <= self.state.indexes.block_start(block))
+        part = UseBlock(block, first, last, segments[at + START] <= self.state.indexes.block_start(block))
         self.use_blocks.append(part)
         while segments[at + END] < stop:
             end = segments[at + END]
             at += SEGMENT
-            if at == len(segments) or segments[at] >= stop:
+            if at == len(segments) or segments[at + START] >= stop:
                 part.last = end
                 return
-            if end < segments[at]:
+            if end < segments[at + START]:
                 part.last = end
-                part = UseBlock(block, segments[at], last, False)
+                part = UseBlock(block, segments[at + START], last, False)
                 self.use_blocks.append(part)
             part.has_definition = True
         part.is_live_out = True
@@ -123,10 +121,10 @@ class SplitAnalysis:
         segments = live.segments
         count: i64 = 0
         at: i64 = 0
-        stop: i64 = NONE
+        stop: SlotIndex = NONE
         while at < len(segments):
             count += 1
-            stop = indexes.block_end(indexes.block_of(max(segments[at], stop)))
+            stop = indexes.block_end(indexes.block_of(max(segments[at + START], stop)))
             at = advance(segments, at, stop)
         return count
 
@@ -165,6 +163,6 @@ class SplitAnalysis:
         # An end that an earlier split made is not worth isolating again.
         original = state.intervals.get(self.interval.original).segments
         at = find_segment(original, part.first)
-        if at < len(original) and original[at] <= part.first:
-            return original[at] == part.first
+        if at < len(original) and original[at + START] <= part.first:
+            return original[at + START] == part.first
         return at > 0 and original[at - SEGMENT + END] == part.first

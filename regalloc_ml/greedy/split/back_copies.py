@@ -6,9 +6,9 @@ from mypy_extensions import i64, u64
 from regalloc_ml.greedy.split.analysis import SplitAnalysis
 from regalloc_ml.greedy.split.pieces import COMPLEMENT, Pieces
 from regalloc_ml.liveness.indexes import REGISTER_SLOT, row_of
-from regalloc_ml.liveness.ranges import END, VALUE, find_segment
+from regalloc_ml.liveness.ranges import END, START, VALUE, find_segment
 from regalloc_ml.machine.blocks import Blocks
-from regalloc_ml.machine.numbers import NONE, add_frequencies
+from regalloc_ml.machine.numbers import NONE, Block, Value, add_frequencies
 
 
 def hoist_back_copies(pieces: Pieces, analysis: SplitAnalysis, only_if_colder: bool) -> None:
@@ -22,7 +22,7 @@ def hoist_back_copies(pieces: Pieces, analysis: SplitAnalysis, only_if_colder: b
         # A value that was rematerialized probably leaves the complement altogether.
         if parent_value in pieces.rematerialized or pieces.mapping(COMPLEMENT, parent_value) >= 0:
             continue
-        copies = vec[i64]()
+        copies = vec[Value]()
         for number in range(len(definitions)):
             if parent_values[number] == parent_value:
                 copies = append(copies, definitions[number])
@@ -45,8 +45,8 @@ def hoist_back_copies(pieces: Pieces, analysis: SplitAnalysis, only_if_colder: b
 
 
 def _dominating_copy(
-    pieces: Pieces, analysis: SplitAnalysis, parent_value: i64, copies: vec[i64], only_if_colder: bool
-) -> i64:
+    pieces: Pieces, analysis: SplitAnalysis, parent_value: Value, copies: vec[Value], only_if_colder: bool
+) -> Value:
     """One of the copies that dominates the rest, else a new one that does, else NONE."""
     blocks, indexes = pieces.state.blocks, pieces.state.indexes
     best = copies[0]
@@ -74,7 +74,7 @@ def _dominating_copy(
     return pieces.copy_from_parent(COMPLEMENT, parent_value, split_point, row_of(split_point))
 
 
-def _shallow_dominator(blocks: Blocks, block: i64, defining_block: i64) -> i64:
+def _shallow_dominator(blocks: Blocks, block: Block, defining_block: Block) -> Block:
     """The dominator of `block` in the fewest loops, but not above the definition."""
     best = block
     while blocks.loop[block] != NONE and blocks.loop[block] != blocks.loop[defining_block]:
@@ -86,7 +86,7 @@ def _shallow_dominator(blocks: Blocks, block: i64, defining_block: i64) -> i64:
     return block
 
 
-def _is_dominated(pieces: Pieces, copy: i64, copies: vec[i64]) -> bool:
+def _is_dominated(pieces: Pieces, copy: Value, copies: vec[Value]) -> bool:
     indexes = pieces.state.indexes
     block = indexes.block_of(copy)
     for other in copies:
@@ -96,7 +96,7 @@ def _is_dominated(pieces: Pieces, copy: i64, copies: vec[i64]) -> bool:
     return False
 
 
-def _remove_copy(pieces: Pieces, copy: i64) -> None:
+def _remove_copy(pieces: Pieces, copy: Value) -> None:
     code = pieces.state.code
     previous = code.preceding(row_of(copy))
     pieces.edit.get(COMPLEMENT).remove_value(copy)
@@ -105,10 +105,10 @@ def _remove_copy(pieces: Pieces, copy: i64) -> None:
     # A piece that ended at the copy now ends at its last use.
     coverage = pieces.coverage.segments
     at = find_segment(coverage, copy - 1)
-    if at == len(coverage) or coverage[at] >= copy or coverage[at + END] != copy:
+    if at == len(coverage) or coverage[at + START] >= copy or coverage[at + END] != copy:
         return
     last_use = pieces.state.indexes.base[previous] | REGISTER_SLOT
-    if code.reads(previous, pieces.parent.register) and last_use > coverage[at]:
+    if code.reads(previous, pieces.parent.register) and last_use > coverage[at + START]:
         coverage[at + END] = last_use
     else:
         pieces.recompute(coverage[at + VALUE], pieces.parent.value_at(copy))

@@ -13,7 +13,7 @@ from regalloc_ml.greedy.split.analysis import SplitAnalysis, UseBlock
 from regalloc_ml.greedy.split.pieces import COMPLEMENT, Pieces
 from regalloc_ml.liveness.indexes import base_of, dead_slot, row_of, same_instruction
 from regalloc_ml.machine.flags import DEF, IMPLICIT, TIED
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Block, SlotIndex
 
 
 @final
@@ -35,19 +35,19 @@ class SplitEditor:
 
     # Each of these six returns the index where the piece starts or ends.
 
-    def enter_before(self, piece: i64, index: i64) -> i64:
+    def enter_before(self, piece: i64, index: SlotIndex) -> SlotIndex:
         index = base_of(index)
         value = self.parent.value_at(index)
         return index if value == NONE else self.pieces.copy_from_parent(piece, value, index, row_of(index))
 
-    def enter_after(self, piece: i64, index: i64) -> i64:
+    def enter_after(self, piece: i64, index: SlotIndex) -> SlotIndex:
         index = dead_slot(index)
         value = self.parent.value_at(index)
         if value == NONE:
             return index
         return self.pieces.copy_from_parent(piece, value, index, self.state.code.following(row_of(index)))
 
-    def enter_at_end(self, piece: i64, block: i64) -> i64:
+    def enter_at_end(self, piece: i64, block: Block) -> SlotIndex:
         end = self.state.indexes.block_end(block)
         last = self.state.indexes.previous_slot(end)
         split_point = self.analysis.last_split_point(block)
@@ -59,7 +59,7 @@ class SplitEditor:
         self.pieces.cover(piece, start, end)
         return start
 
-    def leave_before(self, index: i64) -> i64:
+    def leave_before(self, index: SlotIndex) -> SlotIndex:
         index = base_of(index)
         value = self.parent.value_at(index)
         return (
@@ -68,7 +68,7 @@ class SplitEditor:
             else self.pieces.copy_from_parent(COMPLEMENT, value, index, row_of(index))
         )
 
-    def leave_after(self, index: i64) -> i64:
+    def leave_after(self, index: SlotIndex) -> SlotIndex:
         code, row = self.state.code, row_of(index)
         value = self.parent.value_at(dead_slot(index))
         if value == NONE:
@@ -84,7 +84,7 @@ class SplitEditor:
             return index
         return self.pieces.copy_from_parent(COMPLEMENT, value, dead_slot(index), code.following(row))
 
-    def leave_at_top(self, piece: i64, block: i64) -> i64:
+    def leave_at_top(self, piece: i64, block: Block) -> SlotIndex:
         start = self.state.indexes.block_start(block)
         value = self.parent.value_at(start)
         if value == NONE:
@@ -95,14 +95,14 @@ class SplitEditor:
         self.pieces.cover(piece, start, end)
         return end
 
-    def _leave_after_uses(self, piece: i64, part: UseBlock) -> i64:
+    def _leave_after_uses(self, piece: i64, part: UseBlock) -> SlotIndex:
         """Leave after the block's last use or, if nothing may be inserted there, earlier and overlap up to it."""
         split_point = self.analysis.last_split_point(part.block)
         if not part.is_live_out or part.last < split_point:
             return self.leave_after(part.last)
         return self._leave_early(piece, part, split_point)
 
-    def _leave_early(self, piece: i64, part: UseBlock, split_point: i64) -> i64:
+    def _leave_early(self, piece: i64, part: UseBlock, split_point: SlotIndex) -> SlotIndex:
         end = self.leave_before(split_point)
         value = self.parent.value_at(end)
         if value != NONE:
@@ -116,7 +116,7 @@ class SplitEditor:
         self.pieces.cover(piece, end, part.last)
         return end
 
-    def isolate(self, first: i64, last: i64) -> None:
+    def isolate(self, first: SlotIndex, last: SlotIndex) -> None:
         """A new piece from one instruction to another in the same block."""
         piece = self.open_piece()
         start = self.enter_before(piece, first)
@@ -128,7 +128,7 @@ class SplitEditor:
         self.pieces.cover(piece, start, self._leave_after_uses(piece, part))
 
     def split_through(
-        self, block: i64, incoming: i64, leave_before: i64, outgoing: i64, enter_after: i64
+        self, block: Block, incoming: i64, leave_before: SlotIndex, outgoing: i64, enter_after: SlotIndex
     ) -> None:
         """The range is live at both ends. `incoming` must end before one index, `outgoing` start after the other."""
         pieces = self.pieces
@@ -155,7 +155,7 @@ class SplitEditor:
             pieces.cover(outgoing, self.enter_after(outgoing, enter_after), stop)
             pieces.cover(incoming, start, self.leave_before(leave_before))
 
-    def split_incoming(self, part: UseBlock, piece: i64, leave_before: i64) -> None:
+    def split_incoming(self, part: UseBlock, piece: i64, leave_before: SlotIndex) -> None:
         """The range comes in as `piece` and, if it is live out, leaves in the complement."""
         start = self.state.indexes.block_start(part.block)
         if not part.is_live_out and (leave_before == NONE or leave_before >= part.last):
@@ -171,7 +171,7 @@ class SplitEditor:
             self.pieces.cover(local, switch, end)
             self.pieces.cover(piece, start, switch)
 
-    def split_outgoing(self, part: UseBlock, piece: i64, enter_after: i64) -> None:
+    def split_outgoing(self, part: UseBlock, piece: i64, enter_after: SlotIndex) -> None:
         """The range leaves as `piece` and, if it is live in, comes in the complement."""
         stop = self.state.indexes.block_end(part.block)
         if not part.is_live_in and (enter_after == NONE or enter_after <= part.first):

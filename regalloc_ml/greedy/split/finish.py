@@ -11,9 +11,9 @@ from regalloc_ml.greedy.split.pieces import COMPLEMENT, MERGED, RECOMPUTED, Piec
 from regalloc_ml.greedy.weights import Weigher
 from regalloc_ml.liveness.extension import RangeExtender
 from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, REGISTER_SLOT, dead_slot, is_block_slot, row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, VALUE, LiveInterval, advance
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, VALUE, LiveInterval, advance
 from regalloc_ml.machine.flags import DEF, EARLY_CLOBBER, UNDEF
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, SlotIndex, Value
 
 
 @final
@@ -59,16 +59,13 @@ class SplitFinisher:
         return sources
 
     def _extender(self, piece: i64) -> RangeExtender:
-        return (
-            self._complement_extender
-            if piece == COMPLEMENT and self._is_complement_apart
-            else self._shared_extender
-        )
+        is_apart = piece == COMPLEMENT and self._is_complement_apart
+        return self._complement_extender if is_apart else self._shared_extender
 
-    def _recompute_everywhere(self, pieces: Pieces, value: i64) -> None:
+    def _recompute_everywhere(self, pieces: Pieces, value: Value) -> None:
         """A rematerialized value, and all that flow into it, may now be live in fewer places."""
         indexes = self.state.indexes
-        values = vec[i64]([value])
+        values = vec[Value]([value])
         visited: i64 = 0
         while visited < len(values):
             value = values[visited]
@@ -87,15 +84,15 @@ class SplitFinisher:
         is_incomplete = False
         covering: i64 = 0
         for at in range(0, len(segments), SEGMENT):
-            start, value = segments[at], segments[at + VALUE]
+            start, value = segments[at + START], segments[at + VALUE]
             while start < segments[at + END]:
                 covering = advance(coverage, covering, start)
                 piece: i64 = COMPLEMENT
                 end = segments[at + END]
-                if covering < len(coverage) and coverage[covering] <= start:
+                if covering < len(coverage) and coverage[covering + START] <= start:
                     piece, end = coverage[covering + VALUE], min(end, coverage[covering + END])
                 elif covering < len(coverage):
-                    end = min(end, coverage[covering])
+                    end = min(end, coverage[covering + START])
 
                 mapping = pieces.mapping(piece, value)
                 if mapping == RECOMPUTED:
@@ -110,13 +107,13 @@ class SplitFinisher:
         return is_incomplete
 
     def _transfer_merged(
-        self, extender: RangeExtender, piece: LiveInterval, start: i64, end: i64, value: i64
+        self, extender: RangeExtender, piece: LiveInterval, start: SlotIndex, end: SlotIndex, value: Value
     ) -> None:
         indexes = self.state.indexes
         while start < end:
             block = indexes.block_of(start)
             block_start, block_end = indexes.block_start(block), indexes.block_end(block)
-            leaving: i64 = NONE
+            leaving: Value = NONE
             if start != block_start or start == value:
                 leaving = piece.extend_in_block(block_start, min(block_end, end))
             else:
@@ -127,9 +124,7 @@ class SplitFinisher:
 
     def _rewrite_operands(self, pieces: Pieces, extends: bool) -> None:
         code, indexes = self.state.code, self.state.indexes
-        operand = code.first_use[pieces.parent.register]
-        while operand != NONE:
-            following = code.next_use[operand]
+        for operand in code.operands_of(pieces.parent.register):
             flags = code.operand_flags[operand]
             index = indexes.base[code.row[operand]]
             if flags & (DEF | UNDEF):
@@ -142,7 +137,6 @@ class SplitFinisher:
                 may_continue = code.subregister[operand] != 0 or flags & EARLY_CLOBBER != 0
                 if not flags & DEF or (may_continue and pieces.parent.is_live_at(index - 1)):
                     self._extender(piece).extend(interval, self.state.intervals.operand_index(operand))
-            operand = following
 
     def _extend_to_phis(self, pieces: Pieces) -> None:
         """A PHI value is used at the end of each predecessor, where no operand says so."""
@@ -168,8 +162,7 @@ class SplitFinisher:
             segments = interval.segments
             for at in range(0, len(segments), SEGMENT):
                 value = segments[at + VALUE]
-                if segments[at + END] == dead_slot(value) and not is_block_slot(value):
-                    code.mark_dead(row_of(value), interval.register)
-                    if code.all_definitions_dead(row_of(value)):
-                        dead_rows.append(row_of(value))
+                is_unread = segments[at + END] == dead_slot(value) and not is_block_slot(value)
+                if is_unread and code.mark_dead(row_of(value), interval.register):
+                    dead_rows.append(row_of(value))
         pieces.edit.eliminate_dead(dead_rows, [])

@@ -16,7 +16,7 @@ from regalloc_ml.liveness.indexes import (
     same_instruction,
 )
 from regalloc_ml.liveness.matrix import OWNER, overlaps
-from regalloc_ml.liveness.ranges import END, SEGMENT, STAGE_SPLIT_AGAIN, find_segment
+from regalloc_ml.liveness.ranges import END, SEGMENT, STAGE_SPLIT_AGAIN, START, find_segment
 from regalloc_ml.machine.numbers import INFINITY, NONE, filled, float32
 
 # A later candidate must be better by this margin, which keeps rounding from deciding.
@@ -84,9 +84,9 @@ class LocalSearch:
         stop = dead_slot(part.last) if part.is_live_out else part.last
         at = find_segment(segments, base_of(part.first) if part.is_live_in else part.first)
         gap: i64 = 0
-        while at < len(segments) and segments[at] < stop:
+        while at < len(segments) and segments[at + START] < stop:
             weight = INFINITY if is_fixed else self.state.intervals.all[segments[at + OWNER]].weight
-            while gap < self.gap_count and dead_slot(uses[gap + 1]) < segments[at]:
+            while gap < self.gap_count and dead_slot(uses[gap + 1]) < segments[at + START]:
                 gap += 1
             while gap < self.gap_count:
                 weights[gap] = max(weights[gap], weight)

@@ -14,7 +14,7 @@ from regalloc_ml.greedy.remat import remat_source, rematerialize
 from regalloc_ml.liveness.indexes import REGISTER_SLOT, dead_slot, identity_of, row_of
 from regalloc_ml.liveness.ranges import LiveInterval, LiveRange
 from regalloc_ml.machine.flags import CHEAP
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, Row, SlotIndex, Value
 
 COMPLEMENT: Final[i64] = 0
 
@@ -32,20 +32,20 @@ class Pieces:
         self.parent = parent
         # Segments whose value is the number of the piece that covers them.
         self.coverage = LiveRange(vec[i64](), vec[i64]())
-        self.rematerialized = vec[i64]()
+        self.rematerialized = vec[Value]()
         self._mapping: dict[int, int] = {}
 
-    def cover(self, piece: i64, start: i64, end: i64) -> None:
+    def cover(self, piece: i64, start: SlotIndex, end: SlotIndex) -> None:
         if start < end:
             self.coverage.add_segment(start, end, piece)
 
-    def piece_at(self, index: i64) -> i64:
+    def piece_at(self, index: SlotIndex) -> i64:
         return max(self.coverage.value_at(index), COMPLEMENT)
 
-    def mapping(self, piece: i64, parent_value: i64) -> i64:
+    def mapping(self, piece: i64, parent_value: Value) -> i64:
         return self._mapping.get(_key(piece, parent_value), MERGED)
 
-    def define(self, piece: i64, parent_value: i64, index: i64) -> None:
+    def define(self, piece: i64, parent_value: Value, index: SlotIndex) -> None:
         interval = self.edit.get(piece)
         interval.add_value(index)
         if _key(piece, parent_value) not in self._mapping:
@@ -55,16 +55,16 @@ class Pieces:
             self._give_up_single(piece, parent_value, MERGED)
         interval.add_segment(index, dead_slot(index), index)
 
-    def recompute(self, piece: i64, parent_value: i64) -> None:
+    def recompute(self, piece: i64, parent_value: Value) -> None:
         self._give_up_single(piece, parent_value, RECOMPUTED)
 
-    def _give_up_single(self, piece: i64, parent_value: i64, mapping: i64) -> None:
+    def _give_up_single(self, piece: i64, parent_value: Value, mapping: i64) -> None:
         single = self.mapping(piece, parent_value)
         if single >= 0:
             self.edit.get(piece).add_segment(single, dead_slot(single), single)
         self._mapping[_key(piece, parent_value)] = mapping
 
-    def copy_from_parent(self, piece: i64, parent_value: i64, use: i64, before: i64) -> i64:
+    def copy_from_parent(self, piece: i64, parent_value: Value, use: SlotIndex, before: Row) -> SlotIndex:
         """Define a piece in front of row `before` with the value that index `use` sees. Returns the definition."""
         state = self.state
         register = self.edit.get(piece).register
@@ -81,7 +81,7 @@ class Pieces:
         self.define(piece, parent_value, index)
         return index
 
-    def _remat_narrows(self, source: i64, use: i64) -> bool:
+    def _remat_narrows(self, source: Row, use: SlotIndex) -> bool:
         """Whether rematerializing would hold the piece in a smaller class than a copy would."""
         state, code = self.state, self.state.code
         definition = code.first_operand[source]
@@ -97,5 +97,5 @@ class Pieces:
         )
 
 
-def _key(piece: i64, parent_value: i64) -> int:
+def _key(piece: i64, parent_value: Value) -> int:
     return piece << 24 | identity_of(parent_value)

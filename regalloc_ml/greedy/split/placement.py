@@ -14,6 +14,7 @@ from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.numbers import (
     MAX_FREQUENCY,
     NONE,
+    Block,
     Partition,
     add_frequencies,
     filled,
@@ -42,7 +43,7 @@ class EdgeBundles:
         self.entry = vec[i64]([borders.classes[2 * block] for block in range(len(blocks.start))])
         self.exit = vec[i64]([borders.classes[2 * block + 1] for block in range(len(blocks.start))])
         # The blocks that touch each bundle, in order.
-        self.blocks = vec[vec[i64]]([vec[i64]()] * self.count)
+        self.blocks = vec[vec[Block]]([vec[Block]()] * self.count)
         for block in range(len(blocks.start)):
             entry, leaving = self.entry[block], self.exit[block]
             self.blocks[entry] = append(self.blocks[entry], block)
@@ -90,17 +91,17 @@ class SpillPlacement:
     def positive_nodes(self) -> vec[i64]:
         return vec[i64]([node for node in self._active if self._value[node] > 0])
 
-    def constrain(self, block: i64, on_entry: i64, on_exit: i64) -> None:
+    def constrain(self, block: Block, on_entry: i64, on_exit: i64) -> None:
         self._bias(self.bundles.entry[block], on_entry, self.blocks.frequency[block])
         self._bias(self.bundles.exit[block], on_exit, self.blocks.frequency[block])
 
-    def discourage(self, block: i64) -> None:
+    def discourage(self, block: Block) -> None:
         """A strong preference for the stack on both sides."""
         twice = add_frequencies(self.blocks.frequency[block], self.blocks.frequency[block])
         self._bias(self.bundles.entry[block], PREFERS_STACK, twice)
         self._bias(self.bundles.exit[block], PREFERS_STACK, twice)
 
-    def link(self, block: i64) -> None:
+    def link(self, block: Block) -> None:
         entry, leaving = self.bundles.entry[block], self.bundles.exit[block]
         if entry != leaving:
             self._activate(entry)

@@ -8,7 +8,7 @@ from regalloc_ml.greedy.split.editor import SplitEditor
 from regalloc_ml.greedy.split.pieces import COMPLEMENT
 from regalloc_ml.greedy.split.placement import EdgeBundles
 from regalloc_ml.greedy.split.region_search import Region
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, filled
 
 
 @final
@@ -50,17 +50,15 @@ class RegionCut:
         is_done = filled(len(self.bundles.entry), 0)
         for region in self.regions:
             for block in region.through:
-                incoming, outgoing = (
-                    self._piece[self.bundles.entry[block]],
-                    self._piece[self.bundles.exit[block]],
-                )
+                incoming = self._piece[self.bundles.entry[block]]
+                outgoing = self._piece[self.bundles.exit[block]]
                 if (incoming or outgoing) and not is_done[block]:
                     is_done[block] = 1
                     first, last = self._first(incoming, block), self._last(outgoing, block)
                     editor.split_through(block, incoming, first, outgoing, last)
 
-    def _first(self, piece: i64, block: i64) -> i64:
+    def _first(self, piece: i64, block: Block) -> SlotIndex:
         return self.regions[piece - 1].interference.first_in(block) if piece else NONE
 
-    def _last(self, piece: i64, block: i64) -> i64:
+    def _last(self, piece: i64, block: Block) -> SlotIndex:
         return NONE if self._first(piece, block) == NONE else self.regions[piece - 1].interference.last[block]

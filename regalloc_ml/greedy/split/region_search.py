@@ -17,7 +17,16 @@ from regalloc_ml.greedy.split.placement import (
 )
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.machine.flags import IMPLICIT_DEF, LABEL
-from regalloc_ml.machine.numbers import NONE, add_frequencies, filled, truncated
+from regalloc_ml.machine.numbers import (
+    NO_REGISTER,
+    NONE,
+    Block,
+    PhysReg,
+    SlotIndex,
+    add_frequencies,
+    filled,
+    truncated,
+)
 
 # LLVM hands through blocks to the placement in batches of this size, and the order affects its result.
 _BATCH: Final = 8
@@ -26,7 +35,7 @@ _BATCH: Final = 8
 @final
 class Region:
     def __init__(
-        self, interference: BlockInterference, bundles: vec[i64], through: vec[i64], cost: u64
+        self, interference: BlockInterference, bundles: vec[i64], through: vec[Block], cost: u64
     ) -> None:
         self.interference = interference
         # Where the range is in the register.
@@ -48,7 +57,7 @@ class RegionSearch:
         self._budget: i64 = self.state.options.region_budget
         # What each use block wants on entry and on exit.
         self._wishes = vec[i64]()
-        self._through = vec[i64]()
+        self._through = vec[Block]()
         self._reached_at = filled(len(self.state.blocks.start), 0)
         self._stamp: i64 = 0
         self._clear = filled(_BATCH, 0)
@@ -58,11 +67,11 @@ class RegionSearch:
         """The region that leaves out the blocks that the range merely passes through."""
         if self.analysis.through_count == 0:
             return None
-        interference = self._interference(0)
+        interference = self._interference(NO_REGISTER)
         self._constrain_use_blocks(interference)
         return self._grown_region(interference, 0)
 
-    def region_for(self, physical: i64, cost_to_beat: u64) -> Region | None:
+    def region_for(self, physical: PhysReg, cost_to_beat: u64) -> Region | None:
         interference = self._interference(physical)
         cost = self._constrain_use_blocks(interference)
         if cost >= cost_to_beat:
@@ -70,7 +79,7 @@ class RegionSearch:
         region = self._grown_region(interference, cost)
         return region if region is not None and region.cost < cost_to_beat else None
 
-    def _interference(self, physical: i64) -> BlockInterference:
+    def _interference(self, physical: PhysReg) -> BlockInterference:
         interference = self._interferences.get(physical)
         if interference is None:
             interference = BlockInterference(self.state, physical)
@@ -104,10 +113,10 @@ class RegionSearch:
         self._wishes = wishes
         return cost
 
-    def _entry_wish(self, block: i64, first_interference: i64) -> i64:
+    def _entry_wish(self, block: Block, first_interference: SlotIndex) -> i64:
         return NEEDS_STACK if first_interference <= self.state.indexes.block_start(block) else PREFERS_STACK
 
-    def _exit_wish(self, block: i64, last_interference: i64) -> i64:
+    def _exit_wish(self, block: Block, last_interference: SlotIndex) -> i64:
         return NEEDS_STACK if last_interference >= self.analysis.last_split_point(block) else PREFERS_STACK
 
     def _grown_region(self, interference: BlockInterference, cost: u64) -> Region | None:
@@ -215,10 +224,8 @@ class RegionSearch:
                 cost = add_frequencies(cost, frequencies[block])
             at += 2
         for block in self._through:
-            enters, leaves = (
-                placement.is_positive(bundles.entry[block]),
-                placement.is_positive(bundles.exit[block]),
-            )
+            enters = placement.is_positive(bundles.entry[block])
+            leaves = placement.is_positive(bundles.exit[block])
             if enters != leaves:
                 cost = add_frequencies(cost, frequencies[block])
             elif enters and interference.first_in(block) != NONE:

@@ -22,7 +22,7 @@ from regalloc_ml.greedy.split.region_search import Region, RegionSearch
 from regalloc_ml.greedy.weights import Weigher
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import SEGMENT, STAGE_NEW, STAGE_SPILL, STAGE_SPLIT_AGAIN, LiveInterval
-from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE, PhysReg
 
 _FIRST_PIECE: Final = 1
 # What a region or block split expects of its complement, as LLVM numbers it.
@@ -53,7 +53,7 @@ class Splitter:
         return self._split_blocks(created)
 
     def split_around(
-        self, interval: LiveInterval, physical: i64, budget: u64, created: list[LiveInterval]
+        self, interval: LiveInterval, physical: PhysReg, budget: u64, created: list[LiveInterval]
     ) -> bool:
         """Give the range this register wherever that takes copies of less than frequency `budget`."""
         self.analysis.analyze(interval)
