@@ -26,10 +26,14 @@ from regalloc_ml.machine.function import Function
 
 
 def check(function: Function, allocated: Code, *, cautious: bool = False) -> None:
-    """Raise CheckError unless `allocated`, a rewritten copy of the function's code, is equal to it.
+    """Raise CheckError unless the allocated code is equal to the function's.
 
     The error is an InheritedFaultError if nothing is wrong but what LLVM's own allocator also gets wrong.
-    `cautious` also rejects a slot that may change before a longjmp comes back, which is often harmless.
+
+    Args:
+        function: The input.
+        allocated: A rewritten copy of its code, such as `Outcome.code`.
+        cautious: Also reject a slot that may change before a longjmp comes back, which is often harmless.
     """
     if len(allocated.form) < len(function.code.form):
         raise CheckError(f"{function.name} is wrongly allocated: instructions are missing")

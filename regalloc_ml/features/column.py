@@ -17,7 +17,15 @@ _FLOAT32_MAX: Final = 3.4028234663852886e38
 
 @final
 class Column:
-    """One legal answer to an eviction decision, or the range that any other decision is about."""
+    """One legal answer to an eviction decision, or the range that any other decision is about. Only read it.
+
+    Attributes:
+        state: The allocation so far.
+        candidate: The range being allocated or queued.
+        register: The physical register; 0 (NO_REGISTER) where the column stands for the candidate itself.
+        ranges: Those that would be evicted, each once; or the candidate alone.
+        cache: For what depends on the input function alone: an episode and all its forks share it.
+    """
 
     def __init__(
         self,
@@ -28,13 +36,9 @@ class Column:
         cache: dict[Any, Any],
     ) -> None:
         self.state = state
-        # The range being allocated or queued.
         self.candidate = candidate
-        # The physical register; 0 where the column stands for the candidate itself.
         self.register = register
-        # Those that would be evicted, each once; or the candidate alone.
         self.ranges = ranges
-        # For what depends on the input function alone: an episode and all its forks share it.
         self.cache = cache
 
     def rows(self, interval: LiveInterval) -> vec[Row]:

@@ -18,17 +18,24 @@ _FIELDS_BY_LLVM_NAME: Final = {
 
 @dataclass(frozen=True)
 class Options:
-    # A register with this many interferences in one unit is not considered for eviction.
+    """Greedy's limits. The defaults are LLVM's.
+
+    Attributes:
+        interference_cutoff: A register with this many interferences in one unit is not considered for eviction.
+        recoloring_depth: How deep last-chance recoloring may recurse.
+        recoloring_interferences: It leaves a register with this many interferences in one unit alone.
+        region_budget: Blocks that growing one region may look at.
+        hint_split_threshold: A split around a hint must cost less than this percentage of the copies that it saves.
+        huge_range_segments: A rematerializable range with more segments than this is not split into regions.
+        register_limit: Use only the first so many registers of each class, as -stress-regalloc does; 0 for all.
+    """
+
     interference_cutoff: int = 10
     recoloring_depth: int = 5
     recoloring_interferences: int = 8
-    # Blocks that growing one region may look at.
     region_budget: int = 10_000
-    # A split around a hinted register must cost less than this percentage of the copies that it saves.
     hint_split_threshold: int = 75
-    # A rematerializable range with more segments than this is not split into regions.
     huge_range_segments: int = 5000
-    # Allocate from only the first so many registers of each class; 0 for all. Like LLVM's -stress-regalloc.
     register_limit: int = 0
 
     def __post_init__(self) -> None:

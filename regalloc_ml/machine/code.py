@@ -19,6 +19,11 @@ from regalloc_ml.machine.numbers import NONE, Block, ClassId, Form, Operand, Phy
 
 @final
 class Code:
+    """A function's instructions, before, during or after allocation. `format_function` prints them.
+
+    Each attribute is a column, indexed by row, operand, virtual register or spill slot, as grouped below.
+    """
+
     def __init__(self) -> None:
         # By row. `form` is NONE for a boundary or a deleted instruction.
         self.form = vec[Form]()

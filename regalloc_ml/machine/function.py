@@ -86,7 +86,14 @@ class Liveness:
 
 @final
 class Function:
-    """One machine function, ready to be allocated any number of times."""
+    """One machine function, ready to be allocated any number of times.
+
+    Attributes:
+        name, target: Its symbol, and such as `x86-64`.
+        registers, blocks: The register file and the control flow graph.
+        code, forms, liveness: The instructions before allocation, their fixed properties, and the live ranges.
+        entry_count: How often the profile saw it called, or None.
+    """
 
     def __init__(self, name: str, registers: RegisterFile) -> None:
         self.name = name
@@ -105,7 +112,6 @@ class Function:
         # The two flags of a function.
         self.follows_earlier_run = False
         self.tracks_lanes = False
-        # How often the profile saw it called.
         self.entry_count: int | None = None
 
     @property

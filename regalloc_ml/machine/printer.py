@@ -27,7 +27,12 @@ _BLOCK_WORDS: Final = ((LANDING_PAD, "landing-pad"), (ASM_GOTO_TARGET, "asm-goto
 
 
 def format_function(function: Function, code: Code | None = None) -> str:
-    """The function as captured, or as `code` has it. Input instructions show their row, others a +."""
+    """The function as text. Input instructions show their row, others a +.
+
+    Args:
+        function: From a trace or a `FunctionBuilder`.
+        code: An allocation of it, such as `Outcome.code`; by default the code as captured.
+    """
     code = code or function.code
     lines = [f"function {function.name} ({function.target})"]
     for block in function.blocks.layout:

@@ -28,7 +28,13 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreWeights:
-    """The defaults are LLVM's. An instruction that both loads and stores pays for both."""
+    """What each kind of instruction adds to the score. The defaults are LLVM's.
+
+    Attributes:
+        copy: A COPY that the rewrite left.
+        load, store: One that reads or writes memory. One that does both pays for both.
+        cheap_remat, expensive_remat: A rematerializable one that is as cheap as a move, or is not.
+    """
 
     copy: float = 0.2
     load: float = 4.0
@@ -41,7 +47,12 @@ class ScoreWeights:
 
 
 class Counts(NamedTuple):
-    """How often each kind of instruction runs in one call of the function. The program's own count too."""
+    """How often each kind of instruction runs in one call of the function. The program's own count too.
+
+    Attributes:
+        copies, loads, stores, cheap_remats, expensive_remats: The kinds that `ScoreWeights` prices.
+        load_stores: Those that both read and write memory, which `loads` and `stores` leave out.
+    """
 
     copies: float
     loads: float

@@ -34,7 +34,12 @@ _EMITS_NOTHING: Final = IDENTITY | IMPLICIT_DEF | KILL | LABEL
 
 @dataclass(frozen=True)
 class WorkWeights:
-    """What one executed instruction costs, and what it costs on top if it reads or writes memory."""
+    """The prices of the work model.
+
+    Attributes:
+        instruction: Of each one executed.
+        read, write: On top of that, if it reads or writes memory.
+    """
 
     instruction: float = 1.0
     read: float = 2.0

@@ -67,7 +67,13 @@ def _split(text: str) -> list[str]:
 
 
 class FunctionBuilder:
-    """Blocks are laid out in the order in which they are made, and the first is the entry."""
+    """Makes a function of the toy target. Blocks are laid out as they are made, and the first is the entry.
+
+    Args:
+        name: The function's.
+        registers: How many general registers there are, from 2 to 64.
+        callee_saved: How many of them, the last ones, calls preserve.
+    """
 
     def __init__(self, name: str, registers: int = 4, callee_saved: int = 1) -> None:
         self.name = name
@@ -83,8 +89,14 @@ class FunctionBuilder:
         landing_pad: bool = False,
         asm_goto_target: bool = False,
     ) -> "BlockBuilder":
-        """`to` names the successors. A landing pad is entered from the last call of each predecessor, and an
-        `asm_goto_target` from a predecessor's `asm_goto`, which falls through to the first successor."""
+        """Add a block.
+
+        Args:
+            name, to: Its name, and its successors' with commas between them.
+            frequency: How often it runs, relative to the other blocks.
+            landing_pad: It is entered from the last call of each predecessor.
+            asm_goto_target: It is entered from an `asm_goto`, which falls through to the first successor.
+        """
         if name in self._blocks:
             raise BuildError(f"{self.name} has two blocks named {name}")
         if not 0 < frequency < math.inf:

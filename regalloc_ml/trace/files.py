@@ -45,7 +45,7 @@ def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
 
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
-    """Read a trace. Its functions are decoded when they are asked for."""
+    """Read the trace in the file `path`. Its functions are decoded when they are asked for."""
     with _opened(Path(path)) as stream:
         header = _read_header(stream)
         refused = [_refusal(fields) for fields in header["refused"]]
@@ -86,10 +86,13 @@ def read_origin(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def find_traces(places: Iterable[str | os.PathLike[str]] = ()) -> list[Path]:
-    """The trace files in these files and folders, each once; the bundled ones if there are no places.
+    """The trace files in `places`, each once.
 
     It is an error if there are none. Beside good places, one without traces stays in the list: like a damaged
     file, it is reported when it is read, and need not stop the rest.
+
+    Args:
+        places: Files, and folders to search at any depth; by default the bundled traces.
     """
     given = [Path(place) for place in places] or [bundled("traces")]
     found: dict[str, Path] = {}

@@ -122,7 +122,13 @@ class Refusal(NamedTuple):
 
 @dataclass
 class Trace:
-    """What `capture` wrote for one module. Iterating decodes its functions."""
+    """What `capture` wrote for one module. Iterating decodes its functions.
+
+    Attributes:
+        module: Its name.
+        origin: How it was captured.
+        stored, refused: The functions, not yet decoded, and those that could not be captured.
+    """
 
     module: str
     origin: dict[str, object]
