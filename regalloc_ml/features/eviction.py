@@ -1,3 +1,4 @@
+# LLVM's counterpart: MLEvictAdvisor in MLRegAllocEvictAdvisor.cpp.
 """The observation of an eviction decision: which registers may be chosen, and what occupies each."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: MLPriorityAdvisor in MLRegAllocPriorityAdvisor.cpp.
 """The observation of a priority decision."""
 
 from librt.strings import BytesWriter, write_f32_le, write_i64_le

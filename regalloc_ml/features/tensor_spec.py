@@ -1,3 +1,4 @@
+# LLVM's counterpart: TensorSpec in TensorSpec.h.
 """The tensors that the allocator exchanges with a model.
 
 An observation is the raw bytes of its tensors, in declaration order, unpadded and native-endian. The

@@ -1,3 +1,4 @@
+# LLVM's counterpart: MLEvictAdvisor::getLIFeatureComponents in MLRegAllocEvictAdvisor.cpp.
 """The sums over a range's instructions that the eviction features are made of."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: the spill, reload and copy builders in InlineSpiller.cpp and SplitKit.cpp.
 """Build the allocator's own instructions: copies, spills, reloads and instances of templates."""
 
 from typing import Final

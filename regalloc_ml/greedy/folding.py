@@ -1,3 +1,4 @@
+# LLVM's counterpart: foldMemoryOperand in InlineSpiller.cpp and TargetInstrInfo.cpp.
 """Fold a spill slot or a load into the instruction that uses a register, as the captured tables allow."""
 
 from mypy_extensions import i64

@@ -1,3 +1,4 @@
+# LLVM's counterpart: RAGreedy::tryHintsRecoloring and trySplitAroundHintReg in RegAllocGreedy.cpp.
 """The copies that tie a range to other registers: what missing them costs, and mending that at the end."""
 
 from librt.vecs import append, pop, vec

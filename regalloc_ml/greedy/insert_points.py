@@ -1,3 +1,4 @@
+# LLVM's counterpart: InsertPointAnalysis in SplitKit.cpp.
 """The last place in a block where code for a range may be inserted."""
 
 from typing import final
@@ -27,7 +28,7 @@ class InsertPoints:
         if self._early_exit[block] != NONE:
             early_exit = indexes.base[self._early_exit[block]]
             leaving = live.value_before(indexes.block_end(block))
-            # A value defined after the call is undefined in the handler.
+            # The handler cannot see what is written once the call has returned.
             is_late = base_of(leaving) >= early_exit and leaving < indexes.block_end(block)
             # A statepoint's own results are the exception: the handler needs them too.
             if base_of(leaving) == early_exit and self.state.code.flags[row_of(early_exit)] & STATEPOINT:

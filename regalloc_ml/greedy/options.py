@@ -1,3 +1,4 @@
+# LLVM's counterpart: the options in RegAllocGreedy.cpp and RegAllocEvictionAdvisor.cpp.
 """The allocator's settings. One left at its default follows the -mllvm option that the trace was captured with."""
 
 from dataclasses import dataclass, replace

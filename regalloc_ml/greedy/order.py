@@ -1,3 +1,4 @@
+# LLVM's counterpart: AllocationOrder in AllocationOrder.cpp.
 """The registers to try for a range: its hints first, then the rest of its class."""
 
 from typing import Final, final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: rematerializeAt in LiveRangeEdit.cpp, and isRematerializable in CalcSpillWeights.cpp.
 """Rematerialization: recomputing a value where it is needed instead of keeping it."""
 
 from mypy_extensions import i64

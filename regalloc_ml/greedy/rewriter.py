@@ -1,3 +1,4 @@
+# LLVM's counterpart: VirtRegRewriter in VirtRegMap.cpp.
 """Replace virtual registers by the physical ones that they were given."""
 
 from regalloc_ml.greedy.state import State

@@ -1,3 +1,4 @@
+# LLVM's counterpart: the members of RAGreedy in RegAllocGreedy.h, and VirtRegMap in VirtRegMap.cpp.
 """Everything that changes during one allocation, and the questions that several stages ask of it."""
 
 from typing import Final, final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: getRegAllocationHints in RISCVRegisterInfo.cpp and AArch64RegisterInfo.cpp.
 """The registers that a target would like a range to have, beside those that remove copies."""
 
 from librt.vecs import append, vec

@@ -1,12 +1,8 @@
+# LLVM's counterpart: getRegAllocationHints in AArch64RegisterInfo.cpp.
 """AArch64's hints for SME tuples.
 
 A transposition gathers one part from each of several tuples. It costs no moves if those are strided tuples side by
-side, and the result lies across them:
-
-    z0 z8      loaded
-    z1 z9      loaded
-    |  `-----  z8_z9, gathered
-    `--------  z0_z1, gathered
+side, and the result lies across them: the second parts of z4_z12 and z5_z13 already are the tuple z12_z13.
 """
 
 from typing import Final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: VirtRegAuxInfo in CalcSpillWeights.cpp.
 """Spill weights and copy hints. Sums follow the use list and round to float32, as LLVM's do."""
 
 from typing import Final, final
@@ -39,7 +40,7 @@ _HINT_BONUS: Final = 1.0099999904632568  # 1.01 as a float32.
 
 
 def normalize_weight(frequency: float, size: i64) -> float:
-    """Uses per slot. The constant keeps accidental gaps from dominating short ranges."""
+    """Uses per slot. Every size is padded, so that short ranges rank by their uses alone."""
     return float32(frequency / float32(float(size + 25 * INSTRUCTION_DISTANCE)))
 
 
@@ -60,7 +61,7 @@ def copy_hint(state: State, row: Row, register: VirtReg) -> Hint:
 
 
 def updates_induction(state: State, interval: LiveInterval, block: Block) -> bool:
-    """Whether a write in this block looks like the step of a loop's induction variable."""
+    """LLVM's test for a write that steps a loop counter: the block can leave its loop, and the value lives on."""
     return state.blocks.flags[block] & LOOP_EXITING != 0 and interval.is_live_at(
         state.indexes.block_end(block) - 1
     )

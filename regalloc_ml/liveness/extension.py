@@ -1,3 +1,4 @@
+# LLVM's counterpart: LiveRangeCalc in LiveRangeCalc.cpp.
 """Extend live ranges to their uses across blocks, adding PHI values where different values meet."""
 
 from typing import Final, final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: SlotIndexes in SlotIndexes.cpp.
 """Slot indexes: positions in the code that stay comparable while instructions are inserted.
 
 An index is one integer:
@@ -151,7 +152,7 @@ class SlotIndexes:
         return row
 
     def _renumber_from(self, row: Row) -> None:
-        """Continue at half the usual distance until the old numbers are reached again."""
+        """Push the following rows up, 8 apart, as far as the first whose number is already higher."""
         number = self.number[row]
         while row != NONE and self.number[row] <= number:
             number += INSTRUCTION_DISTANCE // 2

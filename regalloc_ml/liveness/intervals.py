@@ -1,3 +1,4 @@
+# LLVM's counterpart: LiveIntervals in LiveIntervals.cpp, and ConnectedVNInfoEqClasses in LiveInterval.cpp.
 """The live intervals of all virtual registers, and the ways to recompute one from the code."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: LiveRegMatrix in LiveRegMatrix.cpp, and LiveIntervalUnion.cpp.
 """What occupies each register unit: assigned virtual registers, fixed ranges and the masks of calls."""
 
 from typing import Final, final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: LiveRange and LiveInterval in LiveInterval.cpp.
 """Live ranges: sorted, disjoint, half-open segments, each holding one value.
 
 A value is named by the index that defines it, which is a block slot for a PHI value.
@@ -30,7 +31,7 @@ SEGMENT: Final = 3
 
 # How far a range has come. Each failure to assign it moves it on, which is why allocation ends.
 STAGE_NEW: Final = 0
-STAGE_ASSIGN: Final = 1  # Only try to assign it and to evict for it.
+STAGE_ASSIGN: Final = 1  # It has been queued, and is deferred if it gets no register.
 STAGE_SPLIT: Final = 2
 STAGE_SPLIT_AGAIN: Final = 3  # Splitting it again must make it smaller.
 STAGE_SPILL: Final = 4

@@ -1,3 +1,4 @@
+# LLVM's counterpart: calculateRegAllocScore in RegAllocScore.cpp.
 """LLVM's register allocation score: each instruction's weight times its block's frequency. Lower is better."""
 
 from dataclasses import dataclass

@@ -1,3 +1,4 @@
+# LLVM's counterpart: foldMemoryOperandImpl in AArch64InstrInfo.cpp.
 """AArch64: a COPY becomes a spill or a reload whatever the classes on its two sides."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: getRegAllocationHints in RISCVRegisterInfo.cpp.
 """RISC-V: most compressed instructions reach only x8 to x15, so hints toward them hold only there."""
 
 from typing import final

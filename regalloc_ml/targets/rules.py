@@ -1,3 +1,4 @@
+# LLVM's counterpart: canFoldCopy and the default hooks in TargetInstrInfo.cpp.
 """What a target may answer differently, depending on the allocator's state. The defaults are LLVM's."""
 
 from regalloc_ml.machine.code import Code

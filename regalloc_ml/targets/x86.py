@@ -1,3 +1,4 @@
+# LLVM's counterpart: reMaterialize in X86InstrInfo.cpp, and computeRegisterLiveness in MachineBasicBlock.cpp.
 """x86-64: zeroing a register with XOR clobbers the flags, so it is a MOV where they may be live."""
 
 from typing import Final, final

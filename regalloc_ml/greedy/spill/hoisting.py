@@ -1,3 +1,4 @@
+# LLVM's counterpart: HoistSpillHelper::hoistAllSpills in InlineSpiller.cpp.
 """After allocation, drop the spills that another makes redundant, and move the rest to colder dominators."""
 
 from typing import final
@@ -86,7 +87,7 @@ class SpillHoister:
     def _choose_blocks(
         self, group: SpillGroup, original: LiveRange, spills: dict[int, int], redundant: list[int]
     ) -> dict[int, int]:
-        """Walk up the dominator tree from the spills. Returns the blocks to spill in, with the register to store."""
+        """The blocks to spill in instead, with the register to store. Each is judged after those it dominates."""
         blocks = self.state.blocks
         root = self.state.indexes.block_of(group.value)
         subtrees: dict[int, _Subtree] = {}

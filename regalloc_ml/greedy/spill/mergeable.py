@@ -1,3 +1,4 @@
+# LLVM's counterpart: HoistSpillHelper::addToMergeableSpills in InlineSpiller.cpp.
 """The spills made so far, grouped by the input value that they store. One of a group could do for all."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: InlineSpiller::reMaterializeAll in InlineSpiller.cpp.
 """Before spilling a range, rematerialize it at every use that allows it."""
 
 from typing import final

@@ -1,8 +1,5 @@
-"""Snippets: leftovers of splitting that only carry a value between a range and one instruction.
-
-    %snippet = COPY %range
-    %snippet = USE %snippet
-    %range = COPY %snippet
+# LLVM's counterpart: InlineSpiller::collectRegsToSpill in InlineSpiller.cpp.
+"""Snippets: siblings that only carry a value between a range and one instruction.
 
 They are spilled along with the range, which lets the instruction fold the slot.
 """

@@ -1,3 +1,4 @@
+# LLVM's counterpart: InlineSpiller in InlineSpiller.cpp.
 """Put a range in its stack slot: each instruction that names it folds the slot, or gets a reload or a spill."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: SplitAnalysis in SplitKit.cpp.
 """Where a range is used, block by block."""
 
 from typing import final
@@ -16,11 +17,7 @@ from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, add_frequencies,
 @final
 @mypyc_attr(acyclic=True)
 class UseBlock:
-    """The part of a range in a block that uses it. A block with a hole in the range has one for each side.
-
-    |   o---x   |  local          |---x       |  live in
-    |---o---o---|  live through   |       o---|  live out
-    """
+    """One unbroken stretch of a range in a block that uses it, from its `first` access to its `last`."""
 
     def __init__(self, block: Block, first: SlotIndex, last: SlotIndex, is_live_in: bool) -> None:
         self.block = block
@@ -160,7 +157,7 @@ class SplitAnalysis:
             return True
         if state.code.flags[row_of(part.first)] & (MOVE | SUBREG_TO_REG):
             return False
-        # An end that an earlier split made is not worth isolating again.
+        # Only where the input register itself starts or stops; otherwise splitting would feed on its own results.
         original = state.intervals.get(self.interval.original).segments
         at = find_segment(original, part.first)
         if at < len(original) and original[at + START] <= part.first:

@@ -1,3 +1,4 @@
+# LLVM's counterpart: SplitEditor::hoistCopies in SplitKit.cpp.
 """Replace the copies of one value back into the complement, which become spills, by one that dominates them."""
 
 from librt.vecs import append, vec
@@ -19,7 +20,7 @@ def hoist_back_copies(pieces: Pieces, analysis: SplitAnalysis, only_if_colder: b
     definitions = complement.values[:]
     redundant = vec[i64]()
     for parent_value in parent.values:
-        # A value that was rematerialized probably leaves the complement altogether.
+        # Hoisting would only lengthen a value that its users can recompute.
         if parent_value in pieces.rematerialized or pieces.mapping(COMPLEMENT, parent_value) >= 0:
             continue
         copies = vec[Value]()

@@ -1,7 +1,7 @@
+# LLVM's counterpart: SplitEditor in SplitKit.cpp.
 """Mark out the pieces of a split, inserting copies where the value passes from one to another.
 
-In the pictures, `o` is a use, `>` and `<` are interference, `=` is the piece that should get a register,
-`-` a piece of its own for the block, and `_` the complement, which will probably be spilled.
+A comment such as `piece, complement` lists who holds the value in turn, from the top of the block to its bottom.
 """
 
 from typing import final
@@ -73,7 +73,7 @@ class SplitEditor:
         value = self.parent.value_at(dead_slot(index))
         if value == NONE:
             return self.state.indexes.next_row(index)
-        # Copying back before an instruction that only reads the value keeps the piece shorter.
+        # A mere reader leaves the value as it is, so the piece can end at it, with the copy in front.
         if (
             self.spills_complement
             and not same_instruction(value, index)
@@ -135,14 +135,13 @@ class SplitEditor:
         start, stop = self.state.indexes.block_start(block), self.state.indexes.block_end(block)
         is_clear = leave_before == NONE or enter_after == NONE
         if outgoing == COMPLEMENT:
-            self.leave_at_top(incoming, block)  # |=________|
+            self.leave_at_top(incoming, block)  # incoming, complement
         elif incoming == COMPLEMENT:
-            self.enter_at_end(outgoing, block)  # |________=|
+            self.enter_at_end(outgoing, block)  # complement, outgoing
         elif incoming == outgoing and leave_before == NONE and enter_after == NONE:
-            pieces.cover(outgoing, start, stop)  # |=========|
+            pieces.cover(outgoing, start, stop)
         elif incoming != outgoing and (is_clear or base_of(leave_before) > dead_slot(enter_after)):
-            #   >>>   <<<
-            # |======#####|  One copy, between the two interferences.
+            # incoming, outgoing: at some point both registers are free, so one copy does it.
             if leave_before != NONE and leave_before < self.analysis.last_split_point(block):
                 switch = self.enter_before(outgoing, leave_before)
                 pieces.cover(outgoing, switch, stop)
@@ -150,8 +149,7 @@ class SplitEditor:
                 switch = self.enter_at_end(outgoing, block)
             pieces.cover(incoming, start, switch)
         else:
-            #     <<>>
-            # |===____===|
+            # incoming, complement, outgoing: for a while neither register is free.
             pieces.cover(outgoing, self.enter_after(outgoing, enter_after), stop)
             pieces.cover(incoming, start, self.leave_before(leave_before))
 
@@ -159,12 +157,11 @@ class SplitEditor:
         """The range comes in as `piece` and, if it is live out, leaves in the complement."""
         start = self.state.indexes.block_start(part.block)
         if not part.is_live_out and (leave_before == NONE or leave_before >= part.last):
-            self.pieces.cover(piece, start, part.last)  # |==o==o  <<|
+            self.pieces.cover(piece, start, part.last)
         elif leave_before == NONE or leave_before > dead_slot(part.last):
-            self.pieces.cover(piece, start, self._leave_after_uses(piece, part))  # |==o==o__<<|
+            self.pieces.cover(piece, start, self._leave_after_uses(piece, part))  # piece, complement
         else:
-            #      <<<<<
-            # |==o=--o--__|
+            # piece, local, complement: the register is lost while uses remain.
             local = self.open_piece()
             end = self._leave_after_uses(local, part)
             switch = self.enter_before(local, min(end, leave_before))
@@ -175,13 +172,12 @@ class SplitEditor:
         """The range leaves as `piece` and, if it is live in, comes in the complement."""
         stop = self.state.indexes.block_end(part.block)
         if not part.is_live_in and (enter_after == NONE or enter_after <= part.first):
-            self.pieces.cover(piece, part.first, stop)  # |>>  o==o==|
+            self.pieces.cover(piece, part.first, stop)
         elif enter_after == NONE or enter_after < base_of(part.first):
             first = min(self.analysis.last_split_point(part.block), part.first)
-            self.pieces.cover(piece, self.enter_before(piece, first), stop)  # |>>__o==o==|
+            self.pieces.cover(piece, self.enter_before(piece, first), stop)  # complement, piece
         else:
-            #  >>>>>
-            # |__-o--==o==|
+            # complement, local, piece: the uses begin before the register is free.
             switch = self.enter_after(piece, enter_after)
             self.pieces.cover(piece, switch, stop)
             local = self.open_piece()

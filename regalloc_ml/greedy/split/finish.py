@@ -1,3 +1,4 @@
+# LLVM's counterpart: SplitEditor::finish in SplitKit.cpp.
 """Complete a split: give the pieces their live ranges, their operands and their weights."""
 
 from typing import final

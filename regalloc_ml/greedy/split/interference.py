@@ -1,3 +1,4 @@
+# LLVM's counterpart: InterferenceCache in InterferenceCache.cpp.
 """Where in each block a physical register is first and last taken."""
 
 from typing import final

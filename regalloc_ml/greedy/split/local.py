@@ -1,3 +1,4 @@
+# LLVM's counterpart: RAGreedy::tryLocalSplit in RegAllocGreedy.cpp.
 """Find the run of uses in one block that, as a range of its own, would outweigh what is in its way."""
 
 from typing import Final, final
@@ -63,7 +64,7 @@ class LocalSearch:
         return before + (1 if last != self.gap_count or self.part.is_live_out else 0)
 
     def _gaps_with_calls(self) -> vec[i64]:
-        """A call that is itself a use counts in the gaps on both sides, unless the range ends there."""
+        """By gap: whether a call lies in it or at either bounding use, the range's very last use excepted."""
         uses, slots = self.uses, self.state.matrix.clobber_slots
         has_call = filled(self.gap_count, 0)
         call = self.state.matrix.first_clobber_from(base_of(uses[0]) | REGISTER_SLOT)
@@ -79,7 +80,7 @@ class LocalSearch:
         return has_call
 
     def _raise_gaps(self, segments: vec[i64], is_fixed: bool) -> None:
-        """Interference at a use counts in the gaps on both sides."""
+        """Raise each gap that a segment touches, its two bounding uses included, to that segment's weight."""
         part, uses, weights = self.part, self.uses, self._weights
         stop = dead_slot(part.last) if part.is_live_out else part.last
         at = find_segment(segments, base_of(part.first) if part.is_live_in else part.first)

@@ -1,3 +1,4 @@
+# LLVM's counterpart: SplitEditor::defValue and defFromParent in SplitKit.cpp.
 """The pieces of one split: which covers what, and which of their values stand for each of the parent's.
 
 Piece 0, the complement, takes whatever is not given to another.
@@ -68,7 +69,7 @@ class Pieces:
         """Define a piece in front of row `before` with the value that index `use` sees. Returns the definition."""
         state = self.state
         register = self.edit.get(piece).register
-        # Interference may end at a deleted instruction, so the complement starts early and the others late.
+        # Erased rows in front of `before` may still bound another range: only the complement is to span them.
         is_late = piece != COMPLEMENT
         source = remat_source(state, self.parent.original, use)
         if source != NONE and state.code.flags[source] & CHEAP and not self._remat_narrows(source, use):

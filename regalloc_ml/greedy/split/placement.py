@@ -1,3 +1,4 @@
+# LLVM's counterpart: SpillPlacement in SpillPlacement.cpp, and EdgeBundles in EdgeBundles.cpp.
 """Decide at which block borders a range should be in a register.
 
 All edges that leave or enter one block must agree, so they form a bundle. Each bundle is a node of a Hopfield
@@ -28,7 +29,7 @@ PREFERS_REGISTER: Final = 1
 PREFERS_STACK: Final = 2
 NEEDS_STACK: Final = 3
 
-# Bundles this large come from switches and landing pads, and start with a small bias toward the stack.
+# A bundle of more blocks than this leans toward the stack, so that a few of them cannot draw in all the rest.
 _LARGE_BUNDLE: Final = 100
 
 

@@ -1,3 +1,4 @@
+# LLVM's counterpart: RAGreedy::splitAroundRegion in RegAllocGreedy.cpp.
 """Cut a range along the borders of its regions."""
 
 from typing import final

@@ -1,3 +1,4 @@
+# LLVM's counterpart: RAGreedy::calculateRegionSplitCost and growRegion in RegAllocGreedy.cpp.
 """Find the region of the control flow graph in which a range could best stay in one physical register."""
 
 from typing import Final, final
@@ -161,7 +162,7 @@ class RegionSearch:
 
     def _discourage_through_blocks(self, first: i64) -> None:
         through, loops = self._through, self.state.blocks.loop
-        # An induction variable is too expensive to spill between a loop's latch and its header.
+        # Leave a loop's own blocks neutral for its counter, or every iteration would store and reload it.
         if len(through) - first >= 2 and self.analysis.looks_like_induction_variable():
             position = first
             while position < len(through) and loops[through[position]] == through[first]:

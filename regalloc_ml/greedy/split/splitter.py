@@ -1,3 +1,4 @@
+# LLVM's counterpart: RAGreedy::trySplit in RegAllocGreedy.cpp.
 """The ways to split a range, in the order that greedy tries them, and the stages that the pieces start in.
 
 Each appends the pieces to `created`, and returns whether it split.
@@ -106,7 +107,7 @@ class Splitter:
             if sources[number] == COMPLEMENT:
                 stage = STAGE_SPILL
             elif sources[number] <= len(cut.regions):
-                # A region may be split into regions again only while it keeps getting smaller.
+                # A piece as wide as its parent could be cut the same way for ever, so it moves on a stage.
                 is_smaller = self.analysis.count_live_blocks(interval) < self.analysis.live_block_count
                 stage = STAGE_NEW if is_smaller else STAGE_SPLIT_AGAIN
             self.state.set_stage_if_new(interval, stage)
@@ -142,7 +143,7 @@ class Splitter:
         return True
 
     def _split_instructions(self, created: list[LiveInterval]) -> bool:
-        """Isolate the instructions that hold the range in a narrow class: spilling, but to a larger class."""
+        """Isolate the instructions that hold the range in a narrow class, so that the rest may inflate."""
         state, register = self.state, self.analysis.interval.register
         if len(self.analysis.uses) <= 1 or not state.is_proper_subclass(state.code.register_class[register]):
             return False

@@ -1,4 +1,5 @@
 // LLVM's register allocation score, with its default weights. A statically linked LLVM does not export its own.
+// LLVM's counterpart: calculateRegAllocScore in RegAllocScore.cpp.
 #pragma once
 
 #include "Flags.h"
