@@ -44,11 +44,11 @@ from regalloc_ml.machine.numbers import NONE, Block, PhysReg, Row, VirtReg, fill
 from regalloc_ml.machine.printer import format_virtual
 
 
-def _postorder(blocks: Blocks) -> vec[i64]:
-    order = vec[i64](capacity=len(blocks.layout))
+def _postorder(blocks: Blocks) -> vec[Block]:
+    order = vec[Block](capacity=len(blocks.layout))
     # How many successors have been tried, or NONE before the block is found.
     tried = filled(len(blocks.start), NONE)
-    path = vec[i64]()
+    path = vec[Block]()
     for root in blocks.layout:
         if tried[root] == NONE:
             tried[root] = 0

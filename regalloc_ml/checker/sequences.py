@@ -5,8 +5,6 @@ The code must have been matched with the input.
 
 from typing import Final
 
-from mypy_extensions import i64
-
 from regalloc_ml.checker.errors import inherited, quote, rejection
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import BOUNDARY, DEF, IMPLICIT, MAY_LOAD, MAY_STORE, RESERVED
@@ -42,7 +40,7 @@ def _loads_frame_register(function: Function, row: Row) -> bool:
     )
 
 
-def _require_left_alone(function: Function, code: Code, load: Row, end: i64) -> None:
+def _require_left_alone(function: Function, code: Code, load: Row, end: Row) -> None:
     registers, register = function.registers, function.code.physical[function.code.first_operand[load]]
     row = code.following(load)
     while row != end:

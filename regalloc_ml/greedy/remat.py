@@ -96,9 +96,11 @@ def is_wholly_rematerializable(state: State, interval: LiveInterval) -> bool:
             return False
         sources[row_of(own_value)] = row_of(value)
 
-    for operand in code.operands_of(interval.register):
+    operand = code.first_use[interval.register]
+    while operand != NONE:
         use = state.indexes.base[code.row[operand]]
         value = interval.value_at(use) if code.operand_reads(operand) else NONE
         if value != NONE and not inputs_available_at(state, sources[row_of(value)], use):
             return False
+        operand = code.next_use[operand]
     return True

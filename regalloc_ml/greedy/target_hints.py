@@ -46,7 +46,8 @@ def partners_of(state: State, interval: LiveInterval) -> vec[PhysReg]:
     """The registers that would give one of the range's instructions its shorter encoding, or let it fuse."""
     code = state.code
     partners = vec[PhysReg]()
-    for operand in code.operands_of(interval.register):
+    operand = code.first_use[interval.register]
+    while operand != NONE:
         flags = code.operand_flags[operand]
         positions = (flags >> PARTNERS_SHIFT) & 7
         if positions and (not flags & PARTNER_NEEDS_SUBSET or _others_are_favoured(state, operand)):
@@ -58,6 +59,7 @@ def partners_of(state: State, interval: LiveInterval) -> vec[PhysReg]:
         if code.flags[row] & FUSION_TAIL and _follows_its_head(state, row):
             first = code.first_operand[row]
             partners = append(partners, state.physical_of(first + 1 if operand == first else first))
+        operand = code.next_use[operand]
     return partners
 
 

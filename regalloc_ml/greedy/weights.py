@@ -181,10 +181,12 @@ class Weigher:
         state.matrix.forget_masks()
         if len(state.matrix.masks_crossed(interval)):
             return False
-        for operand in code.operands_of(interval.register):
+        operand = code.first_use[interval.register]
+        while operand != NONE:
             # LLVM overlooks that plain stack maps and patch points could take it from memory too.
             if code.operand_flags[operand] & MEMORY_ALTERNATIVE and code.flags[code.row[operand]] & (
                 INLINE_ASM | STATEPOINT
             ):
                 return False
+            operand = code.next_use[operand]
         return True

@@ -21,7 +21,7 @@ from regalloc_ml.machine.flags import (
     TRACKS_LANES,
 )
 from regalloc_ml.machine.function import FOLD_FIELDS, TRANSPOSITION, Forms, Function
-from regalloc_ml.machine.numbers import NONE, Form, filled, physical_hint
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Form, filled, physical_hint
 from regalloc_ml.machine.registers import RegisterClass, RegisterFile
 from regalloc_ml.trace.columns import HIGHEST, LOWEST, ColumnReader, TraceError, require
 from regalloc_ml.trace.consistency import require_consistent
@@ -183,11 +183,8 @@ def _lay_out_operands(code: Code, forms: Forms, counts: vec[i64]) -> None:
     rows, operands = len(counts), len(code.virtual)
     code.form, code.slot, code.folded_load = filled(rows, NONE), filled(rows, NONE), filled(rows, NONE)
     code.first_operand, code.operand_end = filled(rows, 0), filled(rows, 0)
-    code.row, code.physical, code.operand_origin = (
-        filled(operands, 0),
-        filled(operands, 0),
-        filled(operands, 0),
-    )
+    code.row, code.operand_origin = filled(operands, 0), filled(operands, 0)
+    code.physical = filled(operands, NO_REGISTER)
     end: i64 = 0
     for row in range(rows):
         start = end

@@ -74,10 +74,8 @@ def number_virtual_registers(blocks: list[DraftBlock], graph: Graph) -> list[lis
             operands = instruction.virtual_operands()
             defined = {operand.name for operand in operands if operand.is_definition}
             for operand in operands:
-                before, after = (
-                    (operand.name, rows.get(operand.name, block.start)),
-                    (operand.name, instruction.row),
-                )
+                before = operand.name, rows.get(operand.name, block.start)
+                after = operand.name, instruction.row
                 if operand.reads and operand.name in defined:
                     join(before, after)
                 values.append((operand, before if operand.reads else after))

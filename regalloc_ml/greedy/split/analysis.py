@@ -64,9 +64,11 @@ class SplitAnalysis:
         for value in self.interval.values:
             if not is_block_slot(value):
                 uses = append(uses, value)
-        for operand in code.operands_of(self.interval.register):
+        operand = code.first_use[self.interval.register]
+        while operand != NONE:
             if not code.operand_flags[operand] & (DEF | UNDEF):
                 uses = append(uses, indexes.base[code.row[operand]] | REGISTER_SLOT)
+            operand = code.next_use[operand]
         sort(uses)
         kept: i64 = 0
         for use in uses:
