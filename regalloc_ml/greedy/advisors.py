@@ -1,8 +1,7 @@
+# LLVM's counterpart: the advisors in RegAllocEvictionAdvisor.h and RegAllocPriorityAdvisor.h.
 """The questions that greedy leaves to advisors. The base classes are their protocols.
 
 An advisor serves one allocation of one function. It reads the state, and never changes it.
-
-LLVM's counterpart: the advisors in RegAllocEvictionAdvisor.h and RegAllocPriorityAdvisor.h.
 """
 
 from typing import Any, final
@@ -13,6 +12,7 @@ from mypy_extensions import i64, mypyc_attr
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.numbers import PhysReg, VirtReg
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -29,9 +29,14 @@ class Advisor:
 @mypyc_attr(allow_interpreted_subclasses=True)
 class EvictionAdvisor(Advisor):
     def choose(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
-        """The register whose occupants make way for `interval`, or 0 to evict nothing."""
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        cost_limit: i64,
+        pinned: vec[VirtReg],
+    ) -> PhysReg:
+        """The register whose occupants make way for `interval`, or NO_REGISTER to evict nothing."""
         raise NotImplementedError
 
 

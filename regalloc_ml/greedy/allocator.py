@@ -1,3 +1,4 @@
+# LLVM's counterpart: RAGreedy in RegAllocGreedy.cpp, and RegAllocBase.cpp.
 """The greedy allocator's main loop.
 
 Ranges leave a priority queue one at a time. Each tries, in turn, to
@@ -13,8 +14,6 @@ its parent or at a later stage; and a range evicts only ranges of a lower cascad
 one exception, an urgent eviction, goes from an unspillable range to a spillable one or one of a larger class.
 Around inline assembly that needs every register, such evictions can go in a circle, as they do in LLVM; a limit on
 the steps ends that.
-
-LLVM's counterpart: RAGreedy in RegAllocGreedy.cpp.
 """
 
 from collections.abc import Callable
@@ -50,7 +49,15 @@ from regalloc_ml.liveness.ranges import (
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import INLINE_ASM
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, probability, scale_frequency
+from regalloc_ml.machine.numbers import (
+    NO_REGISTER,
+    NONE,
+    PhysReg,
+    Row,
+    hinted_physical,
+    probability,
+    scale_frequency,
+)
 from regalloc_ml.machine.printer import format_instruction
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.signals import heed_signals
@@ -78,9 +85,9 @@ def _callee_saved_cost(function: Function) -> u64:
     return u64(cost * (entry // _NOMINAL_ENTRY_FREQUENCY))
 
 
-def _hinted_register(interval: LiveInterval) -> i64:
+def _hinted_register(interval: LiveInterval) -> PhysReg:
     """The physical register that its best hint names, or 0. Such a hint is stored negated."""
-    return -interval.hints[0] if len(interval.hints) and interval.hints[0] < 0 else i64(0)
+    return hinted_physical(interval.hints[0]) if len(interval.hints) else NO_REGISTER
 
 
 @final
@@ -190,7 +197,7 @@ class Allocator(Selector):
                 if self.events is not None:
                     self.events.hoisted(group.rows)
 
-    def select(self, interval: LiveInterval, created: list[LiveInterval]) -> i64:
+    def select(self, interval: LiveInterval, created: list[LiveInterval]) -> PhysReg:
         state = self.state
         state.matrix.forget_masks()
         order = AllocationOrder(state, interval)
@@ -200,29 +207,31 @@ class Allocator(Selector):
             if created or self._callee_saved_cost == 0 or not state.is_unused_callee_saved(physical):
                 return physical
             if not self._would_rather_spill(interval):
-                return i64(0) if self._split_to_spare_callee_saved(interval, order, created) else physical
+                return (
+                    NO_REGISTER if self._split_to_spare_callee_saved(interval, order, created) else physical
+                )
             cost_limit = _COST_OF_SAVING
         if created:
-            return 0
+            return NO_REGISTER
 
         # The advisor refused a deferred range in the first round, so only its pieces are put to it again.
         if interval.stage != STAGE_SPLIT:
             physical = self._try_evict(interval, order, cost_limit, created)
             if physical:
-                if len(interval.hints) and _hinted_register(interval) != physical:
+                if len(interval.hints) and hinted_physical(interval.hints[0]) != physical:
                     state.note_missed_hint(interval)
                 return physical
         if interval.stage < STAGE_SPLIT:
             interval.stage = STAGE_SPLIT
             created.append(interval)
-            return 0
+            return NO_REGISTER
         if (
             interval.stage < STAGE_SPILL
             and not interval.is_empty()
             and self.splitter().split(interval, order, created)
         ):
             self._tell_split(interval, created, 0, NO_ROOM)
-            return 0
+            return NO_REGISTER
         if interval.stage == STAGE_DONE or not interval.is_spillable():
             return self._recoloring.recolor(self, interval, order, created)
 
@@ -234,7 +243,7 @@ class Allocator(Selector):
         if self.events is not None:
             reason = NO_ROOM if cost_limit == ANY_COST else CALLEE_SAVED
             self.events.spilled(interval, created.copy(), self._unless_recoloring(reason))
-        return 0
+        return NO_REGISTER
 
     def _tell_split(
         self, interval: LiveInterval, created: list[LiveInterval], first: i64, reason: str
@@ -252,8 +261,8 @@ class Allocator(Selector):
             splitter = self._splitter = Splitter(self.queue, self._weigher, self._insert_points)
         return splitter
 
-    def _assign(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> i64:
-        """The first free register, unless a hinted or a cheaper one can be had for little. 0 if it split."""
+    def _assign(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> PhysReg:
+        """The first free register, unless a hinted or a cheaper one can be had for little. NO_REGISTER if it split."""
         state = self.state
         position: i64 = 0
         while position < len(order.registers) and not state.matrix.is_free(
@@ -261,26 +270,26 @@ class Allocator(Selector):
         ):
             position += 1
         if position == len(order.registers):
-            return 0
+            return NO_REGISTER
         physical = order.registers[position]
         if position < order.hint_count:
             return physical
 
-        hint = _hinted_register(interval)
+        hint = hinted_physical(interval.hints[0]) if len(interval.hints) else NO_REGISTER
         if hint and order.is_hint(hint):
             if self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned):
                 self._evict(interval, hint, created, HINT)
                 return hint
             if self._split_around_hint(interval, hint, created):
-                return 0
+                return NO_REGISTER
             state.note_missed_hint(interval)
         cost = state.registers.costs[physical]
-        cheaper = self._try_evict(interval, order, cost, created) if cost else i64(0)
+        cheaper = self._try_evict(interval, order, cost, created) if cost else NO_REGISTER
         return cheaper if cheaper else physical
 
     def _try_evict(
         self, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, created: list[LiveInterval]
-    ) -> i64:
+    ) -> PhysReg:
         physical = self.advisors.eviction.choose(
             self.state, interval, order, cost_limit, self._recoloring.pinned
         )
@@ -290,7 +299,9 @@ class Allocator(Selector):
             self._evict(interval, physical, created, NO_ROOM)
         return physical
 
-    def _evict(self, interval: LiveInterval, physical: i64, evicted: list[LiveInterval], reason: str) -> None:
+    def _evict(
+        self, interval: LiveInterval, physical: PhysReg, evicted: list[LiveInterval], reason: str
+    ) -> None:
         state = self.state
         if not interval.cascade:
             interval.cascade = state.next_cascade
@@ -304,7 +315,7 @@ class Allocator(Selector):
                 victim.cascade = interval.cascade
                 evicted.append(victim)
 
-    def _split_around_hint(self, interval: LiveInterval, hint: i64, created: list[LiveInterval]) -> bool:
+    def _split_around_hint(self, interval: LiveInterval, hint: PhysReg, created: list[LiveInterval]) -> bool:
         """Trade the copies that the missed hint leaves for colder ones."""
         state = self.state
         if state.function.optimizes_for_size or interval.stage >= STAGE_SPLIT_AGAIN:
@@ -347,13 +358,11 @@ class Allocator(Selector):
     def _out_of_registers(self, interval: LiveInterval) -> AllocationError:
         state, code = self.state, self.state.code
         # Blame inline assembly if there is any, else an instruction of the input rather than a reload.
-        culprit: i64 = NONE
-        operand = code.first_use[interval.register]
-        while operand != NONE:
+        culprit: Row = NONE
+        for operand in code.operands_of(interval.register):
             row = code.row[operand]
             if culprit == NONE or (not code.flags[culprit] & INLINE_ASM and code.origin[row] == row):
                 culprit = row
-            operand = code.next_use[operand]
         instruction = format_instruction(state.function, code, culprit)
         register_class = state.class_of(interval.register).name
         limit = state.options.register_limit

@@ -1,7 +1,5 @@
-"""What splitting and spilling share: making new registers, and removing the code that they leave dead.
-
-LLVM's counterpart: LiveRangeEdit in LiveRangeEdit.cpp.
-"""
+# LLVM's counterpart: LiveRangeEdit in LiveRangeEdit.cpp.
+"""What splitting and spilling share: making new registers, and removing the code that they leave dead."""
 
 from typing import final
 
@@ -25,7 +23,7 @@ from regalloc_ml.machine.flags import (
     SINGLE_DEF,
     UNDEF,
 )
-from regalloc_ml.machine.numbers import INFINITY, NONE
+from regalloc_ml.machine.numbers import INFINITY, NONE, Operand, Row, SlotIndex, VirtReg
 
 
 @final
@@ -51,19 +49,19 @@ class RangeEdit:
     def get(self, number: i64) -> LiveInterval:
         return self.state.intervals.get(self.created[self.first + number].register)
 
-    def create_empty(self, register: i64) -> LiveInterval:
+    def create_empty(self, register: VirtReg) -> LiveInterval:
         """A sibling of `register` whose range the caller will fill."""
         interval = self._sibling(register)
         self.created.append(interval)
         return interval
 
-    def create_from(self, register: i64) -> i64:
+    def create_from(self, register: VirtReg) -> VirtReg:
         """A sibling of `register` whose range will be computed from its operands."""
         interval = self.create_empty(register)
         interval.is_computed = False
         return interval.register
 
-    def _sibling(self, register: i64) -> LiveInterval:
+    def _sibling(self, register: VirtReg) -> LiveInterval:
         interval = self.state.intervals.clone_register(register)
         interval.original = self.state.intervals.all[register].original
         if self.parent is not None and not self.parent.is_spillable():
@@ -125,7 +123,7 @@ class RangeEdit:
             state.set_stage(piece, STAGE_ASSIGN)
             piece.cascade = whole.cascade
 
-    def _eliminate(self, row: i64) -> None:
+    def _eliminate(self, row: Row) -> None:
         state, code = self.state, self.state.code
         if not code.flags[row] & DELETABLE:
             return
@@ -178,14 +176,14 @@ class RangeEdit:
                     self._to_shrink.remove(interval)
                 self.erase_register(interval)
 
-    def _defines_original(self, row: i64, index: i64) -> bool:
+    def _defines_original(self, row: Row, index: SlotIndex) -> bool:
         code, intervals = self.state.code, self.state.intervals
         if not code.flags[row] & SINGLE_DEF or code.virtual[code.first_operand[row]] == NONE:
             return False
         value = intervals.get(intervals.all[code.virtual[code.first_operand[row]]].original).value_at(index)
         return value != NONE and same_instruction(value, index)
 
-    def _is_worth_shrinking(self, interval: LiveInterval, operand: i64, index: i64) -> bool:
+    def _is_worth_shrinking(self, interval: LiveInterval, operand: Operand, index: SlotIndex) -> bool:
         """Shrinking visits every use, so it is kept for copies, updates, and a last or only read."""
         code = self.state.code
         row = code.row[operand]
@@ -202,7 +200,7 @@ class RangeEdit:
         )
         return has_one_use or interval.ends_at(index)
 
-    def _keep_for_remat(self, row: i64, index: i64) -> None:
+    def _keep_for_remat(self, row: Row, index: SlotIndex) -> None:
         """Leave the instruction in place for its siblings to copy, defining a register that nobody allocates."""
         state, code = self.state, self.state.code
         old = code.virtual[code.first_operand[row]]
@@ -216,10 +214,9 @@ class RangeEdit:
     def _fold_sole_use(self, interval: LiveInterval, dead_rows: list[int]) -> bool:
         """If all that is left of a range is a load and one reader, fold the one into the other."""
         state, code = self.state, self.state.code
-        load: i64 = NONE
-        reader: i64 = NONE
-        operand = code.first_use[interval.register]
-        while operand != NONE:
+        load: Row = NONE
+        reader: Row = NONE
+        for operand in code.operands_of(interval.register):
             row = code.row[operand]
             if code.operand_flags[operand] & DEF:
                 if (load != NONE and load != row) or not code.flags[row] & FOLDABLE_LOAD:
@@ -229,7 +226,6 @@ class RangeEdit:
                 if (reader != NONE and reader != row) or code.subregister[operand]:
                     return False
                 reader = row
-            operand = code.next_use[operand]
         if (
             load == NONE
             or reader == NONE

@@ -1,7 +1,5 @@
-"""What an allocation tells whoever listens. One that nobody listens to has no sink, and pays a test for None.
-
-LLVM's counterpart: the debug output of RAGreedy in RegAllocGreedy.cpp.
-"""
+# LLVM's counterpart: the debug output of RAGreedy in RegAllocGreedy.cpp.
+"""What an allocation tells whoever listens. One that nobody listens to has no sink, and pays a test for None."""
 
 from typing import Any, Final
 

@@ -1,7 +1,5 @@
-"""Which evictions are legal, and LLVM's default choice among them.
-
-LLVM's counterpart: DefaultEvictionAdvisor in RegAllocEvictionAdvisor.cpp.
-"""
+# LLVM's counterpart: DefaultEvictionAdvisor in RegAllocEvictionAdvisor.cpp.
+"""Which evictions are legal, and LLVM's default choice among them."""
 
 from typing import Final, final
 
@@ -12,15 +10,15 @@ from regalloc_ml.greedy.advisors import Advisor, EvictionAdvisor
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_DONE, STAGE_SPILL, LiveInterval
-from regalloc_ml.machine.numbers import truncated
+from regalloc_ml.machine.numbers import NO_REGISTER, PhysReg, VirtReg, truncated
 
 UNLIMITED: Final = 1 << 32
 # Only an urgent eviction can go against the order of the cascades, and that counts as so many broken hints.
 _CASCADE_PENALTY: Final = 10
 
 
-def is_affordable(state: State, physical: i64, cost_limit: i64) -> bool:
-    """The first use of a callee-saved register costs 1."""
+def is_affordable(state: State, physical: PhysReg, cost_limit: i64) -> bool:
+    """A limit of 1 also rules out a register that the prologue does not save yet."""
     if state.registers.costs[physical] >= cost_limit:
         return False
     return cost_limit != 1 or not state.is_unused_callee_saved(physical)
@@ -40,7 +38,7 @@ def is_urgent(state: State, interval: LiveInterval, victim: LiveInterval) -> boo
     return victim.is_spillable() or own_choice < state.order_length(classes[victim.register])
 
 
-def is_trapped_local(state: State, victim: LiveInterval, physical: i64) -> bool:
+def is_trapped_local(state: State, victim: LiveInterval, physical: PhysReg) -> bool:
     """Whether the victim lies in one block and has no free register to move to."""
     if not state.intervals.is_local(victim):
         return False
@@ -57,9 +55,9 @@ class Victims:
     """The ranges that would have to leave a register: unit by unit, so one in several units recurs."""
 
     def __init__(self) -> None:
-        self.registers = vec[i64]()
+        self.registers = vec[VirtReg]()
 
-    def collect(self, state: State, interval: LiveInterval, physical: i64, pinned: vec[i64]) -> bool:
+    def collect(self, state: State, interval: LiveInterval, physical: PhysReg, pinned: vec[VirtReg]) -> bool:
         """False if evicting them is illegal, whoever advises it."""
         self.registers = truncated(self.registers, 0)
         if state.matrix.is_blocked(interval, physical):
@@ -94,13 +92,18 @@ class EvictionHeuristic:
         self._weight = 0.0
 
     def choose(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        cost_limit: i64,
+        pinned: vec[VirtReg],
+    ) -> PhysReg:
         # Under a cost limit the range can do without, so the cost to beat is that of evicting the range itself.
         self._broken_hints = UNLIMITED if cost_limit == ANY_COST else 0
         self._weight = 0.0 if cost_limit == ANY_COST else self.weight_of(interval)
         self.had_choice = False
-        best: i64 = 0
+        best: PhysReg = NO_REGISTER
         for position in range(order.count_below(state, cost_limit)):
             physical = order.registers[position]
             if is_affordable(state, physical, cost_limit) and self.victims.collect(
@@ -113,7 +116,9 @@ class EvictionHeuristic:
                         break
         return best
 
-    def may_claim_hint(self, state: State, interval: LiveInterval, physical: i64, pinned: vec[i64]) -> bool:
+    def may_claim_hint(
+        self, state: State, interval: LiveInterval, physical: PhysReg, pinned: vec[VirtReg]
+    ) -> bool:
         """Whether to evict for the sake of a hint. No advisor is asked this."""
         self._broken_hints = state.class_of(interval.register).copy_cost
         self._weight = 0.0
@@ -125,7 +130,7 @@ class EvictionHeuristic:
         assumed = self.assumed_weights
         return interval.weight if assumed is None else assumed.get(interval.register, interval.weight)
 
-    def _beats_best(self, state: State, interval: LiveInterval, physical: i64, is_hint: bool) -> bool:
+    def _beats_best(self, state: State, interval: LiveInterval, physical: PhysReg, is_hint: bool) -> bool:
         cascade = cascade_of(state, interval)
         broken_hints: i64 = 0
         weight = 0.0
@@ -166,8 +171,13 @@ class DefaultEvictionAdvisor(EvictionAdvisor):
         return DefaultEvictionAdvisor()
 
     def choose(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        cost_limit: i64,
+        pinned: vec[VirtReg],
+    ) -> PhysReg:
         physical = self._heuristic.choose(state, interval, order, cost_limit, pinned)
         if self._heuristic.had_choice:
             self.decisions += 1

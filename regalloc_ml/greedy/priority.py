@@ -1,7 +1,5 @@
-"""The queue of ranges that wait for a register, and LLVM's default priority.
-
-LLVM's counterpart: RAGreedy::enqueue and DefaultPriorityAdvisor in RegAllocGreedy.cpp.
-"""
+# LLVM's counterpart: DefaultPriorityAdvisor and RAGreedy::enqueue in RegAllocGreedy.cpp.
+"""The queue of ranges that wait for a register, and LLVM's default priority."""
 
 from typing import Final, final
 
@@ -13,6 +11,7 @@ from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, row_of
 from regalloc_ml.liveness.ranges import STAGE_ASSIGN, STAGE_SPLIT, LiveInterval
+from regalloc_ml.machine.numbers import VirtReg
 
 _REGISTER_BITS: Final = 31
 _REGISTER_MASK: Final = (1 << _REGISTER_BITS) - 1
@@ -63,7 +62,7 @@ class DefaultPriorityAdvisor(RangeAdvisor):
         return float(default_priority(state, interval))
 
 
-def register_of(entry: i64) -> i64:
+def register_of(entry: i64) -> VirtReg:
     return _REGISTER_MASK - (entry & _REGISTER_MASK)
 
 
@@ -96,7 +95,7 @@ class WorkQueue:
             hole = (hole - 1) >> 1
         heap[hole] = entry
 
-    def pop(self) -> i64:
+    def pop(self) -> VirtReg:
         top = self.state.heap[0]
         last = self.state.heap[len(self.state.heap) - 1]
         heap: vec[i64] = pop(self.state.heap)[0]

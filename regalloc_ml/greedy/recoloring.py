@@ -1,7 +1,5 @@
-"""Last-chance recoloring: take a register by force, and look recursively for other ones for its occupants.
-
-LLVM's counterpart: RAGreedy::tryLastChanceRecoloring in RegAllocGreedy.cpp.
-"""
+# LLVM's counterpart: RAGreedy::tryLastChanceRecoloring in RegAllocGreedy.cpp.
+"""Last-chance recoloring: take a register by force, and look recursively for other ones for its occupants."""
 
 from typing import Final, final
 
@@ -13,7 +11,7 @@ from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import WorkQueue, register_of
 from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
 from regalloc_ml.machine.flags import DEF, TIED
-from regalloc_ml.machine.numbers import NONE, sort, truncated
+from regalloc_ml.machine.numbers import PhysReg, VirtReg, sort, truncated
 
 # In place of a physical register: there is none, and nothing left to try.
 FAILED: Final = -1
@@ -24,8 +22,8 @@ _MAX_ATTEMPTS: Final = 200_000
 class Selector:
     """The allocator, as recoloring calls it back."""
 
-    def select(self, interval: LiveInterval, created: list[LiveInterval]) -> i64:
-        """A register for the range, 0 if it was deferred, split or spilled, or FAILED."""
+    def select(self, interval: LiveInterval, created: list[LiveInterval]) -> PhysReg:
+        """A register for the range, NO_REGISTER if it was deferred, split or spilled, or FAILED."""
         raise NotImplementedError
 
 
@@ -36,7 +34,7 @@ class Recoloring:
         self.state = queue.state
         self.events = queue.events
         # The ranges that this search has placed, and that nothing may move until it ends.
-        self.pinned = vec[i64]()
+        self.pinned = vec[VirtReg]()
         # Pairs of a range that was moved and the register that it had.
         self._undo = vec[i64]()
         self._depth: i64 = 0
@@ -44,13 +42,13 @@ class Recoloring:
 
     def recolor(
         self, selector: Selector, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]
-    ) -> i64:
+    ) -> PhysReg:
         self._attempts = self._attempts + 1 if self._depth else i64(0)
         if self._depth >= self.state.options.recoloring_depth or self._attempts > _MAX_ATTEMPTS:
             return FAILED
         self.pinned = append(self.pinned, interval.register)
         self._depth += 1
-        result: i64 = FAILED
+        result: PhysReg = FAILED
         for physical in order.registers:
             occupants = self._movable_occupants(interval, physical)
             if occupants is not None and self._try_register(selector, interval, physical, occupants, created):
@@ -61,11 +59,11 @@ class Recoloring:
                 break
         self._depth -= 1
         if self._depth == 0:
-            self.pinned = vec[i64]()
+            self.pinned = vec[VirtReg]()
             self._undo = vec[i64]()
         return result
 
-    def _movable_occupants(self, interval: LiveInterval, physical: i64) -> list[LiveInterval] | None:
+    def _movable_occupants(self, interval: LiveInterval, physical: PhysReg) -> list[LiveInterval] | None:
         state = self.state
         if state.matrix.is_blocked(interval, physical):
             return None
@@ -85,7 +83,7 @@ class Recoloring:
             start = end
         return occupants
 
-    def _is_equally_stuck(self, occupant: LiveInterval, interval: LiveInterval, physical: i64) -> bool:
+    def _is_equally_stuck(self, occupant: LiveInterval, interval: LiveInterval, physical: PhysReg) -> bool:
         classes = self.state.code.register_class
         return (
             occupant.stage == STAGE_DONE
@@ -96,16 +94,16 @@ class Recoloring:
 
     def _has_tied_definition(self, interval: LiveInterval) -> bool:
         code = self.state.code
-        operand = code.first_use[interval.register]
-        while operand != NONE and code.operand_flags[operand] & (DEF | TIED) != DEF | TIED:
-            operand = code.next_use[operand]
-        return operand != NONE
+        for operand in code.operands_of(interval.register):
+            if code.operand_flags[operand] & (DEF | TIED) == DEF | TIED:
+                return True
+        return False
 
     def _try_register(
         self,
         selector: Selector,
         interval: LiveInterval,
-        physical: i64,
+        physical: PhysReg,
         occupants: list[LiveInterval],
         created: list[LiveInterval],
     ) -> bool:
