@@ -26,10 +26,9 @@ from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.support.cores import usable_cores
 from regalloc_ml.trace.files import find_traces, read_header
 from regalloc_ml.training.config import Data, Evolution, Forking, Ppo, Stage, Training
-from regalloc_ml.workers.cluster import ClusterCrew
-from regalloc_ml.workers.interface import Work
-from regalloc_ml.workers.local import ProcessCrew
-from regalloc_ml.workers.pool import Answered, Crew, Event, Pool
+from regalloc_ml.workers.cluster import RayTransport
+from regalloc_ml.workers.local import ProcessTransport
+from regalloc_ml.workers.pool import Answered, Event, ScheduledPool, Transport
 from regalloc_ml.workflows import compare, tune
 from regalloc_ml.workflows.collect import collect
 
@@ -45,13 +44,13 @@ KINDS: Final = {b"ray::Actor": "workers", b"workers.relay": "relay", b"multiproc
 Meters = collections.defaultdict[str, float]
 
 
-class MeteredPool(Pool):
+class MeteredPool(ScheduledPool):
     """Sums the time from the start of each map to its end, and the bytes before compression."""
 
-    def __init__(self, crew: Crew) -> None:
-        super().__init__(crew)
+    def __init__(self, transport: Transport) -> None:
+        super().__init__(transport)
         self.meters: Meters = collections.defaultdict(float)
-        send, receive = crew.send, crew.receive
+        send, receive = transport.send, transport.receive
 
         def count_sent(worker: int, task: bytes | None, batch: bytes) -> None:
             self.meters["task bytes"] += len(task or b"")
@@ -63,11 +62,11 @@ class MeteredPool(Pool):
                 self.meters["reply bytes"] += len(event.reply) if isinstance(event, Answered) else 0
                 yield event
 
-        vars(crew).update(send=count_sent, receive=count_received)
+        vars(transport).update(send=count_sent, receive=count_received)
 
-    def map(self, task: Any, work: Iterable[Work], *, keep: bool = False) -> Iterator[Any]:
+    def map(self, task: Any, work: Iterable[Any], **options: bool) -> Iterator[Any]:
         started, used = time.perf_counter(), time.process_time()
-        yield from super().map(task, work, keep=keep)
+        yield from super().map(task, work, **options)
         self.meters["seconds"] += time.perf_counter() - started
         self.meters["driver in maps"] += time.process_time() - used
 
@@ -94,7 +93,7 @@ def turn(pool: MeteredPool, step: Callable[[], object]) -> Meters:
     before, started = machine_meters(), time.perf_counter()
     with contextlib.ExitStack() as stack:
         for module in ("workflows.collect.collect", "workflows.compare", "workflows.tune", "training.loop"):
-            stack.enter_context(mock.patch(f"regalloc_ml.{module}.open_rollout", return_value=pool))
+            stack.enter_context(mock.patch(f"regalloc_ml.{module}.open_pool", return_value=pool))
         step()
     whole = {"whole seconds": time.perf_counter() - started}
     changes = {name: value - before[name] for name, value in machine_meters().items()}
@@ -141,9 +140,12 @@ def measure(traces: list[str], pair_count: int, only: list[str], scratch: Path) 
     paths, cores = find_traces(traces), usable_cores()
     target = next(filter(None, (read_header(path).get("target") for path in paths)))
     pools = []
-    for name, crew in (("local", lambda: ProcessCrew(cores)), ("Ray", lambda: ClusterCrew(ADDRESS, None))):
+    for name, transport in (
+        ("local", lambda: ProcessTransport(cores)),
+        ("Ray", lambda: RayTransport(ADDRESS, None)),
+    ):
         started = time.perf_counter()
-        pools.append(MeteredPool(crew()))
+        pools.append(MeteredPool(transport()))
         some = [next(stream_work(paths))] * 4 * cores
         while len({pid for _, pid in pools[-1].map(lambda *_: os.getpid(), some)}) < cores:
             pass

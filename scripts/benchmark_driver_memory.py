@@ -19,7 +19,7 @@ from regalloc_ml.trace.files import find_traces, read_trace, write_trace
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.corpus import load_corpora
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.tune import tune
 
 COPIES: Final = 10
@@ -40,8 +40,8 @@ def run(command: str, traces: str) -> None:
         elif command == "tune":
             tune(traces, output, 0, workers=2)
         else:
-            with open_rollout(2) as rollout:
-                load_corpora(Data((traces,)), rollout, Settings(), print)[1].cost({})
+            with open_pool(2) as pool:
+                load_corpora(Data((traces,)), pool, Settings(), print)[1].cost({})
     # Unlike getrusage's figure, this one does not inherit the parent's.
     print(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024)
 

@@ -13,6 +13,7 @@ import os
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.report.formats import counted
 from regalloc_ml.workflows.capture import capture
@@ -20,16 +21,13 @@ from regalloc_ml.workflows.capture import capture
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("output", None, "The folder for the traces", short_name="o", flag_values=flags)
-    absl_flags.DEFINE_integer(
-        "workers", None, "Compilers to run at once (default: one per core)", lower_bound=1, flag_values=flags
-    )
     absl_flags.DEFINE_multi_string(
         "profile_map",
         [],
         "OLD=NEW: a profile, or its folder, that was recorded as OLD is now NEW",
         flag_values=flags,
     )
-    absl_flags.DEFINE_boolean("json", False, "Print one JSON object per module", flag_values=flags)
+    define_batch_flags(flags, "module")
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:

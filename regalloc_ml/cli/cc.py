@@ -11,18 +11,14 @@ Examples:
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.flags import define_policy_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.llvm.channel.stand_in import inherited_environment, stand_in
 from regalloc_ml.llvm.launcher import launch
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_string(
-        "policy",
-        None,
-        "heuristic, random[:SEED], a shipped model or a folder (default: the target's model, else heuristic)",
-        flag_values=flags,
-    )
+    define_policy_flag(flags)
     absl_flags.DEFINE_boolean(
         "verbose", False, "Say which policy ran and how many decisions it made", flag_values=flags
     )

@@ -11,9 +11,9 @@ import json
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.cluster import define_cluster_flag
-from regalloc_ml.cli.main import UsageError, refuse_flags, report
-from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
+from regalloc_ml.cli.flags import define_backend_flag, define_cluster_flag, define_policy_flag
+from regalloc_ml.cli.main import Errors, UsageError, refuse_flags, report
+from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.policy.sampled import Sampling
 from regalloc_ml.workflows.collect.collect import Collected, collect
 
@@ -21,9 +21,7 @@ from regalloc_ml.workflows.collect.collect import Collected, collect
 def define_flags(flags: absl_flags.FlagValues) -> None:
     default = Sampling()
     absl_flags.DEFINE_string("output", None, "The folder for the logs", short_name="o", flag_values=flags)
-    absl_flags.DEFINE_string(
-        "policy", None, f"{POLICY_HELP} (default: the target's model, else heuristic)", flag_values=flags
-    )
+    define_policy_flag(flags)
     absl_flags.DEFINE_boolean("sample", False, "Draw the answers around the model's", flag_values=flags)
     absl_flags.DEFINE_integer("seed", default.seed, "For --sample (default: 0)", flag_values=flags)
     absl_flags.DEFINE_float(
@@ -51,14 +49,9 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         flags.output,
         flags.policy,
         sampling=Sampling(flags.seed, flags.temperature, flags.deviation) if flags.sample else None,
-        backend=flags.backend,
-        settings=settings_from(flags),
-        workers=flags.workers,
-        ray_address=flags.ray_address,
         overwrite=flags.overwrite,
-        progress=True,
         on_note=report,
-        on_error=errors,
+        **run_options(flags, errors),
     )
     if flags.json:
         for result in results:

@@ -12,17 +12,14 @@ from pathlib import Path
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.cluster import define_cluster_flag
-from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_backend_flag, define_run_flags, settings_from
+from regalloc_ml.cli.flags import POLICY_HELP, define_backend_flag, define_cluster_flag
+from regalloc_ml.cli.main import Errors, UsageError, report
+from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.report.comparison import COLUMNS
-from regalloc_ml.report.comparison_page import missing_plots
 from regalloc_ml.report.comparison_scores import ALL
-from regalloc_ml.report.pages import check_replaceable
-from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import is_stream
-from regalloc_ml.support.outputs import check_writable
+from regalloc_ml.report.comparison_page import missing_plots
+from regalloc_ml.support.outputs import check_replaceable
 from regalloc_ml.workflows.compare import compare
 
 
@@ -47,26 +44,17 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if "" in (*flags.policy, flags.baseline, flags.csv, flags.html):
         raise UsageError("--policy, --baseline, --csv and --html cannot be empty")
-    if flags.csv:
-        _check_csv(Path(flags.csv))
-    if flags.html:
-        if flags.csv and Path(flags.html).resolve() == Path(flags.csv).resolve():
-            raise UsageError("--csv and --html name the same file")
-        check_replaceable(Path(flags.html))
+    if flags.csv and flags.html and Path(flags.html).resolve() == Path(flags.csv).resolve():
+        raise UsageError("--csv and --html name the same file")
     for output in filter(None, (flags.csv, flags.html)):
-        check_writable(Path(output))
+        check_replaceable(Path(output))
     errors = Errors()
     comparison = compare(
         arguments + passthrough,
         flags.policy or [None],
         baseline=flags.baseline,
-        backend=flags.backend,
-        settings=settings_from(flags),
-        workers=flags.workers,
-        ray_address=flags.ray_address,
-        progress=True,
         on_note=report,
-        on_error=errors,
+        **run_options(flags, errors),
     )
     if errors.status and not len(comparison.scores(comparison.baseline, ALL)):
         return errors.status
@@ -86,16 +74,3 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         for reason in comparison.shortfalls(flags.min_gain):
             errors(reason)
     return errors.status
-
-
-def _check_csv(path: Path) -> None:
-    """Before the work rather than after it. Only an earlier comparison is replaced."""
-    if not path.parent.is_dir():
-        raise RegallocError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.exists() and not is_stream(path):
-        header = ",".join(COLUMNS).encode()
-        if path.is_file():
-            with path.open("rb") as stream:
-                if stream.read(len(header)) in (header, b""):
-                    return
-        raise RegallocError(f"{path} exists and is not an earlier comparison, so it is not replaced")

@@ -13,7 +13,8 @@ import json
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.main import report
+from regalloc_ml.cli.flags import define_batch_flags
+from regalloc_ml.cli.main import Errors, report
 from regalloc_ml.report.formats import MISSING, format_share
 from regalloc_ml.report.tables import Table, print_blocks
 from regalloc_ml.support.terminal import harmless
@@ -27,9 +28,6 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         f"A policy to compare under (default: {', '.join(DEFAULT_POLICIES)})",
         flag_values=flags,
     )
-    absl_flags.DEFINE_integer(
-        "workers", None, "Compilers to run at once (default: one per core)", lower_bound=1, flag_values=flags
-    )
     absl_flags.DEFINE_float(
         "min_share",
         0.0,
@@ -38,23 +36,22 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         upper_bound=100,
         flag_values=flags,
     )
-    absl_flags.DEFINE_boolean(
-        "json", False, "Print one JSON object per function and policy", flag_values=flags
-    )
+    define_batch_flags(flags, "function and policy")
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
-    errors: list[str] = []
-
-    def fail(message: str) -> None:
-        errors.append(message)
-        report(message)
-
+    errors = Errors()
     # By target and policy, then by whether the function meets a decision and whether it agrees.
     tallies: dict[tuple[str, str], collections.Counter[tuple[bool, bool]]] = {}
     policies = flags.policy or DEFAULT_POLICIES
     for result in fidelity(
-        arguments, policies, passthrough, workers=flags.workers, progress=True, on_error=fail, on_note=report
+        arguments,
+        policies,
+        passthrough,
+        workers=flags.workers,
+        progress=True,
+        on_error=errors,
+        on_note=report,
     ):
         tally = tallies.setdefault((result.target, result.policy), collections.Counter())
         tally[result.decisions > 0, result.difference is None] += 1
@@ -72,8 +69,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
                 f"{agreeing:,} of {count:,} ({format_share(agreeing / count)})" if count else MISSING
             )
             if 100 * agreeing < flags.min_share * count:
-                fail(f"{target} under {policy}: only {cells[-1]} agree")
+                errors(f"{target} under {policy}: only {cells[-1]} agree")
         table.rows.append([target, policy, *cells])
     if tallies and not flags.json:
         print_blocks([table])
-    return 1 if errors else 0
+    return errors.status

@@ -8,7 +8,7 @@ Example:
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.main import UsageError, report
+from regalloc_ml.cli.main import Errors, UsageError
 from regalloc_ml.report.log_text import log_lines
 from regalloc_ml.support.errors import RegallocError
 
@@ -21,12 +21,11 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if not arguments and not passthrough:
         raise UsageError("log needs a FILE (see `regalloc-ml log --help`)")
-    status = 0
+    errors = Errors()
     for path in arguments + passthrough:
         try:
             for line in log_lines(path, flags.function, flags.summary):
                 print(line)
         except RegallocError as error:
-            report(str(error))
-            status = 1
-    return status
+            errors(str(error))
+    return errors.status

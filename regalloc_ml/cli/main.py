@@ -95,6 +95,17 @@ def report(message: str) -> None:
     print(f"{PROGRAM}: {harmless(message)}", file=sys.stderr)
 
 
+class Errors:
+    """Reports each error that a command goes on after, and remembers that there was one."""
+
+    def __init__(self) -> None:
+        self.status = 0
+
+    def __call__(self, message: str) -> None:
+        self.status = 1
+        report(message)
+
+
 def refuse_flags(flags: absl_flags.FlagValues, names: Iterable[str], reason: str) -> None:
     """For flags that would be ignored, with the reason, such as `needs --sample`."""
     for name in names:

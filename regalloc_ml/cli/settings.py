@@ -1,12 +1,13 @@
-"""The gin bindings that change an episode, and the flags that several commands share."""
+"""The gin bindings that change an episode."""
 
 import dataclasses
 from typing import Any, Final
 
 from absl import flags as absl_flags
 
+from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.gin_flags import apply_gin_flags, define_gin_flags
-from regalloc_ml.cli.main import report
+from regalloc_ml.cli.main import Errors
 from regalloc_ml.episode.settings import Settings, check_field
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.scoring.score import ScoreWeights
@@ -15,36 +16,16 @@ from regalloc_ml.support.errors import RegallocError
 
 _COST_MODELS: Final[tuple[type, type]] = (ScoreWeights, WorkWeights)
 
-POLICY_HELP: Final = "heuristic, random[:SEED], a shipped model, a folder or file.py:name"
-
-
-class Errors:
-    """Reports each error that a command goes on after, and remembers that there was one."""
-
-    def __init__(self) -> None:
-        self.status = 0
-
-    def __call__(self, message: str) -> None:
-        self.status = 1
-        report(message)
-
-
-def define_backend_flag(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_enum(
-        "backend",
-        "twin",
-        ["twin", "llvm"],
-        "llvm runs each trace's recorded compiler command again",
-        flag_values=flags,
-    )
-
 
 def define_run_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_integer(
-        "workers", None, "Processes to run at once (default: one per core)", lower_bound=1, flag_values=flags
-    )
-    absl_flags.DEFINE_boolean("json", False, "Print one JSON object per line", flag_values=flags)
+    define_batch_flags(flags)
     define_gin_flags(flags)
+
+
+def run_options(flags: absl_flags.FlagValues, errors: Errors) -> dict[str, Any]:
+    """The arguments that workflows have in common, from the flags that this command has."""
+    given = {name: flags[name].value for name in ("workers", "backend", "ray_address") if name in flags}
+    return {**given, "settings": settings_from(flags), "progress": True, "on_error": errors}
 
 
 def settings_from(flags: absl_flags.FlagValues) -> Settings:

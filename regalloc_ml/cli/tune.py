@@ -11,9 +11,9 @@ import json
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.cluster import define_cluster_flag
-from regalloc_ml.cli.main import UsageError, refuse_flags, report
-from regalloc_ml.cli.settings import Errors, define_run_flags, settings_from
+from regalloc_ml.cli.flags import define_cluster_flag
+from regalloc_ml.cli.main import Errors, UsageError, refuse_flags, report
+from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.workflows.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
 
 
@@ -51,11 +51,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         flags.budget,
         seconds=flags.seconds,
         seed=flags.seed,
-        settings=settings_from(flags),
-        workers=flags.workers,
-        ray_address=flags.ray_address,
-        progress=True,
-        on_error=errors,
+        **run_options(flags, errors),
     )
     for entry in tuning.entries if flags.json else ():
         scores = {"score": entry.score, "heuristic_score": entry.heuristic_score}

@@ -3,14 +3,16 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from regalloc_ml.episode.work import Work
 from regalloc_ml.support.progress import track
+from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
 from regalloc_ml.trace.columns import TraceError
-from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workers.interface import Work
+from regalloc_ml.trace.files import find_traces, read_header, read_trace
 
 Places = Iterable[str | os.PathLike[str]]
+Content = TypeVar("Content")
 
 
 class Source(NamedTuple):
@@ -20,23 +22,38 @@ class Source(NamedTuple):
     module: str
 
 
-def stream_work(
-    traces: Places, description: str | None = None, on_error: Callable[[str], None] | None = None
-) -> Iterator[Work]:
-    """Every function in these files and folders; the bundled ones if there are none.
+def list_traces(traces: Places) -> list[Path]:
+    """The files in one or more files and folders; the bundled ones if there are none."""
+    return find_traces([traces] if isinstance(traces, str | os.PathLike) else traces)
 
-    A `description` asks for a progress bar. With `on_error`, an unreadable file is reported and passed over.
-    """
-    if isinstance(traces, str | os.PathLike):
-        traces = [traces]
-    for path in track(find_traces(traces), description):
+
+def read_each(
+    read: Callable[[Path], Content], paths: Iterable[Path], reporter: Reporter
+) -> Iterator[tuple[Path, Content]]:
+    """An unreadable file is reported and passed over."""
+    for path in paths:
         try:
-            trace = read_trace(path)
+            content = read(path)
         except TraceError as error:
-            if on_error is None:
-                raise
-            on_error(str(error))
-            continue
+            reporter.error(str(error))
+        else:
+            yield path, content
+
+
+def read_target(path: Path) -> str:
+    """Empty for a module without functions."""
+    return str(read_header(path).get("target") or "")
+
+
+def read_work(paths: Iterable[Path], reporter: Reporter) -> Iterator[Work]:
+    """Every function in these files."""
+    for path, trace in read_each(read_trace, paths, reporter):
         source = Source(path, trace.module)
-        for function in trace.stored:
-            yield Work(function, label=source)
+        yield from (Work(function, label=source) for function in trace.stored)
+
+
+def stream_work(
+    traces: Places, description: str | None = None, on_error: OnMessage = raise_error
+) -> Iterator[Work]:
+    """`read_work` of `list_traces`. A `description` asks for a progress bar."""
+    yield from read_work(track(list_traces(traces), description), Reporter(error=on_error))

@@ -12,6 +12,8 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.support.user_code import is_reference, load_reference
 
+PolicyLike = Policy | str | os.PathLike[str] | None
+
 
 def shipped_models() -> list[str]:
     return sorted(path.parent.name for path in bundled("models").glob(f"*/{MANIFEST}"))
@@ -28,10 +30,12 @@ def plan_fallback(target: str | None) -> Policy:
 
 
 def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | None = None) -> Policy:
-    """`heuristic`, `random`, `random:SEED`, a shipped model, a policy's or plan's folder, or `file.py:name`.
+    """Find or load a policy.
 
-    With none, the target's default. A name wins over a folder of that name, which `./linear` or a `Path`
-    still reaches.
+    Args:
+        name_or_folder: `heuristic`, `random`, `random:SEED`, a shipped model, a policy's or plan's folder, or
+            `file.py:name`. A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
+        target: Whose default policy None stands for.
     """
     if name_or_folder is None:
         return default_policy(target)
@@ -69,3 +73,16 @@ def _load_folder(name: str) -> Policy:
         return load_policy(folder, name)
     hint = f"for an advisor in Python, write {name}:NAME" if path.suffix == ".py" else "give its folder"
     raise RegallocError(f"{name} is not a policy, whose file is {MANIFEST} or {PLAN_FILE}; {hint}")
+
+
+class PolicyChoice:
+    """The policy for each target: the one that was asked for, or else the target's default."""
+
+    def __init__(self, policy: PolicyLike) -> None:
+        self._given = policy if policy is None or isinstance(policy, Policy) else resolve_policy(policy)
+        self._defaults: dict[str, Policy] = {}
+
+    def for_target(self, target: str) -> Policy:
+        if self._given is None and target not in self._defaults:
+            self._defaults[target] = default_policy(target)
+        return self._given or self._defaults[target]

@@ -8,6 +8,7 @@ from typing import Any, Final
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.policy.plan import Entry
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.registry import plan_fallback
@@ -24,7 +25,6 @@ from regalloc_ml.search.steered import (
 )
 from regalloc_ml.search.trial import is_safe
 from regalloc_ml.trace.module import StoredFunction
-from regalloc_ml.workers.interface import Resident
 
 # Making an entry takes some episodes, so an unfinished search reports no more often than this, and for no more
 # than this part of its time.
@@ -47,13 +47,11 @@ class SearchTask:
     def __init__(self, settings: Settings, seed: int) -> None:
         self.settings = settings
         self.seed = seed
-        self._agents: dict[str, Agent] = {}
+        self._agents = PerTarget(lambda target: Agent(plan_fallback(target), settings))
 
     def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
         earlier, budget = argument
         function, trace = resident.function, trace_hash(resident.stored)
-        if function.target not in self._agents:
-            self._agents[function.target] = Agent(plan_fallback(function.target), self.settings)
         agent = self._agents[function.target]
         spent = earlier.episodes if earlier and is_priced_by(earlier, self.settings) else 0
         start = resident.prepared(self.settings.options)
@@ -79,7 +77,7 @@ class SearchTask:
         steering = _steering(earlier.search) if earlier and earlier.episodes else None
         if steering:
             search.consider(steering)
-        search.after_episode = _Reporter(search, spent, best_entry, resident.report).tick
+        search.after_episode = _InterimSender(search, spent, best_entry, resident.report).tick
         # With fewer episodes than it has had, no new start would catch up with it.
         (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
         # The two refer to each other, which would keep whole allocations in memory.
@@ -89,7 +87,7 @@ class SearchTask:
         return final
 
 
-class _Reporter:
+class _InterimSender:
     """Sends out the best entry so far, so that a run that is stopped keeps it."""
 
     def __init__(

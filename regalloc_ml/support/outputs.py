@@ -13,6 +13,8 @@ from regalloc_ml.support.files import is_stream, remove_leftovers
 from regalloc_ml.support.locks import BusyError, locked
 
 LOCK_FILE: Final = ".regalloc-ml.lock"
+# Traces, logs, and the files of policies, plans and runs. A slip of the hand must not cost one.
+_STORED_SUFFIXES: Final = (".trace", ".log", ".json", ".jsonl", ".npz")
 
 
 def check_writable(path: Path) -> None:
@@ -24,6 +26,19 @@ def check_writable(path: Path) -> None:
             _probe(path.parent)
     except OSError as error:
         raise RegallocError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_replaceable(path: Path) -> None:
+    """`check_writable`, for a report under a name that the user gave."""
+    if not os.path.isdir(path.parent):
+        raise RegallocError(f"cannot write {path}: there is no folder {path.parent}")
+    if os.path.isdir(path):
+        raise RegallocError(f"cannot write {path}: it is a folder")
+    if path.suffix in _STORED_SUFFIXES and os.path.isfile(path):
+        raise RegallocError(
+            f"{path} is not replaced, since regalloc-ml keeps its data in {path.suffix} files"
+        )
+    check_writable(path)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """How a command tells its user what happens along the way: notes, errors that need not stop it, and progress."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final, NamedTuple, TypeVar
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.progress import track
@@ -25,5 +25,9 @@ class Reporter(NamedTuple):
     error: OnMessage = raise_error
     shows_progress: bool = False
 
-    def track(self, items: Iterable[Item], description: str) -> Iterable[Item]:
+    def track(self, items: Sequence[Item], description: str) -> Iterator[Item]:
         return track(items, description if self.shows_progress else None)
+
+
+# Says nothing, and stops at the first error.
+SILENT: Final = Reporter()

@@ -21,7 +21,7 @@ import zstandard
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
-from regalloc_ml.workers.pool import Answered, Crew, Died, Event, Joined
+from regalloc_ml.workers.pool import Answered, Died, Event, Joined, Transport
 
 WAIT_VARIABLE: Final = "REGALLOC_ML_CLUSTER_WAIT"
 _DEFAULT_WAIT: Final = 60.0
@@ -41,38 +41,38 @@ class Request(NamedTuple):
     task: bytes | None
 
 
-class Census(NamedTuple):
+class Capacity(NamedTuple):
     """From the relay, each time that the head has answered it: how many workers there is room for."""
 
     size: int
 
 
-class ClusterCrew(Crew):
+class RayTransport(Transport):
     depth = 2
     shares_files = False
 
     def __init__(self, address: str, workers: int | None) -> None:
         self._address = _checked_address(address)
-        self._patience = _patience()
+        self._timeout = _timeout()
         if importlib.util.find_spec("ray") is None:
             require("ray", "ray", "a cluster")
         self._task: bytes | None = None
         self._workers = 0
         self._compressor, self._decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
         # Seconds spent waiting since the relay last spoke, and since there last was a worker.
-        self._silent = self._deserted = 0.0
+        self._silent = self._without_workers = 0.0
         self._start_relay(workers)
         try:
-            census = self._message(self._patience)
-            if not isinstance(census, Census):
+            capacity = self._message(self._timeout)
+            if not isinstance(capacity, Capacity):
                 raise RegallocError(
-                    f"cannot join the Ray cluster at {self._address} within {self._patience:g} seconds; is that "
+                    f"cannot join the Ray cluster at {self._address} within {self._timeout:g} seconds; is that "
                     "its head's port, and has `ray start` made this machine one of its nodes?"
                 )
         except BaseException:
             self.close()
             raise
-        self.size = census.size
+        self.size = capacity.size
 
     def _start_relay(self, workers: int | None) -> None:
         self._connection, theirs = multiprocessing.connection.Pipe()
@@ -110,7 +110,7 @@ class ClusterCrew(Crew):
             self._wait()
         while (message := self._message(0)) is not None:
             self._silent = 0.0
-            if isinstance(message, Census):
+            if isinstance(message, Capacity):
                 self.size = message.size
             elif isinstance(message, Answered):
                 yield Answered(message.worker, self._decompressor.decompress(message.reply))
@@ -120,22 +120,22 @@ class ClusterCrew(Crew):
 
     def _wait(self) -> None:
         """Only time spent here counts, and only in short steps, as a suspended caller has not been waiting."""
-        if self._silent > self._patience:
-            raise self._lost(f"its head has not answered for {self._patience:g} seconds")
-        if self._deserted > self._patience:
+        if self._silent > self._timeout:
+            raise self._lost(f"its head has not answered for {self._timeout:g} seconds")
+        if self._without_workers > self._timeout:
             raise RegallocError(
-                f"the Ray cluster at {self._address} has had no worker for us in {self._patience:g} seconds: "
+                f"the Ray cluster at {self._address} has had no worker for us in {self._timeout:g} seconds: "
                 f"its nodes are gone, busy or without CPUs; {WAIT_VARIABLE} sets that wait"
             )
         started = time.monotonic()
         self._connection.poll(1)
         waited = min(1, time.monotonic() - started)
         self._silent += waited
-        self._deserted = 0.0 if self._workers else self._deserted + waited
+        self._without_workers = 0.0 if self._workers else self._without_workers + waited
 
-    def _message(self, timeout: float) -> Event | Census | None:
+    def _message(self, timeout: float) -> Event | Capacity | None:
         try:
-            message: Event | Census | RegallocError | None = (
+            message: Event | Capacity | RegallocError | None = (
                 self._connection.recv() if self._connection.poll(timeout) else None
             )
         except (EOFError, OSError):
@@ -165,7 +165,7 @@ def _checked_address(address: str) -> str:
     return address
 
 
-def _patience() -> float:
+def _timeout() -> float:
     text = os.environ.get(WAIT_VARIABLE)
     try:
         seconds = float(text or _DEFAULT_WAIT)

@@ -1,74 +1,81 @@
 """How work reaches workers. Nothing here assumes that they share memory or a disk with the caller."""
 
 import abc
-import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Final, NamedTuple, Protocol, Self, TypeVar
 
-from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.greedy.options import Options
-from regalloc_ml.greedy.state import State
-from regalloc_ml.machine.function import Function
-from regalloc_ml.trace.module import StoredFunction
-
-Result = TypeVar("Result")
-OnInterim = Callable[[Any], None]
+# Sizes are in units of about 100 bytes, on which a task spends a few microseconds. This many make a batch.
+BATCH_COST: Final = 24_000
 
 
 def ignore_interim(interim: object) -> None:
     pass
 
 
-class Work(NamedTuple):
-    """One call of a task. `label` stays with the caller, for telling results apart; the rest travels."""
+class Item:
+    """What a task is called on. A subclass adds the data, and may cache what it derives from that.
 
-    function: StoredFunction
-    argument: Any = None
-    label: Any = None
-    # About how many episodes the call takes, where calls differ in that. Only the schedule depends on it.
-    episodes: int = 1
+    Args:
+        name: For the message of a `Failure`.
+        size: By default, so large that it goes to a worker alone.
+    """
+
+    def __init__(self, name: str, size: int = BATCH_COST) -> None:
+        self.name, self.size = name, size
+        # A long task calls this with what it has so far, for the pool's `on_interim`.
+        self.report: Callable[[Any], None] = ignore_interim
+
+    @property
+    def has_cache(self) -> bool:
+        return False
+
+    def clear_cache(self) -> None:
+        """Called when the worker needs the room."""
+
+
+class Shared(NamedTuple):
+    """Large data that many items have in common. Pickled as a part of one, it goes to each worker only once."""
+
+    data: bytes
+
+
+class Piece(Protocol):
+    """One call of a task. Only its item and its argument travel."""
+
+    @property
+    def item(self) -> Item: ...
+
+    @property
+    def argument(self) -> Any: ...
+
+    @property
+    def repeats(self) -> int:
+        """About how often the call goes over its item. Only the schedule depends on it."""
+
+
+class _PlainPiece(NamedTuple):
+    item: Item
+    argument: Any
+    repeats: int = 1
 
 
 class Failure(NamedTuple):
-    """In place of a result. The message names the function."""
+    """In place of a result. The message names the item."""
 
     message: str
 
 
-class Resident:
-    """A function in a worker. What is derived from it is kept until the worker needs the room."""
-
-    def __init__(self, stored: StoredFunction) -> None:
-        self.stored = stored
-        self._prepared: dict[Options, State] = {}
-        # A long task calls this with what it has so far, for the rollout's `on_interim`.
-        self.report: OnInterim = ignore_interim
-
-    @functools.cached_property
-    def function(self) -> Function:
-        return self.stored.decode()
-
-    def prepared(self, options: Options) -> State:
-        """The starting point of its episodes."""
-        if options not in self._prepared:
-            self._prepared[options] = prepare(self.function, options)
-        return self._prepared[options]
-
-    @property
-    def is_decoded(self) -> bool:
-        return "function" in vars(self)
-
-    def shrink(self) -> None:
-        """Go back to the bytes alone."""
-        vars(self).pop("function", None)
-        self._prepared.clear()
+AnyPiece = TypeVar("AnyPiece", bound=Piece)
+Value = TypeVar("Value")
+Result = TypeVar("Result")
+Task = Callable[[Any, Any], Result]
 
 
-class Rollout(abc.ABC):
+class Pool(abc.ABC):
     """A set of workers. Use it in a `with` block."""
 
-    # Hears, at once and in any order, what tasks on this machine give to `Resident.report`.
-    on_interim: OnInterim = staticmethod(ignore_interim)
+    # Hears, at once and in any order, what tasks on this machine give to `Item.report`.
+    on_interim: Callable[[Any], None] = staticmethod(ignore_interim)
 
     @property
     @abc.abstractmethod
@@ -77,14 +84,29 @@ class Rollout(abc.ABC):
 
     @abc.abstractmethod
     def map(
-        self, task: Callable[[Resident, Any], Result], work: Iterable[Work], *, keep: bool = False
-    ) -> Iterator[tuple[Work, Result | Failure]]:
-        """Call `task(function, argument)` for each piece of work, and yield the results in the same order.
+        self, task: Task[Result], work: Iterable[AnyPiece], *, keep: bool = False, ordered: bool = True
+    ) -> Iterator[tuple[AnyPiece, Result | Failure]]:
+        """Call `task(item, argument)` for each piece of work, and yield the piece with its result.
 
-        The task goes once to each worker, which may cache things on its copy. `work` is read a window at a
-        time, so it may be larger than memory. With `keep`, it is read at once, and functions stay in the
-        workers for later calls; those of a `Spool` then take no memory here.
+        Args:
+            task: Goes once to each worker, which may cache things on its copy.
+            work: Read a window at a time, so it may be larger than memory.
+            keep: Read it at once instead, and leave the items in the workers for later calls on equal ones.
+            ordered: Yield in the order of the work, rather than as the calls finish.
         """
+
+    def map_values(
+        self,
+        task: Callable[[Value], Result],
+        values: Iterable[Value],
+        describe: Callable[[Value], Item],
+        *,
+        ordered: bool = True,
+    ) -> Iterator[tuple[Value, Result | Failure]]:
+        """`map` for a task of one argument. `describe` gives each value's name and size."""
+        work = (_PlainPiece(describe(value), value) for value in values)
+        for piece, result in self.map(lambda _, value: task(value), work, ordered=ordered):
+            yield piece.argument, result
 
     @abc.abstractmethod
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Open a rollout. Its workers are processes on this machine, unless a cluster is named."""
+"""Open a pool. Its workers are processes on this machine, unless a cluster is named."""
 
 import contextlib
 import fcntl
@@ -10,16 +10,16 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from regalloc_ml.support.cores import check_workers, start_method, usable_cores
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.signals import STOP_SIGNALS
-from regalloc_ml.workers.cluster import ClusterCrew
+from regalloc_ml.workers.cluster import RayTransport
 from regalloc_ml.workers.holdings import Holdings
-from regalloc_ml.workers.interface import Failure, Resident, Result, Rollout, Work
-from regalloc_ml.workers.pool import Answered, Crew, Died, Event, Pool, Reported
+from regalloc_ml.workers.interface import AnyPiece, Failure, Pool, Result, Task
+from regalloc_ml.workers.pool import Answered, Died, Event, Reported, ScheduledPool, Transport
 from regalloc_ml.workers.worker import Worker
 
 # A worker's first message. No reply is empty.
@@ -28,16 +28,16 @@ _STARTED: Final = b""
 _INTERIM: Final = b"\0"
 
 
-def open_rollout(workers: int | None = None, ray_address: str | None = None) -> Rollout:
+def open_pool(workers: int | None = None, ray_address: str | None = None) -> Pool:
     """One worker for each core by default. A single local one is the calling process, which suits a debugger."""
     check_workers(workers)
     if ray_address is not None:
-        return Pool(ClusterCrew(ray_address, workers))
+        return ScheduledPool(RayTransport(ray_address, workers))
     count = workers or usable_cores()
-    return InlineRollout() if count == 1 else Pool(ProcessCrew(count))
+    return InlinePool() if count == 1 else ScheduledPool(ProcessTransport(count))
 
 
-class InlineRollout(Rollout):
+class InlinePool(Pool):
     size = 1
 
     def __init__(self) -> None:
@@ -45,8 +45,8 @@ class InlineRollout(Rollout):
         self._holdings = Holdings()
 
     def map(
-        self, task: Callable[[Resident, Any], Result], work: Iterable[Work], *, keep: bool = False
-    ) -> Iterator[tuple[Work, Result | Failure]]:
+        self, task: Task[Result], work: Iterable[AnyPiece], *, keep: bool = False, ordered: bool = True
+    ) -> Iterator[tuple[AnyPiece, Result | Failure]]:
         for piece in work:
             self._worker.task, self._worker.report = task, self.on_interim
             yield piece, self._worker.call(self._holdings.call(0, piece, keep))
@@ -87,7 +87,7 @@ def _serve(connection: multiprocessing.connection.Connection, inherited: list[An
             connection.send_bytes(worker.run(*connection.recv()))
 
 
-class ProcessCrew(Crew):
+class ProcessTransport(Transport):
     """Workers start when there is work for them, and one that dies is replaced."""
 
     # With more, both ends could block in writing to the pipe.
@@ -102,7 +102,7 @@ class ProcessCrew(Crew):
         self._processes: dict[int, Any] = {}
         self._connections: dict[int, multiprocessing.connection.Connection] = {}
 
-    def recruit(self) -> int:
+    def start_worker(self) -> int:
         forks = start_method() == "fork"
         context: Any = multiprocessing.get_context(start_method())
         ours, theirs = context.Pipe()

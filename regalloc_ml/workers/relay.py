@@ -1,4 +1,4 @@
-"""The process that stands between a `ClusterCrew` and Ray. It keeps an actor on each CPU, and passes messages on.
+"""The process that stands between a `RayTransport` and Ray. It keeps an actor on each CPU, and passes messages on.
 
 Other threads only wait, for the caller, the head or an actor, and leave what is to be done to the main thread.
 """
@@ -22,10 +22,10 @@ import ray
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.workers import actor
-from regalloc_ml.workers.cluster import AUTO, DIRECT_CALLS, Census, Request
+from regalloc_ml.workers.cluster import AUTO, DIRECT_CALLS, Capacity, Request
 from regalloc_ml.workers.pool import Answered, Died, Joined
 
-_CENSUS_SECONDS: Final = 1.0
+_POLL_SECONDS: Final = 1.0
 _CONNECT_SECONDS: Final = 10.0
 # A node that is being stopped may lose its workers a moment before it goes itself.
 _SETTLE_SECONDS: Final = 0.5
@@ -33,7 +33,7 @@ _SETTLE_SECONDS: Final = 0.5
 _LARGE_TASK: Final = 100_000
 
 
-class _Member:
+class _ActorState:
     """An actor, which may still be waiting for a CPU."""
 
     def __init__(self, handle: Any) -> None:
@@ -51,7 +51,7 @@ class _Relay:
         self._steps: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._identity = actor.identity()
         self._numbers = itertools.count()
-        self._members: dict[int, _Member] = {}
+        self._actors: dict[int, _ActorState] = {}
         self._task: Any = None
         ray.cloudpickle.register_pickle_by_value(actor)
         options = {"num_cpus": 1, "enable_task_events": False, "runtime_env": {"env_vars": DIRECT_CALLS}}
@@ -79,39 +79,39 @@ class _Relay:
         while True:
             # The caller notices if the head stays silent.
             with contextlib.suppress(Exception):
-                self._later(self._staff, ray.nodes())
-            time.sleep(_CENSUS_SECONDS)
+                self._later(self._add_actors, ray.nodes())
+            time.sleep(_POLL_SECONDS)
 
-    def _staff(self, nodes: list[dict[str, Any]]) -> None:
+    def _add_actors(self, nodes: list[dict[str, Any]]) -> None:
         """Ask for the actors that are missing. An autoscaler sees those that have to wait."""
         cpus = sum(int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"])
         wanted = self._workers or max(1, cpus)
-        self._connection.send(Census(min(wanted, max(1, cpus))))
-        for worker in itertools.islice(self._numbers, max(0, wanted - len(self._members))):
-            member = self._members[worker] = _Member(self._actor_class.remote())
-            self._expect(worker, member.handle.greet.remote())
+        self._connection.send(Capacity(min(wanted, max(1, cpus))))
+        for worker in itertools.islice(self._numbers, max(0, wanted - len(self._actors))):
+            state = self._actors[worker] = _ActorState(self._actor_class.remote())
+            self._expect(worker, state.handle.greet.remote())
 
     def _submit(self, request: Request) -> None:
         if request.task is not None:
             self._task = ray.put(request.task) if len(request.task) > _LARGE_TASK else request.task
         # The caller may not have heard of a death yet.
-        if member := self._members.get(request.worker):
+        if state := self._actors.get(request.worker):
             task = self._task if request.needs_task else None
-            self._expect(request.worker, member.handle.run.remote(task, request.batch))
+            self._expect(request.worker, state.handle.run.remote(task, request.batch))
 
     def _expect(self, worker: int, reference: Any) -> None:
         future = reference.future()
-        self._members[worker].awaited.append((reference, future))
+        self._actors[worker].awaited.append((reference, future))
         future.add_done_callback(lambda _: self._later(self._collect, worker))
 
     def _collect(self, worker: int) -> None:
-        while (member := self._members.get(worker)) and member.awaited and member.awaited[0][1].done():
-            _, future = member.awaited.popleft()
+        while (state := self._actors.get(worker)) and state.awaited and state.awaited[0][1].done():
+            _, future = state.awaited.popleft()
             if future.exception() is not None:
-                self._dismiss(worker, future.exception())
-            elif member.node is None:
-                member.node, identity = future.result()
-                self._check_identity(member.node, identity)
+                self._remove_actor(worker, future.exception())
+            elif state.node is None:
+                state.node, identity = future.result()
+                self._check_identity(state.node, identity)
                 self._connection.send(Joined(worker))
             else:
                 self._connection.send(Answered(worker, future.result()))
@@ -127,26 +127,28 @@ class _Relay:
             problem = f"has NumPy {theirs['numpy']}, and this machine {ours['numpy']}"
         else:
             return
-        # It may have joined since the last census.
+        # It may have joined since the head last answered.
         host = next((each["NodeManagerHostname"] for each in ray.nodes() if each["NodeID"] == node), node)
         raise RegallocError(
             f"the Ray node {host} {problem}; install the same on every node, and restart Ray there"
         )
 
-    def _dismiss(self, worker: int, error: BaseException | None) -> None:
-        member = self._members.pop(worker)
+    def _remove_actor(self, worker: int, error: BaseException | None) -> None:
+        state = self._actors.pop(worker)
         # It may only be out of reach, but what it holds is now unknown.
-        ray.kill(member.handle)
-        if member.node is not None:
-            _in_background(functools.partial(self._inquire, worker, member.node))
+        ray.kill(state.handle)
+        if state.node is not None:
+            _in_background(functools.partial(self._report_death, worker, state.node))
 
-    def _inquire(self, worker: int, node: str) -> None:
+    def _report_death(self, worker: int, node: str) -> None:
         """Find out whether the worker died alone. The head learns of a node's death only much later."""
         time.sleep(_SETTLE_SECONDS)
         crashed = False
         try:
             found = next(each for each in ray.nodes() if each["NodeID"] == node)
-            crashed = found["Alive"] and not _obstacle(found["NodeManagerAddress"], found["NodeManagerPort"])
+            crashed = found["Alive"] and not _connection_error(
+                found["NodeManagerAddress"], found["NodeManagerPort"]
+            )
         finally:
             self._later(self._connection.send, Died(worker, crashed))
 
@@ -155,7 +157,7 @@ def _in_background(function: Callable[[], None]) -> None:
     threading.Thread(target=function, daemon=True).start()
 
 
-def _obstacle(host: str, port: int) -> str | None:
+def _connection_error(host: str, port: int) -> str | None:
     """Why nothing answers there."""
     try:
         socket.create_connection((host, port), _CONNECT_SECONDS).close()
@@ -168,8 +170,8 @@ def _connect(address: str) -> None:
     if address != AUTO:
         # Ray would keep trying for many minutes.
         host, _, port = address.rpartition(":")
-        if obstacle := _obstacle(host.strip("[]"), int(port)):
-            raise RegallocError(f"cannot reach a Ray cluster at {address}: {obstacle}")
+        if cause := _connection_error(host.strip("[]"), int(port)):
+            raise RegallocError(f"cannot reach a Ray cluster at {address}: {cause}")
     try:
         ray.init(address, log_to_driver=False)
     except Exception as error:  # Ray has no one type for these.

@@ -1,6 +1,6 @@
 """One call of `map`: which work goes to which worker next, what is redone, and the order of the results.
 
-Work waits in bundles, the costliest first. A bundle whose function some workers keep waits for one of them; all
+Work waits in bundles, the costliest first. A bundle whose item some workers keep waits for one of them; all
 others wait for anyone. Batches shrink with what is left, so that all workers finish together.
 """
 
@@ -9,33 +9,31 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
-from regalloc_ml.trace.module import StoredFunction
-from regalloc_ml.workers.interface import Failure, Work
+from regalloc_ml.workers.interface import BATCH_COST, Failure, Item, Piece
 
-# Costs are in rows times episodes. A row is about 100 bytes of trace, and a few microseconds of an episode.
+# A cost is a size times repeats.
 WINDOW_COST: Final = 120_000
-BATCH_COST: Final = 24_000
-# A function is given up once it has killed this many workers on its own.
+# An item is given up once it has killed this many workers on its own.
 ATTEMPTS: Final = 2
-# What a call costs whatever the function's size.
-_OVERHEAD_ROWS: Final = 30
+# What a call costs whatever the item's size.
+_OVERHEAD: Final = 30
 # A batch takes this part of what is left for its worker.
 _BATCH_PART: Final = 4
-# A worker gives up kept functions only while more than this part of a fair share still waits for it.
+# A worker gives up kept items only while more than this part of a fair share still waits for it.
 _SLACK: Final = 0.1
 
 
-def _rows(piece: Work) -> int:
-    return piece.function.rows + _OVERHEAD_ROWS
+def _size(piece: Piece) -> int:
+    return piece.item.size + _OVERHEAD
 
 
-def _cost(piece: Work) -> int:
-    return _rows(piece) * max(1, piece.episodes)
+def _cost(piece: Piece) -> int:
+    return _size(piece) * max(1, piece.repeats)
 
 
 @dataclasses.dataclass(slots=True)
 class Bundle:
-    """Calls of one function that go to one worker."""
+    """Calls of one item that go to one worker."""
 
     # Their places in the results.
     places: list[int]
@@ -62,16 +60,16 @@ class _Queue:
 
 class Schedule:
     def __init__(
-        self, work: Iterable[Work], keep: bool, holders: Callable[[StoredFunction], tuple[int, ...]]
+        self, work: Iterable[Piece], keep: bool, ordered: bool, holders: Callable[[Item], tuple[int, ...]]
     ) -> None:
-        self.keep = keep
+        self.keep, self._ordered = keep, ordered
         self._holders = holders
-        self._unread: Iterator[Work] | None = iter(work)
+        self._unread: Iterator[Piece] | None = iter(work)
         # By place: what has been read and not yet handed back.
-        self.pieces: dict[int, Work] = {}
+        self.pieces: dict[int, Piece] = {}
         self._results: dict[int, Any] = {}
         self._next_read = self._next_result = 0
-        self._open_rows = self._total_cost = 0
+        self._open_size = self._total_cost = 0
         self._workers = 1
         self._shared = _Queue()
         self._own: dict[int, _Queue] = collections.defaultdict(_Queue)
@@ -84,30 +82,31 @@ class Schedule:
 
     @property
     def has_result(self) -> bool:
-        return self._next_result in self._results
+        return self._next_result in self._results if self._ordered else bool(self._results)
 
-    def next_result(self) -> tuple[Work, Any]:
-        piece, result = self.pieces.pop(self._next_result), self._results.pop(self._next_result)
+    def next_result(self) -> tuple[Any, Any]:
+        place = self._next_result if self._ordered else next(iter(self._results))
+        piece, result = self.pieces.pop(place), self._results.pop(place)
         self._next_result += 1
-        self._open_rows -= _rows(piece)
+        self._open_size -= _size(piece)
         return piece, result
 
     def read_ahead(self, workers: int) -> None:
-        """Enough for full batches. Behind a slow function the others go on, but only so far."""
+        """Enough for full batches. Behind a slow item the others go on, but only so far."""
         self._workers = workers
         while (
             self._unread is not None
             and self._shared.cost < _BATCH_PART * workers * BATCH_COST
-            and self._open_rows < (4 + 2 * workers) * WINDOW_COST
+            and self._open_size < (4 + 2 * workers) * WINDOW_COST
         ):
             self._read_window(self._unread)
 
-    def _read_window(self, unread: Iterator[Work]) -> None:
+    def _read_window(self, unread: Iterator[Piece]) -> None:
         first, cost = self._next_read, 0
         for piece in unread:
             self.pieces[self._next_read] = piece
             self._next_read += 1
-            self._open_rows += _rows(piece)
+            self._open_size += _size(piece)
             cost += _cost(piece)
             if cost >= WINDOW_COST and not self.keep:
                 break
@@ -124,13 +123,13 @@ class Schedule:
         if not self.keep:
             return [Bundle([place], _cost(self.pieces[place])) for place in places]
         bundles: list[Bundle] = []
-        latest: dict[StoredFunction, Bundle] = {}
+        latest: dict[Item, Bundle] = {}
         for place in places:
             piece = self.pieces[place]
-            bundle = latest.get(piece.function)
-            # A function with most of a worker's share may have to run on several.
+            bundle = latest.get(item := piece.item)
+            # An item with most of a worker's share may have to run on several.
             if bundle is None or bundle.cost > self._share / 2:
-                bundle = latest[piece.function] = Bundle([], 0, self._holders(piece.function))
+                bundle = latest[item] = Bundle([], 0, self._holders(item))
                 bundles.append(bundle)
             bundle.places.append(place)
             bundle.cost += _cost(piece)
@@ -144,7 +143,7 @@ class Schedule:
         return [self._own[worker] for worker in bundle.holders] or [self._shared]
 
     def take(self, worker: int, is_idle: bool) -> list[Bundle]:
-        """The worker's next batch, of its own functions or of those that nobody keeps."""
+        """The worker's next batch, of its own items or of those that nobody keeps."""
         if self._suspects:
             # Alone on its worker, so that another crash names it.
             return [self._suspects.popleft()] if is_idle else []
@@ -213,4 +212,4 @@ class Schedule:
                     self._suspects.append(Bundle([place], _cost(piece), kills=kills))
                 else:
                     cause = f"skipped, because {ATTEMPTS} workers died on it"
-                    self._results[place] = Failure(f"{piece.function.name}: {cause}")
+                    self._results[place] = Failure(f"{piece.item.name}: {cause}")

@@ -2,36 +2,38 @@
 
 import contextlib
 import dis
+import functools
 import importlib.util
 import io
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
 import cloudpickle
 
-from regalloc_ml.decisions.extra_features import feature
-from regalloc_ml.features.extra import ExtraFeature, declared_feature, shipped_features
-from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_imports import add_user_folders, is_users, is_users_module, user_folders
-from regalloc_ml.workers.interface import Resident
-
-Task = Callable[[Resident, Any], Any]
+from regalloc_ml.workers.interface import Task
 
 _LOADER_NAMES: Final = ("__builtins__", "__loader__", "__spec__")
 
 
-def pack_task(task: Task, *, with_modules: bool) -> bytes:
+@functools.singledispatch
+def preparations(part: object) -> Iterable[Callable[[], object]]:
+    """What a worker must call before it runs a task with this part. A type that needs any registers here."""
+    return ()
+
+
+def pack_task(task: Task[Any], *, with_modules: bool) -> bytes:
     """`with_modules` also takes along the code that it uses from modules that are not installed."""
     stream = io.BytesIO()
     pickler = _Pickler(stream, with_modules)
     try:
         pickler.dump([] if with_modules else user_folders())
         pickler.dump(task)
-        pickler.dump(list(pickler.features.values()))
+        pickler.dump(list(pickler.preparations))
         # Those modules may have such imports of their own.
         sent: dict[str, types.ModuleType] = {}
         while sent != pickler.imported:
@@ -48,12 +50,12 @@ def pack_task(task: Task, *, with_modules: bool) -> bytes:
     return stream.getvalue()
 
 
-def unpack_task(packed: bytes) -> Task:
+def unpack_task(packed: bytes) -> Task[Any]:
     unpickler = pickle.Unpickler(io.BytesIO(packed))
     add_user_folders(unpickler.load())
-    task: Task = unpickler.load()
-    for extra in unpickler.load():
-        feature(extra.name, extra.meaning, extra.decisions)(extra.compute)
+    task: Task[Any] = unpickler.load()
+    for prepare in unpickler.load():
+        prepare()
     for modules in iter(unpickler.load, None):
         sys.modules.update(modules)
     return task
@@ -65,17 +67,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._with_modules = with_modules
         # Those that this pickler has told cloudpickle to take by value.
         self.modules: list[types.ModuleType] = []
-        # A frozen policy only names the features that it reads, and expects them to be declared.
-        self.features: dict[str, ExtraFeature] = {}
+        self.preparations: list[Callable[[], object]] = []
         # The user's modules that a function imports only when it runs.
         self.imported: dict[str, types.ModuleType] = {}
 
     def reducer_override(self, item: object) -> object:
-        if isinstance(item, Policy):
-            for name in item.twin_only_features:
-                if name not in shipped_features() and (extra := declared_feature(name)):
-                    self.features[name] = extra
-        elif isinstance(item, types.ModuleType):
+        self.preparations += preparations.dispatch(type(item))(item)
+        if isinstance(item, types.ModuleType):
             is_loaded = sys.modules.get(item.__name__) is item
             if (self._with_modules or not is_loaded) and _is_users(item):
                 # Made first and filled later, since cloudpickle cannot take modules that import each other.

@@ -1,80 +1,47 @@
 """Release mode: allocate, check and score traces under a policy."""
 
-import os
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import Places, list_traces, read_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import PerTarget, Resident, Work
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
-from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.allocation import Allocation
 from regalloc_ml.scoring.score import Counts
-from regalloc_ml.workers.interface import Failure, Resident, Work
-from regalloc_ml.workers.local import open_rollout
-
-PolicyLike = Policy | str | os.PathLike[str] | None
-
-
-class PolicyChoice:
-    """The policy for each target: the one that was asked for, or else the target's default."""
-
-    def __init__(self, policy: PolicyLike) -> None:
-        self._given = policy if policy is None or isinstance(policy, Policy) else resolve_policy(policy)
-        self._defaults: dict[str, Policy] = {}
-
-    def for_target(self, target: str) -> Policy:
-        if self._given is not None:
-            return self._given
-        if target not in self._defaults:
-            self._defaults[target] = resolve_policy(None, target)
-        return self._defaults[target]
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_pool
 
 
-class _Task:
-    def __init__(self, choice: PolicyChoice, settings: Settings, checks: bool, baseline: bool) -> None:
-        self.choice = choice
-        self.settings = settings
-        self.checks = checks
-        self.baseline = baseline
-        self._agents: dict[str | None, Agent] = {}
-
-    def _agent(self, target: str | None) -> Agent:
-        if target not in self._agents:
-            self._agents[target] = Agent(self.choice.for_target(target) if target else None, self.settings)
-        return self._agents[target]
-
-    def __call__(
-        self, resident: Resident, argument: None
-    ) -> tuple[float, Counts, int, bool | None, float, float | None, str | None, bool]:
-        function = resident.function
-        agent = self._agent(function.target)
-        outcome = run_episode(function, agent)
-        valid = error = baseline = None
-        if self.checks:
-            try:
-                check(function, outcome.code)
-                valid = True
-            except CheckError as problem:
-                valid, error = False, str(problem)
-        if self.baseline:
-            baseline = (
-                run_episode(function, self._agent(None)).score if agent.policy.decisions else outcome.score
-            )
-        mismatch = bool(take_mismatches(agent.policy))
-        return (
-            outcome.score,
-            outcome.counts,
-            outcome.decisions,
-            valid,
-            outcome.seconds,
-            baseline,
-            error,
-            mismatch,
-        )
+def _allocate_one(
+    agents: PerTarget[Agent],
+    heuristic: PerTarget[Agent] | None,
+    checks: bool,
+    resident: Resident,
+    argument: None,
+) -> dict[str, Any]:
+    """The fields of an `Allocation` that only a worker knows."""
+    function = resident.function
+    agent = agents[function.target]
+    outcome = run_episode(function, agent)
+    found = {name: getattr(outcome, name) for name in ("score", "counts", "decisions", "seconds")}
+    found["valid"] = checks or None
+    if checks:
+        try:
+            check(function, outcome.code)
+        except CheckError as problem:
+            found.update(valid=False, error=str(problem))
+    if heuristic is not None:
+        own = run_episode(function, heuristic[function.target]) if agent.policy.decisions else outcome
+        found["baseline"] = own.score
+    return found | {"mismatch": bool(take_mismatches(agent.policy))}
 
 
 def allocate(
@@ -86,41 +53,49 @@ def allocate(
     check: bool = True,
     baseline: bool = False,
     progress: bool = False,
-    on_note: Callable[[str], None] | None = None,
-    on_error: Callable[[str], None] | None = None,
+    on_note: OnMessage | None = None,
+    on_error: OnMessage | None = None,
 ) -> Iterator[Allocation]:
-    """Yield a result for every function in these files and folders, in order; the bundled ones by default.
+    """Allocate, check and score every function, and yield the results in order.
 
-    `on_note` hears which policy really runs. With `on_error`, an unreadable trace does not stop the rest.
+    Args:
+        traces: Files and folders; the bundled ones if there are none.
+        policy: A policy, or what `resolve_policy` takes; by default each target's own.
+        settings: What the episodes run with.
+        workers: How many processes; by default one for each core.
+        check: Prove each allocation equal to its input.
+        baseline: Also score each function under the heuristic.
+        progress: Show a progress bar on a terminal.
+        on_note: Hears which policy really runs.
+        on_error: Hears of an unreadable trace, which then does not stop the rest.
     """
-    choice, settings = PolicyChoice(policy), settings or Settings()
+    reporter = Reporter(on_note or ignore, on_error or raise_error, progress)
+    choice = PolicyChoice(policy)
+    agents = PerTarget(lambda target: Agent(choice.for_target(target), settings))
+    heuristic = PerTarget(lambda _: Agent(None, settings)) if baseline else None
     names: dict[str, str] = {}
 
-    def announced(work: Iterator[Work]) -> Iterator[Work]:
-        for piece in work:
-            target = piece.function.target
-            if target not in names:
-                chosen = choice.for_target(target)
-                # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
-                Agent(chosen, settings)
-                if on_note and chosen.name not in names.values():
-                    on_note(f"policy {chosen.describe()}")
-                if on_note and (note := chosen.target_note(target)):
-                    on_note(note)
-                names[target] = chosen.name
-            yield piece
+    def announced(piece: Work) -> Work:
+        if (target := piece.function.target) not in names:
+            # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
+            chosen = agents[target].policy
+            if chosen.name not in names.values():
+                reporter.note(f"policy {chosen.describe()}")
+            if note := chosen.target_note(target):
+                reporter.note(note)
+            names[target] = chosen.name
+        return piece
 
-    work = announced(stream_work(traces, "Allocating" if progress else None, on_error))
     mismatches: list[str] = []
-    with open_rollout(workers) as rollout:
-        for piece, result in rollout.map(_Task(choice, settings, check, baseline), work):
-            target = piece.function.target
-            known = (piece.label.path, piece.label.module, piece.function.name, target, names[target])
-            if isinstance(result, Failure):
-                yield Allocation(*known, error=result.message)
-            else:
-                allocation = Allocation._make(known + result)
-                mismatches += [allocation.function] * allocation.mismatch
-                yield allocation
-    if mismatches and on_note:
-        on_note(mismatch_note(names[target], mismatches))
+    with open_pool(workers) as pool:
+        work = map(announced, read_work(reporter.track(list_traces(traces), "Allocating"), reporter))
+        for piece, result in pool.map(functools.partial(_allocate_one, agents, heuristic, check), work):
+            name, target = piece.function.name, piece.function.target
+            found: dict[str, Any] = {"error": result.message} if isinstance(result, Failure) else result
+            allocation = Allocation(
+                piece.label.path, piece.label.module, name, target, names[target], **found
+            )
+            mismatches += [name] * allocation.mismatch
+            yield allocation
+    if mismatches:
+        reporter.note(mismatch_note(names[target], mismatches))

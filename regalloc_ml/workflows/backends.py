@@ -1,34 +1,32 @@
-"""What `collect` and `compare` share: the choice of the twin or a stock compiler, and traces' names."""
+"""Run a task over traces in the twin or in a stock compiler, and name the traces."""
 
+import collections
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Final
 
+from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.score import Cost, Counts, ScoreWeights
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.trace.module import RecordedScore, StoredFunction, Trace
-from regalloc_ml.workers.interface import Failure, Rollout, Work
+from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.trace.files import read_trace
+from regalloc_ml.trace.module import RecordedScore, Trace
+from regalloc_ml.workers.interface import Failure, Item, Pool, Result
 
 TWIN: Final = "twin"
 LLVM: Final = "llvm"
 BACKENDS: Final = (TWIN, LLVM)
 
-Result = TypeVar("Result")
-OnMessage = Callable[[str], None]
-
 # About what a row takes in a compressed trace.
 _BYTES_PER_ROW: Final = 20
-
-
-def raise_error(message: str) -> None:
-    """For callers that gave no `on_error`."""
-    raise RegallocError(message)
 
 
 def check_backend(
@@ -59,17 +57,36 @@ def check_backend(
 
 
 def map_modules(
-    rollout: Rollout, task: Callable[[Path], Result], traces: Iterable[Path]
-) -> Iterator[tuple[Path, Result | Failure]]:
+    pool: Pool, task: Callable[[Path], Result], traces: Iterable[Path], reporter: Reporter
+) -> Iterator[tuple[Path, Result]]:
     """Call `task` for each trace file. A compiler takes whole modules, whose sources are on this disk."""
+    results = pool.map_values(
+        task, traces, lambda path: Item(str(path), path.stat().st_size // _BYTES_PER_ROW)
+    )
+    for path, result in results:
+        if isinstance(result, Failure):
+            reporter.error(result.message)
+        else:
+            yield path, result
 
-    def work(path: Path) -> Work:
-        # The rollout wants only a name for its messages and a size for its schedule.
-        stand_in = StoredFunction(str(path), path.stat().st_size // _BYTES_PER_ROW, b"", b"")
-        return Work(stand_in, path)
 
-    for piece, result in rollout.map(lambda _, path: task(path), map(work, traces)):
-        yield piece.argument, result
+def map_functions(
+    pool: Pool, task: Callable[[Resident, None], Result], traces: Iterable[Path], reporter: Reporter
+) -> Iterator[tuple[Path, Iterable[Result | Failure]]]:
+    """The twin's counterpart: call `task` for each function, and yield the results file by file."""
+    # A module without functions gives no result, but has its turn all the same.
+    read: collections.deque[Path] = collections.deque()
+
+    def work() -> Iterator[Work]:
+        for path, trace in read_each(read_trace, traces, reporter):
+            read.append(path)
+            yield from (Work(function, label=path) for function in trace.stored)
+
+    for path, pairs in itertools.groupby(pool.map(task, work()), lambda pair: pair[0].label):
+        while (earlier := read.popleft()) != path:
+            yield earlier, ()
+        yield path, (result for _, result in pairs)
+    yield from ((path, ()) for path in read)
 
 
 def compiled_costs(

@@ -1,40 +1,40 @@
 """Run jobs in parallel with the plugin loaded, and write a trace for each."""
 
 import collections
+import functools
 import os
-import select
 import shlex
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
-from regalloc_ml.llvm.capture.inputs import list_jobs
+from regalloc_ml.llvm.capture.inputs import blame, list_jobs
 from regalloc_ml.llvm.capture.trace_folder import TraceFolder
-from regalloc_ml.llvm.jobs import (
-    OBJECT_NAME,
-    Job,
-    compiler_command,
-    failure_message,
-    job_origin,
-)
+from regalloc_ml.llvm.jobs import OBJECT_NAME, Job, compiler_command, failure_message, job_origin
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
 from regalloc_ml.support.cores import check_workers, usable_cores
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
+from regalloc_ml.support.reporter import OnMessage, Reporter
 from regalloc_ml.trace.module import Trace
 from regalloc_ml.trace.raw import convert
+from regalloc_ml.workers.interface import Failure, Item
+from regalloc_ml.workers.local import open_pool
 
 
 class CaptureResult(NamedTuple):
-    """What became of one source: a trace, a complete message in `error`, or both if some functions were refused."""
+    """What became of one source. If only some functions were refused, it has both a trace and an error.
+
+    Attributes:
+        source: As it was given or recorded.
+        trace: The file that was written.
+        functions: How many that holds.
+        error: A complete message, or empty.
+    """
 
     source: str
     trace: Path | None = None
@@ -50,108 +50,72 @@ def capture(
     workers: int | None = None,
     progress: bool = True,
     profile_map: Mapping[str, str | Path] | None = None,
-    on_note: Callable[[str], None] = warnings.warn,
+    on_note: OnMessage = warnings.warn,
 ) -> list[CaptureResult]:
-    """Write OUTPUT/MODULE.trace for each module of `inputs`. A module that fails does not stop the rest.
+    """Write OUTPUT/MODULE.trace for each module. One that fails does not stop the rest.
 
-    `flags` are clang's for sources and llc's for IR. A trace of the same source is replaced; any other
-    file in `output` is left alone, and several calls may write there at once. The progress bar shows only
-    on a terminal.
+    Args:
+        inputs: Sources, IR, folders of these, compile_commands.json files or MLGO corpora.
+        output: A trace of the same source is replaced here, and any other file is left alone. Several calls may
+            write here at once.
+        flags: clang's for sources, and llc's for IR.
+        workers: How many compilers to run at once; by default one for each core.
+        progress: Show a progress bar on a terminal.
+        profile_map: Where each recorded profile, or its folder, is now.
+        on_note: Hears what a module goes without, and where LLVM's scores may differ from the twin's.
     """
     check_workers(workers)
-    toolchain = find_toolchain()
-    folder = Path(output)
-    jobs, bad_inputs = list_jobs(inputs, flags, profile_map, on_note)
+    toolchain, folder, reporter = find_toolchain(), Path(output), Reporter(on_note, shows_progress=progress)
+    jobs, bad_inputs = list_jobs(inputs, flags, profile_map, reporter)
     results = [CaptureResult(bad.source, error=bad.message) for bad in bad_inputs]
     if not jobs:
         return results
     traces = TraceFolder(folder, jobs)
-    jobs = traces.jobs
-
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    shown = progress and console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=not shown) as bar:
-        task = bar.add_task("Building the plugin", total=len(jobs))
-        plugin = build_plugin(toolchain)
-        bar.update(task, description="Capturing")
-        captured: dict[int, CaptureResult] = {}
-        caveats: collections.Counter[str] = collections.Counter()
-        stopped, running = os.pipe()
-        capturer = _Capturer(toolchain, plugin, folder, stopped)
-        pool = ThreadPoolExecutor(workers or usable_cores())
-        try:
-            places = {pool.submit(capturer.capture, job): place for place, job in enumerate(jobs)}
-            for future in as_completed(places):
-                place = places.pop(future)
-                captured[place] = _kept(future, jobs[place], traces, caveats)
-                bar.advance(task)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            os.write(running, b"\n")
-            pool.shutdown()
-            os.close(running)
-            os.close(stopped)
+    (plugin,) = map(build_plugin, reporter.track([toolchain], "Building the plugin"))
+    captured: dict[Job, CaptureResult] = {}
+    caveats: collections.Counter[str] = collections.Counter()
+    with open_pool(min(workers or usable_cores(), len(jobs))) as pool:
+        task = functools.partial(_capture_job, toolchain, plugin, folder)
+        # Each trace is written as soon as it is there, so that a slow module holds up no other.
+        finished = pool.map_values(task, traces.jobs, lambda job: Item(job.source), ordered=False)
+        for _, (job, trace) in zip(reporter.track(jobs, "Capturing"), finished, strict=True):
+            if isinstance(trace, Failure):
+                captured[job] = CaptureResult(job.source, error=trace.message)
+                continue
+            caveats.update(caveat for function in trace.stored for caveat in function.caveats)
+            refusals = "\n".join(f"{job.source}: {refusal}" for refusal in trace.refused)
+            try:
+                captured[job] = CaptureResult(job.source, traces.write(job, trace), len(trace), refusals)
+            except (RegallocError, OSError) as error:
+                captured[job] = CaptureResult(job.source, error=blame(job.source, error))
     for caveat, count in caveats.items():
-        on_note(f"LLVM's scores may differ from the twin's for {count:,} of the functions: {caveat}")
-    return results + [captured[place] for place in range(len(jobs))]
+        reporter.note(f"LLVM's scores may differ from the twin's for {count:,} of the functions: {caveat}")
+    return results + [captured[job] for job in traces.jobs]
 
 
-def _kept(
-    future: "Future[Trace]", job: Job, traces: TraceFolder, caveats: collections.Counter[str]
-) -> CaptureResult:
+def _capture_job(toolchain: Toolchain, plugin: Path, folder: Path, job: Job) -> Trace | Failure:
     try:
-        trace = future.result()
-        caveats.update(caveat for function in trace.stored for caveat in function.caveats)
-        error = "\n".join(f"{job.source}: {refusal}" for refusal in trace.refused)
-        return CaptureResult(job.source, traces.write(job, trace), len(trace), error)
-    except RegallocError as error:
-        return CaptureResult(job.source, error=f"{job.source}: {error}")
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        return CaptureResult(job.source, error=f"{job.source}: {cause}")
+        origin = job_origin(job, toolchain, folder)
+        return convert(_compile(toolchain, plugin, job), module=job.module, origin=origin)
+    except (RegallocError, OSError) as error:
+        return Failure(blame(job.source, error))
 
 
-class _Capturer:
-    """Captures jobs from many threads. All give up once the descriptor `stopped` can be read."""
-
-    def __init__(self, toolchain: Toolchain, plugin: Path, folder: Path, stopped: int) -> None:
-        self._toolchain = toolchain
-        self._plugin = plugin
-        self._folder = folder
-        self._stopped = stopped
-
-    def capture(self, job: Job) -> Trace:
-        origin = job_origin(job, self._toolchain, self._folder)
-        return convert(self._compile(job), module=job.module, origin=origin)
-
-    def _compile(self, job: Job) -> bytes:
-        """The plugin's raw output, which is empty for a module without functions."""
-        with supervise() as supervisor:
-            scratch = supervisor.folder
-            raw = scratch / "capture.raw"
-            command = compiler_command(job, self._toolchain, scratch, plugin=self._plugin)
-            # A file, not a pipe: a killed compiler's children could hold a pipe open.
-            with tempfile.TemporaryFile() as messages:
-                status = self._run(command, job.directory, raw, messages)
-                if status != 0:
-                    messages.seek(0)
-                    raise RegallocError(failure_message(job, status, messages.read(1 << 16), scratch))
-            if not (scratch / OBJECT_NAME).exists():
-                raise RegallocError(
-                    f"with the flags {shlex.join(job.flags)}, {job.compiler} compiles nothing"
-                )
-            return raw.read_bytes() if raw.exists() else b""
-
-    def _run(self, command: list[str], directory: Path, raw: Path, messages: IO[bytes]) -> int:
-        environment = {**os.environ, CAPTURE_VARIABLE: str(raw), "TMPDIR": str(raw.parent)}
-        with supervise() as supervisor:
-            process, ended = supervisor.start(
-                command, environment, directory, messages, messages, subprocess.DEVNULL
+def _compile(toolchain: Toolchain, plugin: Path, job: Job) -> bytes:
+    """The plugin's raw output, which is empty for a module without functions."""
+    # A file, not a pipe: a killed compiler's children could hold a pipe open.
+    with supervise() as outer, tempfile.TemporaryFile() as messages:
+        scratch, raw = outer.folder, outer.folder / "capture.raw"
+        command = compiler_command(job, toolchain, scratch, plugin=plugin)
+        environment = {**os.environ, CAPTURE_VARIABLE: str(raw), "TMPDIR": str(scratch)}
+        with supervise() as inner:
+            process, ended = inner.start(
+                command, environment, job.directory, messages, messages, subprocess.DEVNULL
             )
-            poller = select.poll()
-            poller.register(ended, select.POLLIN)
-            poller.register(self._stopped, select.POLLIN)
-            if self._stopped in dict(poller.poll()):
-                raise RegallocError("interrupted")
-        return process.returncode
+            os.read(ended, 1)
+        if process.returncode != 0:
+            messages.seek(0)
+            raise RegallocError(failure_message(job, process.returncode, messages.read(1 << 16), scratch))
+        if not (scratch / OBJECT_NAME).exists():
+            raise RegallocError(f"with the flags {shlex.join(job.flags)}, {job.compiler} compiles nothing")
+        return raw.read_bytes() if raw.exists() else b""

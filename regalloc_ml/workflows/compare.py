@@ -2,43 +2,43 @@
 
 import collections
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import Places, list_traces, read_each
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import HEURISTIC, Policy
+from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.comparison import Comparison
 from regalloc_ml.report.comparison_scores import Measurement
 from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.progress import track
-from regalloc_ml.trace.columns import TraceError
-from regalloc_ml.trace.files import find_traces, read_header, read_trace
-from regalloc_ml.workers.interface import Failure, Resident, Rollout
-from regalloc_ml.workers.local import open_rollout
-from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
+from regalloc_ml.trace.files import read_header, read_trace
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.backends import (
     TWIN,
-    OnMessage,
     check_backend,
     compiled_costs,
+    map_functions,
     map_modules,
-    raise_error,
     relative_names,
 )
 from regalloc_ml.workflows.repeats import function_identity
 
 
 class _Scored(NamedTuple):
+    function: str
     # Under the heuristic.
     deciding: bool
     # Under each policy.
@@ -51,21 +51,17 @@ class _Scored(NamedTuple):
 
 
 class _Task:
-    def __init__(self, policies: dict[str, list[Policy]], settings: Settings) -> None:
-        # By target.
-        self.policies = policies
+    def __init__(self, choices: list[PolicyChoice], settings: Settings) -> None:
         self.settings = settings
-        self._agents: dict[str, list[Agent]] = {}
+        self.agents = PerTarget(lambda target: [Agent(each.for_target(target), settings) for each in choices])
 
     def __call__(self, resident: Resident, argument: None) -> _Scored:
         function = resident.function
-        if function.target not in self._agents:
-            policies = self.policies[function.target]
-            self._agents[function.target] = [Agent(policy, self.settings) for policy in policies]
+        agents = self.agents[function.target]
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
         costs, fault = [], None
-        for agent in self._agents[function.target]:
+        for agent in agents:
             try:
                 outcome = run_episode(state, agent) if agent.policy.decisions else own
                 costs.append(Cost(outcome.score, outcome.parts))
@@ -74,28 +70,29 @@ class _Task:
                 fault = fault or f"under {agent.policy.name}: {error}"
             except RegallocError as error:
                 raise RegallocError(f"under {agent.policy.name}: {error}") from None
-        misfits = [policy.name for policy in self.policies[function.target] if take_mismatches(policy)]
-        return _Scored(own.decisions > 0, costs, misfits, function_identity(resident.stored), fault)
+        misfits = [agent.policy.name for agent in agents if take_mismatches(agent.policy)]
+        return _Scored(
+            function.name, own.decisions > 0, costs, misfits, function_identity(resident.stored), fault
+        )
 
-    def compile(self, path: Path) -> tuple[str, list[tuple[str, _Scored]]]:
+    def compile(self, path: Path) -> list[_Scored]:
         trace = read_trace(path)
         if trace.target is None:
-            return trace.module, []
+            return []
         job = job_from_origin(trace.origin, path)
+        policies = [agent.policy for agent in self.agents[trace.target]]
         costs = [
             compiled_costs(trace, compile_job(job, policy, rows=trace.most_rows), self.settings)
-            for policy in self.policies[trace.target]
+            for policy in policies
         ]
-        mismatches = {policy.name: set(take_mismatches(policy)) for policy in self.policies[trace.target]}
+        mismatches = {policy.name: set(take_mismatches(policy)) for policy in policies}
         functions = []
         for number, function in enumerate(trace.stored):
             misfits = [plan for plan, names in mismatches.items() if function.name in names]
             # A stock compiler shows neither its heuristic's decisions nor its faults, so the twin says those.
-            scored = self(Resident(function), None)._replace(
-                costs=[each[number] for each in costs], misfits=misfits
-            )
-            functions.append((function.name, scored))
-        return trace.module, functions
+            scored = self(Resident(function), None)
+            functions.append(scored._replace(costs=[each[number] for each in costs], misfits=misfits))
+        return functions
 
 
 def compare(
@@ -108,58 +105,63 @@ def compare(
     workers: int | None = None,
     ray_address: str | None = None,
     progress: bool = False,
-    on_note: OnMessage = lambda message: None,
+    on_note: OnMessage = ignore,
     on_error: OnMessage = raise_error,
 ) -> Comparison:
-    """Compare policies with a baseline on these files and folders; the bundled ones by default.
+    """Score the same functions under several policies.
 
-    None stands for each target's default policy. A function's project is its trace's folder. With `on_error`,
-    a bad trace, or a function that fails under any policy, is left out for all of them.
+    Args:
+        traces: Files and folders; the bundled ones if there are none. A function's project is its trace's folder.
+        policies: Policies, or what `resolve_policy` takes. None stands for each target's default.
+        baseline: The policy to compare them with.
+        backend: `twin`, or `llvm` to run each trace's recorded compiler command again.
+        settings: What the episodes run with.
+        workers: How many processes; by default one for each core.
+        ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
+        progress: Show a progress bar on a terminal.
+        on_note: Hears of policies that do not fit, and of functions that LLVM's allocator breaks.
+        on_error: Hears of a bad trace, or a function that fails under any policy. It is then left out for all.
     """
-    settings = settings or Settings()
+    reporter, settings = Reporter(on_note, on_error, progress), settings or Settings()
     given = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     choices = [PolicyChoice(policy) for policy in dict.fromkeys([baseline, *given])]
-    targets: dict[Path, str] = {}
-    for path in find_traces([traces] if isinstance(traces, str | os.PathLike) else traces):
-        try:
-            targets[path] = str(read_header(path).get("target") or "")
-        except TraceError as error:
-            on_error(str(error))
-    chosen = {
-        target: [choice.for_target(target) for choice in choices]
-        for target in sorted(set(targets.values()) - {""}) or [""]
-    }
-    notes: dict[str | None, None] = {}
-    for target, own in chosen.items():
+    headers = dict(read_each(read_header, list_traces(traces), reporter))
+    targets = sorted({header["target"] for header in headers.values() if header.get("target")}) or [""]
+    chosen = [[choice.for_target(target) for choice in choices] for target in targets]
+    task = _Task(choices, settings)
+    notes: list[str | None] = []
+    for target, own in zip(targets, chosen, strict=True):
         check_backend(backend, own, settings, ray_address)
-        for policy in own:
-            # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
-            Agent(policy, settings)
-            notes[policy.target_note(target or None)] = None
-    for note in filter(None, notes):
-        on_note(note)
+        # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
+        notes += [agent.policy.target_note(target or None) for agent in task.agents[target]]
+    for note in filter(None, dict.fromkeys(notes)):
+        reporter.note(note)
 
-    paths = list(targets)
-    folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in paths))
+    folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in headers))
     projects = dict(zip(folders, _project_names(folders), strict=True))
-    run = _run_twin if backend == TWIN else _run_compiler
     measurements: list[Measurement] = []
     mismatches: dict[str, list[str]] = {}
-    with open_rollout(workers, ray_address) as rollout:
-        results = run(rollout, _Task(chosen, settings), paths, "Comparing" if progress else None, on_error)
-        for path, module, function, (deciding, costs, misfits, identity, fault) in results if paths else ():
-            if fault:
-                on_note(f"{path}: left out, since {fault}")
-                continue
-            project = projects[Path(os.path.abspath(path)).parent]
-            measurements.append(Measurement(project, module, function, deciding, costs, identity))
-            for plan in misfits:
-                mismatches.setdefault(plan, []).append(function)
+    with open_pool(workers, ray_address) as pool:
+        paths = reporter.track(list(headers), "Comparing")
+        for path, results in (
+            map_functions(pool, task, paths, reporter)
+            if backend == TWIN
+            else map_modules(pool, task.compile, paths, reporter)
+        ):
+            place = projects[Path(os.path.abspath(path)).parent], headers[path]["module"]
+            for result in results:
+                if isinstance(result, Failure):
+                    reporter.error(f"{path}: {result.message}")
+                elif result.fault:
+                    reporter.note(f"{path}: left out, since {result.fault}")
+                else:
+                    function, deciding, costs, misfits, identity, _ = result
+                    measurements.append(Measurement(*place, function, deciding, costs, identity))
+                    for plan in misfits:
+                        mismatches.setdefault(plan, []).append(function)
     for plan, functions in mismatches.items():
-        on_note(mismatch_note(plan, functions))
-    return Comparison(
-        _policy_names(list(chosen.values())), measurements, settings.weights.part_names(), backend
-    )
+        reporter.note(mismatch_note(plan, functions))
+    return Comparison(_policy_names(chosen), measurements, settings.weights.part_names(), backend)
 
 
 def _project_names(folders: Sequence[Path]) -> list[str]:
@@ -178,24 +180,3 @@ def _policy_names(by_target: list[list[Policy]]) -> list[str]:
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
-
-
-def _run_twin(
-    rollout: Rollout, task: _Task, paths: list[Path], description: str | None, on_error: OnMessage
-) -> Iterator[tuple[Path, str, str, _Scored]]:
-    for piece, result in rollout.map(task, stream_work(paths, description, on_error)):
-        if isinstance(result, Failure):
-            on_error(f"{piece.label.path}: {result.message}")
-        else:
-            yield piece.label.path, piece.label.module, piece.function.name, result
-
-
-def _run_compiler(
-    rollout: Rollout, task: _Task, paths: list[Path], description: str | None, on_error: OnMessage
-) -> Iterator[tuple[Path, str, str, _Scored]]:
-    for path, result in map_modules(rollout, task.compile, track(paths, description)):
-        if isinstance(result, Failure):
-            on_error(result.message)
-        else:
-            module, functions = result
-            yield from ((path, module, name, scored) for name, scored in functions)

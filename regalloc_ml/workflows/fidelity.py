@@ -5,12 +5,13 @@ import functools
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.llvm.backend import capture_under
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.llvm.plugin_build import build_plugin
@@ -20,11 +21,11 @@ from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
-from regalloc_ml.support.progress import track
+from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
 from regalloc_ml.workers.interface import Failure
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.backends import map_modules
 from regalloc_ml.workflows.capture import capture
 from regalloc_ml.workflows.transcripts import (
@@ -39,16 +40,22 @@ DEFAULT_POLICIES = ("heuristic", "linear", "random")
 
 
 class Agreement(NamedTuple):
-    """One function under one policy. `difference` is None if the twin and LLVM agree in everything."""
+    """One function under one policy.
+
+    Attributes:
+        module, function, target, policy: Which function, and the policy's name.
+        decisions: Eviction decisions: LLVM's where the policy opens that channel, else the twin's.
+        llvm_score: The compiler's.
+        score: The twin's; None if the two parted before the end.
+        difference: The first one; None if the two agree in everything.
+    """
 
     module: str
     function: str
     target: str
     policy: str
-    # Eviction observations: LLVM's where the policy opens that channel, else the twin's.
     decisions: int
     llvm_score: float
-    # None if the two parted before the end.
     score: float | None
     difference: str | None
 
@@ -60,15 +67,22 @@ def fidelity(
     *,
     workers: int | None = None,
     progress: bool = False,
-    on_error: Callable[[str], None] | None = None,
-    on_note: Callable[[str], None] = warnings.warn,
+    on_error: OnMessage | None = None,
+    on_note: OnMessage = warnings.warn,
 ) -> Iterator[Agreement]:
-    """Compile each input under each policy, give the twin the same answers, and compare.
+    """Compile each input under each policy, give the twin the same answers, check its allocation and compare.
 
-    An input is whatever `capture` takes, or traces, whose recorded commands are run again; the bundled
-    ones by default. The twin's allocation must also pass the checker. With `on_error`, a bad input does
-    not stop the rest.
+    Args:
+        inputs: Whatever `capture` takes, or traces, whose recorded commands are run again; the bundled ones if
+            there are none.
+        policies: Policies, or what `resolve_policy` takes.
+        flags: The compiler's, for sources.
+        workers: How many processes; by default one for each core.
+        progress: Show a progress bar on a terminal.
+        on_error: Hears of a bad input, which then does not stop the rest.
+        on_note: As for `capture`.
     """
+    reporter = Reporter(on_note, on_error or raise_error, progress)
     chosen = [policy if isinstance(policy, Policy) else resolve_policy(policy) for policy in policies]
     for policy in chosen:
         if policy.twin_only_features:
@@ -76,12 +90,6 @@ def fidelity(
                 f"LLVM cannot run {policy.name}: it lacks {', '.join(policy.twin_only_features)}"
             )
     build_plugin(find_toolchain())
-
-    def fail(message: str) -> None:
-        if on_error is None:
-            raise RegallocError(message)
-        on_error(message)
-
     with supervise() as supervisor:
         folder = supervisor.folder
         paths = [Path(place) for place in inputs]
@@ -90,13 +98,8 @@ def fidelity(
             for path in paths
             if path.suffix == SUFFIX or (path.is_dir() and any(path.rglob(f"*{SUFFIX}")))
         ]
-        traces = []
-        for path in _listed(captured, fail) if captured or not paths else []:
-            try:
-                read_header(path)
-                traces.append(path)
-            except TraceError as error:
-                fail(str(error))
+        listed = _listed(captured, reporter) if captured or not paths else []
+        traces = [path for path, _ in read_each(read_header, listed, reporter)]
         sources = [path for path in paths if path not in captured]
         if flags and not sources:
             raise RegallocError(
@@ -109,23 +112,23 @@ def fidelity(
                 if result.trace:
                     traces.append(result.trace)
                 if result.error:
-                    fail(result.error)
+                    reporter.error(result.error)
 
-        with open_rollout(workers) as rollout:
+        with open_pool(workers) as pool:
             task = functools.partial(_compare_module, chosen, folder)
-            for _, found in map_modules(rollout, task, track(traces, "Comparing" if progress else None)):
-                for agreements in [found] if isinstance(found, Failure) else found:
-                    if isinstance(agreements, Failure):
-                        fail(agreements.message)
+            for _, results in map_modules(pool, task, reporter.track(traces, "Comparing"), reporter):
+                for found in results:
+                    if isinstance(found, Failure):
+                        reporter.error(found.message)
                     else:
-                        yield from agreements
+                        yield from found
 
 
-def _listed(places: list[Path], fail: Callable[[str], None]) -> list[Path]:
+def _listed(places: list[Path], reporter: Reporter) -> list[Path]:
     try:
         return find_traces(places)
     except TraceError as error:
-        fail(str(error))
+        reporter.error(str(error))
         return []
 
 

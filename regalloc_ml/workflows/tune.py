@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import Places, list_traces, read_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.spool import Spool
+from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.folder import check_free_for_plan
 from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
@@ -20,12 +22,11 @@ from regalloc_ml.search.task import SearchTask, is_priced_by, trace_hash
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
 from regalloc_ml.support.outputs import own_folder
-from regalloc_ml.support.progress import track
+from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
 from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.trace.module import StoredFunction
-from regalloc_ml.workers.interface import Failure, Resident, Work
-from regalloc_ml.workers.local import open_rollout
-from regalloc_ml.workers.spool import Spool
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_pool
 
 DEFAULT_BUDGET: Final = 256
 MAX_SECONDS: Final = 10_000_000
@@ -40,12 +41,17 @@ _SEARCH_OVERHEAD: Final = 2.0
 
 
 class Tuning(NamedTuple):
-    """The plan's entries for the traces that were given."""
+    """What a search found.
+
+    Attributes:
+        entries: The plan's, for the traces that were given.
+    """
 
     entries: list[Entry]
 
     @property
     def searched(self) -> list[Entry]:
+        """Those that had episodes."""
         return [entry for entry in self.entries if entry.episodes]
 
     @property
@@ -72,7 +78,7 @@ def share_time(measured: list[tuple[float, float]], seconds: float) -> list[int]
 
 
 def _cost(piece: Work) -> int:
-    return piece.function.rows * max(1, piece.episodes)
+    return piece.function.rows * max(1, piece.repeats)
 
 
 def _search_order(work: list[Work], workers: int) -> list[Work]:
@@ -137,13 +143,23 @@ def tune(
     workers: int | None = None,
     ray_address: str | None = None,
     progress: bool = False,
-    on_error: Callable[[str], None] | None = None,
+    on_error: OnMessage | None = None,
 ) -> Tuning:
-    """Bring every function that meets a decision up to `budget` episodes, and write the plan to `output`.
+    """Search the answers of every function that meets a decision, and write the best as a plan.
 
-    With `seconds`, spend about that much time on further episodes instead, most of it on hot functions. An
-    existing plan is continued, and no function in it gets worse or is dropped.
+    Args:
+        traces: Files and folders; the bundled ones if there are none.
+        output: The plan's folder. An existing plan is continued, and no function in it gets worse or is dropped.
+        budget: Episodes for each function, earlier runs included.
+        seconds: Instead, spend about this long on further episodes, most of it on hot functions.
+        seed: With a budget, the same seed gives the same plan.
+        settings: Only the cost model may differ from the default.
+        workers: How many processes; by default one for each core.
+        ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
+        progress: Show a progress bar on a terminal.
+        on_error: Hears of a bad trace or a failing function, which then does not stop the rest.
     """
+    reporter = Reporter(error=on_error or raise_error, shows_progress=progress)
     folder, settings, started = Path(output), settings or Settings(), time.monotonic()
     if settings != Settings(Options(), settings.weights):
         raise RegallocError("a plan must be one that LLVM can follow, so only the score's weights may change")
@@ -160,34 +176,34 @@ def tune(
                 yield piece
             elif piece.argument[0] is None:
                 # Out of time: it only needs the heuristic's answers.
-                yield piece._replace(argument=(None, 0), episodes=1)
+                yield piece._replace(argument=(None, 0), repeats=1)
 
-    with own_folder(folder), open_rollout(workers, ray_address) as rollout:
+    with own_folder(folder), open_pool(workers, ray_address) as pool:
         check_free_for_plan(folder)
         plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
         spool = Spool()
         functions: dict[str, StoredFunction] = {}
-        for piece in stream_work(traces, "Reading traces" if progress else None, on_error):
+        for piece in read_work(reporter.track(list_traces(traces), "Reading traces"), reporter):
             if (key := trace_hash(piece.function)) not in functions:
                 functions[key] = spool.add(piece.function)
         priced = {key: plan[key] for key in functions if key in plan and is_priced_by(plan[key], settings)}
         budgets = [budget] * len(functions)
         if seconds is not None:
-            heats = [result for _, result in rollout.map(_heat, map(Work, functions.values()))]
+            heats = [result for _, result in pool.map(_heat, map(Work, functions.values()))]
             measured = [(0.0, 1.0) if isinstance(heat, Failure) else heat for heat in heats]
-            shares = share_time(measured, seconds * rollout.size)
+            shares = share_time(measured, seconds * pool.size)
             budgets = [
                 more + (priced[key].episodes if key in priced else 0)
                 for key, more in zip(functions, shares, strict=True)
             ]
         work = [
-            Work(function, (plan.get(key), episodes), episodes=episodes)
+            Work(function, (plan.get(key), episodes), repeats=episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in priced or (priced[key].episodes < episodes and priced[key].steps["evict"])
         ]
         # Should the time run out, it is the coldest functions that go without.
-        ordered = _search_order(work, rollout.size) if seconds is None else work[::-1]
-        queue = track(ordered, "Tuning" if progress else None)
+        ordered = _search_order(work, pool.size) if seconds is None else work[::-1]
+        queue = reporter.track(ordered, "Tuning")
         with _saving(plan, folder) as enter:
 
             def enter_interim(entry: Entry) -> None:
@@ -195,12 +211,10 @@ def tune(
                 with contextlib.suppress(OSError, RegallocError):
                     enter(entry)
 
-            rollout.on_interim = enter_interim
-            for _, result in rollout.map(SearchTask(settings, seed), in_time(queue)):
-                if not isinstance(result, Failure):
-                    enter(result)
-                elif on_error is None:
-                    raise RegallocError(result.message)
+            pool.on_interim = enter_interim
+            for _, result in pool.map(SearchTask(settings, seed), in_time(queue)):
+                if isinstance(result, Failure):
+                    reporter.error(result.message)
                 else:
-                    on_error(result.message)
+                    enter(result)
     return Tuning([plan[key] for key in functions if key in plan])

@@ -10,6 +10,7 @@ import pytest
 from regalloc_ml import RegallocError, capture, read_trace
 from regalloc_ml.cli.main import main
 from regalloc_ml.llvm.capture.inputs import list_jobs
+from regalloc_ml.support.reporter import Reporter
 
 SOURCE = "int triple(int x) { return 3 * x; }\n"
 LOOP = """\
@@ -47,7 +48,7 @@ def write_database(*commands):
 def listed(given, flags=(), profile_map=None):
     """Each job's flags as text, and the notes."""
     notes = []
-    jobs, bad_inputs = list_jobs([given], flags, profile_map, notes.append)
+    jobs, bad_inputs = list_jobs([given], flags, profile_map, Reporter(notes.append))
     assert bad_inputs == []
     return [" ".join(job.flags) for job in jobs], notes
 

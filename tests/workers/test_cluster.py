@@ -38,7 +38,7 @@ SPARSE = PARSER.with_name("sparse.trace")
 PRELUDE = f"""
 import os, pathlib, sys, time
 from regalloc_ml.episode.corpus import stream_work
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 work, address, signs = list(stream_work([{str(PARSER)!r}])), {ADDRESS!r}, pathlib.Path(os.environ["SIGNS"])
 def hold(*_):
     (signs / os.environ["NODE"]).touch()
@@ -236,8 +236,8 @@ def test_ctrl_c_stops_all_workers(site):
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    with open_rollout(ray_address="auto") as rollout:
-        list(rollout.map(hold, work))
+    with open_pool(ray_address="auto") as pool:
+        list(pool.map(hold, work))
 except KeyboardInterrupt:
     print("interrupted", flush=True)
     time.sleep(600)
@@ -336,9 +336,9 @@ def unlucky(resident, _):
         (signs.parent / "crashed").touch()
         os._exit(1)
     return hold() if os.environ["NODE"] == "{site.nodes[0]}" else os.environ["NODE"]
-with open_rollout(ray_address=address) as rollout:
-    print(next(rollout.map(unlucky, work[:1]))[1])
-    print(next(rollout.map(lambda *_: os._exit(1), work[:1]))[1].message.partition(": ")[2])
+with open_pool(ray_address=address) as pool:
+    print(next(pool.map(unlucky, work[:1]))[1])
+    print(next(pool.map(lambda *_: os._exit(1), work[:1]))[1].message.partition(": ")[2])
 """
     with site.script(script) as process:
         site.kill_node(site.held_node(process))
@@ -350,11 +350,11 @@ def test_a_cluster_that_loses_all_its_workers_is_one_error(site):
     site.have_nodes(1)
     script = """
 import regalloc_ml
-with open_rollout(ray_address=address) as rollout:
-    list(rollout.map(lambda *_: None, work[:1]))
-    rollout._crew._patience = 3
+with open_pool(ray_address=address) as pool:
+    list(pool.map(lambda *_: None, work[:1]))
+    pool._transport._timeout = 3
     try:
-        list(rollout.map(hold, work))
+        list(pool.map(hold, work))
     except regalloc_ml.RegallocError as error:
         sys.exit(str(error))
 """
@@ -368,7 +368,7 @@ def test_a_node_with_other_code_of_the_same_version_is_one_error(site):
     other = site.shared / "other"
     shutil.copytree(Path(regalloc_ml.__file__).parent, other / "regalloc_ml")
     shutil.copytree(bundled("models"), other / "models")
-    with (other / "regalloc_ml" / "rollout" / "episode.py").open("a") as source:
+    with (other / "regalloc_ml" / "episode" / "episode.py").open("a") as source:
         source.write("CHANGED = True\n")
     site.add_node(other)
     try:
@@ -395,10 +395,10 @@ def test_a_lost_head_is_one_error(site):
     script = """
 import regalloc_ml
 try:
-    with open_rollout(ray_address=address) as rollout:
+    with open_pool(ray_address=address) as pool:
         print(flush=True)
-        rollout._crew._patience = 5
-        list(rollout.map(hold, work))
+        pool._transport._timeout = 5
+        list(pool.map(hold, work))
 except regalloc_ml.RegallocError as error:
     sys.exit(str(error))
 """

@@ -1,4 +1,4 @@
-"""Sharding, balance and redoing, on a simulated crew whose clock and accidents the tests control."""
+"""Sharding, balance and redoing, on a simulated transport whose clock and accidents the tests control."""
 
 import collections
 import random
@@ -7,22 +7,23 @@ import weakref
 import pytest
 
 from regalloc_ml.episode.corpus import stream_work
+from regalloc_ml.episode.work import Work
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.workers import holdings, schedule, worker
-from regalloc_ml.workers.interface import Failure, Work
-from regalloc_ml.workers.pool import Answered, Crew, Died, Joined, Pool
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.pool import Answered, Died, Joined, ScheduledPool, Transport
 
 REGISTER_FILE = b"a register file"
 
 
-class SimulatedCrew(Crew):
+class SimulatedTransport(Transport):
     """Real `Worker`s. A batch takes as long as it has rows."""
 
     depth = 2
     shares_files = True
 
-    def __init__(self, size, accident=lambda crew, number, names: None):
+    def __init__(self, size, accident=lambda transport, number, names: None):
         self.size, self.now = size, 0
         # Returns None, or whether the worker that has just run these functions crashed rather than vanished.
         self.accident = accident
@@ -65,10 +66,14 @@ class SimulatedCrew(Crew):
 
 
 def functions(count):
+    """Each has its own copy of the register file, as if from a trace of its own."""
     sizes = random.Random(0)
     return [
         StoredFunction(
-            f"f{number}", int(sizes.lognormvariate(5.5, 0.8)), REGISTER_FILE, b"<body %d>" % number
+            f"f{number}",
+            int(sizes.lognormvariate(5.5, 0.8)),
+            bytes(bytearray(REGISTER_FILE)),
+            b"<body %d>" % number,
         )
         for number in range(count)
     ]
@@ -88,63 +93,67 @@ def run(pool, chosen, keep=True):
 
 @pytest.mark.parametrize("size", [2, 8])
 def test_functions_are_sharded_and_weights_go_once_a_round(size):
-    crew, corpus, draws = SimulatedCrew(size), functions(2000), random.Random(1)
-    pool = Pool(crew)
+    transport, corpus, draws = SimulatedTransport(size), functions(2000), random.Random(1)
+    pool = ScheduledPool(transport)
     ideal = run(pool, corpus)
-    assert all(crew.copies(function) == [1] for function in corpus)
+    assert all(transport.copies(function) == [1] for function in corpus)
     for _ in range(10):
         ideal += run(pool, [function for function in draws.choices(corpus, k=60 * size) for _ in range(4)])
-    copies = [crew.copies(function) for function in corpus]
+    copies = [transport.copies(function) for function in corpus]
     assert all(set(counts) == {1} for counts in copies)
     # Without regard for who holds what, half of the draws or more would need a copy.
     assert sum(map(len, copies)) - len(corpus) < 0.1 * 10 * 60 * size
-    assert crew.now < 1.25 * ideal
-    assert list(crew.tasks.values()) == [11] * size
-    assert [sent.count(REGISTER_FILE) for sent in crew.sent.values()] == [1] * size
+    assert transport.now < 1.25 * ideal
+    assert list(transport.tasks.values()) == [11] * size
+    assert [sent.count(REGISTER_FILE) for sent in transport.sent.values()] == [1] * size
 
 
 def test_a_late_worker_takes_over_its_share_once():
-    crew, corpus = SimulatedCrew(1), functions(500)
-    pool = Pool(crew)
+    transport, corpus = SimulatedTransport(1), functions(500)
+    pool = ScheduledPool(transport)
     run(pool, corpus)
-    crew.size = 2
-    crew.join()
+    transport.size = 2
+    transport.join()
     for _ in range(3):
-        started = crew.now
-        assert run(pool, corpus) > 0.8 * (crew.now - started)
-    assert 1.2 * len(corpus) < sum(sum(crew.copies(function)) for function in corpus) < 1.7 * len(corpus)
+        started = transport.now
+        assert run(pool, corpus) > 0.8 * (transport.now - started)
+    assert 1.2 * len(corpus) < sum(sum(transport.copies(function)) for function in corpus) < 1.7 * len(corpus)
 
 
 def test_many_calls_of_few_functions_still_use_every_worker():
-    crew = SimulatedCrew(8)
-    assert run(Pool(crew), functions(2) * 400) > 0.6 * crew.now
+    transport = SimulatedTransport(8)
+    assert run(ScheduledPool(transport), functions(2) * 400) > 0.6 * transport.now
 
 
 @pytest.mark.parametrize("keep", [False, True])
-def test_a_large_crew_is_kept_busy(keep):
-    crew = SimulatedCrew(100)
-    assert run(Pool(crew), functions(5000), keep) > 0.8 * crew.now
+def test_a_large_pool_is_kept_busy(keep):
+    transport = SimulatedTransport(100)
+    assert run(ScheduledPool(transport), functions(5000), keep) > 0.8 * transport.now
 
 
 def test_the_largest_functions_go_first():
     order = []
     corpus = functions(100)
-    run(Pool(SimulatedCrew(1, lambda crew, number, names: order.extend(names))), corpus, keep=False)
+    run(
+        ScheduledPool(SimulatedTransport(1, lambda transport, number, names: order.extend(names))),
+        corpus,
+        keep=False,
+    )
     assert order == [function.name for function in sorted(corpus, key=lambda function: -function.rows)]
 
 
 def test_others_go_on_behind_a_slow_function_but_only_so_far(monkeypatch):
     monkeypatch.setattr(schedule, "WINDOW_COST", 5000)
-    crew, source = SimulatedCrew(2), iter(functions(2000))
-    send = crew.send
+    transport, source = SimulatedTransport(2), iter(functions(2000))
+    send = transport.send
 
     def delay_the_first(number, task, batch):
-        crew.now, now = crew.now + 10**9 * (b"<body 0>" in batch), crew.now
+        transport.now, now = transport.now + 10**9 * (b"<body 0>" in batch), transport.now
         send(number, task, batch)
-        crew.now = now
+        transport.now = now
 
-    crew.send = delay_the_first
-    next(Pool(crew).map(describe, map(Work, source)))
+    transport.send = delay_the_first
+    next(ScheduledPool(transport).map(describe, map(Work, source)))
     assert 1700 < len(list(source)) < 1950
 
 
@@ -152,13 +161,13 @@ def test_others_go_on_behind_a_slow_function_but_only_so_far(monkeypatch):
 def test_lost_nodes_never_count_against_a_function(keep):
     deaths = []
 
-    def lose_node(crew, number, names):
+    def lose_node(transport, number, names):
         if "f0" in names and len(deaths) < 5:
             deaths.append(number)
             return False
         return None
 
-    run(Pool(SimulatedCrew(2, lose_node)), functions(1), keep)
+    run(ScheduledPool(SimulatedTransport(2, lose_node)), functions(1), keep)
     assert len(deaths) == 5
 
 
@@ -167,10 +176,10 @@ def test_lost_nodes_never_count_against_a_function(keep):
 def test_only_the_guilty_function_is_lost_among_random_deaths(keep, seed):
     luck = random.Random(seed)
 
-    def accident(crew, number, names):
+    def accident(transport, number, names):
         return True if "f7" in names else False if luck.random() < 0.1 else None
 
-    pool, corpus = Pool(SimulatedCrew(3, accident)), functions(300)
+    pool, corpus = ScheduledPool(SimulatedTransport(3, accident)), functions(300)
     for _ in range(2):
         found = [result for _, result in pool.map(describe, map(Work, corpus), keep=keep)]
         assert found.pop(7) == Failure("f7: skipped, because 2 workers died on it")
@@ -178,7 +187,7 @@ def test_only_the_guilty_function_is_lost_among_random_deaths(keep, seed):
 
 
 def test_a_map_that_was_left_does_not_disturb_the_next():
-    pool, corpus = Pool(SimulatedCrew(2)), functions(1000)
+    pool, corpus = ScheduledPool(SimulatedTransport(2)), functions(1000)
     left = pool.map(lambda resident, _: ("stale", 1, None), map(Work, corpus), keep=True)
     next(left)
     run(pool, corpus)
@@ -186,8 +195,8 @@ def test_a_map_that_was_left_does_not_disturb_the_next():
 
 
 def test_a_workers_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(holdings, "KEPT_ROWS", 8000)
-    monkeypatch.setattr(worker, "DECODED_ROWS", 3000)
+    monkeypatch.setattr(holdings, "KEPT_SIZE", 8000)
+    monkeypatch.setattr(worker, "CACHED_SIZE", 3000)
     residents = weakref.WeakSet()
     record, keeper = holdings.Holdings(), worker.Worker()
     keeper.task = lambda resident, _: residents.add(resident) or resident.function.name
@@ -196,6 +205,6 @@ def test_a_workers_memory_is_bounded(monkeypatch):
     for piece in work * 2:
         assert keeper.call(record.call(0, piece, keep=True)) == piece.function.name
         assert sum(resident.stored.rows for resident in residents) <= 8000
-        assert sum(resident.stored.rows for resident in residents if resident.is_decoded) <= 3000
+        assert sum(resident.stored.rows for resident in residents if resident.has_cache) <= 3000
     assert sum(resident.stored.rows for resident in residents) > 5000
-    assert sum(resident.is_decoded for resident in residents) > 1
+    assert sum(resident.has_cache for resident in residents) > 1

@@ -1,4 +1,4 @@
-"""The rollout interface, over this process and over several."""
+"""The pool interface, over this process and over several."""
 
 import multiprocessing
 import os
@@ -8,18 +8,20 @@ import sys
 import threading
 import time
 import tracemalloc
+import weakref
 
 import pytest
 from episode_samples import PARSER
 
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.episode import run_episode
+from regalloc_ml.episode.spool import Spool
+from regalloc_ml.episode.work import Work
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.workers import local, schedule
-from regalloc_ml.workers.interface import Failure, Work
-from regalloc_ml.workers.local import open_rollout
-from regalloc_ml.workers.spool import Spool
+from regalloc_ml.workers.interface import Failure, Item
+from regalloc_ml.workers.local import open_pool
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +29,8 @@ def work():
     return list(stream_work([bundled("traces") / "x86-64" / f"{name}.trace" for name in ("parser", "graph")]))
 
 
-def results(rollout, task, work, **options):
-    pairs = list(rollout.map(task, work, **options))
+def results(pool, task, work, **options):
+    pairs = list(pool.map(task, work, **options))
     assert [piece.function for piece, _ in pairs] == [piece.function for piece in work]
     return [result for _, result in pairs]
 
@@ -37,9 +39,9 @@ def results(rollout, task, work, **options):
 def test_results_come_in_order_whatever_the_workers(work, workers, monkeypatch):
     monkeypatch.setattr(schedule, "WINDOW_COST", 1000)
     numbered = [piece._replace(argument=number) for number, piece in enumerate(work)]
-    with open_rollout(workers) as rollout:
+    with open_pool(workers) as pool:
         found = results(
-            rollout, lambda resident, number: (number, run_episode(resident.function).score), numbered
+            pool, lambda resident, number: (number, run_episode(resident.function).score), numbered
         )
     assert [number for number, _ in found] == list(range(len(work)))
     assert [score for _, score in found] == pytest.approx([piece.function.llvm_score.total for piece in work])
@@ -49,8 +51,8 @@ def test_results_come_in_order_whatever_the_workers(work, workers, monkeypatch):
 def test_work_is_read_a_window_at_a_time(work, monkeypatch):
     monkeypatch.setattr(schedule, "WINDOW_COST", 1000)
     source = iter(work * 100)
-    with open_rollout(2) as rollout:
-        next(rollout.map(lambda resident, _: None, source))
+    with open_pool(2) as pool:
+        next(pool.map(lambda resident, _: None, source))
     assert len(list(source)) > 90 * len(work)
 
 
@@ -60,9 +62,9 @@ def test_kept_functions_stay_in_their_worker(work, workers):
         resident.visits = getattr(resident, "visits", 0) + 1
         return resident.visits
 
-    with open_rollout(workers) as rollout:
-        assert [results(rollout, visit, work[:1], keep=True) for _ in range(3)] == [[1], [2], [3]]
-        assert results(rollout, visit, work[:1]) == [1]
+    with open_pool(workers) as pool:
+        assert [results(pool, visit, work[:1], keep=True) for _ in range(3)] == [[1], [2], [3]]
+        assert results(pool, visit, work[:1]) == [1]
 
 
 @pytest.mark.parametrize("keep", [False, True])
@@ -75,17 +77,15 @@ def test_the_work_of_a_dead_worker_is_redone(work, tmp_path, keep):
             os.kill(os.getpid(), signal.SIGKILL)
         return resident.stored.name
 
-    with open_rollout(2) as rollout:
-        assert results(rollout, die_once, work, keep=keep) == [piece.function.name for piece in work]
+    with open_pool(2) as pool:
+        assert results(pool, die_once, work, keep=keep) == [piece.function.name for piece in work]
     assert marker.exists()
 
 
 def test_a_function_that_keeps_killing_workers_is_named_and_skipped(work):
     victim = work[3].function.name
-    with open_rollout(2) as rollout:
-        found = results(
-            rollout, lambda resident, _: os._exit(1) if resident.stored.name == victim else 0, work
-        )
+    with open_pool(2) as pool:
+        found = results(pool, lambda resident, _: os._exit(1) if resident.stored.name == victim else 0, work)
     assert found.pop(3) == Failure(f"{victim}: skipped, because 2 workers died on it")
     assert found == [0] * (len(work) - 1)
 
@@ -97,8 +97,8 @@ def test_an_error_fails_its_function_alone(work, workers):
             raise kind("no luck")
 
     kinds = [RegallocError, None, KeyError]
-    with open_rollout(workers) as rollout:
-        expected, fine, bug = results(rollout, fail, [work[0]._replace(argument=kind) for kind in kinds])
+    with open_pool(workers) as pool:
+        expected, fine, bug = results(pool, fail, [work[0]._replace(argument=kind) for kind in kinds])
     assert (expected, fine) == (Failure(f"{work[0].function.name}: no luck"), None)
     assert "Traceback" in bug.message
     assert "KeyError" in bug.message
@@ -110,12 +110,45 @@ def test_a_task_that_cannot_travel_is_one_error(work):
             return __import__, ("a_library_that_workers_lack",)
 
     lock, unloadable = threading.Lock(), Unloadable()
-    with open_rollout(2) as rollout:
+    with open_pool(2) as pool:
         with pytest.raises(RegallocError, match=r"cannot be sent to workers.*lock"):
-            results(rollout, lambda resident, _: bool(lock), work)
+            results(pool, lambda resident, _: bool(lock), work)
         with pytest.raises(RegallocError, match=r"a worker cannot run.*a_library_that_workers_lack"):
-            results(rollout, lambda resident, _: bool(unloadable), work)
-        assert results(rollout, lambda resident, _: 1, work) == [1] * len(work)
+            results(pool, lambda resident, _: bool(unloadable), work)
+        assert results(pool, lambda resident, _: 1, work) == [1] * len(work)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_any_task_maps_over_any_values(workers):
+    with open_pool(workers) as pool:
+        found = dict(
+            pool.map_values(lambda number: 6 // number, [3, 0, 1], lambda number: Item(f"n{number}"))
+        )
+    assert list(found) == [3, 0, 1] and (found[3], found[1]) == (2, 6)
+    assert found[0].message.startswith("n0: Traceback")
+
+
+def test_unordered_results_do_not_wait_for_a_slow_one(tmp_path):
+    def task(number):
+        while number == 0 and not (tmp_path / "go").exists():
+            time.sleep(0.01)
+
+    with open_pool(2) as pool:
+        finished = pool.map_values(task, range(100), lambda number: Item(str(number)), ordered=False)
+        assert [next(finished)[0] for _ in range(99)] == list(range(1, 100))
+        (tmp_path / "go").touch()
+        assert list(finished) == [(0, None)]
+
+
+def test_a_function_that_is_not_kept_goes_with_its_call(work):
+    class Count:
+        def __call__(self, resident, _):
+            seen = vars(self).setdefault("seen", weakref.WeakSet())
+            seen.add(resident)
+            return len(seen)
+
+    with open_pool(2) as pool:
+        assert set(results(pool, Count(), work * 10)) == {1}
 
 
 def test_spooled_functions_run_as_they_are_and_take_little_memory(work):
@@ -129,16 +162,16 @@ def test_spooled_functions_run_as_they_are_and_take_little_memory(work):
     assert held < sum(len(function.body) for function in spooled) / 20
     originals = list(stream_work([PARSER]))
     for workers in (1, 2):
-        with open_rollout(workers) as rollout:
-            found = rollout.map(lambda resident, _: resident.stored.body, map(Work, spooled), keep=True)
+        with open_pool(workers) as pool:
+            found = pool.map(lambda resident, _: resident.stored.body, map(Work, spooled), keep=True)
             assert [body for _, body in found] == [piece.function.body for piece in originals] * 20
 
 
 def test_workers_that_cannot_start_are_one_error(work, monkeypatch):
     monkeypatch.setattr(local, "start_method", lambda: "fork")
     monkeypatch.setattr(local, "_serve", lambda *_: os._exit(1))
-    with open_rollout(2) as rollout, pytest.raises(RegallocError, match="end as they start"):
-        results(rollout, lambda resident, _: None, work)
+    with open_pool(2) as pool, pytest.raises(RegallocError, match="end as they start"):
+        results(pool, lambda resident, _: None, work)
 
 
 def test_ctrl_c_stops_all_workers(tmp_path):
@@ -146,15 +179,15 @@ def test_ctrl_c_stops_all_workers(tmp_path):
     script.write_text(
         "import os, pathlib, signal, time\n"
         "from regalloc_ml.episode.corpus import stream_work\n"
-        "from regalloc_ml.workers.local import open_rollout\n"
+        "from regalloc_ml.workers.local import open_pool\n"
         "def wait(resident, _):\n"
         "    pathlib.Path(f'{os.getpid()}.pid').touch()\n"
         "    time.sleep(600)\n"
         "if __name__ == '__main__':\n"
         # A test run in the background of a shell inherits an ignored SIGINT.
         "    signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "    with open_rollout(2) as rollout:\n"
-        "        list(rollout.map(wait, stream_work(())))\n"
+        "    with open_pool(2) as pool:\n"
+        "        list(pool.map(wait, stream_work(())))\n"
     )
     process = subprocess.Popen([sys.executable, script], cwd=tmp_path, stderr=subprocess.DEVNULL)
     while len(list(tmp_path.glob("*.pid"))) < 2 and process.poll() is None:

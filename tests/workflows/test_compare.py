@@ -161,14 +161,18 @@ def test_names_stay_text(tmp_path):
         assert [row["function"] for row in csv.DictReader(stream)] == [f"'{name}"] * 2
 
 
-def test_the_csv_replaces_only_an_earlier_one(tmp_path, capsys):
-    command = ["compare", str(toy_corpus(tmp_path)), "--policy=linear", "--workers=1", "--csv"]
-    assert (
-        main([*command, str(tmp_path / "scores.csv")]) == main([*command, str(tmp_path / "scores.csv")]) == 0
-    )
+@pytest.mark.parametrize("flag", ["--csv", "--html"])
+def test_an_output_replaces_any_file_but_our_stored_data(tmp_path, capsys, flag):
+    command = ["compare", str(toy_corpus(tmp_path)), "--policy=linear", "--workers=1"]
     (tmp_path / "notes.txt").write_text("mine")
-    assert main([*command, str(tmp_path / "notes.txt")]) == 1
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert main([*command, "--csv", str(tmp_path / "notes.txt")]) == 0
+    assert "linear" in (tmp_path / "notes.txt").read_text()
+    for name in ("one.trace", "one.evict.log", "plan.json"):
+        (tmp_path / name).write_text("mine")
+        assert main([*command, flag, str(tmp_path / name)]) == 1
+        assert "is not replaced" in capsys.readouterr().err and (tmp_path / name).read_text() == "mine"
+    assert main([*command, flag, str(tmp_path)]) == 1
+    assert "it is a folder" in capsys.readouterr().err
 
 
 def test_a_missing_library_names_the_extra(monkeypatch):

@@ -17,6 +17,7 @@ from regalloc_ml.llvm.compiler_flags import clang_flags, expand_response_files, 
 from regalloc_ml.llvm.jobs import CLANG, IR_SUFFIXES, LLC, SOURCE_SUFFIXES, Job
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import read_json
+from regalloc_ml.support.reporter import SILENT, Reporter
 
 MAX_DATABASE_SIZE: Final = 512 * 2**20
 _NAMED_IN_NOTE: Final = 5
@@ -29,25 +30,33 @@ class BadInput(NamedTuple):
     message: str
 
 
+def blame(source: str, error: Exception) -> str:
+    """A complete message for an error that this source caused."""
+    if not isinstance(error, OSError) or not error.strerror:
+        return f"{source}: {error}"
+    other_file = f"{error.filename}: " if error.filename and error.filename != source else ""
+    return f"{source}: {other_file}{error.strerror}"
+
+
 def list_jobs(
     inputs: Sequence[str | Path],
     flags: Sequence[str] = (),
     profile_map: Mapping[str, str | Path] | None = None,
-    on_note: Callable[[str], None] = lambda message: None,
+    reporter: Reporter = SILENT,
 ) -> tuple[list[Job], list[BadInput]]:
     """The jobs of `inputs`, each once and uniquely named, and the inputs that are at fault.
 
     `flags` are clang's for sources and llc's for IR; they follow those that a database or corpus records.
-    `on_note` hears of the entries that are skipped, and of the profiles and advisors that a job goes without.
+    `reporter` hears of the entries that are skipped, and of the profiles and advisors that a job goes without.
     """
     lister = _Lister(expand_response_files(flags, Path()), ProfileMap(profile_map or {}))
     for given in inputs:
         lister.add_input(os.fspath(given))
     for message, sources in lister.notes.items():
         more = f" and {len(sources) - _NAMED_IN_NOTE:,} more" if len(sources) > _NAMED_IN_NOTE else ""
-        on_note(f"{', '.join(list(sources)[:_NAMED_IN_NOTE])}{more}: {message}")
+        reporter.note(f"{', '.join(list(sources)[:_NAMED_IN_NOTE])}{more}: {message}")
     for old in lister.profiles.unused:
-        on_note(f"the profile map has no effect on {old}: no recorded command names a profile there")
+        reporter.note(f"the profile map has no effect on {old}: no recorded command names a profile there")
     return name_modules(list(lister.jobs.values())), lister.bad_inputs
 
 
@@ -146,9 +155,5 @@ class _Lister:
             self._fail(source, error)
 
     def _fail(self, source: str, error: Exception) -> None:
-        cause = str(error)
-        if isinstance(error, OSError) and error.strerror:
-            other_file = error.filename and error.filename != source
-            cause = f"{error.filename}: {error.strerror}" if other_file else error.strerror
-        self.bad_inputs.append(BadInput(source, f"{source}: {cause}"))
+        self.bad_inputs.append(BadInput(source, blame(source, error)))
         self._seen += 1

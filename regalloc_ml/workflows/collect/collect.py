@@ -2,45 +2,44 @@
 
 import collections
 import hashlib
-import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.episode.corpus import Places
+from regalloc_ml.episode.corpus import Places, list_traces, read_each, read_target
 from regalloc_ml.episode.recording import Recorder, Recording
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.policy.sampled import SampledPolicy, Sampling
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.outputs import own_folder
-from regalloc_ml.support.progress import track
-from regalloc_ml.trace.columns import TraceError
-from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
-from regalloc_ml.workers.interface import Failure, Resident, Rollout, Work
-from regalloc_ml.workers.local import open_rollout
-from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
-from regalloc_ml.workflows.backends import (
-    TWIN,
-    OnMessage,
-    check_backend,
-    map_modules,
-    raise_error,
-    relative_names,
-)
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
+from regalloc_ml.trace.files import SUFFIX
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_pool
+from regalloc_ml.workflows.backends import TWIN, check_backend, map_functions, map_modules, relative_names
 from regalloc_ml.workflows.collect.from_llvm import Unverified, record_module
 from regalloc_ml.workflows.collect.log_folder import Entry, LogFolder
 
-_Results = Iterable[Recording | Unverified | Failure]
-
 
 class Collected(NamedTuple):
-    """One module's logs. The counts are 0 if they were there already, and so were `skipped`."""
+    """One module's logs.
+
+    Attributes:
+        trace, policy: What they were made of, and the policy's name.
+        evict_log, priority_log: Where they are.
+        skipped: Whether they were there already. The counts are then 0.
+        functions, evict_decisions, priority_decisions: How many they hold.
+        masked: The heuristic's evictions that were carried out but not logged, as a model could not make them.
+        left_out: Functions that failed, or for which the compiler did not confirm the twin's answers.
+    """
 
     trace: Path
     policy: str
@@ -50,39 +49,8 @@ class Collected(NamedTuple):
     functions: int = 0
     evict_decisions: int = 0
     priority_decisions: int = 0
-    # The heuristic's evictions that were carried out but not logged, because a model could not make them.
     masked: int = 0
-    # Functions that are not in the logs: they failed, or the compiler did not confirm the twin's answers.
     left_out: int = 0
-
-
-class _Module(NamedTuple):
-    trace: Path
-    target: str
-    entry: Entry
-
-
-class _Task:
-    """Holds the policy for each target, and makes its recorder in the process that needs it."""
-
-    def __init__(self, policies: dict[str, Policy], settings: Settings) -> None:
-        self.policies = policies
-        self.settings = settings
-        self._recorders: dict[str, Recorder] = {}
-
-    def recorder(self, target: str) -> Recorder:
-        if target not in self._recorders:
-            self._recorders[target] = Recorder(self.policies[target], self.settings)
-        return self._recorders[target]
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_recorders": {}}
-
-    def __call__(self, resident: Resident, target: str) -> Recording:
-        return self.recorder(target).run(resident.function)
-
-    def compile(self, trace: Path) -> list[Recording | Unverified]:
-        return record_module(trace, self.recorder(_target(trace)))
 
 
 def collect(
@@ -97,76 +65,89 @@ def collect(
     ray_address: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
-    on_note: OnMessage = lambda message: None,
+    on_note: OnMessage = ignore,
     on_error: OnMessage = raise_error,
 ) -> list[Collected]:
     """Write OUTPUT/MODULE.evict.log and MODULE.priority.log for each trace, unless they are there already.
 
-    A model answers greedily unless there is a `sampling`. Traces from several folders keep their folders.
-    With `on_error`, a bad trace or a failing function does not stop the rest.
+    Args:
+        traces: Files and folders; the bundled ones if there are none.
+        output: The folder for the logs. Traces from several folders keep their folders in it.
+        policy: A policy, or what `resolve_policy` takes; by default each target's own.
+        sampling: How to draw answers around a model's. Without it, a model answers greedily.
+        backend: `twin`, or `llvm` to run each trace's recorded compiler command again.
+        settings: What the episodes run with.
+        workers: How many processes; by default one for each core.
+        ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
+        overwrite: Replace the logs that exist.
+        progress: Show a progress bar on a terminal.
+        on_note: Hears which policy really runs, and which functions the compiler did not confirm.
+        on_error: Hears of a bad trace or a failing function, which then does not stop the rest.
     """
-    choice, settings = PolicyChoice(policy), settings or Settings()
+    reporter, choice = Reporter(on_note, on_error, progress), PolicyChoice(policy)
+    settings = settings or Settings()
     if sampling:
         sampling.check()
-    task = _Task({}, settings)
+    policies: dict[str, Policy] = {}
+    recorders = PerTarget(lambda target: Recorder(policies[target], settings))
     recipes: dict[str, str] = {}
-    notes: dict[str | None, None] = {}
-    modules = []
-    for trace, name in _log_names(find_traces([traces] if isinstance(traces, str | os.PathLike) else traces)):
-        try:
-            target = _target(trace)
-        except TraceError as error:
-            on_error(str(error))
-            continue
-        if target not in recipes:
-            chosen = task.policies[target] = _sampled(choice.for_target(target), sampling)
-            check_backend(backend, [chosen], settings, ray_address)
-            recipes[target] = _recipe(task.recorder(target), backend)
-            notes |= dict.fromkeys([f"policy {chosen.describe()}", chosen.target_note(target or None)])
-            if sampling and not isinstance(chosen, SampledPolicy):
-                notes[f"the policy {chosen.name} has no model, so there is nothing to sample"] = None
-        modules.append(_Module(trace, target, Entry(name, recipes[target], _digest(trace.read_bytes()))))
-    if sampling and modules:
-        _check_sampling(sampling, task.policies.values())
-    for note in filter(None, notes):
-        on_note(note)
+    notes: list[str | None] = []
+    names = _log_names(list_traces(traces))
+    targets = dict(read_each(read_target, names, reporter))
+    for target in dict.fromkeys(targets.values()):
+        chosen = policies[target] = _sampled(choice.for_target(target), sampling)
+        check_backend(backend, [chosen], settings, ray_address)
+        recipes[target] = _recipe(recorders[target], backend)
+        notes += [f"policy {chosen.describe()}", chosen.target_note(target or None)]
+        if sampling and not isinstance(chosen, SampledPolicy):
+            notes.append(f"the policy {chosen.name} has no model, so there is nothing to sample")
+    if sampling and policies:
+        _check_sampling(sampling, policies.values())
+    for note in filter(None, dict.fromkeys(notes)):
+        reporter.note(note)
+    entries = {
+        path: Entry(names[path], recipes[targets[path]], _digest(path.read_bytes())) for path in targets
+    }
 
-    with own_folder(Path(output)), open_rollout(workers, ray_address) as rollout:
-        folder = LogFolder(Path(output), {kind for target in recipes for kind in task.recorder(target).kinds})
+    def in_twin(resident: Resident, argument: None) -> Recording:
+        return recorders[resident.function.target].run(resident.function)
 
-        def described(module: _Module) -> Collected:
-            logs = (folder.log_path(module.entry.name, decision) for decision in (EVICT, PRIORITY))
-            return Collected(module.trace, task.policies[module.target].name, next(logs), next(logs))
+    def in_compiler(path: Path) -> list[Recording | Unverified]:
+        return record_module(path, recorders[read_target(path)])
+
+    with own_folder(Path(output)), open_pool(workers, ray_address) as pool:
+        folder = LogFolder(Path(output), {kind for each in recorders.values() for kind in each.kinds})
+
+        def described(path: Path, *outcome: Any) -> Collected:
+            logs = folder.log_path(names[path], EVICT), folder.log_path(names[path], PRIORITY)
+            return Collected(path, policies[targets[path]].name, *logs, *outcome)
 
         done = {}
-        for module in () if overwrite else modules:
-            folder.check_replaceable(module.entry)
-            if folder.is_done(module.entry):
-                done[module] = described(module)._replace(skipped=True)
-        pending = [module for module in modules if module not in done]
-        folder.prepare(module.entry for module in pending)
-        run = _run_twin if backend == TWIN else _run_compiler
-        for module, results in run(
-            rollout, task, track(pending, "Collecting" if progress else None), on_error
+        for path, entry in () if overwrite else entries.items():
+            folder.check_replaceable(entry)
+            if folder.is_done(entry):
+                done[path] = described(path, True)
+        pending = [path for path in entries if path not in done]
+        folder.prepare(entries[path] for path in pending)
+        paths = reporter.track(pending, "Collecting")
+        for path, results in (
+            map_functions(pool, in_twin, paths, reporter)
+            if backend == TWIN
+            else map_modules(pool, in_compiler, paths, reporter)
         ):
-            counts = _write(folder, module, task.recorder(module.target), results, on_note, on_error)
-            done[module] = Collected(*described(module)[:5], *counts)
-    return [done[module] for module in modules if module in done]
+            counts = _write(folder, path, entries[path], recorders[targets[path]], results, reporter)
+            done[path] = described(path, False, *counts)
+    return [done[path] for path in entries if path in done]
 
 
-def _log_names(traces: Sequence[Path]) -> list[tuple[Path, str]]:
+def _log_names(traces: Sequence[Path]) -> dict[Path, str]:
     """Named after the files, so nothing that a trace holds can steer a path."""
     named: dict[str, Path] = {}
     for trace, relative in zip(traces, relative_names(traces), strict=True):
         name = str(relative).removesuffix(SUFFIX)
         if named.setdefault(name, trace) != trace:
             raise RegallocError(f"{trace} and {named[name]} would write the same logs")
-    return [(trace, name) for name, trace in named.items()]
-
-
-def _target(trace: Path) -> str:
-    """Empty for a module without functions."""
-    return str(read_header(trace).get("target") or "")
+    return {trace: name for name, trace in named.items()}
 
 
 def _sampled(policy: Policy, sampling: Sampling | None) -> Policy:
@@ -196,60 +177,25 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _run_twin(
-    rollout: Rollout, task: _Task, modules: Iterable[_Module], on_error: OnMessage
-) -> Iterator[tuple[_Module, _Results]]:
-    # A module without functions gives no result, but gets its logs in its turn all the same.
-    read: collections.deque[_Module] = collections.deque()
-
-    def work() -> Iterator[Work]:
-        for module in modules:
-            try:
-                functions = read_trace(module.trace).stored
-            except TraceError as error:
-                on_error(str(error))
-                continue
-            read.append(module)
-            yield from (Work(function, module.target, module) for function in functions)
-
-    for module, pairs in itertools.groupby(rollout.map(task, work()), lambda pair: pair[0].label):
-        while (earlier := read.popleft()) is not module:
-            yield earlier, ()
-        yield module, (result for _, result in pairs)
-    yield from ((module, ()) for module in read)
-
-
-def _run_compiler(
-    rollout: Rollout, task: _Task, modules: Iterable[_Module], on_error: OnMessage
-) -> Iterator[tuple[_Module, _Results]]:
-    ours, theirs = itertools.tee(modules)
-    results = map_modules(rollout, task.compile, (module.trace for module in theirs))
-    for (_, result), module in zip(results, ours, strict=True):
-        if isinstance(result, Failure):
-            on_error(result.message)
-        else:
-            yield module, result
-
-
 def _write(
     folder: LogFolder,
-    module: _Module,
+    trace: Path,
+    entry: Entry,
     recorder: Recorder,
-    results: _Results,
-    on_note: OnMessage,
-    on_error: OnMessage,
+    results: Iterable[Recording | Unverified | Failure],
+    reporter: Reporter,
 ) -> tuple[int, int, int, int, int]:
     """Returns the counts of `Collected`."""
     functions = masked = unverified = failures = 0
     decisions: collections.Counter[str] = collections.Counter()
-    with folder.write(module.entry, recorder) as writers:
+    with folder.write(entry, recorder) as writers:
         for result in results:
             if isinstance(result, Failure):
                 failures += 1
-                on_error(f"{module.trace}: {result.message}")
+                reporter.error(f"{trace}: {result.message}")
             elif isinstance(result, Unverified):
                 unverified += 1
-                on_note(f"{module.trace}: {result.function} is left out: {result.cause}")
+                reporter.note(f"{trace}: {result.function} is left out: {result.cause}")
             else:
                 functions += 1
                 masked += result.masked
@@ -257,5 +203,5 @@ def _write(
                     writer.write_function(result.function, result.records[decision], result.score)
                     decisions[decision] += len(result.records[decision])
     if not failures:
-        folder.mark_done(module.entry)
+        folder.mark_done(entry)
     return functions, decisions[EVICT], decisions[PRIORITY], masked, unverified + failures

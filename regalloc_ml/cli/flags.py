@@ -1,0 +1,28 @@
+"""The flags that several commands share. It imports little, since `cc` is one of them."""
+
+from typing import Final
+
+from absl import flags as absl_flags
+
+POLICY_HELP: Final = "heuristic, random[:SEED], a shipped model, a folder or file.py:name"
+
+
+def define_policy_flag(flags: absl_flags.FlagValues) -> None:
+    text = f"{POLICY_HELP} (default: the target's model, else heuristic)"
+    absl_flags.DEFINE_string("policy", None, text, flag_values=flags)
+
+
+def define_batch_flags(flags: absl_flags.FlagValues, record: str = "line") -> None:
+    text = "Processes to run at once (default: one per core)"
+    absl_flags.DEFINE_integer("workers", None, text, lower_bound=1, flag_values=flags)
+    absl_flags.DEFINE_boolean("json", False, f"Print one JSON object per {record}", flag_values=flags)
+
+
+def define_backend_flag(flags: absl_flags.FlagValues) -> None:
+    text = "llvm runs each trace's recorded compiler command again"
+    absl_flags.DEFINE_enum("backend", "twin", ["twin", "llvm"], text, flag_values=flags)
+
+
+def define_cluster_flag(flags: absl_flags.FlagValues) -> None:
+    text = "Run the workers on the Ray cluster at HOST:PORT, by default one for each of its CPUs"
+    absl_flags.DEFINE_string("ray_address", None, text, flag_values=flags)
