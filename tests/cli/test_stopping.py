@@ -68,17 +68,26 @@ def test_the_compiler_of_a_policy_ends_with_its_parent(tmp_path, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("stuck", ["clang++", "clang"])
-def test_the_compilers_of_capture_end_with_their_parent(tmp_path, number, stuck):
+@pytest.mark.parametrize(("stuck", "workers"), [("clang++", 1), ("clang", 1), ("clang", 2)])
+def test_the_compilers_of_capture_end_with_their_parent(tmp_path, number, stuck, workers):
     folder = tmp_path / "llvm"
     (folder / "llvm/CodeGen").mkdir(parents=True)
     write_script(folder / "llvm-config", f"case $1 in --version) echo 22.1.0;; *dir) echo {folder};; esac")
     for name in ("clang", "clang++", "llc"):
         write_script(folder / name, STUCK_COMPILER if name == stuck else 'for last; do :; done; : > "$last"')
     Path("a.c").touch()
+    Path("b.c").touch()
     with running(
-        "capture", "a.c", "-o", "out", REGALLOC_ML_LLVM=folder, REGALLOC_ML_CACHE="cache"
+        "capture",
+        "a.c",
+        "b.c",
+        f"--workers={workers}",
+        "-o",
+        "out",
+        REGALLOC_ML_LLVM=folder,
+        REGALLOC_ML_CACHE="cache",
     ) as process:
+        wait_until(lambda: len(os.listdir("signs")) >= 2 * workers or process.poll() is not None)
         stop_and_find_nothing_left(process, number)
 
 
