@@ -9,7 +9,6 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, VALUE
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import BOUNDARY, COPY, DEF, MOVE, REUSES_SHIFT, TIED, TIED_SHIFT
@@ -159,12 +158,12 @@ def _check_ranges(function: Function) -> None:
             require(is_defined and value & 3 != 3 and owner[row] != register, _BAD_RANGE)
             owner[row] = register
             value_at[row] = value
-        for at in range(0, len(segments), SEGMENT):
-            start, value = segments[at + START], segments[at + VALUE]
+        for at in range(0, len(segments), 3):
+            start, value = segments[at], segments[at + 2]
             require(owner[value >> 2] == register and value_at[value >> 2] == value, _BAD_RANGE)
             require(start == value or _starts_block(function, start), _BAD_RANGE)
             # A PHI's segment may be merged with one that comes round a loop.
-            if start == value or (value & 3 == 0 and start < value and value < segments[at + END]):
+            if start == value or (value & 3 == 0 and start < value and value < segments[at + 1]):
                 started[value >> 2] = register
         for value in values:
             require(started[value >> 2] == register, _BAD_RANGE)
