@@ -14,24 +14,26 @@ from pathlib import Path
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.decisions.registry import find_kind, llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.network.library import RUNNER_VARIABLE
-from regalloc_ml.network.model import Input, Model, dense, float32_bytes
+from regalloc_ml.network.model import float32_bytes
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 
 LEGAL_COLUMNS = 8
 
 
-def network(decision: str) -> Model:
+def network(decision: str) -> DenseNetwork:
     signature = llvm_signature(decision)
     layers = tuple(
         dense([[random.gauss(0, 0.1) for _ in range(width)] for _ in range(rows)], [0.1] * width)
         for rows, width in itertools.pairwise([len(signature), 80, 40, 1])
     )
-    return Model(decision, signature, tuple(Input(spec.name, roots=2) for spec in signature), layers)
+    return DenseNetwork(decision, signature, tuple(Input(spec.name, roots=2) for spec in signature), layers)
 
 
 def observation(decision: str) -> bytes:
@@ -56,11 +58,11 @@ def main() -> None:
     policy = FrozenPolicy("benchmark", [network(EVICT), network(PRIORITY)], "x86-64")
     for engine in ("numpy", "native"):
         os.environ[RUNNER_VARIABLE] = engine
-        eviction = policy.eviction_runner(llvm_signature(EVICT))
-        priority = policy.priority_runner(llvm_signature(PRIORITY))
-        assert eviction and priority
-        print(f"{engine} eviction: {microseconds(eviction.choose, observation(EVICT)):.2f} µs")
-        print(f"{engine} priority: {microseconds(priority.priority, observation(PRIORITY)):.2f} µs")
+        for decision, model in policy.models.items():
+            answer = model.runner(model.signature).answer
+            print(
+                f"{engine} {find_kind(decision).noun}: {microseconds(answer, observation(decision)):.2f} µs"
+            )
 
     with tempfile.TemporaryDirectory() as folder:
         save_policy(policy, Path(folder))

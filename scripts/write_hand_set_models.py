@@ -6,7 +6,8 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.liveness.ranges import STAGE_SPLIT
-from regalloc_ml.network.model import DIFFERENCE, IS_CANDIDATE, Input, Model, dense
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import DIFFERENCE, IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 
@@ -24,7 +25,7 @@ WEIGHTS = {
 }
 
 
-def _policy(name: str, model: Model, description: str) -> FrozenPolicy:
+def _policy(name: str, model: DenseNetwork, description: str) -> FrozenPolicy:
     origin = {"description": description, "command": "python scripts/write_hand_set_models.py"}
     return FrozenPolicy(name, [model], None, origin)
 
@@ -33,7 +34,7 @@ def linear_policy() -> FrozenPolicy:
     """Of the columns lighter than the range being allocated, take the one with the fewest broken hints, then
     the lightest; if none is lighter, evict nothing."""
     layer = dense([[weight] for weight in WEIGHTS.values()], [0.0])
-    model = Model(EVICT, llvm_signature(EVICT), tuple(WEIGHTS), (layer,))
+    model = DenseNetwork(EVICT, llvm_signature(EVICT), tuple(WEIGHTS), (layer,))
     return _policy("linear", model, "Hand-set weights that imitate LLVM's eviction heuristic. Not trained.")
 
 
@@ -49,7 +50,7 @@ def densest_policy() -> FrozenPolicy:
         Input("li_size", low=0, high=2.0**26, roots=2): (0.0, 1.0),
     }
     layers = dense(rows.values(), [0.0, -112.0]), dense([[1.0], [1.0]], [0.0])
-    model = Model(PRIORITY, llvm_signature(PRIORITY), tuple(rows), layers)
+    model = DenseNetwork(PRIORITY, llvm_signature(PRIORITY), tuple(rows), layers)
     return _policy(
         "densest", model, "Hand-set priorities: by size, and by weight once deferred. Not trained."
     )

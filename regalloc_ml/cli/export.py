@@ -8,15 +8,14 @@ Example:
 """
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.gin_flags import define_gin_flags
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import settings_from
-from regalloc_ml.episode.settings import Settings
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -37,37 +36,20 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     export_and_report(
         sources[0],
         Path(flags.output),
-        settings_from(flags),
-        flags.overwrite,
-        flags.traces,
         flags.json,
-        flags.priority,
+        settings=settings_from(flags),
+        overwrite=flags.overwrite,
+        traces=flags.traces,
+        priority=flags.priority,
     )
     return 0
 
 
-def export_and_report(
-    source: str | Path,
-    output: Path,
-    settings: Settings,
-    overwrite: bool,
-    traces: Sequence[str],
-    as_json: bool,
-    priority: str | None = None,
-) -> None:
+def export_and_report(source: str | Path, output: Path, as_json: bool, **options: Any) -> None:
     # TensorFlow takes seconds to import, which --help must not.
-    from regalloc_ml.training.export.folder import export
+    from regalloc_ml.workflows.export import export
 
-    checked = export(
-        source,
-        output,
-        priority=priority,
-        traces=traces,
-        settings=settings,
-        overwrite=overwrite,
-        on_note=report,
-    )
-    for each in checked:
+    for each in export(source, output, on_note=report, **options):
         if as_json:
             print(json.dumps(each._asdict()))
         else:

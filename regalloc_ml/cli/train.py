@@ -27,7 +27,7 @@ from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Netwo
 from regalloc_ml.training.run_folder import Progress, progress_of
 
 if TYPE_CHECKING:
-    from regalloc_ml.training.loop import Round
+    from regalloc_ml.training.run import Round
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -64,7 +64,14 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
                 report(_describe(finished))
     report(_verdict(output, training.start, progress_of(load_policy(output))))
     if training.export:
-        export_and_report(output, output / "export", settings, True, training.data.traces, as_json=False)
+        export_and_report(
+            output,
+            output / "export",
+            as_json=False,
+            settings=settings,
+            overwrite=True,
+            traces=training.data.traces,
+        )
     return 0
 
 

@@ -28,8 +28,14 @@ class _NoCompilerError(Exception):
 
 
 def load_library(architecture: Architecture) -> ctypes.PyDLL | None:
-    """The compiled network, or None if it cannot be built, kept or loaded on this machine."""
-    return _load(architecture, os.environ.get(CACHE_VARIABLE))
+    """The compiled network; or None if it is not wanted, or cannot be built, kept or loaded on this machine."""
+    wanted = os.environ.get(RUNNER_VARIABLE, "")
+    if wanted not in ("", "native", "numpy"):
+        raise RegallocError(f"{RUNNER_VARIABLE} must be `native` or `numpy`, not {wanted!r}")
+    library = None if wanted == "numpy" else _load(architecture, os.environ.get(CACHE_VARIABLE))
+    if library is None and wanted == "native":
+        raise RegallocError(f"{RUNNER_VARIABLE} is `native`, but no C compiler could build the policy")
+    return library
 
 
 @functools.cache

@@ -1,88 +1,63 @@
-"""The network behind one decision, as plain data.
-
-    observation -> one number per Input -> dense layers, ReLU between them -> one output
-
-An eviction model runs once for each unmasked column, and the largest output wins. A priority model runs
-once. Every step is a correctly rounded float32 operation, in a fixed order, so all runners agree to the bit.
-"""
+"""What a frozen policy asks of a model, whatever its format. The dense network is the first kind."""
 
 import array
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Final, NamedTuple
+from dataclasses import dataclass
+from typing import Final
 
-from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
 
-# Which value of a per-column feature an input reads. The candidate, the range being allocated, is the last
-# column; without it in view, a network shared by the columns could not ask "is this lighter than I am?".
-OWN: Final = "own"
-CANDIDATE: Final = "candidate"
-DIFFERENCE: Final = "difference"
-VIEWS: Final = (OWN, CANDIDATE, DIFFERENCE)
-
-# Not a tensor: 1 in the last column and 0 elsewhere.
-IS_CANDIDATE: Final = "is_candidate"
-
-MAX_ROOTS: Final = 4
-MAX_WIDTH: Final = 1024
-MAX_LAYERS: Final = 16
-MAX_PARAMETERS: Final = 500_000
 FLOAT32_MAX: Final = 3.4028234663852886e38
 
-# LLVM truncates a priority to an integer, so outputs near 0 must be spread out. With these, outputs between
-# -128 and 128 that differ by 2**-16 get different priorities, each of which a float32 holds exactly.
-PRIORITY_SCALE: Final = 2.0**16
-PRIORITY_OFFSET: Final = 2.0**23
 
+@dataclass(frozen=True)
+class Model(ABC):
+    """Answers one kind of decision. It is picklable.
 
-class Input(NamedTuple):
-    """One input of the network, and how it is made from a feature.
-
-    NaN becomes `nan`; the value is clipped to `low`..`high`, which removes infinities; its magnitude goes
-    through `roots` square roots; the result is `(value - shift) * scale`. Repeated roots compress as a
-    logarithm does, but unlike a logarithm they round alike in every library.
-    """
-
-    feature: str
-    view: str = OWN
-    nan: float = 0.0
-    low: float = -FLOAT32_MAX
-    high: float = FLOAT32_MAX
-    roots: int = 0
-    shift: float = 0.0
-    scale: float = 1.0
-
-
-class Layer(NamedTuple):
-    """`inputs @ kernel + bias`, both as native float32 bytes; the kernel has a row for each input."""
-
-    kernel: bytes
-    bias: bytes
-
-    @property
-    def width(self) -> int:
-        return len(self.bias) // 4
-
-
-class Model(NamedTuple):
-    """A network for `EVICT` or `PRIORITY`, and the signature of the observations that it was made for.
-
-    A priority is `output * priority_scale + priority_offset`, saturated.
+    Attributes:
+        decision: The kind's name.
+        signature: The tensors of the observations that it was made for.
     """
 
     decision: str
     signature: tuple[TensorSpec, ...]
-    inputs: tuple[Input, ...]
-    layers: tuple[Layer, ...]
-    priority_scale: float = PRIORITY_SCALE
-    priority_offset: float = PRIORITY_OFFSET
 
     @property
+    @abstractmethod
     def features(self) -> tuple[str, ...]:
-        """The tensors that the network reads."""
-        return tuple(dict.fromkeys(item.feature for item in self.inputs if item.feature != IS_CANDIDATE))
+        """The names of the tensors that it reads."""
+
+    @property
+    @abstractmethod
+    def scale(self) -> float:
+        """How far one unit of its output moves a number, which is the unit of noise in sampling."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise unless it is well formed."""
+
+    @abstractmethod
+    def runner(self, signature: Sequence[TensorSpec]) -> Runner:
+        """For observations that may have more features, another order or another width. Raises if it does not fit."""
+
+    @abstractmethod
+    def engine(self) -> str:
+        """What runs it on this machine, such as `native`."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """Equal for two models only if they give the same answers."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, object]:
+        """Its entry in `policy.json`."""
+
+
+class MisfitError(RegallocError):
+    """The observations lack a feature that a model reads, or have it in another type or shape."""
 
 
 def float32_bytes(values: Iterable[float]) -> bytes:
@@ -91,61 +66,3 @@ def float32_bytes(values: Iterable[float]) -> bytes:
 
 def float32_values(raw: bytes) -> list[float]:
     return array.array("f", raw).tolist()
-
-
-def dense(kernel: Iterable[Iterable[float]], bias: Iterable[float]) -> Layer:
-    """A layer from nested lists or arrays, laid out as Keras's `Dense.get_weights()`."""
-    return Layer(b"".join(float32_bytes(row) for row in kernel), float32_bytes(bias))
-
-
-def check_model(model: Model) -> None:
-    """Raise unless the model is well formed and within the limits; the generated C relies on this."""
-    if not 1 <= len(model.inputs) <= MAX_WIDTH:
-        raise RegallocError(f"a model takes 1 to {MAX_WIDTH} inputs, not {len(model.inputs)}")
-    specs = {spec.name: spec for spec in model.signature}
-    for item in model.inputs:
-        _check_input(item, specs, model.decision)
-    _check_layers(model.layers, len(model.inputs))
-    _check_finite(float32_bytes([model.priority_scale, model.priority_offset]), "the scale or the offset")
-
-
-def _check_input(item: Input, specs: dict[str, TensorSpec], decision: str) -> None:
-    subject = f"the input {item.feature!r}"
-    if item.feature == IS_CANDIDATE and decision == EVICT:
-        per_column = False
-    elif item.feature in specs and item.feature != IS_CANDIDATE:
-        per_column = decision == EVICT and math.prod(specs[item.feature].shape) > 1
-    else:
-        raise RegallocError(f"{subject} is not in the model's signature")
-    if item.view not in VIEWS:
-        raise RegallocError(f"{subject} has the view {item.view!r}, which is none of {', '.join(VIEWS)}")
-    if item.view != OWN and not per_column:
-        raise RegallocError(f"{subject} has no columns, so it cannot have the view {item.view!r}")
-    if not 0 <= item.roots <= MAX_ROOTS:
-        raise RegallocError(f"{subject} takes {item.roots} roots; the limit is {MAX_ROOTS}")
-    _check_finite(float32_bytes([item.nan, item.low, item.high, item.shift, item.scale]), subject)
-    if item.low > item.high:
-        raise RegallocError(f"{subject} has `low` above `high`")
-
-
-def _check_layers(layers: Sequence[Layer], width: int) -> None:
-    if not 1 <= len(layers) <= MAX_LAYERS:
-        raise RegallocError(f"a model has 1 to {MAX_LAYERS} layers, not {len(layers)}")
-    parameters = sum(len(layer.kernel) + len(layer.bias) for layer in layers) // 4
-    if parameters > MAX_PARAMETERS:
-        raise RegallocError(f"the model has {parameters} parameters; the limit is {MAX_PARAMETERS}")
-    for index, layer in enumerate(layers):
-        if not 1 <= layer.width <= MAX_WIDTH:
-            raise RegallocError(f"layer {index} has {layer.width} outputs; it may have 1 to {MAX_WIDTH}")
-        if len(layer.kernel) != 4 * width * layer.width or len(layer.bias) % 4:
-            raise RegallocError(f"layer {index} needs a kernel of {width} by {layer.width} weights")
-        _check_finite(layer.kernel + layer.bias, f"layer {index}")
-        width = layer.width
-    if width != 1:
-        raise RegallocError(f"the last layer has {width} outputs instead of 1")
-
-
-def _check_finite(raw: bytes, subject: str) -> None:
-    # A sum of float32 values cannot overflow a double, so it is finite exactly if they all are.
-    if not math.isfinite(sum(float32_values(raw))):
-        raise RegallocError(f"{subject} holds a number that is not a finite float32")

@@ -1,8 +1,6 @@
 """A policy says who answers each kind of decision. It is picklable; the runners that it makes are not."""
 
-import ctypes
 import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING
@@ -12,10 +10,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds, llvm_signature
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.network.binding import Architecture, bind
-from regalloc_ml.network.library import RUNNER_VARIABLE, load_library
-from regalloc_ml.network.model import Model, check_model
-from regalloc_ml.network.native_runner import NativeEvictionRunner, NativePriorityRunner
+from regalloc_ml.network.model import MisfitError, Model
 from regalloc_ml.policy.seeded import RandomRunner
 from regalloc_ml.support.errors import RegallocError
 
@@ -26,13 +21,20 @@ HEURISTIC = "heuristic"
 
 
 class Policy:
-    """LLVM's heuristic for every decision. A subclass takes over those in its `decisions`."""
+    """LLVM's heuristic for every decision. A subclass takes over those in its `decisions`.
+
+    Attributes:
+        name: What reports call it.
+        trained_for: The target that it was made for, if any.
+        decisions: The kinds of decision that it answers.
+        twin_only_features: The features that it reads and LLVM lacks.
+        own_features: Those of them that it brings along, by name.
+    """
 
     name: str = HEURISTIC
     trained_for: str | None = None
     decisions: tuple[str, ...] = ()
     twin_only_features: tuple[str, ...] = ()
-    # Those of them that it brings along, by name.
     own_features: Mapping[str, "ExtraFeature"] = MappingProxyType({})
 
     def runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner | None:
@@ -87,7 +89,14 @@ class RandomPolicy(Policy):
 
 
 class FrozenPolicy(Policy):
-    """A network for each of some kinds of decision. `origin` is any JSON that says how they were made."""
+    """A model for each of some kinds of decision.
+
+    Args:
+        name: What reports call it.
+        models: They become `models`, by kind of decision.
+        trained_for: The target that they were made for, if any.
+        origin: Any JSON that says how they were made.
+    """
 
     def __init__(
         self,
@@ -104,7 +113,7 @@ class FrozenPolicy(Policy):
         if not models or len(self.decisions) != len(models):
             raise RegallocError(f"a frozen policy has one model each for some of {', '.join(known_kinds())}")
         for model in models:
-            check_model(model)
+            model.check()
         self.twin_only_features = tuple(
             feature
             for model in models
@@ -113,38 +122,15 @@ class FrozenPolicy(Policy):
         )
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
-        model = self.models[decision]
-        architecture, library = self._prepare(model, signature)
-        if library is not None:
-            return (NativeEvictionRunner if decision == EVICT else NativePriorityRunner)(
-                model, architecture, library
-            )
-        # Importing NumPy would double the start-up time of `regalloc-ml cc`.
-        from regalloc_ml.network.numpy_runner import NumpyEvictionRunner, NumpyPriorityRunner
-
-        return (NumpyEvictionRunner if decision == EVICT else NumpyPriorityRunner)(model, architecture)
+        try:
+            return self.models[decision].runner(signature)
+        except MisfitError as error:
+            raise RegallocError(f"the policy {self.name} does not fit: {error}") from None
 
     def engine(self, decision: str) -> str:
-        if decision not in self.models:
-            return HEURISTIC
-        model = self.models[decision]
-        _, library = self._prepare(model, model.signature)
-        return "numpy" if library is None else "native"
+        return self.models[decision].engine() if decision in self.models else HEURISTIC
 
     def identity(self) -> str:
-        return hashlib.sha256(ascii(sorted(self.models.items())).encode()).hexdigest()
-
-    def _prepare(
-        self, model: Model, signature: Sequence[TensorSpec]
-    ) -> tuple[Architecture, ctypes.PyDLL | None]:
-        try:
-            architecture = bind(model, signature)
-        except RegallocError as error:
-            raise RegallocError(f"the policy {self.name} does not fit: {error}") from None
-        wanted = os.environ.get(RUNNER_VARIABLE, "")
-        if wanted not in ("", "native", "numpy"):
-            raise RegallocError(f"{RUNNER_VARIABLE} must be `native` or `numpy`, not {wanted!r}")
-        library = None if wanted == "numpy" else load_library(architecture)
-        if library is None and wanted == "native":
-            raise RegallocError(f"{RUNNER_VARIABLE} is `native`, but no C compiler could build the policy")
-        return architecture, library
+        # Journals on disk hold this hash, so its text never changes.
+        pairs = (f"({decision!a}, {self.models[decision].identity()})" for decision in sorted(self.models))
+        return hashlib.sha256(f"[{', '.join(pairs)}]".encode()).hexdigest()

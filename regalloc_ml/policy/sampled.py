@@ -7,22 +7,35 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.network.model import Model
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.seeded import SamplingRunner
 from regalloc_ml.support.numbers import check_number, check_seed
 
 
 class Sampling(NamedTuple):
+    """How answers are drawn around a model's.
+
+    Attributes:
+        seed: With the function's name and the decision's ordinal, it fixes each draw.
+        temperature: Divides a choice's logits.
+        deviation: Of the normal noise on the output of a number's model.
+    """
+
     seed: int = 0
-    # Divides a choice's logits.
     temperature: float = 1.0
-    # Of the normal noise on the output of a number's network.
     deviation: float = 0.1
 
     def check(self) -> None:
         check_seed(self.seed)
         check_number("the temperature", self.temperature, may_be_low=False)
         check_number("the deviation", self.deviation)
+
+    def around(self, model: Model, runner: Runner) -> Runner:
+        """Make a runner of the model sample."""
+        is_choice = isinstance(find_kind(model.decision).answers, Choice)
+        spread = self.temperature if is_choice else self.deviation * abs(model.scale)
+        return SamplingRunner(model.decision, runner, self.seed, spread)
 
 
 class SampledPolicy(Policy):
@@ -38,13 +51,7 @@ class SampledPolicy(Policy):
         self.twin_only_features = model.twin_only_features
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
-        runner, sampling = self.model.runner(decision, signature), self.sampling
-        assert runner is not None
-        deviation = sampling.deviation * abs(self.model.models[decision].priority_scale)
-        is_choice = isinstance(find_kind(decision).answers, Choice)
-        return SamplingRunner(
-            decision, runner, sampling.seed, sampling.temperature if is_choice else deviation
-        )
+        return self.sampling.around(self.model.models[decision], self.model._make_runner(decision, signature))
 
     def engine(self, decision: str) -> str:
         return self.model.engine(decision) + (", sampled" if decision in self.decisions else "")

@@ -1,179 +1,252 @@
 """What a run is told, as plain data. The command line binds these classes with gin."""
 
 import dataclasses
+import sys
 import typing
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Annotated, Any
 
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.registry import BUILT_IN
-from regalloc_ml.network.model import MAX_LAYERS, MAX_WIDTH
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.network.layers import MAX_LAYERS, MAX_WIDTH
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.numbers import check_number
 
-# Marks a number that may be zero. All others must be positive.
-_ZERO: Final = {"zero": True}
+# A description ends the sentence "Class.field must be".
+Whole = Annotated[int, Meta(ge=0, description="a whole number of 0 or more")]
+Count = Annotated[int, Meta(gt=0, description="a whole number above 0")]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max, description="a number above 0")]
+Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max, description="a number of 0 or more")]
+Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
+_COMPARED = Meta(description="a whole number of at least 2, since they are compared")
+Text = Annotated[str | None, Meta(description="text")]
+Texts = Annotated[tuple[str, ...], Meta(description="text")]
+Widths = Annotated[
+    tuple[Annotated[int, Meta(gt=0, le=MAX_WIDTH)], ...],
+    Meta(
+        max_length=MAX_LAYERS - 1,
+        description=f"a whole number above 0 and at most {MAX_WIDTH} for each of up to {MAX_LAYERS - 1} layers",
+    ),
+]
 
 
 @dataclass(frozen=True)
 class _Checked:
-    """gin passes any value at all, so each is held against its field's type."""
+    """gin passes any value at all, so each is held against its field's annotation."""
 
     def __post_init__(self) -> None:
         for item in dataclasses.fields(self):
-            value = getattr(self, item.name)
-            if typing.get_origin(item.type) is tuple:
-                value = tuple(value) if isinstance(value, list | tuple) else (value,)
-                object.__setattr__(self, item.name, value)
-            elements = value if typing.get_origin(item.type) is tuple else (value,)
-            kind, *rest = typing.get_args(item.type) or (item.type,)
-            for element in elements:
-                if element is not None or type(None) not in rest:
-                    self._check(item.name, element, kind, "zero" in item.metadata)
-
-    def _check(self, name: str, value: object, kind: Any, may_be_zero: bool) -> None:
-        if kind in (int, float):
-            check_number(f"{type(self).__name__}.{name}", value, whole=kind is int, may_be_low=may_be_zero)
-        else:
-            wanted = {str: "text", bool: "True or False"}.get(kind, "methods such as @Forking()")
-            self._require(isinstance(value, kind), f"{name} takes {wanted}, not {value!r:.80}")
+            value = _plain(getattr(self, item.name))
+            bare = getattr(item.type, "__origin__", None)
+            if tuple in (bare, typing.get_origin(bare)) and not isinstance(value, tuple):
+                value = (value,)
+            object.__setattr__(self, item.name, value)
+            if rules := getattr(item.type, "__metadata__", None):
+                try:
+                    msgspec.convert(value, item.type)
+                except msgspec.ValidationError:
+                    self._require(False, f"{item.name} must be {rules[-1].description}, not {value!r:.80}")
 
     def _require(self, condition: bool, message: str) -> None:
         if not condition:
             raise RegallocError(f"{type(self).__name__}.{message}")
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 @dataclass(frozen=True)
 class Data(_Checked):
-    # Files or folders; without any, the bundled traces.
-    traces: tuple[str, ...] = ()
-    # Without any, a fifth of the training modules is held out.
-    validation: tuple[str, ...] = ()
-    # Leaves out the functions of other targets.
-    target: str | None = None
-    # Of a larger corpus, a fixed sample is used.
-    function_limit: int = 50_000
+    """The functions to learn from.
+
+    Attributes:
+        traces: Files or folders; without any, the bundled traces.
+        validation: Likewise; without any, a fifth of the training modules is held out.
+        target: Leaves out the functions of other targets.
+        function_limit: Of a larger corpus, a fixed sample is used.
+    """
+
+    traces: Texts = ()
+    validation: Texts = ()
+    target: Text = None
+    function_limit: Count = 50_000
 
 
 @dataclass(frozen=True)
 class Networks(_Checked):
-    """The hidden layers of a network that the starting policy does not have."""
+    """The hidden layers of a network that the starting policy does not have.
 
-    evict: tuple[int, ...] = (64, 32)
-    priority: tuple[int, ...] = (16,)
+    Attributes:
+        evict: For eviction.
+        priority: For priority.
+        other: For every other kind of decision.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for decision in BUILT_IN:
-            widths = getattr(self, decision)
-            self._require(
-                len(widths) < MAX_LAYERS and all(width <= MAX_WIDTH for width in widths),
-                f"{decision} takes at most {MAX_LAYERS - 1} widths of at most {MAX_WIDTH}",
-            )
+    evict: Widths = (64, 32)
+    priority: Widths = (16,)
+    other: Widths = (32,)
+
+    def widths(self, decision: str) -> tuple[int, ...]:
+        return {EVICT: self.evict, PRIORITY: self.priority}.get(decision, self.other)
 
 
 @dataclass(frozen=True)
 class Stage(_Checked):
-    """Some rounds of one method. Its learning rate falls linearly towards zero."""
+    """Some rounds of one method.
 
-    decisions: tuple[str, ...] = (EVICT,)
-    rounds: int = 20
-    # Rounds between two validations, each of which also writes a checkpoint.
-    validate_every: int = 5
-    learning_rate: float = 1e-3
-    # Each step shrinks the weights by this times the learning rate.
-    weight_decay: float = field(default=0.0, metadata=_ZERO)
+    Attributes:
+        decisions: The names of the kinds of decision that it trains.
+        rounds: How many.
+        validate_every: Rounds between two validations, each of which also writes a checkpoint.
+        learning_rate: It falls linearly towards zero.
+        weight_decay: Each step shrinks the weights by this times the learning rate.
+    """
+
+    decisions: Texts = (EVICT,)
+    rounds: Count = 20
+    validate_every: Count = 5
+    learning_rate: Positive = 1e-3
+    weight_decay: Amount = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require(
-            0 < len(self.decisions) == len(set(self.decisions) & set(BUILT_IN)),
-            f"decisions takes 'evict', 'priority' or both, not {list(self.decisions)}",
+            0 < len(self.decisions) == len(set(self.decisions) & set(known_kinds())),
+            f"decisions takes 'evict', 'priority' or both, or declared kinds, not {list(self.decisions)}",
         )
 
 
 @dataclass(frozen=True)
 class Cloning(Stage):
-    """Imitate logged answers."""
+    """Imitate logged answers.
 
-    rounds: int = 5
-    learning_rate: float = 3e-3
-    # Files or folders; without any, the heuristic's answers on the training functions.
-    logs: tuple[str, ...] = ()
-    steps: int = 300
-    batch_size: int = 128
+    Attributes:
+        logs: Files or folders; without any, the default's answers on the training functions.
+        steps: Batches in a round.
+        batch_size: Decisions in a batch.
+    """
+
+    rounds: Count = 5
+    learning_rate: Positive = 3e-3
+    logs: Texts = ()
+    steps: Count = 300
+    batch_size: Count = 128
 
 
 @dataclass(frozen=True)
 class Ppo(Stage):
-    """Proximal policy optimization. A function's other episodes stand in for a critic."""
+    """Proximal policy optimization. A function's other episodes stand in for a critic.
 
-    learning_rate: float = 3e-4
-    functions: int = 128
-    episodes: int = 4
-    # Of a longer episode, only this many decisions of each kind are learned from.
-    samples: int = 32
-    epochs: int = 2
-    batches: int = 8
-    clip: float = 0.2
-    entropy: float = field(default=0.005, metadata=_ZERO)
-    # Of the noise around the priority network's output.
-    priority_deviation: float = 0.3
+    Attributes:
+        functions: Drawn in a round.
+        episodes: Sampled of each.
+        samples: Of a longer episode, only this many decisions of each kind are learned from.
+        epochs: Passes over a round's decisions.
+        batches: Steps in a pass.
+        clip: How far from 1 the ratio of an answer's new and old probability is rewarded.
+        entropy: The weight of the entropy bonus.
+        priority_deviation: Of the noise around the output of a priority's network, or any other number's.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require(self.episodes > 1, "episodes must be at least 2, since they are compared")
+    learning_rate: Positive = 3e-4
+    functions: Count = 128
+    episodes: Annotated[int, Meta(ge=2), _COMPARED] = 4
+    samples: Count = 32
+    epochs: Count = 2
+    batches: Count = 8
+    clip: Positive = 0.2
+    entropy: Amount = 0.005
+    priority_deviation: Positive = 0.3
 
 
 @dataclass(frozen=True)
 class Evolution(Stage):
-    """Evolution strategies. Each perturbation is tried both ways, on a function of its own."""
+    """Evolution strategies. Each perturbation is tried both ways, on a function of its own.
 
-    learning_rate: float = 0.02
-    perturbations: int = 1000
-    deviation: float = 0.1
-    # The share of them spent on any function, and not only on those that meet an eviction decision.
-    any_function_share: float = field(default=0.0, metadata=_ZERO)
+    Attributes:
+        perturbations: Tried in a round.
+        deviation: Of the noise on each weight.
+        any_function_share: The share of them spent on any function, and not only on those that meet a decision.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require(self.any_function_share <= 1, "any_function_share must be at most 1")
+    learning_rate: Positive = 0.02
+    perturbations: Count = 1000
+    deviation: Positive = 0.1
+    any_function_share: Share = 0.0
 
 
 @dataclass(frozen=True)
 class Forking(Stage):
-    """Policy iteration on the measured cost of each answer to sampled eviction decisions."""
+    """Policy iteration on the measured cost of each answer to sampled decisions, of one kind that is a choice.
 
-    functions: int = 256
-    # Decisions to fork in each function.
-    samples: int = 8
-    # Answers to try at each, the policy's likeliest first; None tries every legal one.
-    answers: int | None = None
-    # The latest forked decisions that are kept for learning.
-    memory: int = 100_000
-    steps: int = 200
-    batch_size: int = 512
-    # The cost that one unit of entropy is worth.
-    temperature: float = field(default=1e-3, metadata=_ZERO)
+    Attributes:
+        functions: Drawn in a round.
+        samples: Decisions to fork in each function.
+        answers: Answers to try at each, the policy's likeliest first; None tries every legal one.
+        memory: The latest forked decisions that are kept for learning.
+        steps: Batches in a round.
+        batch_size: Decisions in a batch.
+        temperature: The cost that one unit of entropy is worth.
+    """
+
+    functions: Count = 256
+    samples: Count = 8
+    answers: Annotated[Annotated[int, Meta(ge=2)] | None, _COMPARED] = None
+    memory: Count = 100_000
+    steps: Count = 200
+    batch_size: Count = 512
+    temperature: Amount = 1e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require(self.decisions == (EVICT,), "decisions must be ['evict']: a priority has no columns")
-        self._require(self.answers != 1, "answers must be at least 2, since they are compared")
+        for kind in map(known_kinds().__getitem__, self.decisions):
+            self._require(
+                isinstance(kind.answers, Choice), f"decisions must be a choice: a {kind.noun} has no columns"
+            )
+        self._require(len(self.decisions) == 1, "decisions takes one kind; give each a stage of its own")
 
 
 @dataclass(frozen=True)
 class Training(_Checked):
-    # Each continues from the last policy of the one before.
+    """A whole run.
+
+    Attributes:
+        stages: Each continues from the last policy of the one before.
+        start: A checkpoint, a run, a frozen policy or a shipped model's name.
+        seed: With the same traces and machine, it fixes the result.
+        export: Whether the command `train` exports the best policy to RUN/export at the end.
+        data: The functions to learn from.
+        networks: The shapes of new networks.
+    """
+
     stages: tuple[Stage, ...] = ()
-    # A checkpoint, a run, a frozen policy or a shipped model's name.
-    start: str | None = None
-    seed: int = field(default=0, metadata=_ZERO)
-    # Export the best policy to RUN/export at the end.
-    export: bool = False
+    start: Text = None
+    seed: Whole = 0
+    export: Annotated[bool, Meta(description="True or False")] = False
     data: Data = field(default_factory=Data)
     networks: Networks = field(default_factory=Networks)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for stage in self.stages:
+            self._require(
+                isinstance(stage, Stage), f"stages takes methods such as @Forking(), not {stage!r:.80}"
+            )
+        self._require(isinstance(self.data, Data), f"data must be Data(), not {self.data!r:.80}")
+        self._require(
+            isinstance(self.networks, Networks), f"networks must be Networks(), not {self.networks!r:.80}"
+        )
         self._require(bool(self.stages), "stages is empty; try --gin_file configs/quick.gin")
+
+    @property
+    def decisions(self) -> tuple[str, ...]:
+        """The kinds that some stage trains."""
+        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.decisions))

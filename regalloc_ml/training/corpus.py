@@ -10,9 +10,12 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.tasks import Baseline, Models, Score, log_ratio
@@ -56,7 +59,7 @@ class Corpus:
         return targets.pop() if len(targets) == 1 else None
 
     def draw(self, count: int, random: np.random.Generator, deciding: bool = True) -> list[Member]:
-        """Functions that meet an eviction decision, or else any; with replacement.
+        """Functions that meet a decision, or else any; with replacement.
 
         A project's share grows with the square root of its size, so that no single one sets the style.
         """
@@ -88,46 +91,51 @@ class Corpus:
         return results
 
     def cost(self, models: Models) -> float:
-        """The mean `log_ratio` to the heuristic, over the functions that meet an eviction decision."""
+        """The mean `log_ratio` to the heuristic, over the functions that meet a decision."""
         results = self.map(Score(models, self.settings), self.deciding)
         pairs = zip(results, self.deciding, strict=True)
-        return float(np.mean([log_ratio(score, member.score) for (score, _), member in pairs]))
+        return float(np.mean([log_ratio(score, member.score) for score, member in pairs]))
 
 
 def load_corpora(
-    data: Data, rollout: Rollout, settings: Settings, note: Callable[[str], None]
+    data: Data, rollout: Rollout, settings: Settings, reporter: Reporter, trained: Sequence[str] = (EVICT,)
 ) -> tuple[Corpus, Corpus]:
-    """The training and the validation functions."""
-    training = _load(data.traces, data, rollout, settings, note)
+    """The training and the validation functions, for a run that trains these kinds of decision."""
+    # Of LLVM's own questions only eviction marks a function in which the answers matter.
+    counted = sorted({EVICT if find_kind(name).channel else name for name in trained})
+    baseline = Baseline({}, settings, counted)
+    training = _load(data.traces, data, rollout, baseline, reporter)
     if data.validation:
-        validation = _load(data.validation, data, rollout, settings, note)
+        validation = _load(data.validation, data, rollout, baseline, reporter)
     else:
         modules = sorted({member.module for member in training if member.decisions})
         held_out = set(modules[1::_HOLD_OUT])
         validation = [member for member in training if member.module in held_out]
         training = [member for member in training if member.module not in held_out]
         if not validation:
-            note("only one module meets a decision, so the training functions also serve for validation")
+            reporter.note(
+                "only one module meets a decision, so the training functions also serve for validation"
+            )
     return Corpus(training, rollout, settings), Corpus(validation or training, rollout, settings)
 
 
 def _load(
-    places: Sequence[str], data: Data, rollout: Rollout, settings: Settings, note: Callable[[str], None]
+    places: Sequence[str], data: Data, rollout: Rollout, baseline: Baseline, reporter: Reporter
 ) -> list[Member]:
     found = _sample(_distinct(places, data.target), data.function_limit)
     members = []
-    for work, result in rollout.map(
-        Baseline({}, settings), (Work(one.function, label=one) for one in found), keep=True
-    ):
+    for work, result in rollout.map(baseline, (Work(one.function, label=one) for one in found), keep=True):
         if isinstance(result, Failure):
-            note(f"left out {result.message}")
+            reporter.note(f"left out {result.message}")
         else:
             members.append(work.label._replace(score=result[0], decisions=result[1]))
     if not any(member.decisions for member in members):
         kind = f"{data.target} functions" if data.target else "functions"
+        nouns = " or ".join(find_kind(name).noun for name in baseline.decisions)
         raise RegallocError(
             f"there is nothing to learn from {', '.join(places) or 'the bundled traces'}: none of its "
-            f"{len(members)} {kind} meets an eviction decision; capture larger functions, optimized"
+            f"{len(members)} {kind} meets {'an' if nouns[0] in 'aeiou' else 'a'} {nouns} decision; "
+            "capture larger functions, optimized"
         )
     return members
 

@@ -8,13 +8,13 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
+from regalloc_ml.network.arrays import Records, as_records, legal_mask, record_type
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.corpus import Corpus
-from regalloc_ml.training.inputs import Records, as_records, legal_mask, numpy_type
 from regalloc_ml.training.tasks import Record
 
 _FUNCTIONS_AT_ONCE: Final = 64
@@ -30,6 +30,7 @@ class Demonstrations:
 
     def __init__(self, decision: str, corpus: Corpus, logs: Sequence[str] = ()) -> None:
         self.decision = decision
+        self.answers = find_kind(decision).answers
         self.corpus = corpus
         self.signature = corpus.settings.signature(decision)
         self.paths = _find_logs(logs, decision, self.signature) if logs else []
@@ -62,7 +63,7 @@ class Demonstrations:
 
     def _from_logs(self, random: np.random.Generator) -> Iterator[Demonstration]:
         """LLVM's logs have further tensors, so ours are picked by name."""
-        layout = [(spec.name, numpy_type(spec), spec.shape) for spec in self.signature]
+        layout = record_type(self.signature)
         for index in random.permutation(len(self.paths)):
             with Reader(self.paths[index]) as reader:
                 for function in reader:
@@ -71,19 +72,15 @@ class Demonstrations:
                     records = np.empty(function.decisions, layout)
                     for spec in self.signature:
                         records[spec.name] = function.records[spec.name].reshape(-1, *spec.shape)
-                    answers = (
-                        function.records[find_kind(self.decision).answers.spec.name]
-                        .ravel()
-                        .astype(np.float64)
-                    )
+                    answers = function.records[self.answers.spec.name].ravel().astype(np.float64)
                     if not self._are_legal(records, answers):
                         raise RegallocError(f"{reader.path}: {function.name} has an answer that is not legal")
                     yield Demonstration(records, answers)
 
     def _are_legal(self, records: Records, answers: NDArray[np.float64]) -> bool:
-        if self.decision != EVICT:
+        if not isinstance(self.answers, Choice):
             return not np.isnan(answers).any()
-        mask = legal_mask(EVICT, records)
+        mask = legal_mask(records, is_choice=True)
         return bool((mask & (np.arange(mask.shape[1]) == answers[:, None])).any(axis=1).all())
 
 

@@ -1,6 +1,5 @@
 """Fit a network's inputs to observations, and turn observations into the rows that the network reads."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -8,13 +7,13 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, FLOAT32_MAX, IS_CANDIDATE, OWN, Input
-
-Floats = NDArray[np.float32]
-Flags = NDArray[np.bool_]
-Records = NDArray[np.void]
+from regalloc_ml.decisions.answers import Choice
+from regalloc_ml.decisions.kind import DecisionKind
+from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec
+from regalloc_ml.network.arrays import Flags, Floats, Records, legal_mask, preprocessing, raw_rows
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, OWN, Input
+from regalloc_ml.network.model import FLOAT32_MAX
 
 # An integer with no more values than this is a category, such as a stage.
 _CATEGORIES: Final = 8
@@ -43,53 +42,43 @@ class Choices(NamedTuple):
         return np.concatenate([[0], np.cumsum(self.mask.sum(axis=1))])
 
 
-def numpy_type(spec: TensorSpec) -> str:
-    return "float32" if spec.type == FLOAT else spec.type.removesuffix("_t")
+def preprocess(model: DenseNetwork, records: Records, mask: Flags | None = None) -> Choices:
+    """The same float32 steps as a runner takes, for the columns in `mask`: by default the legal ones."""
+    mask = legal_mask(records, model.is_choice) if mask is None else mask
+    rows = raw_rows(model.inputs, records, mask)
+    # One input at a time stays in the processor's cache.
+    for item, values in zip(model.inputs, rows.T, strict=True):
+        values[:] = preprocessing(np, [item])(values)
+    return Choices(np.ascontiguousarray(rows), mask)
 
 
-def as_records(observations: bytes, signature: Sequence[TensorSpec]) -> Records:
-    """Consecutive observations, with a field for each tensor, as in a log."""
-    return np.frombuffer(observations, [(spec.name, numpy_type(spec), spec.shape) for spec in signature])
-
-
-def legal_mask(decision: str, records: Records) -> Flags:
-    """A priority decision has one column."""
-    if decision != EVICT:
-        return np.ones((len(records), 1), np.bool_)
-    mask: Flags = records["mask"].reshape(len(records), -1) != 0
-    return mask
-
-
-def preprocess(inputs: Sequence[Input], records: Records, mask: Flags) -> Choices:
-    """The same float32 steps as a runner takes."""
-    rows = np.empty((len(inputs), int(mask.sum())), np.float32)
-    places = np.nonzero(mask)
-    raw = functools.cache(lambda *view: _raw(Input(*view), records, places, mask.shape[1]))
-    for row, item in zip(rows, inputs, strict=True):
-        values = _compress(item, raw(item.feature, item.view))
-        row[:] = (values - np.float32(item.shift)) * np.float32(item.scale)
-    return Choices(np.ascontiguousarray(rows.T), mask)
-
-
-def fit_inputs(decision: str, features: Sequence[TensorSpec], records: Records) -> tuple[Input, ...]:
+def fit_inputs(kind: DecisionKind, features: Sequence[TensorSpec], records: Records) -> tuple[Input, ...]:
     """Inputs for these features, clipped to the finite values in the records and standardized."""
-    mask = legal_mask(decision, records)
-    places = np.nonzero(mask)
+    is_choice = isinstance(kind.answers, Choice)
+    mask = legal_mask(records, is_choice)
+
+    def raw(item: Input) -> Floats:
+        return raw_rows([item], records, mask)[:, 0]
+
     inputs = []
     for spec in features:
-        own = _raw(Input(spec.name), records, places, mask.shape[1])
-        # In place of the mask, which is 1 in every row, a network learns which row is the candidate's.
-        wanted = [Input(IS_CANDIDATE)] if spec.name == "mask" else _views(spec, own)
-        fitted = [_fit(item, _raw(item, records, places, mask.shape[1])) for item in wanted]
+        if spec.name != MASK or not is_choice:
+            wanted = _views(spec, raw(Input(spec.name)), kind.has_register_columns)
+        # In place of the mask, which is 1 in every row, a network learns which row is which.
+        elif kind.has_register_columns:
+            wanted = [Input(IS_CANDIDATE)]
+        else:
+            wanted = _views(TensorSpec(COLUMN, spec.type, (1,)), raw(Input(COLUMN)), False)
+        fitted = [_fit(item, raw(item)) for item in wanted]
         inputs += [item for item in fitted if item.low < item.high] or fitted[:1]
     return tuple(inputs)
 
 
-def _views(spec: TensorSpec, own: Floats) -> list[Input]:
+def _views(spec: TensorSpec, own: Floats, has_candidate: bool) -> list[Input]:
     """Weights span many powers of ten, and the small ones decide: four roots act as a logarithm."""
     name = spec.name
     is_category = spec.type != FLOAT and own.max() - own.min() <= _CATEGORIES
-    if math.prod(spec.shape) > 1:
+    if has_candidate and math.prod(spec.shape) > 1:
         if is_category:
             return [Input(name), Input(name, CANDIDATE)]
         plain = [Input(name, view, roots=roots) for view in (OWN, CANDIDATE) for roots in (1, 4)]
@@ -105,30 +94,7 @@ def _fit(item: Input, raw: Floats) -> Input:
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     # LLVM's NaN is infinity divided by itself: the largest value of its decision.
     item = item._replace(low=low, high=high, nan=0.0 if item.view == DIFFERENCE else high)
-    values = _compress(item, raw).astype(np.float64)
+    values = preprocessing(np, [item])(raw).astype(np.float64)
     deviation = max(float(values.std()), float(np.ptp(values)) / _WIDEST_SPREAD)
     scale = 1 / deviation if _NARROWEST_DEVIATION < deviation < FLOAT32_MAX else 1.0
     return item._replace(shift=float(np.float32(values.mean())), scale=float(np.float32(scale)))
-
-
-def _raw(item: Input, records: Records, places: tuple[NDArray[np.intp], ...], columns: int) -> Floats:
-    decisions, own = places
-    if item.feature == IS_CANDIDATE:
-        return np.asarray(own == columns - 1, np.float32)
-    table = records[item.feature].reshape(len(records), -1)
-    values: Floats = table[decisions, own if table.shape[1] > 1 else 0].astype(np.float32)
-    if item.view == OWN:
-        return values
-    candidate: Floats = table[decisions, -1].astype(np.float32)
-    with np.errstate(all="ignore"):
-        return candidate if item.view == CANDIDATE else values - candidate
-
-
-def _compress(item: Input, raw: Floats) -> Floats:
-    values = np.where(np.isnan(raw), np.float32(item.nan), raw)
-    values = np.clip(values, np.float32(item.low), np.float32(item.high))
-    sizes = np.abs(values)
-    for _ in range(item.roots):
-        sizes = np.sqrt(sizes)
-    result: Floats = np.copysign(sizes, values)
-    return result

@@ -9,15 +9,15 @@ tensorboard/
 import contextlib
 import io
 import json
-import math
 import os
 import re
 import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,6 +28,7 @@ from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.outputs import LOCK_FILE, claim_folder, own_folder
+from regalloc_ml.training.config import Amount, Whole
 
 FORMAT: Final = "regalloc-ml run"
 # Of run.json and state.npz. The policies have their own.
@@ -36,17 +37,24 @@ _STATE: Final = "state.npz"
 _PARTIAL: Final = ".partial"
 
 
-class Progress(NamedTuple):
+class _Header(msgspec.Struct):
+    """The rest of run.json is compared, entry by entry, with what the run is told now."""
+
+    format: Literal["regalloc-ml run"] = FORMAT
+    version: int = 1
+
+
+class Progress(msgspec.Struct, frozen=True):
     """Where a run stood when a policy was validated."""
 
-    stage: int = 0
+    stage: Whole
     # Finished rounds of that stage, and of the run.
-    stage_rounds: int = 0
-    rounds: int = 0
+    stage_rounds: Whole
+    rounds: Whole
     # Time on the clock, summed over resumptions.
-    seconds: float = 0.0
+    seconds: Amount
     # The geometric mean of the validation scores over the heuristic's.
-    validation: float = 1.0
+    validation: Amount
 
 
 class Checkpoint(NamedTuple):
@@ -56,13 +64,10 @@ class Checkpoint(NamedTuple):
 
 
 def progress_of(policy: FrozenPolicy) -> Progress:
-    saved = policy.origin.get("progress")
-    fields: list[Any] = [saved.get(name) for name in Progress._fields] if isinstance(saved, dict) else []
-    if list(map(type, fields)) != list(map(type, Progress())) or not all(
-        0 <= each < math.inf for each in fields
-    ):
-        raise RegallocError(f"{policy.name} does not say which round it comes from")
-    return Progress(*fields)
+    try:
+        return msgspec.convert(policy.origin.get("progress"), Progress)
+    except msgspec.ValidationError:
+        raise RegallocError(f"{policy.name} does not say which round it comes from") from None
 
 
 class RunFolder:
@@ -85,11 +90,12 @@ class RunFolder:
             return
         try:
             earlier = json.loads(file.read_bytes())
+            version = msgspec.convert(earlier, _Header).version
+        except msgspec.ValidationError as error:
+            raise RegallocError(f"{file} is not the record of a run: {error!s:.200}") from None
         except (ValueError, RecursionError):
             raise RegallocError(f"{file} is cut short or damaged") from None
-        if not isinstance(earlier, dict) or earlier.get("format", FORMAT) != FORMAT:
-            raise RegallocError(f"{file} is not the record of a run")
-        if (version := earlier.get("version", 1)) != VERSION:
+        if version != VERSION:
             raise RegallocError(
                 f"{file} has format version {version!r:.20}, and this regalloc-ml reads version {VERSION}"
             )

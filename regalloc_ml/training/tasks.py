@@ -1,5 +1,6 @@
 """What workers do for the training methods. A task travels once a round, and carries that round's weights."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -8,17 +9,18 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from regalloc_ml.decisions.asker import Listener
-from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import Episode, Outcome, run_episode
+from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.network.model import Layer, Model
+from regalloc_ml.network.arrays import Floats
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import Layer
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
-from regalloc_ml.policy.seeded import SamplingRunner
-from regalloc_ml.training.inputs import Floats
+from regalloc_ml.policy.sampled import Sampling
+from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.workers.interface import Resident
 
-Models = Mapping[str, Model]
+Models = Mapping[str, DenseNetwork]
 
 # As in MLGO's reward, this keeps a score of zero from dividing.
 _SCORE_FLOOR: Final = 0.01
@@ -29,38 +31,47 @@ def log_ratio(score: float, baseline: float) -> float:
     return math.log((score + _SCORE_FLOOR) / (baseline + _SCORE_FLOOR))
 
 
+@dataclasses.dataclass
 class _Task:
-    def __init__(self, models: Models, settings: Settings) -> None:
-        self.models = dict(models)
-        self.settings = settings
+    models: Models
+    settings: Settings
+    decisions: Sequence[str] = ()
 
     @functools.cached_property
     def agent(self) -> Agent:
         """Made in the worker, because runners cannot be pickled."""
         return Agent(_policy(self.models), self.settings)
 
-    def run(self, resident: Resident, agent: Agent, listener: Listener | None = None) -> Outcome:
-        return run_episode(resident.prepared(self.settings.options), agent, listener)
+    def start(self, resident: Resident, agent: Agent, listener: Listener | None = None) -> Episode:
+        return Episode(resident.prepared(self.settings.options), agent, (), listener=listener)
 
 
 def _policy(models: Models) -> Policy:
     return FrozenPolicy("in training", list(models.values())) if models else Policy()
 
 
-class Score(_Task):
-    """The score and the number of eviction decisions."""
+def networks_of(policy: FrozenPolicy) -> dict[str, DenseNetwork]:
+    """Only this kind of model can be trained and exported."""
+    networks = {name: model for name, model in policy.models.items() if isinstance(model, DenseNetwork)}
+    if others := policy.models.keys() - networks.keys():
+        raise RegallocError(f"the {min(others)} model of the policy {policy.name} is no dense network")
+    return networks
 
-    def __call__(self, resident: Resident, argument: None) -> tuple[float, int]:
-        outcome = self.run(resident, self.agent)
-        return outcome.score, outcome.decisions
+
+class Score(_Task):
+    def __call__(self, resident: Resident, argument: None) -> float:
+        return self.start(resident, self.agent).finish().score
 
 
 class Baseline(_Task):
-    """As `Score`, but it leaves nothing decoded in the worker: most functions of a corpus are never drawn."""
+    """The score, and the number of decisions of these kinds.
+
+    It leaves nothing decoded in the worker: most functions of a corpus are never drawn.
+    """
 
     def __call__(self, resident: Resident, argument: None) -> tuple[float, int]:
-        outcome = run_episode(resident.stored.decode(), self.agent)
-        return outcome.score, outcome.decisions
+        episode = Episode(resident.stored.decode(), self.agent, ())
+        return episode.finish().score, sum(map(episode.asked, self.decisions))
 
 
 class Trajectory(NamedTuple):
@@ -71,24 +82,15 @@ class Trajectory(NamedTuple):
     answers: dict[str, list[float]]
 
 
+@dataclasses.dataclass
 class Record(_Task):
     """One episode with its decisions of these kinds. With a seed, it samples their answers.
 
     Of more than `samples` decisions, that many are kept, evenly spread.
     """
 
-    def __init__(
-        self,
-        models: Models,
-        settings: Settings,
-        decisions: Sequence[str],
-        samples: int | None = None,
-        priority_deviation: float = 0.0,
-    ) -> None:
-        super().__init__(models, settings)
-        self.decisions = decisions
-        self.samples = samples
-        self.priority_deviation = priority_deviation
+    samples: int | None = None
+    deviation: float = 0.0
 
     def __call__(self, resident: Resident, seed: int | None) -> Trajectory:
         heard: dict[str, list[tuple[bytes, float]]] = {decision: [] for decision in self.decisions}
@@ -97,8 +99,8 @@ class Record(_Task):
             if decision in heard:
                 heard[decision].append((observation, answer))
 
-        score = self.run(resident, self.agent if seed is None else self._sampling(seed), listen).score
-        trajectory = Trajectory(score, {}, {})
+        agent = self.agent if seed is None else self._sampling(Sampling(seed, deviation=self.deviation))
+        trajectory = Trajectory(self.start(resident, agent, listen).finish().score, {}, {})
         for decision, pairs in heard.items():
             if self.samples and len(pairs) > self.samples:
                 first = (seed or 0) % len(pairs)
@@ -107,14 +109,10 @@ class Record(_Task):
             trajectory.answers[decision] = [answer for _, answer in pairs]
         return trajectory
 
-    def _sampling(self, seed: int) -> Agent:
-        runners = {}
-        for decision in self.decisions:
-            spread = (
-                1.0 if decision == EVICT else self.priority_deviation * self.models[decision].priority_scale
-            )
-            runners[decision] = SamplingRunner(decision, self.agent.runners[decision], seed, spread)
-        return self.agent.with_runners(runners)
+    def _sampling(self, sampling: Sampling) -> Agent:
+        return self.agent.with_runners(
+            {name: sampling.around(self.models[name], self.agent.runners[name]) for name in self.decisions}
+        )
 
 
 def flatten(models: Models, decisions: Sequence[str]) -> Floats:
@@ -123,7 +121,7 @@ def flatten(models: Models, decisions: Sequence[str]) -> Floats:
     return np.frombuffer(b"".join(parts), np.float32)
 
 
-def unflatten(models: Models, decisions: Sequence[str], weights: Floats) -> dict[str, Model]:
+def unflatten(models: Models, decisions: Sequence[str], weights: Floats) -> dict[str, DenseNetwork]:
     """These decisions' models, with other weights."""
     raw, start, changed = weights.astype(np.float32).tobytes(), 0, {}
     for decision in decisions:
@@ -132,7 +130,7 @@ def unflatten(models: Models, decisions: Sequence[str], weights: Floats) -> dict
             middle, end = start + len(kernel), start + len(kernel) + len(bias)
             layers.append(Layer(raw[start:middle], raw[middle:end]))
             start = end
-        changed[decision] = models[decision]._replace(layers=tuple(layers))
+        changed[decision] = dataclasses.replace(models[decision], layers=tuple(layers))
     return changed
 
 
@@ -141,15 +139,11 @@ def direction(seed: int, size: int) -> Floats:
     return np.random.default_rng(seed).standard_normal(size, np.float32)
 
 
+@dataclasses.dataclass
 class Perturb(_Task):
     """The scores with the weights moved along a seed's direction, and against it."""
 
-    def __init__(
-        self, models: Models, settings: Settings, decisions: Sequence[str], deviation: float
-    ) -> None:
-        super().__init__(models, settings)
-        self.decisions = decisions
-        self.deviation = deviation
+    deviation: float = 0.0
 
     def __call__(self, resident: Resident, seed: int) -> tuple[float, float]:
         weights = flatten(self.models, self.decisions)
@@ -158,11 +152,11 @@ class Perturb(_Task):
 
     def _score(self, resident: Resident, weights: Floats) -> float:
         agent = Agent(_policy(unflatten(self.models, self.decisions, weights)), self.settings)
-        return self.run(resident, self.agent.with_runners(agent.runners)).score
+        return self.start(resident, self.agent.with_runners(agent.runners)).finish().score
 
 
 class Branches(NamedTuple):
-    """Sampled eviction decisions of one episode, and what each answer to them would have cost."""
+    """Sampled decisions of one episode, and what each answer to them would have cost."""
 
     score: float
     decisions: int
@@ -171,21 +165,21 @@ class Branches(NamedTuple):
     costs: Floats
 
 
+@dataclasses.dataclass
 class Fork(_Task):
-    """At `samples` eviction decisions, give other legal answers and let the policy finish each episode."""
+    """At `samples` decisions of one choice, give other legal answers and let the policy finish each episode."""
 
-    def __init__(self, models: Models, settings: Settings, samples: int, answers: int | None) -> None:
-        super().__init__(models, settings)
-        self.samples = samples
-        self.answers = answers
+    samples: int = 1
+    answers: int | None = None
 
     def __call__(self, resident: Resident, seed: int) -> Branches:
-        random = np.random.default_rng(seed)
-        own = self.run(resident, self.agent)
-        ordinals = np.sort(random.permutation(own.decisions)[: self.samples]).tolist()
-        costs = np.full((len(ordinals), self.settings.columns), np.nan, np.float32)
+        random, (decision,) = np.random.default_rng(seed), self.decisions
+        own = self.start(resident, self.agent)
+        score, count = own.finish().score, own.asked(decision)
+        ordinals = np.sort(random.permutation(count)[: self.samples]).tolist()
+        costs = np.full((len(ordinals), self.agent.layouts[decision].columns), np.nan, np.float32)
         observations = []
-        episode = Episode(resident.prepared(self.settings.options), self.agent)
+        episode = Episode(resident.prepared(self.settings.options), self.agent, [decision])
         for row, ordinal in zip(costs, ordinals, strict=True):
             assert episode.decision is not None
             if ordinal > episode.decision.ordinal:
@@ -194,12 +188,12 @@ class Fork(_Task):
             chosen, *others = self._columns(episode.decision.observation, random)
             row[chosen] = 0.0
             for column in others:
-                row[column] = log_ratio(episode.fork().finish(column).score, own.score)
-        return Branches(own.score, own.decisions, b"".join(observations), costs)
+                row[column] = log_ratio(episode.fork().finish(column).score, score)
+        return Branches(score, count, b"".join(observations), costs)
 
     def _columns(self, observation: bytes, random: np.random.Generator) -> list[int]:
         """The policy's answer, then the other legal ones, drawn from its softmax without replacement."""
-        logits = np.array(self.agent.runners[EVICT].outputs(observation))
+        logits = np.array(self.agent.runners[self.decisions[0]].outputs(observation))
         keys = logits + random.gumbel(size=len(logits))
         keys[np.argmax(logits)] = np.inf
         columns: list[int] = np.argsort(-keys)[: np.count_nonzero(logits > -np.inf)].tolist()

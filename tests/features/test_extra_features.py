@@ -22,7 +22,8 @@ from regalloc_ml import (
 from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
 from regalloc_ml.features.extra import shipped_features
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.network.model import Input, Model, dense
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 
@@ -32,7 +33,9 @@ SHIPPED = list(shipped_features())
 def smallest(name):
     """A frozen policy that takes the column where this feature is smallest."""
     signature = (*llvm_signature(EVICT), TensorSpec(name, FLOAT, (1, 33)))
-    return FrozenPolicy("smallest", [Model(EVICT, signature, (Input(name),), (dense([[-1.0]], [0.0]),))])
+    return FrozenPolicy(
+        "smallest", [DenseNetwork(EVICT, signature, (Input(name),), (dense([[-1.0]], [0.0]),))]
+    )
 
 
 def test_the_values_of_the_shipped_features():

@@ -8,18 +8,16 @@ import numpy as np
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.network.model import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, Model, dense
-
-
-def element_type(spec: TensorSpec) -> str:
-    return "float32" if spec.type == FLOAT else spec.type.removesuffix("_t")
+from regalloc_ml.network.arrays import numpy_type
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, dense
 
 
 def observation(signature: Sequence[TensorSpec], **features: object) -> bytes:
     """Zeros, except for the features given: each a number, or a dictionary by column."""
     tensors = []
     for spec in signature:
-        tensor = np.zeros(spec.shape, element_type(spec)).ravel()
+        tensor = np.zeros(spec.shape, numpy_type(spec)).ravel()
         values = features.get(spec.name, 0)
         for column, value in values.items() if isinstance(values, dict) else [(slice(None), values)]:
             tensor[column] = value
@@ -39,13 +37,13 @@ def random_observation(signature: Sequence[TensorSpec], random: np.random.Genera
             values = np.where(random.random(spec.shape) < 0.05, odd, random.normal(size=spec.shape))
         else:
             values = random.integers(0, 7, spec.shape)
-        tensors.append(values.astype(element_type(spec)).tobytes())
+        tensors.append(values.astype(numpy_type(spec)).tobytes())
     return b"".join(tensors)
 
 
 def random_model(
     decision: str, hidden: Sequence[int] = (80, 40), seed: int = 0, signature: Sequence[TensorSpec] = ()
-) -> Model:
+) -> DenseNetwork:
     """A network that reads every feature, in every view, with every kind of preprocessing."""
     random = np.random.default_rng(seed)
     signature = tuple(signature) or llvm_signature(decision)
@@ -59,4 +57,4 @@ def random_model(
         dense(random.normal(size=(rows, width)) / rows**0.5, random.normal(size=width))
         for rows, width in itertools.pairwise(widths)
     ]
-    return Model(decision, signature, tuple(inputs), tuple(layers))
+    return DenseNetwork(decision, signature, tuple(inputs), tuple(layers))

@@ -18,9 +18,9 @@ from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY, PRIORITY
 from regalloc_ml.decisions.registry import find_kind, llvm_signature
 from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, FLOAT, TensorSpec
 from regalloc_ml.network import library
-from regalloc_ml.network.binding import bind
 from regalloc_ml.network.codegen import generate_c
-from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model, dense
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
@@ -55,7 +55,7 @@ def both_runners(model, monkeypatch):
 
 
 def one_input(decision, item, weight=1.0, **fields):
-    return Model(decision, llvm_signature(decision), (item,), (dense([[weight]], [0]),), **fields)
+    return DenseNetwork(decision, llvm_signature(decision), (item,), (dense([[weight]], [0]),), **fields)
 
 
 @needs_compiler
@@ -102,7 +102,7 @@ def test_every_element_type_compiler_and_vector_width(compiler, tuned, monkeypat
 
 def test_the_layers_are_dense_with_relu_between(engine):
     layers = (dense([[1, -1], [2, 3]], [0.5, -20]), dense([[-2], [100]], [1]))
-    model = Model(EVICT, EVICTION, (Input("nr_urgent"), Input("progress")), layers)
+    model = DenseNetwork(EVICT, EVICTION, (Input("nr_urgent"), Input("progress")), layers)
     sample = observation(EVICTION, mask={1: 1, 2: 1}, nr_urgent={1: 4, 2: -16}, progress=2)
     assert runner_for(model).logits(sample)[:3] == [-math.inf, -16, 201]
 
@@ -143,17 +143,17 @@ def test_bad_observations_are_errors(engine):
 def test_a_nan_output_is_a_model_error(engine):
     layers = (dense([[1e38, 1e38]], [0, 0]), dense([[1], [-1]], [0]), dense([[1]], [0]))
     with pytest.raises(ModelError, match="NaN"):
-        runner_for(Model(EVICT, EVICTION, (Input("progress"),), layers)).choose(
+        runner_for(DenseNetwork(EVICT, EVICTION, (Input("progress"),), layers)).choose(
             observation(EVICTION, mask=1, progress=100)
         )
     with pytest.raises(ModelError, match="NaN"):
-        runner_for(Model(PRIORITY, PRIORITIES, (Input("weight"),), layers)).priority(
+        runner_for(DenseNetwork(PRIORITY, PRIORITIES, (Input("weight"),), layers)).priority(
             observation(PRIORITIES, weight=100)
         )
 
 
 def test_priorities_saturate(engine):
-    runner = runner_for(one_input(PRIORITY, Input("weight"), priority_scale=2, priority_offset=0))
+    runner = runner_for(one_input(PRIORITY, Input("weight"), scaling=(2, 0)))
     cases = {-1: 0, -math.inf: 0, 21: 21, 2**32 - 1: MAX_PRIORITY, 1e20: MAX_PRIORITY, math.inf: MAX_PRIORITY}
     for value, expected in cases.items():
         assert runner.priority(observation(PRIORITIES, weight=value / 2)) == expected
@@ -221,7 +221,7 @@ def test_new_weights_need_no_new_library(tmp_path, monkeypatch):
 
 def test_names_do_not_reach_the_c():
     model = random_model(PRIORITY, signature=[TensorSpec('*/ "surprise', FLOAT, (1,))])
-    assert "surprise" not in generate_c(bind(model, model.signature))
+    assert "surprise" not in generate_c(model.bind(model.signature))
 
 
 def describe_linear(**variables):

@@ -55,6 +55,11 @@ def test_the_first_version_stays_readable():
     assert policy.priority_runner(priority).priority(observation(priority, li_size=16)) == 2**23 + 2**18
 
 
+@pytest.mark.parametrize(("name", "start"), [("linear", "6fe6db227972f514"), ("densest", "e3bfa2eb68002e68")])
+def test_an_identity_stays_what_stored_journals_hold(name, start):
+    assert resolve_policy(name).identity().startswith(start)
+
+
 def test_a_policy_is_not_overwritten_unasked(policy, manifest):
     with pytest.raises(RegallocError, match="already holds a policy"):
         save_policy(policy, manifest.parent)

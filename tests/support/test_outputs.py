@@ -28,7 +28,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def export(folder):
     pytest.importorskip("tensorflow")
-    from regalloc_ml.training.export.folder import export
+    from regalloc_ml.workflows.export import export
 
     export("linear", folder, traces=[PARSER], overwrite=True)
 

@@ -1,9 +1,11 @@
 """What `export` writes, and that its check can fail."""
 
+import dataclasses
 import json
 
 import numpy as np
 import pytest
+from policy_samples import observation
 from training_samples import FEW, last_checkpoint, run
 
 from regalloc_ml.cli.main import main
@@ -11,7 +13,9 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.network.model import Input, Model, dense
+from regalloc_ml.network.arrays import as_records
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
@@ -19,9 +23,9 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.training.config import Cloning
 from regalloc_ml.training.export import cpp, graph
-from regalloc_ml.training.export.folder import export
 from regalloc_ml.training.export.probes import Probes
 from regalloc_ml.training.framework import tf
+from regalloc_ml.workflows.export import export
 
 needs_compiler = pytest.mark.skipif(cpp.find_compiler() is None, reason="needs a C++ compiler")
 
@@ -76,7 +80,9 @@ def test_the_check_sees_nan_and_refuses_wrong_ties_and_illegal_columns(probes):
 
 
 def test_the_check_refuses_priorities_that_are_slightly_off():
-    model = Model(PRIORITY, llvm_signature(PRIORITY), (Input("li_size", roots=2),), (dense([[1]], [0]),))
+    model = DenseNetwork(
+        PRIORITY, llvm_signature(PRIORITY), (Input("li_size", roots=2),), (dense([[1]], [0]),)
+    )
     probes = Probes(FrozenPolicy("by size", [model]), PRIORITY, Settings(), FEW)
     assert probes.judge("rounded", probes.outputs[:, 0] + 1) == len(probes.records)
     with pytest.raises(RegallocError, match="more than rounding"):
@@ -87,7 +93,10 @@ def test_a_graph_that_mishandles_nan_is_not_exported(tmp_path, monkeypatch):
     write = graph.write_saved_model
 
     def forget_nan(model, folder):
-        write(model._replace(inputs=tuple(item._replace(nan=item.low) for item in model.inputs)), folder)
+        write(
+            dataclasses.replace(model, inputs=tuple(item._replace(nan=item.low) for item in model.inputs)),
+            folder,
+        )
 
     monkeypatch.setattr(graph, "write_saved_model", forget_nan)
     with pytest.raises(RegallocError, match=r"evict/saved_model\.pb differs"):
@@ -118,6 +127,16 @@ def test_the_priority_network_may_come_from_another_policy(tmp_path, capsys):
 def test_a_policy_without_a_network_is_refused(tmp_path):
     with pytest.raises(RegallocError, match="heuristic has no network"):
         export("heuristic", tmp_path)
+
+
+@needs_compiler
+def test_the_cpp_model_gives_a_legal_column_even_if_its_outputs_are_nan(tmp_path):
+    signature = llvm_signature(EVICT)
+    layers = (dense([[1e38, 1e38]], [0, 0]), dense([[1], [-1]], [0]))
+    model = DenseNetwork(EVICT, signature, (Input("progress"),), layers)
+    cpp.write_cpp(model, tmp_path)
+    records = as_records(observation(signature, mask={5: 1, 9: 1}, progress=100), signature)
+    assert cpp.run_cpp(model, tmp_path, records) == [5]
 
 
 def test_a_features_name_stays_text_in_cpp():

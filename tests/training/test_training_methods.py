@@ -7,21 +7,25 @@ from training_samples import DATA, FEW, last_checkpoint, run
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.writer import answer_bytes, log_features, write_log
-from regalloc_ml.network.model import IS_CANDIDATE, Input, Model, dense
+from regalloc_ml.network.arrays import as_records, legal_mask
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.layers import IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Ppo
 from regalloc_ml.training.corpus import load_corpora
 from regalloc_ml.training.demonstrations import Demonstrations
-from regalloc_ml.training.inputs import as_records, legal_mask, preprocess
+from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.network import Network, new_model
 from regalloc_ml.training.tasks import Fork, Record, log_ratio
 from regalloc_ml.workers.local import open_rollout
@@ -33,7 +37,7 @@ BOTH = (EVICT, PRIORITY)
 @pytest.fixture(scope="module")
 def corpus():
     with open_rollout(1) as rollout:
-        yield load_corpora(DATA, rollout, Settings(), print)[0]
+        yield load_corpora(DATA, rollout, Settings(), Reporter())[0]
 
 
 @pytest.mark.parametrize(
@@ -72,9 +76,9 @@ def test_a_method_closes_half_of_a_random_networks_gap_to_the_heuristic(tmp_path
     ids=["Ppo", "Evolution"],
 )
 def test_a_method_learns_to_queue_heavy_ranges_first_where_nothing_is_evicted(tmp_path, stage):
-    never = Model(EVICT, llvm_signature(EVICT), (Input(IS_CANDIDATE),), (dense([[1]], [0]),))
+    never = DenseNetwork(EVICT, llvm_signature(EVICT), (Input(IS_CANDIDATE),), (dense([[1]], [0]),))
     weight = Input("weight", high=1e4, roots=4, shift=0.8, scale=5)
-    lightest_first = Model(PRIORITY, llvm_signature(PRIORITY), (weight,), (dense([[-0.1]], [0]),))
+    lightest_first = DenseNetwork(PRIORITY, llvm_signature(PRIORITY), (weight,), (dense([[-0.1]], [0]),))
     save_policy(FrozenPolicy("start", [never, lightest_first]), tmp_path / "start")
     first, *_, last = run(tmp_path / "run", stage, start=str(tmp_path / "start"))
     assert last.validation - 1 < (first.validation - 1) / 2
@@ -110,7 +114,7 @@ def test_cloning_follows_a_single_trajectory_of_llvms_rather_than_the_heuristic(
         tmp_path / "run",
         Cloning(logs=(str(tmp_path / "one.log"),), rounds=1, steps=100, batch_size=16, learning_rate=0.02),
     )
-    runner = Agent(load_policy(last_checkpoint(tmp_path / "run"))).eviction
+    runner = Agent(load_policy(last_checkpoint(tmp_path / "run"))).runners[EVICT]
     assert {runner.choose(record.tobytes()) for record in records} == {32}
 
 
@@ -132,40 +136,38 @@ def test_keras_and_the_runner_agree_despite_nan_infinite_and_constant_features(c
     records[weight][::3], records[weight][1::7], records[weight][2::7] = np.nan, np.inf, -np.inf
     records["max_stage" if decision == EVICT else "stage"] = 1
     model = new_model(decision, signature, records[:count], (8,), random)
-    choices = preprocess(model.inputs, records, legal_mask(decision, records))
+    choices = preprocess(model, records)
     assert np.abs(choices.rows).max() <= 6.01
     agent = Agent(FrozenPolicy("new", [model]))
     if decision == EVICT:
-        expected = np.array([agent.eviction.logits(record.tobytes()) for record in records])[choices.mask]
+        expected = np.array([agent.runners[EVICT].outputs(record.tobytes()) for record in records])[
+            choices.mask
+        ]
     else:
-        priorities = np.array([agent.priority.priority(record.tobytes()) for record in records])
-        expected = (priorities - model.priority_offset) / model.priority_scale
+        priorities = np.array([agent.runners[PRIORITY].answer(record.tobytes()) for record in records])
+        expected = (priorities - 2**23) / 2**16
     np.testing.assert_allclose(Network(model).outputs(choices.rows), expected, atol=1e-4)
 
 
 def test_a_forks_cost_is_that_of_a_whole_episode_with_one_answer_changed(corpus):
     linear, member = resolve_policy("linear"), min(corpus.deciding, key=lambda one: abs(one.decisions - 15))
     (own,) = corpus.map(Record(linear.models, Settings(), [EVICT]), [member])
-    (branches,) = corpus.map(Fork(linear.models, Settings(), 4, None), [member], [1])
+    (branches,) = corpus.map(Fork(linear.models, Settings(), [EVICT], 4, None), [member], [1])
     seen = [each.tobytes() for each in as_records(own.observations[EVICT], llvm_signature(EVICT))]
     records = as_records(branches.observations, llvm_signature(EVICT))
-    assert (np.isfinite(branches.costs) == legal_mask(EVICT, records)).all()
+    assert (np.isfinite(branches.costs) == legal_mask(records, is_choice=True)).all()
     assert np.nanmax(np.abs(branches.costs)) > 0
 
-    class Deviating:
+    class Deviating(Runner):
         def __init__(self, ordinal, column):
-            self.runner, self.left, self.column = Agent(linear).eviction, ordinal + 1, column
+            self.runner, self.left, self.column = Agent(linear).runners[EVICT], ordinal + 1, column
 
-        def begin_function(self, name):
-            pass
-
-        def choose(self, observation):
+        def answer(self, observation):
             self.left -= 1
-            return self.runner.choose(observation) if self.left else self.column
+            return self.runner.answer(observation) if self.left else self.column
 
     for row, column in np.argwhere(np.isfinite(branches.costs)):
-        agent = Agent()
-        agent.eviction = Deviating(seen.index(records[row].tobytes()), int(column))
+        agent = Agent().with_runners({EVICT: Deviating(seen.index(records[row].tobytes()), int(column))})
         score = run_episode(member.function.decode(), agent).score
         assert branches.costs[row, column] == pytest.approx(log_ratio(score, own.score), abs=1e-6)
 

@@ -19,6 +19,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.trace.files import write_trace
 from regalloc_ml.trace.module import Trace
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo
@@ -249,7 +250,7 @@ def test_ctrl_c_inside_tf_data_stays_an_interrupt(tmp_path, monkeypatch):
 def test_a_corpus_over_the_limit_is_sampled_by_digest():
     with open_rollout(1) as rollout:
         whole, part = (
-            load_corpora(Data(FEW, FEW, function_limit=limit), rollout, Settings(), print)[0].members
+            load_corpora(Data(FEW, FEW, function_limit=limit), rollout, Settings(), Reporter())[0].members
             for limit in (1000, 10)
         )
     assert len(whole) > 20
@@ -259,7 +260,7 @@ def test_a_corpus_over_the_limit_is_sampled_by_digest():
 def test_a_corpus_without_decisions_is_refused(tmp_path):
     with open_rollout(1) as rollout:
         quiet = [
-            one for one in load_corpora(DATA, rollout, Settings(), print)[0].members if not one.decisions
+            one for one in load_corpora(DATA, rollout, Settings(), Reporter())[0].members if not one.decisions
         ]
     write_trace(Trace("quiet", {}, [one.function for one in quiet]), tmp_path / "quiet.trace")
     with pytest.raises(RegallocError, match=f"none of its {len(quiet)} functions meets an eviction decision"):
@@ -271,8 +272,8 @@ def test_held_out_modules_are_not_trained_on_and_a_moved_corpus_keeps_its_finger
     for path in FEW:
         shutil.copy(path, tmp_path)
     with open_rollout(1) as rollout:
-        training, validation = load_corpora(Data(traces=FEW), rollout, Settings(), print)
-        moved, _ = load_corpora(Data(traces=(str(tmp_path),)), rollout, Settings(), print)
+        training, validation = load_corpora(Data(traces=FEW), rollout, Settings(), Reporter())
+        moved, _ = load_corpora(Data(traces=(str(tmp_path),)), rollout, Settings(), Reporter())
     assert validation.deciding
     assert not {one.module for one in training.members} & {one.module for one in validation.members}
     assert moved.fingerprint() == training.fingerprint() != validation.fingerprint()

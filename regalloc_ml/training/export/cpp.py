@@ -1,28 +1,20 @@
 """A model as one C++ file with the interface of LLVM's EmitC models."""
 
+import math
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.network.binding import bind
-from regalloc_ml.network.model import (
-    CANDIDATE,
-    DIFFERENCE,
-    IS_CANDIDATE,
-    Input,
-    Model,
-    float32_bytes,
-    float32_values,
-)
+from regalloc_ml.features.tensor_spec import locate
+from regalloc_ml.network.arrays import Records
+from regalloc_ml.network.codegen import Dialect, generate_c
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.model import float32_values
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
-from regalloc_ml.training.inputs import Records
 
 SOURCE: Final = "model.inc"
 _COMPILERS: Final = ("c++", "g++", "clang++", "clang++-22")
@@ -46,53 +38,23 @@ public:
   Model() = default;
   Model(const Model &) = delete; // The map points into this object.
 
-{answer}
+  {type} operator()() const {{
+    static const float parameters[] = {{
+{parameters}}};
+    return answer(parameters, this);
+  }}
 
 private:
-  struct Input {{ float nan, low, high; int roots; float shift, scale; }};
-
-  static float preprocess(float value, const Input &input) {{
-    value = std::isnan(value) ? input.nan : value;
-    value = value < input.low ? input.low : value > input.high ? input.high : value;
-    float size = std::fabs(value);
-    for (int taken = 0; taken < input.roots; ++taken) size = std::sqrt(size);
-    return (std::copysign(size, value) - input.shift) * input.scale;
-  }}
-
-  static void dense(const float *x, int inputs, float *y, int outputs, const float *kernel, const float *bias,
-                    bool relu) {{
-    for (int j = 0; j < outputs; ++j) y[j] = 0;
-    for (int i = 0; i < inputs; ++i)
-      for (int j = 0; j < outputs; ++j) y[j] += x[i] * kernel[i * outputs + j];
-    for (int j = 0; j < outputs; ++j) y[j] = relu && y[j] + bias[j] < 0 ? 0 : y[j] + bias[j];
-  }}
-
-  float output([[maybe_unused]] int column) const {{
-{network}
-  }}
-}};
+{code}}};
 """
 
-_EVICTION: Final = """\
-  int64_t operator()() const {{
-    int best = -1;
-    float largest = 0;
-    for (int column = 0; column < {columns}; ++column) {{
-      if (!{mask}[column]) continue;
-      float value = output(column);
-      if (best < 0 || value > largest) {{
-        best = column;
-        largest = value;
-      }}
-    }}
-    return best;
-  }}"""
-
-_PRIORITY: Final = """\
-  float operator()() const {{
-    float value = output(0) * {scale} + {offset};
-    return value <= 0 ? 0 : value > {limit} ? {limit} : value;
-  }}"""
+# Standard C++ has no vectors, so a lane is a float.
+_PRELUDE: Final = """\
+typedef Model Observation;
+typedef float floats;
+enum { LANES = 1 };
+static float relu(float sum) { return sum < 0.0f ? 0.0f : sum; }
+"""
 
 # Reads observations until they end, and prints each answer.
 _HARNESS: Final = """\
@@ -110,25 +72,32 @@ int main() {{
 """
 
 
-def write_cpp(model: Model, folder: Path) -> None:
+def write_cpp(model: DenseNetwork, folder: Path) -> None:
     # Buffers are numbered, so a feature's name only ever appears inside a string.
-    buffers = {spec.name: f"feature{index}" for index, spec in enumerate(model.signature)}
-    columns = bind(model, model.signature).columns
-    if model.decision == EVICT:
-        answer = _EVICTION.format(columns=columns, mask=buffers["mask"])
-    else:
-        scale, offset, limit = map(_float, (model.priority_scale, model.priority_offset, MAX_PRIORITY))
-        answer = _PRIORITY.format(scale=scale, offset=offset, limit=limit)
+    buffers = {spec: f"feature{index}" for index, spec in enumerate(model.signature)}
+    by_offset = {locate(model.signature, spec.name)[0]: buffer for spec, buffer in buffers.items()}
+    dialect = Dialect(
+        _PRELUDE,
+        lambda source, column: f"observation->{by_offset[source.offset]}[{column}]",
+        inline="static ",
+        entry="static ",
+        # LLVM cannot take an error, and needs a legal column whatever the outputs are.
+        reports_nan=False,
+    )
+    numbers = ", ".join(
+        f"{value:.8e}f".replace("inff", "INFINITY") for value in float32_values(model.parameters())
+    )
     text = _CLASS.format(
         buffers="\n".join(
-            f"  {spec.type} {buffers[spec.name]}[{_length(spec)}] = {{}};" for spec in model.signature
+            f"  {spec.type} {name}[{math.prod(spec.shape)}] = {{}};" for spec, name in buffers.items()
         ),
         names="\n".join(
-            f"      {{{c_string(name)}, reinterpret_cast<char *>({buffer})}},"
-            for name, buffer in buffers.items()
+            f"      {{{c_string(spec.name)}, reinterpret_cast<char *>({name})}},"
+            for spec, name in buffers.items()
         ),
-        answer=answer,
-        network=textwrap.indent("\n".join(_network(model, buffers, columns)), "    "),
+        type=find_kind(model.decision).answers.spec.type,
+        parameters=textwrap.indent(textwrap.fill(numbers, 104, break_on_hyphens=False), " " * 6),
+        code=textwrap.indent(generate_c(model.bind(model.signature), dialect), "  "),
     )
     (folder / SOURCE).write_text(text)
 
@@ -137,7 +106,7 @@ def find_compiler() -> str | None:
     return next(filter(None, map(shutil.which, _COMPILERS)), None)
 
 
-def run_cpp(model: Model, folder: Path, records: Records) -> list[float]:
+def run_cpp(model: DenseNetwork, folder: Path, records: Records) -> list[float]:
     tensors = ", ".join(f"{{{c_string(spec.name)}, {spec.size}}}" for spec in model.signature)
     harness = _HARNESS.format(tensors=tensors, type=find_kind(model.decision).answers.spec.type)
     with supervise() as supervisor:
@@ -153,50 +122,6 @@ def _run(command: Sequence[str], given: bytes) -> bytes:
         cause = result.stderr.decode(errors="replace").strip()[:500] or f"status {result.returncode}"
         raise RegallocError(f"cannot check {SOURCE}: {Path(command[0]).name} failed: {cause}")
     return result.stdout
-
-
-def _network(model: Model, buffers: dict[str, str], columns: int) -> list[str]:
-    width = len(model.inputs)
-    lines = [f"static const Input inputs[{width}] = {{"]
-    for item in model.inputs:
-        nan, low, high, shift, scale = map(_float, (item.nan, item.low, item.high, item.shift, item.scale))
-        lines.append(f"    {{{nan}, {low}, {high}, {item.roots}, {shift}, {scale}}},")
-    lines += ["};", f"float x0[{width}] = {{"]
-    lengths = {spec.name: _length(spec) for spec in model.signature}
-    lines += [f"    {_raw(item, buffers, lengths, columns)}," for item in model.inputs]
-    lines += ["};", f"for (int i = 0; i < {width}; ++i) x0[i] = preprocess(x0[i], inputs[i]);"]
-    for number, layer in enumerate(model.layers, 1):
-        relu = "true" if number < len(model.layers) else "false"
-        lines += [
-            _array(f"kernel{number}", float32_values(layer.kernel)),
-            _array(f"bias{number}", float32_values(layer.bias)),
-            f"float x{number}[{layer.width}];",
-            f"dense(x{number - 1}, {width}, x{number}, {layer.width}, kernel{number}, bias{number}, {relu});",
-        ]
-        width = layer.width
-    return [*lines, f"return x{len(model.layers)}[0];"]
-
-
-def _raw(item: Input, buffers: dict[str, str], lengths: dict[str, int], columns: int) -> str:
-    if item.feature == IS_CANDIDATE:
-        return f"float(column == {columns - 1})"
-    buffer = buffers[item.feature]
-    own = f"float({buffer}[{'column' if lengths[item.feature] > 1 else 0}])"
-    candidate = f"float({buffer}[{columns - 1}])"
-    return {CANDIDATE: candidate, DIFFERENCE: f"{own} - {candidate}"}.get(item.view, own)
-
-
-def _length(spec: TensorSpec) -> int:
-    return spec.size // spec._replace(shape=()).size
-
-
-def _array(name: str, values: Iterable[float]) -> str:
-    body = textwrap.fill(", ".join(map(_float, values)), 110, initial_indent="    ", subsequent_indent="    ")
-    return f"static const float {name}[] = {{\n{body}}};"
-
-
-def _float(value: float) -> str:
-    return f"{float32_values(float32_bytes([value]))[0]:.8e}f"
 
 
 def c_string(text: str) -> str:

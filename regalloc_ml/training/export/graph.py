@@ -5,29 +5,35 @@ The graph holds constants only. With Keras's variables, TFLite converts without 
 
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Final
 
 import numpy as np
 
-from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.spec_json import spec_to_json
-from regalloc_ml.network.binding import bind
-from regalloc_ml.network.model import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, Model
+from regalloc_ml.features.tensor_spec import MASK
+from regalloc_ml.network.arrays import Records, forward, layer_arrays, numpy_type, preprocessing, raw_values
+from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import quiet, tf
-from regalloc_ml.training.inputs import Records, numpy_type
-from regalloc_ml.training.network import Tensor, layer_arrays
+from regalloc_ml.training.network import Tensor
 
 SIGNATURE: Final = "action"
 TFLITE: Final = "model.tflite"
 OUTPUT_SPEC: Final = "output_spec.json"
 
+# NumPy's functions, in operators that both TFLite and XLA have.
+_TENSORS: Final = SimpleNamespace(
+    **{name: getattr(tf, name) for name in ("abs", "maximum", "minimum", "sqrt", "where")},
+    isnan=tf.math.is_nan,
+    copysign=lambda sizes, signs: tf.where(signs < 0, -sizes, sizes),
+)
 
-def write_saved_model(model: Model, folder: Path) -> None:
+
+def write_saved_model(model: DenseNetwork, folder: Path) -> None:
     specs = {spec.name: tf.TensorSpec(spec.shape, numpy_type(spec), spec.name) for spec in model.signature}
     action = tf.function(
         lambda tensors: {find_kind(model.decision).answers.spec.name: _answer(model, tensors)},
@@ -36,7 +42,7 @@ def write_saved_model(model: Model, folder: Path) -> None:
     tf.saved_model.save(tf.Module(), str(folder), signatures={SIGNATURE: action.get_concrete_function(specs)})
 
 
-def write_tflite(model: Model, folder: Path) -> None:
+def write_tflite(model: DenseNetwork, folder: Path) -> None:
     """Convert the SavedModel in the folder."""
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), signature_keys=[SIGNATURE])
     with quiet():
@@ -52,7 +58,7 @@ def write_tflite(model: Model, folder: Path) -> None:
     (folder / OUTPUT_SPEC).write_text(json.dumps([entry], indent=1) + "\n")
 
 
-def run_saved_model(model: Model, folder: Path, records: Records) -> list[float]:
+def run_saved_model(model: DenseNetwork, folder: Path, records: Records) -> list[float]:
     action = tf.saved_model.load(str(folder), tags=["serve"]).signatures[SIGNATURE]
     answer = find_kind(model.decision).answers.spec.name
     return [
@@ -63,7 +69,7 @@ def run_saved_model(model: Model, folder: Path, records: Records) -> list[float]
     ]
 
 
-def run_tflite(model: Model, folder: Path, records: Records) -> list[float]:
+def run_tflite(model: DenseNetwork, folder: Path, records: Records) -> list[float]:
     """Finds the tensors by the names that LLVM looks for."""
     interpreter = _interpreter(folder)
     features = {f"{SIGNATURE}_{spec.name}:0": spec.name for spec in model.signature}
@@ -89,38 +95,27 @@ def _interpreter(folder: Path) -> Any:
     return interpreter
 
 
-def _answer(model: Model, tensors: Mapping[str, Tensor]) -> Tensor:
-    columns = bind(model, model.signature).columns
-    values = _preprocess(model, tf.stack([_raw(item, tensors, columns) for item in model.inputs], axis=1))
-    *hidden, (kernel, bias) = map(layer_arrays, model.layers)
-    for weights, offsets in hidden:
-        values = tf.nn.relu(tf.matmul(values, weights) + offsets)
-    # A product of a matrix and a vector may round equal rows differently, which would break ties.
-    outputs = tf.reduce_sum(values * kernel[:, 0], axis=1) + bias
-    if model.decision != EVICT:
-        return tf.clip_by_value(outputs * model.priority_scale + model.priority_offset, 0.0, MAX_PRIORITY)
+def _answer(model: DenseNetwork, tensors: Mapping[str, Tensor]) -> Tensor:
+    columns = model.bind(model.signature).columns
+
+    def table(feature: str) -> Tensor:
+        return tf.cast(tf.reshape(tensors[feature], [-1]), tf.float32)
+
+    raw = [raw_values(item, table, columns) for item in model.inputs]
+    rows = tf.stack([each if each.shape[0] == columns else tf.tile(each, [columns]) for each in raw], axis=1)
+    layers = list(map(layer_arrays, model.layers))
+    outputs = forward(preprocessing(_TENSORS, model.inputs)(rows), layers, _affine, tf.nn.relu)
+    if not model.is_choice:
+        scale, offset, low, high = model.ending
+        return tf.clip_by_value(outputs * scale + offset, low, high)
     # `argmax` does not promise the lowest of equal columns.
-    is_legal = tf.reshape(tensors["mask"], [columns]) != 0
+    is_legal = tf.reshape(tensors[MASK], [columns]) != 0
     is_best = is_legal & (outputs >= tf.reduce_max(tf.where(is_legal, outputs, -np.inf)))
     return tf.cast(tf.reduce_min(tf.where(is_best, tf.range(columns), columns - 1), keepdims=True), tf.int64)
 
 
-def _raw(item: Input, tensors: Mapping[str, Tensor], columns: int) -> Tensor:
-    if item.feature == IS_CANDIDATE:
-        return tf.constant(np.arange(columns) == columns - 1, tf.float32)
-    values = tf.cast(tf.reshape(tensors[item.feature], [-1]), tf.float32)
-    if item.view == DIFFERENCE:
-        return values - values[-1:]
-    return tf.tile(values[-1:], [columns]) if item.view == CANDIDATE or values.shape[0] == 1 else values
-
-
-def _preprocess(model: Model, raw: Tensor) -> Tensor:
-    def row(of: Callable[[Input], float]) -> Any:
-        return np.array([of(item) for item in model.inputs], np.float32)
-
-    values = tf.where(tf.math.is_nan(raw), row(lambda item: item.nan), raw)
-    values = tf.minimum(tf.maximum(values, row(lambda item: item.low)), row(lambda item: item.high))
-    sizes, roots = tf.abs(values), row(lambda item: item.roots)
-    for taken in range(int(roots.max())):
-        sizes = tf.where(roots > taken, tf.sqrt(sizes), sizes)
-    return (tf.where(values < 0, -sizes, sizes) - row(lambda item: item.shift)) * row(lambda item: item.scale)
+def _affine(rows: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    if len(bias) > 1:
+        return tf.matmul(rows, kernel) + bias
+    # A product of a matrix and a vector may round equal rows differently, which would break ties.
+    return tf.reduce_sum(rows * kernel[:, 0], axis=1, keepdims=True) + bias

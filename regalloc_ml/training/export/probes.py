@@ -1,19 +1,20 @@
 """The observations that an exported model is checked on, and the judgement of its answers."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 
-from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import FLOAT
-from regalloc_ml.network.model import Model
+from regalloc_ml.network.arrays import Floats, Records, as_records, forward, layer_arrays
+from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.inputs import Floats, Records, as_records, legal_mask, preprocess
-from regalloc_ml.training.tasks import Record
+from regalloc_ml.training.inputs import preprocess
+from regalloc_ml.training.tasks import Record, networks_of
 from regalloc_ml.workers.interface import Failure
 from regalloc_ml.workers.local import open_rollout
 
@@ -29,21 +30,17 @@ class Probes:
     """Observations that the policy meets on some traces, and the frozen model's answers to them."""
 
     def __init__(self, policy: FrozenPolicy, decision: str, settings: Settings, traces: Places = ()) -> None:
-        self.model = policy.models[decision]._replace(signature=settings.signature(decision))
+        self.model = dataclasses.replace(
+            networks_of(policy)[decision], signature=settings.signature(decision)
+        )
         logged = _logged(policy, decision, settings, traces)
         altered = logged[::_ALTERED_EVERY]
         parts = [logged, _unbounded(self.model, altered, np.nan), _unbounded(self.model, altered, np.inf)]
-        if decision == EVICT:
-            runner = policy.eviction_runner(self.model.signature)
-            assert runner is not None
-            parts.append(_tied(altered, [runner.choose(record.tobytes()) for record in altered]))
-            self.records = np.concatenate(parts)
-            self.outputs = np.array([runner.logits(record.tobytes()) for record in self.records])
-        else:
-            ranker = policy.priority_runner(self.model.signature)
-            assert ranker is not None
-            self.records = np.concatenate(parts)
-            self.outputs = np.array([[ranker.priority(record.tobytes())] for record in self.records])
+        runner = self.model.runner(self.model.signature)
+        if self.model.is_choice:
+            parts.append(_tied(altered, [runner.answer(record.tobytes()) for record in altered]))
+        self.records = np.concatenate(parts)
+        self.outputs = np.array([runner.outputs(record.tobytes()) for record in self.records])
 
     def judge(self, artifact: str, answers: Sequence[float]) -> int:
         """How many answers differ from the frozen model's. Raises unless rounding explains them."""
@@ -51,7 +48,7 @@ class Probes:
         if len(given) != len(self.records):
             raise RegallocError(f"{artifact} gave {len(given)} answers to {len(self.records)} observations")
         best = self.outputs.max(axis=1)
-        if self.model.decision == EVICT:
+        if self.model.is_choice:
             expected = self.outputs.argmax(axis=1)
             is_given = np.arange(self.outputs.shape[1]) == given[:, None]
             is_close = best - np.where(is_given, self.outputs, -np.inf).max(axis=1) <= slack
@@ -61,7 +58,7 @@ class Probes:
                 is_close &= ~is_tie | (given == expected)
         else:
             expected = best
-            is_close = np.abs(given - best) <= slack * abs(self.model.priority_scale) + best * _ROUNDING
+            is_close = np.abs(given - best) <= slack * abs(self.model.scale) + np.abs(best) * _ROUNDING
         if not is_close.all():
             first = int(np.argmin(is_close))
             raise RegallocError(
@@ -72,12 +69,10 @@ class Probes:
 
     def _slack(self) -> Floats:
         """For each observation, how far another order of summing could move an output."""
-        choices = preprocess(self.model.inputs, self.records, legal_mask(self.model.decision, self.records))
-        sizes = np.abs(choices.rows)
-        for kernel, bias in self.model.layers:
-            weights = np.abs(np.frombuffer(kernel, np.float32)).reshape(sizes.shape[1], -1)
-            sizes = sizes @ weights + np.abs(np.frombuffer(bias, np.float32))
-        return np.asarray(_ROUNDING * np.maximum.reduceat(sizes[:, 0], choices.starts()[:-1]), np.float32)
+        choices = preprocess(self.model, self.records)
+        layers = list(map(layer_arrays, self.model.layers))
+        sizes = forward(choices.rows, layers, lambda x, kernel, bias: abs(x) @ abs(kernel) + abs(bias), abs)
+        return np.asarray(_ROUNDING * np.maximum.reduceat(sizes, choices.starts()[:-1]), np.float32)
 
 
 def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Places) -> Records:
@@ -85,7 +80,7 @@ def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Pla
     parts, count, failure = [], 0, ""
     with open_rollout(1) as rollout:
         for _, result in rollout.map(
-            Record(policy.models, settings, [decision], _FUNCTION_SHARE), stream_work(traces)
+            Record(networks_of(policy), settings, [decision], _FUNCTION_SHARE), stream_work(traces)
         ):
             # The bundled traces of another target may need more columns than the model has.
             if isinstance(result, Failure):
@@ -100,11 +95,11 @@ def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Pla
     return np.concatenate(parts)
 
 
-def _unbounded(model: Model, records: Records, value: float) -> Records:
+def _unbounded(model: DenseNetwork, records: Records, value: float) -> Records:
     """Each with the value in one float feature: in every other column, or in all."""
     changed = records.copy()
     names = [spec.name for spec in model.signature if spec.type == FLOAT]
-    for index in range(len(changed)):
+    for index in range(len(changed) if names else 0):
         changed[names[index % len(names)]][index][..., :: 1 + index // len(names) % 2] = value
     return changed
 

@@ -12,19 +12,18 @@ from regalloc_ml.training.config import Evolution
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import keras, tf
 from regalloc_ml.training.methods.method import Method, Metrics, seeds
-from regalloc_ml.training.network import Adam
+from regalloc_ml.training.network import adam
 from regalloc_ml.training.tasks import Models, Perturb, direction, flatten, log_ratio, unflatten
 
 # A few functions swing by tens of percent, and would decide the step alone.
 _LARGEST_DIFFERENCE: Final = 0.1
 
 
-class EvolutionMethod(Method):
+class EvolutionMethod(Method[Evolution]):
     def __init__(self, stage: Evolution, models: Models, corpus: Corpus) -> None:
-        super().__init__(models, corpus)
-        self.stage = stage
+        super().__init__(stage, models, corpus)
         self.weights = keras.Variable(flatten(models, stage.decisions))
-        self.adam = self.optimizers["weights"] = Adam([self.weights], stage.weight_decay)
+        self.adam = self.optimizers["weights"] = adam([self.weights], stage.weight_decay)
 
     def run_round(self, random: np.random.Generator) -> Metrics:
         stage, corpus = self.stage, self.corpus
@@ -41,7 +40,9 @@ class EvolutionMethod(Method):
         gradient = np.zeros(self.weights.shape)
         for seed, difference in zip(drawn, differences, strict=True):
             gradient += difference * direction(seed, len(gradient))
-        self.adam.apply([tf.constant(gradient / (2 * stage.deviation * len(drawn)), tf.float32)])
+        self.adam.apply(
+            [tf.constant(gradient / (2 * stage.deviation * len(drawn)), tf.float32)], [self.weights]
+        )
         self.models |= unflatten(self.models, stage.decisions, self.weights.numpy())
         costs = [
             log_ratio(score, one.score) for pair, one in zip(results, members, strict=True) for score in pair

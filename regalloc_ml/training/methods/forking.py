@@ -8,51 +8,57 @@ from typing import Final
 
 import numpy as np
 
-from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.network.arrays import as_records
 from regalloc_ml.training.config import Forking
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf
-from regalloc_ml.training.inputs import Choices, as_records, preprocess
-from regalloc_ml.training.methods.method import Method, Metrics, averaged, seeds
-from regalloc_ml.training.network import Arrays, Network, StateError, Tensor, entropy, saved_array
+from regalloc_ml.training.inputs import Choices, preprocess
+from regalloc_ml.training.methods.method import (
+    Arrays,
+    GradientMethod,
+    Metrics,
+    StateError,
+    averaged,
+    saved_array,
+    seeds,
+)
+from regalloc_ml.training.network import Network, Tensor, entropy
 from regalloc_ml.training.tasks import Branches, Fork, Models, log_ratio
 
 # One answer can double a small function's score, and would drown a batch.
 _LARGEST_COST: Final = 0.2
 
 
-class ForkingMethod(Method):
+class ForkingMethod(GradientMethod[Forking]):
     def __init__(self, stage: Forking, models: Models, corpus: Corpus) -> None:
-        super().__init__(models, corpus)
-        self.stage = stage
-        self.network = Network(models[EVICT], stage.weight_decay)
-        self.optimizers[EVICT] = self.network.adam
-        self.descend = self.network.descent(self._loss)
-        columns = corpus.settings.columns
-        self.choices = Choices(
-            np.zeros((0, len(models[EVICT].inputs)), np.float32), np.zeros((0, columns), bool)
-        )
+        super().__init__(stage, models, corpus)
+        (self.decision,) = stage.decisions
+        columns = find_kind(self.decision).columns(corpus.settings.columns)
+        inputs = len(models[self.decision].inputs)
+        self.choices = Choices(np.zeros((0, inputs), np.float32), np.zeros((0, columns), bool))
         self.costs = np.zeros((0, columns), np.float32)
 
     def run_round(self, random: np.random.Generator) -> Metrics:
         stage, corpus = self.stage, self.corpus
         members = corpus.draw(stage.functions, random)
-        task = Fork(self.models, corpus.settings, stage.samples, stage.answers)
+        task = Fork(self.models, corpus.settings, stage.decisions, stage.samples, stage.answers)
         results = corpus.map(task, members, seeds(random, len(members)))
         self._remember([result for result in results if result.decisions])
 
         starts, steps = self.choices.starts(), []
         for _ in range(stage.steps if len(self.costs) else 0):
             batch = random.integers(len(self.costs), size=stage.batch_size)
-            steps.append(self.descend(*self.choices.take(batch, starts), self.costs[batch]))
-        self.models[EVICT] = self.network.freeze()
+            steps.append(self.descend[self.decision](*self.choices.take(batch, starts), self.costs[batch]))
+        self.models[self.decision] = self.networks[self.decision].freeze()
         costs = [log_ratio(result.score, one.score) for result, one in zip(results, members, strict=True)]
         episodes = sum(1 + np.isfinite(result.costs).sum() - len(result.costs) for result in results)
-        return {"cost": float(np.mean(costs)), "episodes": float(episodes), **averaged(EVICT, steps)}
+        return {"cost": float(np.mean(costs)), "episodes": float(episodes), **averaged(self.decision, steps)}
 
-    def _loss(self, rows: Tensor, mask: Tensor, costs: Tensor) -> dict[str, Tensor]:
+    def loss(self, network: Network, *batch: Tensor) -> dict[str, Tensor]:
         """The cost that the softmax expects. Entropy keeps the gradient of an unlikely answer alive."""
-        log_probabilities = self.network.log_probabilities(rows, mask)
+        rows, mask, costs = batch
+        log_probabilities = network.log_probabilities(rows, mask)
         expected = tf.reduce_mean(tf.reduce_sum(tf.exp(log_probabilities) * costs, axis=1))
         spread = tf.reduce_mean(entropy(log_probabilities))
         return {
@@ -64,7 +70,7 @@ class ForkingMethod(Method):
     def _remember(self, results: list[Branches]) -> None:
         if not results:
             return
-        model = self.models[EVICT]
+        model = self.models[self.decision]
         records = as_records(b"".join(result.observations for result in results), model.signature)
         # A sample stands for all decisions of its function. The root keeps the largest from dominating.
         costs = np.concatenate(
@@ -80,7 +86,7 @@ class ForkingMethod(Method):
         matters = costs.any(axis=1)
         if not matters.any():
             return
-        new = preprocess(model.inputs, records[matters], tried[matters])
+        new = preprocess(model, records[matters], tried[matters])
         first = max(0, len(self.costs) + int(matters.sum()) - self.stage.memory)
         first_row = int(self.choices.mask[:first].sum())
         self.choices = Choices(

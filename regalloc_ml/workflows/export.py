@@ -2,14 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from regalloc_ml.decisions.answers import Mask
-from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.decisions.registry import find_kind, known_kinds
 from regalloc_ml.episode.corpus import Places
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.folder import check_free_for_policy
@@ -19,6 +17,7 @@ from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import scratch_path
 from regalloc_ml.support.outputs import own_folder
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore
 from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.training.export import cpp, graph
 from regalloc_ml.training.export.probes import Probes
@@ -26,9 +25,16 @@ from regalloc_ml.training.framework import tf_writing
 
 
 class Checked(NamedTuple):
+    """An exported file that agrees with the frozen policy.
+
+    Attributes:
+        artifact: Its path within the folder.
+        observations: How many it answered.
+        differences: Answers that differ from the frozen policy's, by rounding alone.
+    """
+
     artifact: str
     observations: int
-    # Answers that differ from the frozen policy's, by rounding alone.
     differences: int
 
 
@@ -48,11 +54,18 @@ def export(
     traces: Places = (),
     settings: Settings | None = None,
     overwrite: bool = False,
-    on_note: Callable[[str], None] = lambda note: None,
+    on_note: OnMessage = ignore,
 ) -> list[Checked]:
-    """Export a run's best policy, a checkpoint or a frozen policy; only if every check passes.
+    """Write a policy in the forms that LLVM's builds take; only if each agrees with the frozen policy.
 
-    `priority` is another frozen policy, whose priority network is to serve.
+    Args:
+        source: A run, a checkpoint, a frozen policy or a shipped model's name.
+        output: The folder to write.
+        priority: Another frozen policy, whose priority network is to serve.
+        traces: The files are checked on their decisions; by default the bundled ones.
+        settings: What those are allocated with.
+        overwrite: Replace a policy in the folder.
+        on_note: Hears remarks.
     """
     folder, policy, traces = Path(output), resolve_policy(source), list(traces)
     if not isinstance(policy, FrozenPolicy):
@@ -65,22 +78,26 @@ def export(
             taken := [name for name in (*known_kinds(), MANIFEST) if (folder / name).exists()]
         ):
             raise RegallocError(f"{folder / taken[0]} exists; choose another folder, or pass --overwrite")
-        return _write(policy, folder, traces, settings or Settings(), on_note)
+        return _write(policy, folder, traces, settings or Settings(), Reporter(on_note))
 
 
 def _write(
-    policy: FrozenPolicy, folder: Path, traces: Places, settings: Settings, on_note: Callable[[str], None]
+    policy: FrozenPolicy, folder: Path, traces: Places, settings: Settings, reporter: Reporter
 ) -> list[Checked]:
     settings = settings.for_policy(policy)
-    if EVICT in policy.models:
-        settings = dataclasses.replace(settings, columns=Mask(policy.models[EVICT].signature).columns)
+    for decision, model in policy.models.items():
+        kind = find_kind(decision)
+        if kind.has_register_columns:
+            settings = dataclasses.replace(settings, columns=Mask(model.signature).columns)
+        if not kind.channel:
+            reporter.note(f"LLVM does not ask for {kind.noun} decisions")
     if policy.twin_only_features:
-        on_note(f"LLVM lacks features that the export reads: {', '.join(policy.twin_only_features)}")
+        reporter.note(f"LLVM lacks features that the export reads: {', '.join(policy.twin_only_features)}")
     runners = {"saved_model.pb": graph.run_saved_model, graph.TFLITE: graph.run_tflite}
     if cpp.find_compiler():
         runners[cpp.SOURCE] = cpp.run_cpp
     else:
-        on_note(f"{cpp.SOURCE} is written but not checked, since there is no C++ compiler")
+        reporter.note(f"{cpp.SOURCE} is written but not checked, since there is no C++ compiler")
     all_probes = [Probes(policy, decision, settings, traces) for decision in policy.decisions]
 
     checked = []

@@ -1,0 +1,214 @@
+"""A run's place in its stages: how it starts or resumes, and what it keeps of each round."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy
+from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.training.config import Cloning, Evolution, Forking, Networks, Ppo, Stage, Training
+from regalloc_ml.training.corpus import Corpus, load_corpora
+from regalloc_ml.training.curves import Curves
+from regalloc_ml.training.demonstrations import Demonstrations
+from regalloc_ml.training.methods.cloning import CloningMethod
+from regalloc_ml.training.methods.evolution import EvolutionMethod
+from regalloc_ml.training.methods.forking import ForkingMethod
+from regalloc_ml.training.methods.method import Method, Metrics, StateError
+from regalloc_ml.training.methods.ppo import PpoMethod
+from regalloc_ml.training.network import new_model, widened
+from regalloc_ml.training.run_folder import Checkpoint, Progress, RunFolder
+from regalloc_ml.training.tasks import Models, networks_of
+from regalloc_ml.workers.interface import Rollout
+
+METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] = {
+    Cloning: CloningMethod,
+    Ppo: PpoMethod,
+    Evolution: EvolutionMethod,
+    Forking: ForkingMethod,
+}
+
+# The preprocessing is fitted to the decisions of this many functions.
+_FITTED_FUNCTIONS: Final = 512
+
+
+class Round(NamedTuple):
+    """What a round measured. Round 0 only validates the starting policy.
+
+    Attributes:
+        method: Its name, in lower case.
+        number: Counts through all stages.
+        total: The rounds of the whole run.
+        seconds: Since the run began, summed over resumptions.
+        metrics: The method's curves, by name.
+        validation: The geometric mean of the validation scores over the heuristic's, if it was measured.
+        is_best: Whether that is the lowest so far.
+    """
+
+    method: str
+    number: int
+    total: int
+    seconds: float
+    metrics: Metrics
+    validation: float | None = None
+    is_best: bool = False
+
+
+class Run:
+    """Making one reads the checkpoint and the corpus, and refuses what does not fit, but writes nothing."""
+
+    def __init__(
+        self, training: Training, path: Path, settings: Settings, rollout: Rollout, reporter: Reporter
+    ) -> None:
+        started = time.monotonic()
+        self._training, self._folder, self._reporter = training, RunFolder(path), reporter
+        if added := [name for name in training.decisions if name not in settings.kinds]:
+            settings = dataclasses.replace(settings, decisions=(*settings.decisions, *added))
+        self._record = _record(training, settings)
+        self._folder.check(self._record)
+        self._checkpoint = checkpoint = self._folder.latest()
+        if checkpoint and not _fits(checkpoint, training):
+            raise self._folder.unresumable("it is not of one of this run's stages")
+        # Until the starting policy has been validated.
+        self.is_new = checkpoint is None
+        self._at = at = checkpoint.progress if checkpoint else Progress(0, 0, 0, 0.0, 1.0)
+        self._started = started - at.seconds
+        self._total = at.rounds - at.stage_rounds + sum(stage.rounds for stage in training.stages[at.stage :])
+
+        start = checkpoint.policy if checkpoint else _starting_policy(training.start)
+        self._start = networks_of(start) if start else {}
+        # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
+        settings = Agent(start, settings).settings
+        corpus, validation = load_corpora(training.data, rollout, settings, reporter, training.decisions)
+        self._corpus, self._validation = corpus, validation
+        self._record |= {
+            "corpus fingerprint": corpus.fingerprint(),
+            "validation fingerprint": validation.fingerprint(),
+        }
+        reporter.note(
+            f"{len(corpus.deciding)} training and {len(validation.deciding)} validation functions meet a decision"
+        )
+        for stage in training.stages:
+            # Logs that do not fit are refused now, and not an hour into the run.
+            for decision in stage.decisions if isinstance(stage, Cloning) and stage.logs else ():
+                _demonstrations(stage, decision, corpus).sample(1, np.random.default_rng(0))
+
+    @contextlib.contextmanager
+    def claimed(self, gin_config: str) -> Iterator[None]:
+        with (
+            self._folder.claimed(self._record, gin_config),
+            contextlib.closing(Curves(self._folder.path / "tensorboard")) as self._curves,
+        ):
+            if self._checkpoint:
+                self._reporter.note(f"resuming after round {self._at.rounds} of {self._total}")
+            yield
+
+    def remaining_stages(self) -> Iterator[tuple[Stage, Method[Any], int]]:
+        """Each with its method, ready to go on, and the number of its rounds that are finished."""
+        models: Models = self._start
+        for index, stage in list(enumerate(self._training.stages))[self._at.stage :]:
+            if self._checkpoint and index == self._checkpoint.progress.stage:
+                method = METHODS[type(stage)](stage, models, self._corpus)
+                try:
+                    method.restore(self._checkpoint.state)
+                except StateError as error:
+                    raise self._folder.unresumable(str(error)) from None
+            else:
+                self._at = replace(self._at, stage=index, stage_rounds=0)
+                models = _completed(models, stage, self._training.networks, self._corpus, self._generator())
+                method = METHODS[type(stage)](stage, models, self._corpus)
+            yield stage, method, self._at.stage_rounds
+            models = method.models
+
+    def begin_round(self) -> np.random.Generator:
+        """Count it, and give its source of randomness."""
+        self._at = replace(self._at, stage_rounds=self._at.stage_rounds + 1, rounds=self._at.rounds + 1)
+        return self._generator()
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng([self._training.seed, self._at.stage, self._at.stage_rounds])
+
+    def conclude(self, method: Method[Any], metrics: Metrics, validates: bool) -> Round:
+        """Keep a round's metrics; and if it validates, its checkpoint."""
+        name, number, self.is_new = type(method.stage).__name__.lower(), self._at.rounds, False
+        self._curves.add(number, {f"{name}/{key}": value for key, value in metrics.items()})
+        if not validates:
+            return Round(name, number, self._total, time.monotonic() - self._started, metrics)
+        ratio = math.exp(self._validation.cost(method.models))
+        at = replace(self._at, validation=ratio, seconds=round(time.monotonic() - self._started, 1))
+        origin = {"run": self._record, "progress": asdict(at)}
+        policy = FrozenPolicy(
+            str(self._folder.path), list(method.models.values()), self._corpus.target(), origin
+        )
+        is_best = self._folder.save(Checkpoint(policy, at, method.state()))
+        self._curves.add(number, {"validation": ratio})
+        self._curves.flush()
+        return Round(name, number, self._total, at.seconds, metrics, ratio, is_best)
+
+
+def _record(training: Training, settings: Settings) -> dict[str, Any]:
+    """What a resumed run must share with its beginning: all but its length and where its traces lie."""
+    record = {
+        "seed": training.seed,
+        "start": training.start,
+        "networks": {name: training.networks.widths(name) for name in (EVICT, PRIORITY, *training.decisions)},
+        "options": dataclasses.asdict(settings.options),
+        "score weights": dataclasses.asdict(settings.weights),
+        "columns": settings.columns,
+        "extra features": [extra.name for extra in settings.extras],
+        "methods": [type(stage).__name__ for stage in training.stages],
+    }
+    if settings.decisions:
+        record["declared decisions"] = [find_kind(kind).name for kind in settings.decisions]
+    for number, stage in enumerate(training.stages, 1):
+        fields = dataclasses.asdict(stage)
+        record |= {f"stage {number} {name}": value for name, value in fields.items() if name != "rounds"}
+    return record
+
+
+def _fits(checkpoint: Checkpoint, training: Training) -> bool:
+    stage = checkpoint.progress.stage
+    return stage < len(training.stages) and {*training.stages[stage].decisions} <= {*checkpoint.policy.models}
+
+
+def _starting_policy(start: str | None) -> FrozenPolicy | None:
+    policy = resolve_policy(start or HEURISTIC)
+    if isinstance(policy, FrozenPolicy):
+        return policy
+    if policy.decisions:
+        raise RegallocError(f"Training.start: the policy {policy.name} has no network to start from")
+    return None
+
+
+def _demonstrations(stage: Stage, decision: str, corpus: Corpus) -> Demonstrations:
+    return Demonstrations(decision, corpus, stage.logs if isinstance(stage, Cloning) else ())
+
+
+def _completed(
+    models: Models, stage: Stage, networks: Networks, corpus: Corpus, random: np.random.Generator
+) -> Models:
+    """With a network for each decision that the stage trains, which reads every feature."""
+    models = dict(models)
+    for decision in stage.decisions:
+        signature = corpus.settings.signature(decision)
+        if decision not in models or models[decision].signature != signature:
+            records = _demonstrations(stage, decision, corpus).sample(_FITTED_FUNCTIONS, random)
+            models[decision] = (
+                widened(models[decision], signature, records)
+                if decision in models
+                else new_model(decision, signature, records, networks.widths(decision), random)
+            )
+    return models
