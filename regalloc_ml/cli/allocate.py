@@ -14,8 +14,8 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import define_policy_flag
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
-from regalloc_ml.report.summary import AllocationSummary
 from regalloc_ml.report.allocation import Allocation
+from regalloc_ml.report.summary import AllocationSummary
 from regalloc_ml.workflows.allocate import allocate
 
 

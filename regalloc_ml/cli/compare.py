@@ -16,9 +16,8 @@ from regalloc_ml.cli.flags import POLICY_HELP, define_backend_flag, define_clust
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.policy.policy import HEURISTIC
-from regalloc_ml.report.comparison import COLUMNS
-from regalloc_ml.report.comparison_scores import ALL
 from regalloc_ml.report.comparison_page import missing_plots
+from regalloc_ml.report.comparison_scores import ALL
 from regalloc_ml.support.outputs import check_replaceable
 from regalloc_ml.workflows.compare import compare
 

@@ -15,8 +15,9 @@ from typing import Final
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.main import UsageError, refuse_flags, report
-from regalloc_ml.cli.settings import POLICY_HELP, Errors, define_run_flags, settings_from
+from regalloc_ml.cli.flags import POLICY_HELP
+from regalloc_ml.cli.main import Errors, UsageError, refuse_flags, report
+from regalloc_ml.cli.settings import define_run_flags, settings_from
 from regalloc_ml.report.explain.explanation import check_output
 from regalloc_ml.report.formats import printable
 from regalloc_ml.workflows.explain.explain import explain

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.cluster import define_cluster_flag
 from regalloc_ml.cli.export import export_and_report
+from regalloc_ml.cli.flags import define_cluster_flag
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
 from regalloc_ml.episode.settings import Settings

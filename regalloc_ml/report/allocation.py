@@ -7,7 +7,19 @@ from regalloc_ml.scoring.score import Counts
 
 
 class Allocation(NamedTuple):
-    """What became of one function. Without a `score` it could not be allocated, and `error` says why."""
+    """What became of one function.
+
+    Attributes:
+        trace, module, function, target, policy: Which function, and the name of the policy that ran.
+        score: None if it could not be allocated.
+        counts: What LLVM's score counts.
+        decisions: The eviction decisions that it met.
+        valid: Whether the checker passed it; None if that did not run.
+        seconds: The episode's CPU time.
+        baseline: The heuristic's score, if it was asked for.
+        error: Why it has no score, or is not valid.
+        mismatch: Whether the policy is a plan that does not fit it.
+    """
 
     trace: Path
     module: str
@@ -16,13 +28,9 @@ class Allocation(NamedTuple):
     policy: str
     score: float | None = None
     counts: Counts | None = None
-    # Eviction observations.
     decisions: int = 0
-    # None if the checker did not run.
     valid: bool | None = False
     seconds: float = 0.0
-    # The heuristic's score, if it was asked for.
     baseline: float | None = None
     error: str | None = None
-    # The policy is a plan that does not fit it.
     mismatch: bool = False

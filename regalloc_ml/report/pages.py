@@ -84,13 +84,6 @@ def _environment() -> "jinja2.Environment":
     )
 
 
-def check_replaceable(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise RegallocError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.is_dir():
-        raise RegallocError(f"cannot write {path}: it is a folder")
-
-
 def write_output(path: Path, content: bytes) -> None:
     try:
         with atomic_write(path) as stream:

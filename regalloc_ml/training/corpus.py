@@ -14,13 +14,14 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.spool import Spool
+from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.tasks import Baseline, Models, Score, log_ratio
-from regalloc_ml.workers.interface import Failure, Resident, Result, Rollout, Work
-from regalloc_ml.workers.spool import Spool
+from regalloc_ml.workers.interface import Failure, Pool, Result
 
 # Without validation traces, one in this many modules is held out.
 _HOLD_OUT: Final = 5
@@ -41,11 +42,11 @@ class Member(NamedTuple):
 class Corpus:
     """Functions, and the workers that keep them."""
 
-    def __init__(self, members: Sequence[Member], rollout: Rollout, settings: Settings) -> None:
+    def __init__(self, members: Sequence[Member], pool: Pool, settings: Settings) -> None:
         self.members = list(members)
         self.deciding = [member for member in members if member.decisions]
         self.settings = settings
-        self._rollout = rollout
+        self._pool = pool
         # By `deciding`.
         self._odds: dict[bool, NDArray[np.float64]] = {}
 
@@ -84,7 +85,7 @@ class Corpus:
         """The heuristic allocated every member, so a failure is the policy's or a bug, and ends the run."""
         pairs = zip(members, arguments or [None] * len(members), strict=True)
         results = []
-        for _, result in self._rollout.map(task, (Work(one.function, own) for one, own in pairs), keep=True):
+        for _, result in self._pool.map(task, (Work(one.function, own) for one, own in pairs), keep=True):
             if isinstance(result, Failure):
                 raise RegallocError(result.message)
             results.append(result)
@@ -98,15 +99,15 @@ class Corpus:
 
 
 def load_corpora(
-    data: Data, rollout: Rollout, settings: Settings, reporter: Reporter, trained: Sequence[str] = (EVICT,)
+    data: Data, pool: Pool, settings: Settings, reporter: Reporter, trained: Sequence[str] = (EVICT,)
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation functions, for a run that trains these kinds of decision."""
     # Of LLVM's own questions only eviction marks a function in which the answers matter.
     counted = sorted({EVICT if find_kind(name).channel else name for name in trained})
     baseline = Baseline({}, settings, counted)
-    training = _load(data.traces, data, rollout, baseline, reporter)
+    training = _load(data.traces, data, pool, baseline, reporter)
     if data.validation:
-        validation = _load(data.validation, data, rollout, baseline, reporter)
+        validation = _load(data.validation, data, pool, baseline, reporter)
     else:
         modules = sorted({member.module for member in training if member.decisions})
         held_out = set(modules[1::_HOLD_OUT])
@@ -116,15 +117,15 @@ def load_corpora(
             reporter.note(
                 "only one module meets a decision, so the training functions also serve for validation"
             )
-    return Corpus(training, rollout, settings), Corpus(validation or training, rollout, settings)
+    return Corpus(training, pool, settings), Corpus(validation or training, pool, settings)
 
 
 def _load(
-    places: Sequence[str], data: Data, rollout: Rollout, baseline: Baseline, reporter: Reporter
+    places: Sequence[str], data: Data, pool: Pool, baseline: Baseline, reporter: Reporter
 ) -> list[Member]:
     found = _sample(_distinct(places, data.target), data.function_limit)
     members = []
-    for work, result in rollout.map(baseline, (Work(one.function, label=one) for one in found), keep=True):
+    for work, result in pool.map(baseline, (Work(one.function, label=one) for one in found), keep=True):
         if isinstance(result, Failure):
             reporter.note(f"left out {result.message}")
         else:

@@ -8,7 +8,7 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore
 from regalloc_ml.training.config import Training
 from regalloc_ml.training.run import Round, Run
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 
 
 def train(
@@ -32,8 +32,8 @@ def train(
         gin_config: Text to keep as the run's `config.gin`.
         on_note: Hears remarks.
     """
-    with open_rollout(workers, ray_address) as rollout:
-        run = Run(training, Path(output), settings or Settings(), rollout, Reporter(on_note))
+    with open_pool(workers, ray_address) as pool:
+        run = Run(training, Path(output), settings or Settings(), pool, Reporter(on_note))
         with run.claimed(gin_config):
             for stage, method, finished in run.remaining_stages():
                 if run.is_new:

@@ -32,7 +32,7 @@ from regalloc_ml.training.methods.ppo import PpoMethod
 from regalloc_ml.training.network import new_model, widened
 from regalloc_ml.training.run_folder import Checkpoint, Progress, RunFolder
 from regalloc_ml.training.tasks import Models, networks_of
-from regalloc_ml.workers.interface import Rollout
+from regalloc_ml.workers.interface import Pool
 
 METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] = {
     Cloning: CloningMethod,
@@ -71,7 +71,7 @@ class Run:
     """Making one reads the checkpoint and the corpus, and refuses what does not fit, but writes nothing."""
 
     def __init__(
-        self, training: Training, path: Path, settings: Settings, rollout: Rollout, reporter: Reporter
+        self, training: Training, path: Path, settings: Settings, pool: Pool, reporter: Reporter
     ) -> None:
         started = time.monotonic()
         self._training, self._folder, self._reporter = training, RunFolder(path), reporter
@@ -92,7 +92,7 @@ class Run:
         self._start = networks_of(start) if start else {}
         # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
         settings = Agent(start, settings).settings
-        corpus, validation = load_corpora(training.data, rollout, settings, reporter, training.decisions)
+        corpus, validation = load_corpora(training.data, pool, settings, reporter, training.decisions)
         self._corpus, self._validation = corpus, validation
         self._record |= {
             "corpus fingerprint": corpus.fingerprint(),

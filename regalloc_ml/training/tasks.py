@@ -12,13 +12,13 @@ from regalloc_ml.decisions.asker import Listener
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import Resident
 from regalloc_ml.network.arrays import Floats
 from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.network.layers import Layer
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.sampled import Sampling
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workers.interface import Resident
 
 Models = Mapping[str, DenseNetwork]
 

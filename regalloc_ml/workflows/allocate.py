@@ -2,8 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.episode.agent import Agent
@@ -14,7 +13,6 @@ from regalloc_ml.episode.work import PerTarget, Resident, Work
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.allocation import Allocation
-from regalloc_ml.scoring.score import Counts
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.workers.interface import Failure
 from regalloc_ml.workers.local import open_pool

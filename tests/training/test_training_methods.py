@@ -28,7 +28,7 @@ from regalloc_ml.training.demonstrations import Demonstrations
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.network import Network, new_model
 from regalloc_ml.training.tasks import Fork, Record, log_ratio
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.collect.collect import collect
 
 BOTH = (EVICT, PRIORITY)
@@ -36,8 +36,8 @@ BOTH = (EVICT, PRIORITY)
 
 @pytest.fixture(scope="module")
 def corpus():
-    with open_rollout(1) as rollout:
-        yield load_corpora(DATA, rollout, Settings(), Reporter())[0]
+    with open_pool(1) as pool:
+        yield load_corpora(DATA, pool, Settings(), Reporter())[0]
 
 
 @pytest.mark.parametrize(

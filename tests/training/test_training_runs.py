@@ -26,7 +26,7 @@ from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Netwo
 from regalloc_ml.training.corpus import load_corpora
 from regalloc_ml.training.framework import tf
 from regalloc_ml.training.run_folder import RunFolder, progress_of
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
@@ -248,9 +248,9 @@ def test_ctrl_c_inside_tf_data_stays_an_interrupt(tmp_path, monkeypatch):
 
 
 def test_a_corpus_over_the_limit_is_sampled_by_digest():
-    with open_rollout(1) as rollout:
+    with open_pool(1) as pool:
         whole, part = (
-            load_corpora(Data(FEW, FEW, function_limit=limit), rollout, Settings(), Reporter())[0].members
+            load_corpora(Data(FEW, FEW, function_limit=limit), pool, Settings(), Reporter())[0].members
             for limit in (1000, 10)
         )
     assert len(whole) > 20
@@ -258,9 +258,9 @@ def test_a_corpus_over_the_limit_is_sampled_by_digest():
 
 
 def test_a_corpus_without_decisions_is_refused(tmp_path):
-    with open_rollout(1) as rollout:
+    with open_pool(1) as pool:
         quiet = [
-            one for one in load_corpora(DATA, rollout, Settings(), Reporter())[0].members if not one.decisions
+            one for one in load_corpora(DATA, pool, Settings(), Reporter())[0].members if not one.decisions
         ]
     write_trace(Trace("quiet", {}, [one.function for one in quiet]), tmp_path / "quiet.trace")
     with pytest.raises(RegallocError, match=f"none of its {len(quiet)} functions meets an eviction decision"):
@@ -271,9 +271,9 @@ def test_a_corpus_without_decisions_is_refused(tmp_path):
 def test_held_out_modules_are_not_trained_on_and_a_moved_corpus_keeps_its_fingerprint(tmp_path):
     for path in FEW:
         shutil.copy(path, tmp_path)
-    with open_rollout(1) as rollout:
-        training, validation = load_corpora(Data(traces=FEW), rollout, Settings(), Reporter())
-        moved, _ = load_corpora(Data(traces=(str(tmp_path),)), rollout, Settings(), Reporter())
+    with open_pool(1) as pool:
+        training, validation = load_corpora(Data(traces=FEW), pool, Settings(), Reporter())
+        moved, _ = load_corpora(Data(traces=(str(tmp_path),)), pool, Settings(), Reporter())
     assert validation.deciding
     assert not {one.module for one in training.members} & {one.module for one in validation.members}
     assert moved.fingerprint() == training.fingerprint() != validation.fingerprint()

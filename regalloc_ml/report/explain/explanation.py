@@ -21,7 +21,6 @@ from regalloc_ml.report.pages import (
     Included,
     PageBlock,
     Printable,
-    check_replaceable,
     fragment,
     page,
     write_output,
@@ -29,7 +28,7 @@ from regalloc_ml.report.pages import (
 from regalloc_ml.report.tables import Block, as_text, print_blocks
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
-from regalloc_ml.support.outputs import check_writable
+from regalloc_ml.support.outputs import check_replaceable
 
 _SUFFIXES: Final = (".html", ".svg", ".png")
 _TERMINAL_ROWS: Final = 8
@@ -42,7 +41,6 @@ def check_output(path: Path) -> None:
     if path.suffix.lower() == ".png":
         require("matplotlib", "notebook", "a PNG file, unlike an SVG one,")
     check_replaceable(path)
-    check_writable(path)
 
 
 @dataclass(repr=False)

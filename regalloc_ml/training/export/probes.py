@@ -16,7 +16,7 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.tasks import Record, networks_of
 from regalloc_ml.workers.interface import Failure
-from regalloc_ml.workers.local import open_rollout
+from regalloc_ml.workers.local import open_pool
 
 _LOGGED: Final = 1000
 _FUNCTION_SHARE: Final = 30
@@ -78,8 +78,8 @@ class Probes:
 def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Places) -> Records:
     signature = settings.signature(decision)
     parts, count, failure = [], 0, ""
-    with open_rollout(1) as rollout:
-        for _, result in rollout.map(
+    with open_pool(1) as pool:
+        for _, result in pool.map(
             Record(networks_of(policy), settings, [decision], _FUNCTION_SHARE), stream_work(traces)
         ):
             # The bundled traces of another target may need more columns than the model has.

@@ -13,6 +13,7 @@ from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.policy.planned import PlanPolicy, take_mismatches
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.explain.explanation import Explanation
 from regalloc_ml.report.explain.history import History
 from regalloc_ml.report.explain.parting import find_parting
@@ -20,7 +21,6 @@ from regalloc_ml.report.explain.ranges import Names
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
-from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
 from regalloc_ml.workflows.explain.lookup import find_function, narrow
 from regalloc_ml.workflows.explain.observer import observe
 from regalloc_ml.workflows.explain.what_if import try_other_answers

@@ -20,10 +20,12 @@ from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import record_type
+from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.formats import counted, format_change, format_share
 from regalloc_ml.report.pages import Printable
 from regalloc_ml.report.statistics import CONFIDENCE, figures
@@ -31,9 +33,8 @@ from regalloc_ml.report.tables import Block, Table
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
-from regalloc_ml.workers.interface import Failure, Resident, Work
-from regalloc_ml.workers.local import open_rollout
-from regalloc_ml.workflows.allocate import PolicyChoice, PolicyLike
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.explain.lookup import narrow
 from regalloc_ml.workflows.repeats import function_identity
 
@@ -275,10 +276,10 @@ def feature_importance(
     )
     settings = Agent(chosen, settings).settings
     task = _Task(chosen, settings, seed)
-    with open_rollout(workers) as rollout:
+    with open_pool(workers) as worker_pool:
         # The first reading has reported the unreadable traces.
         donors = _successes(
-            rollout.map(task.donate, work("Observing", reporter._replace(error=ignore))), reporter
+            worker_pool.map(task.donate, work("Observing", reporter._replace(error=ignore))), reporter
         )
         sample = heapq.nsmallest(
             functions,
@@ -295,7 +296,7 @@ def feature_importance(
                 )
             task.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
         pieces = reporter.track([piece for piece, _ in sample], "Permuting")
-        results = [result for _, result in _successes(rollout.map(task.permute, pieces), reporter)]
+        results = [result for _, result in _successes(worker_pool.map(task.permute, pieces), reporter)]
     if not results:
         raise RegallocError("every function failed with its features permuted")
 

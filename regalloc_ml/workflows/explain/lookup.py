@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Final
 
+from regalloc_ml.episode.work import Work
 from regalloc_ml.report.demangle import demangle
 from regalloc_ml.report.formats import printable, shortened
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
-from regalloc_ml.workers.interface import Work
 
 _SHOWN: Final = 8
 _ARGUMENTS: Final = re.compile(r"\([^()]*\)|<[^<>]*>|\[abi:\w+\]")
