@@ -32,6 +32,7 @@ from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.jobs import compiler_command, job_from_origin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
+from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.trace.files import find_traces, read_trace
@@ -163,6 +164,7 @@ class Benchmark:
         from regalloc_ml.training.export.graph import TFLITE, write_saved_model, write_tflite
 
         model = self.network.models[EVICT]
+        assert isinstance(model, DenseNetwork)
         write_saved_model(model, self.scratch)
         write_tflite(model, self.scratch)
         interpreter = tf.lite.Interpreter(model_path=str(self.scratch / TFLITE), num_threads=1)
@@ -221,9 +223,9 @@ def main() -> None:
     parser.add_argument("--measure", action="append", choices=MEASURES, help="Repeatable; by default all")
     arguments = parser.parse_args()
     policy = resolve_policy(arguments.policy)
-    if not isinstance(policy, FrozenPolicy) or EVICT not in policy.models:
+    model = policy.models.get(EVICT) if isinstance(policy, FrozenPolicy) else None
+    if not isinstance(model, DenseNetwork):
         sys.exit(f"{arguments.policy} has no eviction network")
-    model = policy.models[EVICT]
     print("Network:", "-".join(map(str, [len(model.inputs), *(layer.width for layer in model.layers)])))
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(arguments.traces, FrozenPolicy(policy.name, [model]), Path(scratch))

@@ -12,7 +12,7 @@ import json
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import define_backend_flag, define_cluster_flag, define_policy_flag
-from regalloc_ml.cli.main import Errors, UsageError, refuse_flags, report
+from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, refuse_flags, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.policy.sampled import Sampling
 from regalloc_ml.workflows.collect.collect import Collected, collect
@@ -42,7 +42,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     if flags.policy == "":
         raise UsageError("--policy is empty")
     if not flags.sample:
-        refuse_flags(flags, Sampling._fields, "needs --sample")
+        refuse_flags(flags, ["temperature", "deviation"], "needs --sample")
+        note_ignored_flags(flags, ["seed"], "without --sample")
     errors = Errors()
     results = collect(
         arguments + passthrough,

@@ -16,7 +16,7 @@ from typing import Final
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import POLICY_HELP
-from regalloc_ml.cli.main import Errors, UsageError, refuse_flags, report
+from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, refuse_flags, report
 from regalloc_ml.cli.settings import define_run_flags, settings_from
 from regalloc_ml.report.explain.explanation import check_output
 from regalloc_ml.report.formats import printable
@@ -24,7 +24,7 @@ from regalloc_ml.workflows.explain.explain import explain
 from regalloc_ml.workflows.explain.importance import DEFAULT_FUNCTIONS, feature_importance
 
 _FUNCTION_FLAGS: Final = ("function", "output", "rows", "decision", "all", "code", "budget")
-_IMPORTANCE_FLAGS: Final = ("sample", "seed", "workers")
+_IMPORTANCE_FLAGS: Final = ("sample", "seed")
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -69,8 +69,9 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         refuse_flags(flags, _FUNCTION_FLAGS, "does not go with --importance")
     else:
         refuse_flags(flags, _IMPORTANCE_FLAGS, "needs --importance")
+        note_ignored_flags(flags, ["workers"], "without --importance")
     if flags.json:
-        refuse_flags(flags, ("all", "code"), "does not go with --json")
+        note_ignored_flags(flags, ("all", "code"), "with --json")
     errors = Errors()
     (_rank_features if flags.importance else _explain_function)(flags, arguments + passthrough, errors)
     return errors.status
@@ -110,7 +111,7 @@ def _explain_function(flags: absl_flags.FlagValues, traces: list[str], errors: E
     # Whoever asks for single decisions, and nothing else, need not wait for all the others.
     is_narrow = (flags.decision or flags.code) and not (flags.output or flags.json or flags.all)
     if is_narrow:
-        refuse_flags(flags, ["budget"], "has no effect with only --decision or --code; add --all")
+        note_ignored_flags(flags, ["budget"], "with only --decision or --code; add --all")
     explanation = explain(
         traces,
         flags.function,

@@ -106,8 +106,15 @@ class Errors:
         report(message)
 
 
+def note_ignored_flags(flags: absl_flags.FlagValues, names: Iterable[str], reason: str) -> None:
+    """For flags that are merely redundant: the result is still the one that was asked for."""
+    for name in names:
+        if flags[name].present:
+            report(f"--{name} has no effect {reason}")
+
+
 def refuse_flags(flags: absl_flags.FlagValues, names: Iterable[str], reason: str) -> None:
-    """For flags that would be ignored, with the reason, such as `needs --sample`."""
+    """For flags that ask for what the command would not do, with the reason, such as `needs --sample`."""
     for name in names:
         if flags[name].present:
             raise UsageError(f"--{name} {reason}")

@@ -12,7 +12,7 @@ import json
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import define_cluster_flag
-from regalloc_ml.cli.main import Errors, UsageError, refuse_flags, report
+from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.workflows.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
 
@@ -43,7 +43,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     if not arguments or not flags.output:
         raise UsageError("tune needs TRACES and --output PLAN (see `regalloc-ml tune --help`)")
     if flags.seconds is not None:
-        refuse_flags(flags, ["budget"], "does not go with --seconds")
+        note_ignored_flags(flags, ["budget"], "with --seconds")
     errors = Errors()
     tuning = tune(
         arguments + passthrough,

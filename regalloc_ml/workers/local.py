@@ -10,6 +10,7 @@ import os
 import pickle
 import signal
 import sys
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
@@ -87,6 +88,17 @@ def _serve(connection: multiprocessing.connection.Connection, inherited: list[An
             connection.send_bytes(worker.run(*connection.recv()))
 
 
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Or a spawned worker would run the caller's script again. A task brings along what it uses of that."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 class ProcessTransport(Transport):
     """Workers start when there is work for them, and one that dies is replaced."""
 
@@ -114,7 +126,8 @@ class ProcessTransport(Transport):
         # The worker inherits the block, so that Ctrl-C cannot catch it while it starts.
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            process.start()
+            with contextlib.nullcontext() if forks else _main_module_hidden():
+                process.start()
             worker = next(self._numbers)
             self._processes[worker], self._connections[worker] = process, ours
         finally:
@@ -147,10 +160,7 @@ class ProcessTransport(Transport):
         self._stop(worker)
         self._failed_starts += worker not in self._started
         if self._failed_starts >= self.size:
-            raise RegallocError(
-                "worker processes end as they start; a script that has imported TensorFlow, or is not on "
-                'Linux, must do its work under `if __name__ == "__main__":`'
-            )
+            raise RegallocError("worker processes end as they start; with one worker, none is needed")
         return Died(worker, crashed=worker in self._started)
 
     def close(self) -> None:

@@ -102,8 +102,8 @@ def fidelity(
         traces = [path for path, _ in read_each(read_header, listed, reporter)]
         sources = [path for path in paths if path not in captured]
         if flags and not sources:
-            raise RegallocError(
-                "compiler flags need a source; a trace is compiled with those that it recorded"
+            reporter.note(
+                "compiler flags have no effect on a trace, which is compiled with those that it recorded"
             )
         if sources:
             for result in capture(

@@ -1,4 +1,4 @@
-"""Senseless numbers and flags without an effect are refused, before anything is written."""
+"""Senseless numbers and flags are refused before anything is written; redundant flags are noted."""
 
 import dataclasses
 import importlib
@@ -41,16 +41,8 @@ def test_no_flag_takes_nan_or_infinity(capsys, command, flag):
     [
         ("collect -o out --temperature=2", "--temperature needs --sample"),
         ("collect -o out --deviation=0.1", "--deviation needs --sample"),
-        ("collect -o out --seed=1", "--seed needs --sample"),
         ("collect -o out --sample --temperature=0", "the temperature must be a number above 0"),
         ("collect -o out --sample --deviation=-1", "the deviation must be a number of 0 or more"),
-        ("collect -o out --sample --policy=random", "nothing to sample"),
-        ("collect -o out --sample --policy=linear --deviation=1", "no priority model in the policy linear"),
-        ("collect -o out --sample --policy=densest --temperature=2", "no eviction model"),
-        ("tune -o out --seconds=1 --budget=256", "--budget does not go with --seconds"),
-        ("explain --function=main --workers=2", "--workers needs --importance"),
-        ("explain --function=main --json --code", "--code does not go with --json"),
-        ("explain --function=main --code --budget=9", "--budget has no effect"),
         ("allocate --gin_param=ScoreWeights.load=1e999", "ScoreWeights.load must be a number of 0 or more"),
         ("allocate --gin_param=Options.region_budget=1.5", "Options.region_budget must be a whole number"),
         ("allocate --gin_param=Settings.columns=True", "Settings.columns must be a whole number"),
@@ -60,6 +52,24 @@ def test_a_senseless_command_line_is_one_line(capsys, words, message):
     assert main([*words.split(), str(PARSER)]) != 0
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("collect -o out --seed=1", "--seed has no effect without --sample"),
+        ("collect -o out --sample --policy=random", "nothing to sample"),
+        ("collect -o out --sample --policy=linear --deviation=1", "no priority model in the policy linear"),
+        ("collect -o out --sample --policy=densest --temperature=2", "no eviction model"),
+        ("tune -o out --seconds=1 --budget=256", "--budget has no effect with --seconds"),
+        ("explain --function=grow --workers=2", "--workers has no effect without --importance"),
+        ("explain --function=grow --json --code", "--code has no effect with --json"),
+        ("explain --function=grow --code --budget=9", "--budget has no effect"),
+    ],
+)
+def test_a_redundant_flag_is_noted(capsys, words, message):
+    assert main([*words.split(), str(PARSER)]) == 0
+    assert message in capsys.readouterr().err
 
 
 CALLS = {

@@ -174,6 +174,21 @@ def test_workers_that_cannot_start_are_one_error(work, monkeypatch):
         results(pool, lambda resident, _: None, work)
 
 
+def test_spawned_workers_do_not_run_the_script_again(tmp_path):
+    script = tmp_path / "unguarded.py"
+    script.write_text(
+        "import regalloc_ml as ra, regalloc_ml.workers.local as local\n"
+        "local.start_method = lambda: 'spawn'\n"
+        "print('started', flush=True)\n"
+        "def first(observation):\n"
+        "    return observation.legal[0]\n"
+        f"results = list(ra.allocate([{str(PARSER)!r}], ra.Advisor(evict=first), workers=2))\n"
+        "print(all(result.valid for result in results), any(result.decisions for result in results))\n"
+    )
+    finished = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert finished.stdout == "started\nTrue True\n", finished.stderr
+
+
 def test_ctrl_c_stops_all_workers(tmp_path):
     script = tmp_path / "busy.py"
     script.write_text(

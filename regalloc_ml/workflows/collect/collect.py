@@ -3,7 +3,7 @@
 import collections
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,7 +102,7 @@ def collect(
         if sampling and not isinstance(chosen, SampledPolicy):
             notes.append(f"the policy {chosen.name} has no model, so there is nothing to sample")
     if sampling and policies:
-        _check_sampling(sampling, policies.values())
+        notes += _unused_sampling(sampling, policies.values())
     for note in filter(None, dict.fromkeys(notes)):
         reporter.note(note)
     entries = {
@@ -154,17 +154,15 @@ def _sampled(policy: Policy, sampling: Sampling | None) -> Policy:
     return SampledPolicy(policy, sampling) if sampling and isinstance(policy, FrozenPolicy) else policy
 
 
-def _check_sampling(sampling: Sampling, policies: Collection[Policy]) -> None:
-    """Refuse what would have no effect on any target."""
+def _unused_sampling(sampling: Sampling, policies: Collection[Policy]) -> Iterator[str]:
+    """Notes on what has no effect on any target."""
     sampled = [policy for policy in policies if isinstance(policy, SampledPolicy)]
     shapes = {type(find_kind(kind).answers) for policy in sampled for kind in policy.decisions}
     names = " or ".join(dict.fromkeys(policy.name for policy in policies))
-    if not sampled:
-        raise RegallocError(f"there is nothing to sample: no model in the policy {names}")
-    if Choice not in shapes and sampling.temperature != Sampling().temperature:
-        raise RegallocError(f"the temperature has no effect: no eviction model in the policy {names}")
-    if Number not in shapes and sampling.deviation != Sampling().deviation:
-        raise RegallocError(f"the deviation has no effect: no priority model in the policy {names}")
+    if sampled and Choice not in shapes and sampling.temperature != Sampling().temperature:
+        yield f"the temperature has no effect: no eviction model in the policy {names}"
+    if sampled and Number not in shapes and sampling.deviation != Sampling().deviation:
+        yield f"the deviation has no effect: no priority model in the policy {names}"
 
 
 def _recipe(recorder: Recorder, backend: str) -> str:
