@@ -18,6 +18,7 @@ from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import DefaultPriorityAdvisor
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.numbers import NO_REGISTER
 
 
 @final
@@ -58,7 +59,7 @@ class AskingEvictionAdvisor(EvictionAdvisor):
             column = observer.column_of(order, physical)
         else:
             column = answer
-            physical = 0 if column == observer.columns - 1 else order.registers[column]
+            physical = NO_REGISTER if column == observer.columns - 1 else order.registers[column]
         # What no model could have answered is carried out, but not taught.
         if observer.record_answer(column):
             asker.tell(observation, column)
