@@ -54,7 +54,7 @@ def raw_values(item: Input, table: Callable[[str], Array], columns: int) -> Arra
 
 def raw_rows(inputs: Sequence[Input], records: Records, mask: Flags) -> Floats:
     """A row of raw inputs for each true entry of the mask."""
-    decisions, columns = np.nonzero(mask)
+    (decisions, columns), places = np.nonzero(mask), np.flatnonzero(mask)
     rows = np.empty((len(inputs), len(decisions)), np.float32)
 
     def table(feature: str) -> Floats:
@@ -63,20 +63,22 @@ def raw_rows(inputs: Sequence[Input], records: Records, mask: Flags) -> Floats:
     with np.errstate(all="ignore"):
         for row, item in zip(rows, inputs, strict=True):
             values = raw_values(item, table, mask.shape[1])
-            own = columns if values.shape[-1] > 1 else 0
-            row[:] = values[decisions, own] if values.ndim > 1 else values[own]
+            row[:] = values.take(
+                columns if values.ndim == 1 else places if values.shape[1] > 1 else decisions
+            )
     return rows.T
 
 
 def preprocessing(xp: Any, inputs: Sequence[Input]) -> Callable[[Array], Array]:
     """The function that takes rows of raw values through the steps of each `Input`."""
     nan, low, high, roots, shift, scale = np.array([item[2:] for item in inputs], np.float32).T
+    takes_root = [roots > taken for taken in range(int(roots.max()))]
 
     def preprocess(raw: Array) -> Array:
         values = xp.minimum(xp.maximum(xp.where(xp.isnan(raw), nan, raw), low), high)
         sizes = xp.abs(values)
-        for taken in range(int(roots.max())):
-            sizes = xp.where(roots > taken, xp.sqrt(sizes), sizes)
+        for wanted in takes_root:
+            sizes = xp.where(wanted, xp.sqrt(sizes), sizes)
         return (xp.copysign(sizes, values) - shift) * scale
 
     return preprocess
