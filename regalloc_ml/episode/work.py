@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from regalloc_ml.decisions.extra_features import feature
+from regalloc_ml.decisions.registry import BUILT_IN, declare_decision, find_kind
 from regalloc_ml.features.extra import ExtraFeature, declared_feature, shipped_features
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.options import Options
@@ -96,7 +97,10 @@ class PerTarget(dict[str, Value]):
 
 @preparations.register
 def _declarations(policy: Policy) -> Iterator[Callable[[], object]]:
-    """A frozen policy only names the features that it reads, and expects them to be declared."""
+    """A policy only names the features that it reads and the decisions that it answers."""
+    for name in policy.decisions:
+        if name not in BUILT_IN:
+            yield functools.partial(declare_decision, find_kind(name))
     for name in policy.twin_only_features:
         if name not in shipped_features() and (extra := declared_feature(name)):
             yield functools.partial(_declare, extra)

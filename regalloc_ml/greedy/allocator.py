@@ -218,7 +218,7 @@ class Allocator(Selector):
         if interval.stage != STAGE_SPLIT:
             physical = self._try_evict(interval, order, cost_limit, created)
             if physical:
-                if len(interval.hints) and hinted_physical(interval.hints[0]) != physical:
+                if len(interval.hints) and _hinted_register(interval) != physical:
                     state.note_missed_hint(interval)
                 return physical
         if interval.stage < STAGE_SPLIT:
@@ -275,7 +275,7 @@ class Allocator(Selector):
         if position < order.hint_count:
             return physical
 
-        hint = hinted_physical(interval.hints[0]) if len(interval.hints) else NO_REGISTER
+        hint = _hinted_register(interval)
         if hint and order.is_hint(hint):
             if self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned):
                 self._evict(interval, hint, created, HINT)

@@ -62,9 +62,9 @@ def test_a_senseless_command_line_is_one_line(capsys, words, message):
         ("collect -o out --sample --policy=linear --deviation=1", "no priority model in the policy linear"),
         ("collect -o out --sample --policy=densest --temperature=2", "no eviction model"),
         ("tune -o out --seconds=1 --budget=256", "--budget has no effect with --seconds"),
-        ("explain --function=grow --workers=2", "--workers has no effect without --importance"),
-        ("explain --function=grow --json --code", "--code has no effect with --json"),
-        ("explain --function=grow --code --budget=9", "--budget has no effect"),
+        ("explain --function=main --workers=2", "--workers has no effect without --importance"),
+        ("explain --function=main --json --code", "--code has no effect with --json"),
+        ("explain --function=main --code --budget=9", "--budget has no effect"),
     ],
 )
 def test_a_redundant_flag_is_noted(capsys, words, message):

@@ -19,8 +19,11 @@ def test_its_default_changes_no_allocation():
         assert ra.run_episode(function, ra.Agent(None, SETTINGS)).score == ra.run_episode(function).score
 
 
-def test_an_advisor_answers_it():
-    moved = list(ra.allocate([PARSER], ra.Advisor(rehome=last_home), workers=2))
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_an_advisor_answers_it(monkeypatch, start):
+    monkeypatch.setattr("regalloc_ml.workers.local.start_method", lambda: start)
+    # A lambda travels by value, so the worker does not import this file, and with it the declaration.
+    moved = list(ra.allocate([PARSER], ra.Advisor(rehome=lambda seen: seen.legal[-1]), workers=2))
     assert all(result.valid for result in moved)
     assert sum(result.score for result in moved) > sum(
         ra.run_episode(each).score for each in ra.read_trace(PARSER)

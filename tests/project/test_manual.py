@@ -1,7 +1,6 @@
 """The manual's examples run, and the public names are the documented ones."""
 
 import ast
-import importlib.util
 import inspect
 import os
 import re
@@ -9,7 +8,6 @@ import shlex
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import gin
 import pytest
@@ -112,8 +110,7 @@ def test_every_argument_of_a_public_name_is_documented():
         if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
             continue
         # The source, because compiled functions keep neither docstrings nor argument names.
-        source = Path(importlib.util.find_spec(value.__module__).origin)
-        tree = ast.parse(source.with_name(f"{source.name.partition('.')[0]}.py").read_text())
+        tree = ast.parse(ROOT.joinpath(*value.__module__.split(".")).with_suffix(".py").read_text())
         (node,) = (each for each in tree.body if getattr(each, "name", None) == value.__name__)
         text = ast.get_docstring(node) or ""
         for maker in [node, *(each for each in node.body if getattr(each, "name", None) == "__init__")]:
