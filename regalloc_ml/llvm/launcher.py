@@ -39,9 +39,13 @@ def launch(
 ) -> int:
     """Run clang or llc, and return its exit status, which is negative after a signal.
 
-    Without a policy, the target's default is used. Where the command keeps the policy from taking effect,
-    `note` is told; where the compiler or the policy does, that is an error. A module that the policy could
-    break gets LLVM's own allocation, and `note` is told that too.
+    Args:
+        command: The compiler and its arguments.
+        policy: By default the target's. It is an error if it or the compiler keeps it from taking effect.
+        env, cwd: The compiler's environment and folder; by default the caller's.
+        note: Hears if the command keeps the policy from taking effect, and if a module that the policy could
+            break gets LLVM's own allocation.
+        verbose: Tell `note` what the policy did as well.
     """
     invocation = Invocation(command, env, cwd)
     allocates = invocation.may_allocate

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def read_dataframe(path: str | os.PathLike[str], by_column: bool = False) -> "pandas.DataFrame":
-    """A row for each decision: `function`, `observation`, the tensors and the reward.
+    """A row for each decision in the log at `path`: `function`, `observation`, the tensors and the reward.
 
     A tensor with several values becomes an array in each cell. With `by_column`, an eviction log has a row
     for each unmasked `column` of each decision instead, so that LLVM's features are plain numbers.

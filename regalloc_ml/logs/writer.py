@@ -1,6 +1,7 @@
 """Stream a training log, byte for byte as LLVM's development mode writes it."""
 
 import contextlib
+import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -79,9 +80,9 @@ class LogWriter:
 
 
 @contextlib.contextmanager
-def write_log(path: Path, features: Sequence[TensorSpec]) -> Iterator[LogWriter]:
-    """A writer whose file appears under its name only when it is complete."""
-    with atomic_write(path) as stream:
+def write_log(path: str | os.PathLike[str], features: Sequence[TensorSpec]) -> Iterator[LogWriter]:
+    """A writer of observations with these `features`. Its file appears at `path` only when it is complete."""
+    with atomic_write(Path(path)) as stream:
         writer = LogWriter(stream, features)
         yield writer
         writer.check_complete()

@@ -129,6 +129,7 @@ class Cloning(Stage):
     """Imitate logged answers.
 
     Attributes:
+        rounds, learning_rate: As in `Stage`, with other defaults.
         logs: Files or folders; without any, the default's answers on the training functions.
         steps: Batches in a round.
         batch_size: Decisions in a batch.
@@ -146,6 +147,7 @@ class Ppo(Stage):
     """Proximal policy optimization. A function's other episodes stand in for a critic.
 
     Attributes:
+        learning_rate: As in `Stage`, with another default.
         functions: Drawn in a round.
         episodes: Sampled of each.
         samples: Of a longer episode, only this many decisions of each kind are learned from.
@@ -172,6 +174,7 @@ class Evolution(Stage):
     """Evolution strategies. Each perturbation is tried both ways, on a function of its own.
 
     Attributes:
+        learning_rate: As in `Stage`, with another default.
         perturbations: Tried in a round.
         deviation: Of the noise on each weight.
         any_function_share: The share of them spent on any function, and not only on those that meet a decision.
