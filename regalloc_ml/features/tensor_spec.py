@@ -26,7 +26,7 @@ ELEMENT_SIZES: Final = {
 
 
 class TensorSpec(NamedTuple):
-    """A tensor's name, C element type, shape and port (which of an operation's outputs), as in the header of an MLGO log."""
+    """A tensor's name, C element type, shape and output port, as in the header of an MLGO log."""
 
     name: str
     type: str
