@@ -57,12 +57,13 @@ def raw_rows(inputs: Sequence[Input], records: Records, mask: Flags) -> Floats:
     (decisions, columns), places = np.nonzero(mask), np.flatnonzero(mask)
     rows = np.empty((len(inputs), len(decisions)), np.float32)
 
-    def table(feature: str) -> Floats:
-        return records[feature].reshape(len(records), -1).astype(np.float32, copy=False)
-
+    tables = {
+        feature: records[feature].reshape(len(records), -1).astype(np.float32, copy=False)
+        for feature in {item.feature for item in inputs}.difference(POSITIONS)
+    }
     with np.errstate(all="ignore"):
         for row, item in zip(rows, inputs, strict=True):
-            values = raw_values(item, table, mask.shape[1])
+            values = raw_values(item, tables.__getitem__, mask.shape[1])
             row[:] = values.take(
                 columns if values.ndim == 1 else places if values.shape[1] > 1 else decisions
             )
