@@ -40,7 +40,7 @@ class Spool:
                 "set TMPDIR to a folder with room for a copy of the traces"
             ) from None
         register_file = self._register_files.setdefault(function.register_file, function.register_file)
-        return _Spooled(function.name, function.rows, register_file, (self, start, self._size - start))
+        return _Spooled(function, register_file, (self, start, self._size - start))
 
     def read(self, start: int, size: int) -> bytes:
         return self._decompressor.decompress(os.pread(self._descriptor, size, start))
@@ -49,8 +49,9 @@ class Spool:
 class _Spooled(StoredFunction):
     _place: tuple[Spool, int, int]
 
-    def __init__(self, name: str, rows: int, register_file: bytes, place: tuple[Spool, int, int]) -> None:
-        vars(self).update(name=name, rows=rows, register_file=register_file, _place=place)
+    def __init__(self, function: StoredFunction, register_file: bytes, place: tuple[Spool, int, int]) -> None:
+        kept = {name: getattr(function, name) for name in ("name", "rows", "llvm_digest")}
+        vars(self).update(kept, register_file=register_file, _place=place)
 
     @property
     def body(self) -> bytes:

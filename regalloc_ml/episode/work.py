@@ -54,7 +54,13 @@ class Resident(Item):
     def __reduce__(self) -> tuple[Any, ...]:
         # By its fields, since it may be a spool's stand-in. A register file outweighs most functions.
         stored = self.stored
-        fields = (Shared(stored.register_file), stored.body, stored.llvm_score, stored.source)
+        fields = (
+            Shared(stored.register_file),
+            stored.body,
+            stored.llvm_score,
+            stored.source,
+            stored.llvm_digest,
+        )
         return _load_resident, (stored.name, stored.rows, *fields)
 
 

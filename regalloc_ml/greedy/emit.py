@@ -7,7 +7,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import CHEAP, COPY, DEAD, DEF, DELETABLE, KILL, MOVABLE, MOVE, TIED, UNDEF
+from regalloc_ml.machine.flags import COPY_FLAGS, DEAD, DEF, KILL_FLAGS, TIED, UNDEF
 from regalloc_ml.machine.numbers import (
     NO_REGISTER,
     NONE,
@@ -21,21 +21,19 @@ from regalloc_ml.machine.numbers import (
 )
 from regalloc_ml.support.errors import RegallocError
 
-_COPY_FLAGS: Final = COPY | MOVE | CHEAP | DELETABLE | MOVABLE
-_KILL_FLAGS: Final = KILL | DELETABLE | MOVABLE
 # What may have changed about an operand since the capture.
 _CURRENT: Final = DEAD | UNDEF
 
 
 def insert_copy(state: State, destination: VirtReg, source: VirtReg, before: Row, is_late: bool) -> Row:
-    row = state.indexes.insert(before, is_late, state.forms.copy, _COPY_FLAGS, NONE, NONE)
+    row = state.indexes.insert(before, is_late, state.forms.copy, COPY_FLAGS, NONE, NONE)
     state.code.add_operand(row, destination, NO_REGISTER, DEF, 0, NONE, NONE)
     state.code.add_operand(row, source, NO_REGISTER, 0, 0, NONE, NONE)
     return row
 
 
 def insert_kill(state: State, register: VirtReg, before: Row) -> None:
-    row = state.indexes.insert(before, False, state.forms.kill, _KILL_FLAGS, NONE, NONE)
+    row = state.indexes.insert(before, False, state.forms.kill, KILL_FLAGS, NONE, NONE)
     state.code.add_operand(row, register, NO_REGISTER, 0, 0, NONE, NONE)
 
 
@@ -43,7 +41,7 @@ def turn_into_kill(state: State, row: Row) -> None:
     """The instruction keeps its operands, and does nothing with them."""
     code = state.code
     code.form[row] = state.forms.kill
-    code.flags[row] = _KILL_FLAGS
+    code.flags[row] = KILL_FLAGS
     code.slot[row] = NONE
     code.folded_load[row] = NONE
     for operand in range(code.first_operand[row], code.operand_end[row]):

@@ -13,8 +13,9 @@ from typing import final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.flags import BOUNDARY, DEAD, DEF, LABEL, MOVE, MOVE_FROM_THIRD, UNDEF
+from regalloc_ml.machine.flags import BOUNDARY, COPY, DEAD, DEF, IDENTITY, LABEL, MOVE, MOVE_FROM_THIRD, UNDEF
 from regalloc_ml.machine.numbers import NONE, Block, ClassId, Form, Operand, PhysReg, Row, SpillSlot, VirtReg
+from regalloc_ml.machine.registers import RegisterFile
 
 
 @final
@@ -58,9 +59,15 @@ class Code:
         self.last_use = vec[Operand]()
         # The whole physical register, once the code is rewritten; empty before.
         self.assignment = vec[PhysReg]()
+        # The register that it was split from, or itself; likewise.
+        self.original = vec[VirtReg]()
 
-        # By spill slot, in bytes.
+        # By spill slot: its bytes, and the original register whose pieces it holds.
         self.slot_size = vec[i64]()
+        self.slot_owner = vec[VirtReg]()
+        # Where LLVM takes the slots to be live, which decides which of them share memory: triples of a slot, a
+        # start and an end, each 4 * row + 0..3. They are in no order, and may overlap.
+        self.slot_segments = vec[i64]()
 
     def copy(self) -> "Code":
         clone = Code()
@@ -87,7 +94,10 @@ class Code:
         clone.first_use = self.first_use[:]
         clone.last_use = self.last_use[:]
         clone.assignment = self.assignment[:]
+        clone.original = self.original[:]
         clone.slot_size = self.slot_size[:]
+        clone.slot_owner = self.slot_owner[:]
+        clone.slot_segments = self.slot_segments[:]
         return clone
 
     # Walking.
@@ -196,6 +206,14 @@ class Code:
         self.last_use = append(self.last_use, NONE)
         return len(self.register_class) - 1
 
+    def add_slot(self, size: i64, owner: VirtReg) -> SpillSlot:
+        self.slot_size = append(self.slot_size, size)
+        self.slot_owner = append(self.slot_owner, owner)
+        return len(self.slot_size) - 1
+
+    def add_slot_segment(self, slot: SpillSlot, start: i64, end: i64) -> None:
+        self.slot_segments = append(append(append(self.slot_segments, slot), start), end)
+
     def add_row(self, after: Row, form: Form, flags: i64, origin: Row, slot: SpillSlot) -> Row:
         """Link in an instruction. Its operands must be added before any other instruction's."""
         row = len(self.form)
@@ -269,6 +287,23 @@ class Code:
                 self.operand_flags[operand] |= DEAD
             is_dead = is_dead and self.operand_flags[operand] & (DEF | DEAD) != DEF
         return is_dead
+
+    def substitute(self, registers: RegisterFile) -> None:
+        """Give every operand the physical register that `assignment` says, and mark the copies that this undoes."""
+        for register in range(len(self.assignment)):
+            operand = self.first_use[register]
+            while operand != NONE:
+                self.physical[operand] = registers.subregister(
+                    self.assignment[register], self.subregister[operand]
+                )
+                operand = self.next_use[operand]
+        for row in range(len(self.form)):
+            if self.flags[row] & COPY:
+                first = self.first_operand[row]
+                if self.physical[first] == self.physical[first + 1]:
+                    self.flags[row] |= IDENTITY
+                else:
+                    self.flags[row] &= ~IDENTITY
 
     def link_use(self, operand: Operand, at_front: bool) -> None:
         register = self.virtual[operand]

@@ -36,6 +36,10 @@ FRAME_LOAD: Final = 1 << 30  # It loads a stack object that a MEMORY_ALTERNATIVE
 BOUNDARY: Final = 1 << 31  # Not an instruction: one block ends here and the next starts.
 IDENTITY: Final = 1 << 32  # A COPY that the rewrite made pointless. It emits no code.
 
+# Of the instructions that the allocator makes from no template.
+COPY_FLAGS: Final = COPY | MOVE | CHEAP | DELETABLE | MOVABLE
+KILL_FLAGS: Final = KILL | DELETABLE | MOVABLE
+
 # Operands.
 DEF: Final = 1 << 0
 IMPLICIT: Final = 1 << 1

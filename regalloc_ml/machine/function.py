@@ -93,6 +93,7 @@ class Function:
         registers, blocks: The register file and the control flow graph.
         code, forms, liveness: The instructions before allocation, their fixed properties, and the live ranges.
         entry_count: How often the profile saw it called, or None.
+        digest: A hash of all that an allocation depends on, by which an edit list or a plan finds its function.
     """
 
     def __init__(self, name: str, registers: RegisterFile) -> None:
@@ -113,6 +114,7 @@ class Function:
         self.follows_earlier_run = False
         self.tracks_lanes = False
         self.entry_count: int | None = None
+        self.digest = b""
 
     @property
     def target(self) -> str:

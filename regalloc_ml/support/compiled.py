@@ -19,6 +19,7 @@ _HOT: Final = (
     "greedy/**/*.py",
     "scoring/*.py",
     "checker/*.py",
+    "edits/*.py",
     "features/column.py",
     "features/shipped.py",
     "features/eviction.py",

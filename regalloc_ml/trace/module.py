@@ -1,6 +1,7 @@
 """A trace: the functions of one module, decoded one at a time."""
 
 import functools
+import hashlib
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,13 @@ _TOO_MANY_REGISTER_FILES: Final = f"it has more than the limit of {MAX_REGISTER_
 # Nearly all modules of a corpus share a few register files.
 _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
 
+DIGEST_BYTES: Final = 16
+_DIGEST: Final = 6
+# A function's first number is the position of its register file, which depends on the rest of its module.
+_POSITION_BYTES: Final = 4
+# The source lines depend on -g, and on which header first declared an inlined function.
+_COLUMNS_BEFORE_LINES: Final = 19
+
 _SCORE = struct.Struct("<7d")
 
 _CAVEATS: Final = {
@@ -46,6 +54,11 @@ _CAVEATS: Final = {
 }
 
 Item = TypeVar("Item")
+
+
+@functools.lru_cache(maxsize=32)
+def _hash(register_file: bytes) -> bytes:
+    return hashlib.sha256(register_file).digest()
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,8 @@ class StoredFunction:
     llvm_score: RecordedScore | None = None
     # Empty unless the function was compiled with -g.
     source: bytes = field(default=b"", repr=False)
+    # What the plugin computes of the function inside the compiler. Empty before version 3, or if made by hand.
+    llvm_digest: bytes = field(default=b"", repr=False)
 
     @property
     def target(self) -> str:
@@ -92,11 +107,37 @@ class StoredFunction:
         flags = peek_flags(self.body)
         return [caveat for flag, caveat in _CAVEATS.items() if flags & flag]
 
+    @property
+    def identity(self) -> bytes:
+        """Equal for functions with the same name, code, block frequencies and registers, as far as a trace shows."""
+        reader = ColumnReader(self.body)
+        name, numbers = reader.raw(), reader.raw()
+        start = reader.offset
+        for _ in range(_COLUMNS_BEFORE_LINES):
+            reader.raw()
+        before = self.body[start : reader.offset]
+        reader.raw()
+        parts = (
+            name,
+            numbers[_POSITION_BYTES:],
+            before,
+            self.body[reader.offset :],
+            _hash(self.register_file),
+        )
+        return hashlib.sha256(b"".join(parts)).digest()[:DIGEST_BYTES]
+
+    @property
+    def digest(self) -> bytes:
+        """The key of its allocations. Without LLVM's own, the compiler must capture a function to recognize it."""
+        return self.llvm_digest or self.identity
+
     def decode(self) -> Function:
         try:
-            return decode_function(self.body, _register_file(self.register_file))
+            function = decode_function(self.body, _register_file(self.register_file))
         except TraceError as error:
             raise TraceError(f"cannot read the function {self.name}: {error}") from None
+        function.digest = self.digest
+        return function
 
     def decode_source(self) -> Source | None:
         """The function's source names and places, if it was compiled with -g."""
@@ -189,6 +230,10 @@ def parse_records(data: bytes) -> list[StoredFunction]:
             is_due = bool(functions) and functions[-1].name == name and not functions[-1].source
             require(is_due, f"{name} has source names but was not captured")
             functions[-1] = replace(functions[-1], source=body)
+        elif tag == _DIGEST:
+            is_due = bool(functions) and not functions[-1].llvm_digest and len(body) == DIGEST_BYTES
+            require(is_due, "a digest is damaged, or belongs to no function")
+            functions[-1] = replace(functions[-1], llvm_digest=body)
         else:
             require(tag == SCORE, f"a record has the unknown tag {tag}")
             name, score = RecordedScore.decode(body)
@@ -209,6 +254,8 @@ def pack_records(functions: list[StoredFunction]) -> bytes:
         body = bytearray(function.body)
         struct.pack_into("<i", body, 8 + struct.unpack_from("<I", body)[0], numbers[function.register_file])
         records.append(pack_record(FUNCTION, bytes(body)))
+        if function.llvm_digest:
+            records.append(pack_record(_DIGEST, function.llvm_digest))
         if function.source:
             records.append(pack_record(SOURCE, function.source))
         if function.llvm_score:

@@ -34,7 +34,6 @@ from regalloc_ml.workflows.backends import (
     map_modules,
     relative_names,
 )
-from regalloc_ml.workflows.repeats import function_identity
 
 
 class _Scored(NamedTuple):
@@ -71,9 +70,7 @@ class _Task:
             except RegallocError as error:
                 raise RegallocError(f"under {agent.policy.name}: {error}") from None
         misfits = [agent.policy.name for agent in agents if take_mismatches(agent.policy)]
-        return _Scored(
-            function.name, own.decisions > 0, costs, misfits, function_identity(resident.stored), fault
-        )
+        return _Scored(function.name, own.decisions > 0, costs, misfits, resident.stored.identity, fault)
 
     def compile(self, path: Path) -> list[_Scored]:
         trace = read_trace(path)

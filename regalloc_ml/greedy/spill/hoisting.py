@@ -10,6 +10,7 @@ from regalloc_ml.greedy.emit import insert_slot_access, turn_into_kill
 from regalloc_ml.greedy.insert_points import InsertPoints
 from regalloc_ml.greedy.priority import WorkQueue
 from regalloc_ml.greedy.spill.mergeable import SpillGroup
+from regalloc_ml.greedy.spill.slots import occupy_slot
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import LiveRange
 from regalloc_ml.machine.flags import DEF
@@ -47,6 +48,8 @@ class SpillHoister:
         redundant: list[int] = []
         spills = self._first_spill_by_block(group, redundant)
         hoisted = self._choose_blocks(group, original, spills, redundant)
+        if hoisted or redundant:
+            occupy_slot(state.code, group.slot, original, group.value)
         for block, register in hoisted.items():
             insert_slot_access(
                 state, register, group.slot, row_of(self.insert_points.last(original, block)), True

@@ -3,14 +3,13 @@
 
 from typing import final
 
-from librt.vecs import append
-
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.emit import insert_kill, insert_slot_access, turn_into_kill
 from regalloc_ml.greedy.folding import fold_slot
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 from regalloc_ml.greedy.spill.recompute import Recomputation
+from regalloc_ml.greedy.spill.slots import EVERY_VALUE, occupy_slot
 from regalloc_ml.greedy.spill.snippets import SpillSet
 from regalloc_ml.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of
 from regalloc_ml.liveness.ranges import LiveInterval
@@ -35,10 +34,11 @@ class Spiller:
         if not spilled.members:
             return
         if spilled.slot == NONE:
-            spilled.slot = len(code.slot_size)
-            code.slot_size = append(code.slot_size, state.class_of(spilled.original).spill_size)
+            spilled.slot = code.add_slot(state.class_of(spilled.original).spill_size, spilled.original)
             state.intervals.all[spilled.original].slot = spilled.slot
 
+        for interval in spilled.members:
+            occupy_slot(code, spilled.slot, interval, EVERY_VALUE)
         for interval in spilled.members:
             interval.slot = spilled.slot
             operand = code.first_use[interval.register]
@@ -115,6 +115,8 @@ class Spiller:
         value = source.value_at(index)
         if value == NONE or indexes.block_of(value) != code.block[copy] or not source.ends_at(index):
             return False
+        original = self.state.intervals.get(self.spilled.original)
+        occupy_slot(code, self.spilled.slot, original, original.value_at(index | REGISTER_SLOT))
         self._drop_spills_of(source, value)
         row = row_of(value)
         self._insert_spill(
@@ -130,6 +132,7 @@ class Spiller:
             interval, value = waiting.pop()
             if interval in spilled.members:
                 continue
+            occupy_slot(code, spilled.slot, interval, value)
             for operand in code.operands_of(interval.register):
                 row = code.row[operand]
                 is_use = not code.operand_flags[operand] & DEF

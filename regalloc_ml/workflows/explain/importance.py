@@ -36,7 +36,6 @@ from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_erro
 from regalloc_ml.workers.interface import Failure
 from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.explain.lookup import narrow
-from regalloc_ml.workflows.repeats import function_identity
 
 DEFAULT_FUNCTIONS: Final = 300
 
@@ -317,7 +316,7 @@ def _distinct(results: Iterable[tuple[Work, Any]]) -> Iterator[tuple[Work, Any]]
     """A function that was built twice would narrow the intervals."""
     seen = set()
     for piece, result in results:
-        if (identity := function_identity(piece.function)) not in seen:
+        if (identity := piece.function.identity) not in seen:
             seen.add(identity)
             yield piece, result
 
