@@ -9,6 +9,8 @@ from .decisions.kind import RangeRule as RangeRule
 from .decisions.kinds.evict import EVICT as EVICT
 from .decisions.kinds.priority import PRIORITY as PRIORITY
 from .decisions.registry import declare_decision as declare_decision
+from .edits import read_edits as read_edits
+from .edits import write_edits as write_edits
 from .episode.agent import Agent as Agent
 from .episode.environments import DecisionEnv as DecisionEnv
 from .episode.environments import EvictionEnv as EvictionEnv
@@ -22,7 +24,6 @@ from .features.column import Column as Column
 from .features.tensor_spec import Feature as Feature
 from .features.tensor_spec import TensorSpec as TensorSpec
 from .greedy.options import Options as Options
-from .llvm.launcher import launch as launch
 from .logs.dataframe import read_dataframe as read_dataframe
 from .logs.reader import Reader as Reader
 from .logs.writer import write_log as write_log
@@ -60,6 +61,7 @@ from .training.run import Round as Round
 from .workflows.allocate import allocate as allocate
 from .workflows.capture import CaptureResult as CaptureResult
 from .workflows.capture import capture as capture
+from .workflows.cc.launch import launch as launch
 from .workflows.collect.collect import Collected as Collected
 from .workflows.collect.collect import collect as collect
 from .workflows.compare import compare as compare
@@ -71,5 +73,6 @@ from .workflows.export import Checked as Checked
 from .workflows.export import export as export
 from .workflows.fidelity import Agreement as Agreement
 from .workflows.fidelity import fidelity as fidelity
+from .workflows.plugin import plugin as plugin
 from .workflows.tune import Tuning as Tuning
 from .workflows.tune import tune as tune

@@ -1,6 +1,6 @@
 """Usage: regalloc-ml cc [--policy P] -- COMPILER ARGS...
 
-Run a stock clang or llc, with a policy answering its register allocator's questions.
+Run a stock clang or llc, with a policy allocating its registers. Under LTO, run the link through it too.
 The arguments, environment, output and exit status are the compiler's.
 
 Examples:
@@ -9,26 +9,42 @@ Examples:
   cmake -B build -DCMAKE_C_COMPILER=clang-22 '-DCMAKE_C_COMPILER_LAUNCHER=regalloc-ml;cc;--policy;linear;--'
 """
 
+from typing import Any
+
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.flags import define_policy_flag
+from regalloc_ml.cli.flags import define_gin_flags, define_policy_flag
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.llvm.channel.stand_in import inherited_environment, stand_in
-from regalloc_ml.llvm.launcher import launch
+from regalloc_ml.llvm.routes import AUTO, ROUTES
+from regalloc_ml.llvm.stand_in import inherited_environment, stand_in
+from regalloc_ml.workflows.cc.launch import launch
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     define_policy_flag(flags)
+    absl_flags.DEFINE_enum("route", AUTO, ROUTES, "How the policy enters the compiler", flag_values=flags)
     absl_flags.DEFINE_boolean(
-        "verbose", False, "Say which policy ran and how many decisions it made", flag_values=flags
+        "strict", False, "Fail if a function gets LLVM's own allocation instead", flag_values=flags
     )
+    absl_flags.DEFINE_string(
+        "capture", None, "Use no policy, and write a trace of each module into this folder", flag_values=flags
+    )
+    absl_flags.DEFINE_boolean(
+        "verbose", False, "Name the route, and say what the policy did", flag_values=flags
+    )
+    define_gin_flags(flags)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if arguments or not passthrough:
         raise UsageError("cc needs `--` and then the compiler's command (see `regalloc-ml cc --help`)")
+    if flags.capture == "":
+        raise UsageError("--capture needs a folder")
+    options: dict[str, Any] = {name: flags[name].value for name in ("verbose", "route", "strict", "capture")}
+    if flags.gin_file or flags.gin_param:
+        from regalloc_ml.cli.settings import settings_from
+
+        options["settings"] = settings_from(flags)
     return stand_in(
-        lambda: launch(
-            passthrough, flags.policy, env=inherited_environment(), note=report, verbose=flags.verbose
-        )
+        lambda: launch(passthrough, flags.policy, env=inherited_environment(), note=report, **options)
     )

@@ -17,7 +17,7 @@ from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.report.comparison_page import missing_plots
-from regalloc_ml.report.comparison_scores import ALL
+from regalloc_ml.report.comparison_scores import ALL, DEFAULT_MAX_STALE
 from regalloc_ml.support.outputs import check_replaceable
 from regalloc_ml.workflows.compare import compare
 
@@ -31,6 +31,14 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "min_gain",
         None,
         "Exit with 1 unless each policy's geometric mean gains this many percent and its sum is no worse",
+        flag_values=flags,
+    )
+    absl_flags.DEFINE_float(
+        "max_stale",
+        DEFAULT_MAX_STALE,
+        "With this or --min_gain, exit with 1 if more percent of the heat is in functions that a plan does not match",
+        0,
+        100,
         flag_values=flags,
     )
     absl_flags.DEFINE_string("csv", None, "Write a row for each function and policy here", flag_values=flags)
@@ -69,7 +77,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
             print(json.dumps(record))
     else:
         comparison.print()
-    if flags.min_gain is not None:
-        for reason in comparison.shortfalls(flags.min_gain):
+    if flags.min_gain is not None or flags["max_stale"].present:
+        for reason in comparison.shortfalls(flags.min_gain, flags.max_stale):
             errors(reason)
     return errors.status

@@ -13,7 +13,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.gin_flags import define_gin_flags
+from regalloc_ml.cli.flags import define_gin_flags
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import settings_from
 

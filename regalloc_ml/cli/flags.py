@@ -18,6 +18,15 @@ def define_batch_flags(flags: absl_flags.FlagValues, record: str = "line") -> No
     absl_flags.DEFINE_boolean("json", False, f"Print one JSON object per {record}", flag_values=flags)
 
 
+def define_gin_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_multi_string(
+        "gin_file", [], "A gin file, or the name of a bundled one", flag_values=flags
+    )
+    absl_flags.DEFINE_multi_string(
+        "gin_param", [], "A gin binding, applied after the files", flag_values=flags
+    )
+
+
 def define_backend_flag(flags: absl_flags.FlagValues) -> None:
     text = "llvm runs each trace's recorded compiler command again"
     absl_flags.DEFINE_enum("backend", "twin", ["twin", "llvm"], text, flag_values=flags)

@@ -1,4 +1,4 @@
-"""The --gin_file and --gin_param flags, for the commands that take gin bindings."""
+"""Bind what --gin_file and --gin_param say."""
 
 import io
 import re
@@ -15,15 +15,6 @@ from regalloc_ml.support.user_imports import importing_from
 
 _INCLUDE: Final = re.compile(r"""^include[ \t]+(['"])(.+?)\1[ \t]*(?:#.*)?$""", re.MULTILINE)
 _MAX_FILE_SIZE: Final = 2**20
-
-
-def define_gin_flags(flags: absl_flags.FlagValues) -> None:
-    absl_flags.DEFINE_multi_string(
-        "gin_file", [], "A gin file, or the name of a bundled one", flag_values=flags
-    )
-    absl_flags.DEFINE_multi_string(
-        "gin_param", [], "A gin binding, applied after the files", flag_values=flags
-    )
 
 
 def apply_gin_flags(flags: absl_flags.FlagValues) -> None:

@@ -5,8 +5,8 @@ from typing import Any, Final
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.flags import define_batch_flags
-from regalloc_ml.cli.gin_flags import apply_gin_flags, define_gin_flags
+from regalloc_ml.cli.flags import define_batch_flags, define_gin_flags
+from regalloc_ml.cli.gin_flags import apply_gin_flags
 from regalloc_ml.cli.main import Errors
 from regalloc_ml.episode.settings import Settings, check_field
 from regalloc_ml.greedy.options import Options

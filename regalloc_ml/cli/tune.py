@@ -1,6 +1,6 @@
 """Usage: regalloc-ml tune TRACES... --output PLAN [--budget N]
 
-Search each function's eviction and priority answers on the twin, and write the best to the folder PLAN.
+Search each function's eviction and priority answers on the twin, and write the best allocations to the folder PLAN.
 PLAN then serves as a policy, also for `cc`. Running it again resumes the plan, or with a larger budget improves it.
 
 Example:
@@ -35,6 +35,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         flag_values=flags,
     )
     absl_flags.DEFINE_integer("seed", 0, "The search's seed", flag_values=flags)
+    absl_flags.DEFINE_boolean(
+        "prune", False, "Drop the plan's entries that match none of TRACES", flag_values=flags
+    )
     define_cluster_flag(flags)
     define_run_flags(flags)
 
@@ -51,6 +54,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         flags.budget,
         seconds=flags.seconds,
         seed=flags.seed,
+        prune=flags.prune,
+        on_note=report,
         **run_options(flags, errors),
     )
     for entry in tuning.entries if flags.json else ():

@@ -1,9 +1,12 @@
 """What the twin and the compiler's channel ask of a policy: an answer for each observation of one kind."""
 
 import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from regalloc_ml.support.errors import RegallocError
+
+if TYPE_CHECKING:
+    from regalloc_ml.machine.function import Function
 
 
 class Runner:
@@ -12,8 +15,12 @@ class Runner:
     def begin_function(self, name: str) -> None:
         """Called before the first decision of each run of greedy."""
 
+    def begin_episode(self, function: "Function") -> None:
+        """Called instead in the twin, which knows more of a function than its name."""
+        self.begin_function(function.name)
+
     def answer(self, observation: bytes) -> Any:
-        """A column or a number; or None for the default, which only the twin can give."""
+        """A column or a number; or None for the default, which a channel cannot carry."""
         raise NotImplementedError
 
     def outputs(self, observation: bytes) -> list[float]:

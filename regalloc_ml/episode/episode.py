@@ -20,7 +20,7 @@ from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
-from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.policy import Finished, Policy
 from regalloc_ml.scoring.models import price
 from regalloc_ml.scoring.score import Counts, count_instructions
 from regalloc_ml.support.errors import RegallocError
@@ -104,7 +104,7 @@ class Episode:
         chosen = dict(advisors or {})
         for kind, make_advisor in agent.advisor_factories.items():
             if kind not in chosen:
-                chosen[kind] = make_advisor(self._make_asker(kind, state.function.name, listener, events))
+                chosen[kind] = make_advisor(self._make_asker(kind, state.function, listener, events))
         if is_shared and not self.pause:
             state = state.copy()
         self.allocator = Allocator(state, Advisors(chosen), agent.passes, events)
@@ -120,12 +120,12 @@ class Episode:
             self._advance(0)
 
     def _make_asker(
-        self, kind: str, function: str, listener: Listener | None, events: Events | None
+        self, kind: str, function: Function, listener: Listener | None, events: Events | None
     ) -> Asker | None:
         runner = self.agent.runners.get(kind)
         if runner is not None:
             runner = runner.fork()
-            runner.begin_function(function)
+            runner.begin_episode(function)
         elif listener is None and kind not in self.pause:
             return None
         asker = self._askers[kind] = Asker(self.agent.layouts[kind], self._script, runner, listener, events)
@@ -199,11 +199,8 @@ class Episode:
                 raise RegallocError(f"the episode of {self._name} cannot go on after an error")
             started = time.process_time() - self._seconds
             self.decision, self._script.pauses, self._is_broken = None, frozenset(), True
-            code, function = self.allocator.finish(), self.allocator.state.function
-            counts = count_instructions(function, code)
-            score, parts = price(function, code, self.agent.settings.weights, counts)
-            evictions = self.allocator.advisors.eviction.decisions
-            self._outcome = Outcome(score, counts, evictions, time.process_time() - started, code, parts)
+            finished = Finished(self.allocator.finish(), self.allocator.advisors.eviction.decisions)
+            self._outcome = _priced(self.allocator.state.function, finished, self.agent, started)
         return self._outcome
 
     @property
@@ -252,6 +249,12 @@ class Episode:
         script.forget_given()
 
 
+def _priced(function: Function, finished: Finished, agent: Agent, started: float) -> Outcome:
+    counts = count_instructions(function, finished.code)
+    score, parts = price(function, finished.code, agent.settings.weights, counts)
+    return Outcome(score, counts, finished.evictions, time.process_time() - started, finished.code, parts)
+
+
 def run_episode(
     function: Function | State, agent: Agent | Policy | None = None, listener: Listener | None = None
 ) -> Outcome:
@@ -262,4 +265,10 @@ def run_episode(
         agent: By default the heuristic.
         listener: Hears each decision's kind, observation and answer as it is carried out.
     """
+    agent, started = agent if isinstance(agent, Agent) else Agent(agent), time.process_time()
+    own = function.function if isinstance(function, State) else function
+    if listener is None and (
+        finished := agent.policy.finish(own, agent.settings.options, agent.settings.weights)
+    ):
+        return _priced(own, finished, agent, started)
     return Episode(function, agent, (), listener=listener).finish()

@@ -80,6 +80,11 @@ class Settings:
         return tuple(map(find_feature, self.features))
 
     @property
+    def is_as_in_llvm(self) -> bool:
+        """Whether nothing but the cost model differs from the default."""
+        return self == Settings(weights=self.weights)
+
+    @property
     def kinds(self) -> dict[str, DecisionKind]:
         """All that episodes ask, by name."""
         return BUILT_IN | {kind.name: kind for kind in map(find_kind, self.decisions)}

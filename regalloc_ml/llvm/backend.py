@@ -1,21 +1,38 @@
-"""Run a job in the stock compiler under a policy, and get LLVM's own scores."""
+"""Run a job in the stock compiler under a policy, and get LLVM's own scores and the final work."""
 
+import collections
+import contextlib
 import os
-from collections.abc import Callable, Mapping
-from typing import Final
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
 
+from regalloc_ml.llvm.apply.host import run_hosted
+from regalloc_ml.llvm.apply.session import Session
 from regalloc_ml.llvm.channel.host import Answerer, Context, Question, endless_allocation, run_compiler
 from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
+from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
+from regalloc_ml.llvm.retreat import RetreatError
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.scoring.work import ExecutedWork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
+from regalloc_ml.trace.columns import ColumnReader, split_records
 from regalloc_ml.trace.decode import MAX_ROWS
 from regalloc_ml.trace.module import RecordedScore, Trace
 from regalloc_ml.trace.raw import convert, read_scores
 
-_SCORE_ONLY_VARIABLE: Final = "REGALLOC_ML_SCORE_ONLY"
+_WORK: Final = 7
+_PRICING: Final = ("score", "work")
+
+
+class Priced(NamedTuple):
+    """`work` is that of the finished machine code, for one entry into the function."""
+
+    score: RecordedScore
+    work: ExecutedWork
 
 
 def compile_job(
@@ -25,10 +42,11 @@ def compile_job(
     rows: int = MAX_ROWS,
     on_context: Callable[[Context], None] | None = None,
     on_answer: Callable[[Question, float], None] | None = None,
-) -> list[tuple[str, RecordedScore]]:
-    """Each function's name and score, in the compiler's order. The callbacks are those of `run_compiler`.
+) -> list[tuple[str, Priced]]:
+    """Answer over the channels, and give each function's name and prices, in the compiler's order.
 
-    `rows`, the size of the largest function, bounds how many decisions one may take.
+    The callbacks are those of `run_compiler`. `rows`, the size of the largest function, bounds
+    how many decisions one may take.
     """
 
     def hear(question: Question, answer: float) -> None:
@@ -37,39 +55,81 @@ def compile_job(
         if on_answer:
             on_answer(question, answer)
 
-    return read_scores(_plugin_output(job, answerers, {_SCORE_ONLY_VARIABLE: "1"}, on_context, hear))
+    return _read_prices(_plugin_output(job, answerers, _PRICING, on_context, hear))
+
+
+def apply_job(job: Job, session: Session, passes: Sequence[str]) -> list[tuple[str, Priced]]:
+    """The same for the allocations that a session gives, which must keep its records."""
+    with _prepared(job) as (command, scratch), (scratch / "messages").open("wb") as messages:
+        try:
+            status = run_hosted(
+                command, [*passes, *_PRICING], session.hear, None, job.directory, [messages] * 2
+            )
+        except RetreatError as retreat:
+            raise RegallocError(f"{job.source}: {retreat.part}: {retreat.reason}") from None
+        _require_success(job, status, (scratch / "messages").read_bytes(), scratch)
+    return _read_prices(
+        b"".join(records for module in session.modules.values() for records in module.records)
+    )
 
 
 def capture_under(job: Job, policy: Policy) -> Trace:
     """The module's functions as they are after the policy has answered LLVM's earlier run, for vectors or tiles."""
-    return convert(_plugin_output(job, policy, {}, None, None), module=job.module, origin={})
+    return convert(
+        _plugin_output(job, policy, ("capture", "score"), None, None), module=job.module, origin={}
+    )
+
+
+def _read_prices(raw: bytes) -> list[tuple[str, Priced]]:
+    # Late passes may add functions of their own, which have no score.
+    works: dict[str, collections.deque[ExecutedWork]] = collections.defaultdict(collections.deque)
+    for reader in (ColumnReader(body) for tag, body in split_records(raw) if tag == _WORK):
+        name = reader.text()
+        works[name].append(ExecutedWork(*struct.unpack("<3d", reader.raw())))
+    # A pipeline that is cut short finishes no code.
+    unknown = ExecutedWork(*[float("nan")] * 3)
+    return [
+        (name, Priced(score, works[name].popleft() if works[name] else unknown))
+        for name, score in read_scores(raw)
+    ]
 
 
 def _plugin_output(
     job: Job,
     answerers: Policy | Mapping[str, Answerer],
-    variables: Mapping[str, str],
+    passes: Sequence[str],
     on_context: Callable[[Context], None] | None,
     on_answer: Callable[[Question, float], None] | None,
 ) -> bytes:
-    toolchain = find_toolchain()
-    if not job.path.exists():
-        raise RegallocError(f"{job.path} is missing, so LLVM cannot compile it again")
-    # Ctrl-C kills workers outright, and a supervised folder goes even then.
-    with supervise() as supervisor:
-        scratch = supervisor.folder
+    with _prepared(job) as (command, scratch):
         output = scratch / "plugin.raw"
         compilation = run_compiler(
-            compiler_command(job, toolchain, scratch, plugin=build_plugin(toolchain)),
+            command,
             answerers,
-            env={**os.environ, CAPTURE_VARIABLE: str(output), **variables},
+            env={**os.environ, CAPTURE_VARIABLE: str(output), PASSES_VARIABLE: ",".join(passes)},
             cwd=job.directory,
             capture_output=True,
             on_context=on_context,
             on_answer=on_answer,
         )
-        if compilation.status != 0:
-            raise RegallocError(
-                f"{job.source}: {failure_message(job, compilation.status, compilation.stderr, scratch)}"
-            )
+        _require_success(job, compilation.status, compilation.stderr, scratch)
         return output.read_bytes() if output.exists() else b""
+
+
+@contextlib.contextmanager
+def _prepared(job: Job) -> Iterator[tuple[list[str], Path]]:
+    """The job's command with the plugin, and its scratch folder."""
+    toolchain = find_toolchain()
+    if not job.path.exists():
+        raise RegallocError(f"{job.path} is missing, so LLVM cannot compile it again")
+    # Ctrl-C kills workers outright, and a supervised folder goes even then.
+    with supervise() as supervisor:
+        yield (
+            compiler_command(job, toolchain, supervisor.folder, plugin=build_plugin(toolchain)),
+            supervisor.folder,
+        )
+
+
+def _require_success(job: Job, status: int, messages: bytes, scratch: Path) -> None:
+    if status != 0:
+        raise RegallocError(f"{job.source}: {failure_message(job, status, messages, scratch)}")

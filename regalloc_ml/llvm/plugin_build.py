@@ -1,8 +1,10 @@
-"""Build the capture plugin against the user's LLVM on first use, and keep it in the cache."""
+"""Build the plugin's C++ against the user's LLVM on first use, and keep it in the cache."""
 
 import hashlib
+import re
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
@@ -13,42 +15,79 @@ from regalloc_ml.support.process import run_supervised, supervise
 
 PLUGIN_SOURCES: Final = Path(__file__).resolve().parent / "plugin"
 
-# The plugin appends what it captures to the file that this environment variable names.
+# The plugin appends its records to the file that the first of these environment variables names, or sends them
+# through the FIFOs in the second's folder. The third chooses its passes; see Passes.cpp.
 CAPTURE_VARIABLE: Final = "REGALLOC_ML_CAPTURE"
+HOST_VARIABLE: Final = "REGALLOC_ML_HOST"
+PASSES_VARIABLE: Final = "REGALLOC_ML_PASSES"
 
+# Every library declares this option. Caches hash it, and so tell one policy from another.
+IDENTITY_OPTION: Final = "-regalloc-ml-identity"
+
+# Several of our libraries may be loaded at once, so they share no symbols.
+COMPILE_FLAGS: Final = ("-fPIC", "-fvisibility=hidden", "-w")
+# On macOS, LLVM's symbols come from the program that loads the plugin only if the linker is told so.
+LINK_FLAGS: Final = ("-shared", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()))
+
+_OWN_INCLUDE: Final = re.compile(rb'^#include "(\w+\.h)"', re.MULTILINE)
 _MESSAGE_LINES: Final = 20
 
 
 def build_plugin(toolchain: Toolchain, sources: Path = PLUGIN_SOURCES) -> Path:
-    """The plugin's shared library, built now unless the cache has it."""
-    files = sorted(path for path in sources.glob("*") if path.suffix in (".cpp", ".h"))
-    if not files:
-        raise RegallocError(f"the plugin's sources are missing from {sources}; reinstall regalloc-ml")
-    flags = ["-O1", "-shared", "-fPIC", *shlex.split(toolchain.config("--cxxflags"))]
-    if sys.platform == "darwin":
-        # LLVM's symbols come from the program that loads the plugin.
-        flags += ["-undefined", "dynamic_lookup"]
-    name = f"capture-{_cache_key(toolchain, flags, files)}"
-    return cached_library("plugin", name, lambda: _compile(toolchain, flags, files))
+    """The library with the passes that capture, apply and price, built now unless the cache has it."""
+    return _build(toolchain, sources / "Passes.cpp", LINK_FLAGS, ".so")
 
 
-def _cache_key(toolchain: Toolchain, flags: list[str], files: list[Path]) -> str:
+def build_unit(toolchain: Toolchain, name: str) -> Path:
+    """The object file of one source, to be linked with a policy."""
+    return _build(toolchain, PLUGIN_SOURCES / name, ["-c"], ".o")
+
+
+def unit_key(toolchain: Toolchain, unit: Path) -> str:
+    """A hash of all that a source's compiled form depends on."""
+    contents: dict[str, bytes] = {}
+    waiting = [unit.name]
+    while waiting:
+        if (name := waiting.pop()) not in contents:
+            try:
+                contents[name] = (unit.parent / name).read_bytes()
+            except FileNotFoundError:
+                raise RegallocError(
+                    f"the plugin's sources are missing from {unit.parent}; reinstall regalloc-ml"
+                ) from None
+            waiting += [found.decode() for found in _OWN_INCLUDE.findall(contents[name])]
     # A distribution may rebuild LLVM under the same version, so the time of llc stands in for the build.
-    llvm = (toolchain.version, toolchain.llc, toolchain.llc.stat().st_mtime_ns)
-    contents = [(path.name, path.read_bytes()) for path in files]
-    return hashlib.sha256(ascii((llvm, flags, contents)).encode()).hexdigest()[:24]
+    llvm = (toolchain.version, toolchain.llc, toolchain.llc.stat().st_mtime_ns, COMPILE_FLAGS)
+    return hashlib.sha256(ascii(llvm).encode() + b"".join(contents.values())).hexdigest()[:24]
 
 
-def _compile(toolchain: Toolchain, flags: list[str], files: list[Path]) -> bytes:
-    if not Path(toolchain.config("--includedir"), "llvm", "CodeGen").is_dir():
-        raise RegallocError(f"LLVM {toolchain.version} lacks the headers for the plugin; {INSTALL_HINT}")
-    with supervise() as supervisor:
-        # One translation unit, because parsing LLVM's headers is most of the time.
-        unit, library = supervisor.folder / "plugin.cpp", supervisor.folder / "plugin.so"
-        unit.write_text("".join(f"#include <{path.name}>\n" for path in files if path.suffix == ".cpp"))
-        command = [str(toolchain.clangxx), *flags, f"-I{files[0].parent}", str(unit), "-o", str(library)]
-        result = run_supervised(command)
+def require_loadable(toolchain: Toolchain, library: Path) -> None:
+    """A cache may be mounted noexec, and a static clang may export too little. One success is remembered."""
+
+    def try_loading() -> bytes:
+        result = run_supervised([str(toolchain.clang), f"-fplugin={library}", "-fsyntax-only", "-xc", "-"])
         if result.returncode != 0:
-            message = "\n".join(result.stderr.decode(errors="replace").splitlines()[:_MESSAGE_LINES])
-            raise RegallocError(f"the plugin did not build against LLVM {toolchain.version}:\n{message}")
-        return library.read_bytes()
+            raise RegallocError(result.stderr.decode(errors="replace").strip())
+        return b"yes"
+
+    cached_library("plugin", f"loads-{library.stem}", try_loading, ".txt")
+
+
+def run_clang(toolchain: Toolchain, arguments: Sequence[str | Path]) -> None:
+    result = run_supervised([str(toolchain.clangxx), *COMPILE_FLAGS, *map(str, arguments)])
+    if result.returncode != 0:
+        message = "\n".join(result.stderr.decode(errors="replace").splitlines()[:_MESSAGE_LINES])
+        raise RegallocError(f"the plugin did not build against LLVM {toolchain.version}:\n{message}")
+
+
+def _build(toolchain: Toolchain, unit: Path, action: Sequence[str], suffix: str) -> Path:
+    def compile_unit() -> bytes:
+        if not toolchain.has_headers:
+            raise RegallocError(f"LLVM {toolchain.version} lacks the headers for the plugin; {INSTALL_HINT}")
+        with supervise() as supervisor:
+            output = supervisor.folder / f"plugin{suffix}"
+            flags = shlex.split(toolchain.config("--cxxflags"))
+            run_clang(toolchain, ["-O1", *action, *flags, unit, "-o", output])
+            return output.read_bytes()
+
+    return cached_library("plugin", f"{unit.stem.lower()}-{unit_key(toolchain, unit)}", compile_unit, suffix)

@@ -40,6 +40,10 @@ class Toolchain:
     clangxx: Path
     llc: Path
 
+    @property
+    def has_headers(self) -> bool:
+        return Path(self.config("--includedir"), "llvm", "CodeGen").is_dir()
+
     def config(self, option: str) -> str:
         """What llvm-config prints for `option`."""
         return _ask(self.llvm_config, option)
@@ -48,6 +52,11 @@ class Toolchain:
 def find_toolchain() -> Toolchain:
     """The LLVM that REGALLOC_ML_LLVM names, else the first LLVM 22 on PATH."""
     return _find(os.environ.get(OVERRIDE, ""), os.environ.get("PATH", os.defpath))
+
+
+def toolchain_in(folder: Path) -> Toolchain:
+    """The LLVM 22 whose programs are in this folder."""
+    return _find(str(folder), "")
 
 
 @functools.cache

@@ -22,6 +22,9 @@ NAN_OUTPUT: Final = -2
 _PADDING: Final = 16
 ALIGNMENT: Final = 4 * _PADDING
 
+# A fused multiply-add rounds once where NumPy rounds twice. The other flags only let square roots vectorize.
+EXACT_FLAGS: Final = ("-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
+
 _PREPROCESSING: Final = ("nan", "low", "high", "roots", "shift", "scale")
 
 

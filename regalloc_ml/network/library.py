@@ -9,7 +9,7 @@ import shutil
 from typing import Final
 
 from regalloc_ml.network.binding import Architecture
-from regalloc_ml.network.codegen import generate_c
+from regalloc_ml.network.codegen import EXACT_FLAGS, generate_c
 from regalloc_ml.support.cache import CACHE_VARIABLE, NoCacheError, cached_library
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
@@ -19,8 +19,7 @@ RUNNER_VARIABLE: Final = "REGALLOC_ML_RUNNER"
 # $CC is no candidate: under make it may be `regalloc-ml cc` itself.
 _COMPILERS: Final = ("cc", "gcc", "clang", "clang-22", "clang-19")
 
-# A fused multiply-add rounds once where NumPy rounds twice. The other flags only let square roots vectorize.
-_FLAGS: Final = ("-O3", "-shared", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
+_FLAGS: Final = ("-shared", "-fPIC", *EXACT_FLAGS)
 
 
 class _NoCompilerError(Exception):

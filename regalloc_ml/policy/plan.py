@@ -1,128 +1,187 @@
-"""A plan: every answer for particular functions, as `tune` found them. It is a folder with one `plan.json`."""
+"""A plan: the allocations of particular functions, as `tune` found them. docs/formats.md describes the folder.
 
-import base64
+`plan.json` names two tables by their hashes, so replacing that one file replaces the plan at once. A build reads only
+the allocations, by digest. The other table, by name, has what the search and the channels need.
+"""
+
+import contextlib
+import hashlib
 import json
-import math
-import struct
+import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final
 
-from regalloc_ml.decisions.registry import WITH_CHANNEL
-from regalloc_ml.features.tensor_spec import canonical_nans
 from regalloc_ml.policy.folder import PLAN_FILE as PLAN_FILE
 from regalloc_ml.policy.folder import check_free_for_plan
+from regalloc_ml.policy.plan_entry import Entry, entry_to_json, parse_entry
+from regalloc_ml.policy.table import Table, pack_table
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
-from regalloc_ml.support.reading import fits_json_limit, read_json
+from regalloc_ml.support.reading import read_json
+from regalloc_ml.support.symbols import logged_name
 
 FORMAT: Final = "regalloc-ml plan"
-VERSION: Final = 1
+VERSION: Final = 2
+# Of `plan.json`, which in version 1 held everything.
 MAX_FILE_SIZE: Final = 256 * 2**20
 
-# The fingerprint of an observation, and the column or the rank that answers it.
-STEP: Final = struct.Struct("<II")
-# A float32 carries every rank below this.
-RANKS: Final = 2**24
-
-_T = TypeVar("_T")
+_TABLES: Final = ("allocations", "search")
+_TABLE_FILE: Final = re.compile(rf"({'|'.join(_TABLES)})-[0-9a-f]{{32}}\.table")
 
 
-class Entry(NamedTuple):
-    """One function. Others may have the same name."""
+@dataclass(frozen=True)
+class Plan:
+    """An open plan. Opening takes the same time whatever its size.
 
-    name: str
-    # A hash of its trace, by which a later search finds it.
-    trace: str
-    target: str
-    # By decision: its steps, packed.
-    steps: dict[str, bytes]
-    score: float
-    heuristic_score: float
-    episodes: int
-    # What the search needs to go on from here; a replay ignores it.
-    search: dict[str, Any]
+    Attributes:
+        allocations: Edit lists by digest. An empty one stands for LLVM's own allocation.
+        search: Packed entries, by `_name_key`.
+        target: That of its first function.
+        has_answers_only: Some entries come from version 1, and have no allocation.
+        needs_capture: The compiler's own digests do not find all entries.
+        identity: Equal for two plans only if they give the same allocations and answers.
+    """
 
+    allocations: Table
+    search: Table
+    target: str | None
+    has_answers_only: bool
+    needs_capture: bool
+    identity: str
 
-def fingerprint(observation: bytes) -> int:
-    return zlib.crc32(canonical_nans(observation))
-
-
-def save_plan(entries: list[Entry], folder: Path) -> None:
-    check_free_for_plan(folder)
-    lines = [
-        json.dumps(
-            {
-                **entry._asdict(),
-                "steps": {kind: base64.b64encode(entry.steps[kind]).decode() for kind in WITH_CHANNEL},
-            }
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> "Plan":
+        """Of one name, a channel prefers the earlier entry where it cannot tell them apart."""
+        allocations = {
+            bytes.fromhex(entry.trace): entry.edits for entry in entries if entry.edits is not None
+        }
+        by_name: dict[bytes, list[Entry]] = {}
+        for entry in entries:
+            by_name.setdefault(_name_key(entry.name), []).append(entry)
+        search = {
+            key: zlib.compress(json.dumps(list(map(entry_to_json, own))).encode(), 1)
+            for key, own in by_name.items()
+        }
+        tables = Table(pack_table(allocations)), Table(pack_table(search))
+        return cls(
+            *tables,
+            entries[0].target if entries else None,
+            any(entry.edits is None for entry in entries),
+            not all(entry.has_llvm_digest for entry in entries),
+            "".join(map(_hash, tables)),
         )
-        for entry in entries
-    ]
-    text = f'{{"format": "{FORMAT}", "version": {VERSION}, "functions": [\n' + ",\n".join(lines) + "\n]}\n"
-    if len(text) > MAX_FILE_SIZE or not fits_json_limit(text):
-        raise RegallocError("the plan would be too large to read again; tune fewer traces into one plan")
+
+    def named(self, name: str) -> list[Entry]:
+        """The entries whose names a channel spells as it does this one."""
+        packed = self.search.get(_name_key(name))
+        return self._unpack(packed) if packed is not None else []
+
+    def entries(self) -> list[Entry]:
+        found = [entry for packed in self.search.values() for entry in self._unpack(packed)]
+        return sorted(found, key=lambda entry: entry.name)
+
+    def _unpack(self, packed: bytes) -> list[Entry]:
+        try:
+            entries = _parse_entries(json.loads(zlib.decompress(packed)))
+        except (zlib.error, ValueError):
+            raise RegallocError("the plan's search table is damaged") from None
+        return [entry._replace(edits=self.allocations.get(_key_bytes(entry.trace))) for entry in entries]
+
+
+def save_plan(entries: Sequence[Entry], folder: Path) -> None:
+    check_free_for_plan(folder)
+    plan = Plan.of(entries)
     folder.mkdir(parents=True, exist_ok=True)
-    with atomic_write(folder / PLAN_FILE) as stream:
-        stream.write(text.encode())
+    files = {}
+    for name, table in zip(_TABLES, (plan.allocations, plan.search), strict=True):
+        files[name] = f"{name}-{_hash(table)}.table"
+        with atomic_write(folder / files[name]) as stream:
+            stream.write(table.data)
+    facts = {name: getattr(plan, name) for name in ("target", "has_answers_only", "needs_capture")}
+    document = {"format": FORMAT, "version": VERSION, "functions": len(entries), **facts, **files}
+    text = json.dumps(document, indent=1).encode() + b"\n"
+    # Builds depend on this file, so it keeps its time unless the plan has changed.
+    if not (folder / PLAN_FILE).exists() or (folder / PLAN_FILE).read_bytes() != text:
+        with atomic_write(folder / PLAN_FILE) as stream:
+            stream.write(text)
+    for path in folder.iterdir():
+        if _TABLE_FILE.fullmatch(path.name) and path.name not in files.values():
+            path.unlink()
+
+
+def open_plan(folder: Path) -> Plan:
+    with _blaming(folder / PLAN_FILE):
+        try:
+            return _open(folder)
+        except FileNotFoundError:
+            # `tune` has just replaced the tables.
+            return _open(folder)
 
 
 def load_plan(folder: Path) -> list[Entry]:
-    path = folder / PLAN_FILE
+    """All entries, of a plan that has been read in full and found whole."""
+    plan = open_plan(folder)
+    with _blaming(folder / PLAN_FILE):
+        require_whole(plan)
+        return plan.entries()
+
+
+def require_whole(plan: Plan) -> None:
+    if _hash(plan.allocations) + _hash(plan.search) != plan.identity:
+        raise RegallocError("the plan's tables are damaged; tune into a new folder")
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        return _parse_plan(read_json(path, MAX_FILE_SIZE))
+        yield
     except OSError as error:
-        raise RegallocError(f"{path}: {error.strerror}") from None
+        raise RegallocError(f"{error.filename or path}: {error.strerror}") from None
     except RegallocError as error:
         raise RegallocError(f"{path}: {error}") from None
 
 
-def _parse_plan(document: object) -> list[Entry]:
+def _open(folder: Path) -> Plan:
+    document = read_json(folder / PLAN_FILE, MAX_FILE_SIZE)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise RegallocError(f"it is not a plan: `format` is not {FORMAT!r}")
-    version, functions = document.get("version"), document.get("functions")
+    if (version := document.get("version")) == 1:
+        return Plan.of(_parse_entries(document.get("functions")))
     if version != VERSION:
-        raise RegallocError(f"it has format version {version!r:.40}, but this regalloc-ml reads {VERSION}")
+        raise RegallocError(
+            f"it has format version {version!r:.40}, but this regalloc-ml reads up to {VERSION}"
+        )
+    match document:
+        case {
+            "allocations": str(allocations),
+            "search": str(search),
+            "target": str() | None as target,
+            "has_answers_only": bool(has_answers_only),
+            "needs_capture": bool(needs_capture),
+        } if _TABLE_FILE.fullmatch(allocations) and _TABLE_FILE.fullmatch(search):
+            identity = "".join(Path(name).stem.partition("-")[2] for name in (allocations, search))
+            tables = Table.open(folder / allocations), Table.open(folder / search)
+            return Plan(*tables, target, has_answers_only, needs_capture, identity)
+    raise RegallocError("it is damaged: a field is missing or has another type")
+
+
+def _parse_entries(functions: Any) -> list[Entry]:
     if not isinstance(functions, list):
         raise RegallocError("it is damaged: `functions` is not a list")
-    return [_parse_entry(fields, number) for number, fields in enumerate(functions, 1)]
+    return [parse_entry(fields, number) for number, fields in enumerate(functions, 1)]
 
 
-def _parse_entry(fields: Any, number: int) -> Entry:
-    def field(key: str, convert: Callable[[Any], _T]) -> _T:
-        try:
-            return convert(fields[key])
-        except (KeyError, TypeError, ValueError, OverflowError):
-            raise RegallocError(f"the entry of function {number} is damaged: see its `{key}`") from None
-
-    return Entry(
-        field("name", _text),
-        field("trace", _text),
-        field("target", _text),
-        field("steps", _steps),
-        field("score", _amount),
-        field("heuristic_score", _amount),
-        int(field("episodes", _amount)),
-        field("search", lambda value: {**value}),
-    )
+def _name_key(name: str) -> bytes:
+    return hashlib.sha256(logged_name(name).encode()).digest()[:16]
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError
-    return value
+def _key_bytes(trace: str) -> bytes:
+    """Version 1 took any text."""
+    return bytes.fromhex(trace) if re.fullmatch("[0-9a-f]{32}", trace) else b""
 
 
-def _steps(value: Any) -> dict[str, bytes]:
-    steps = {kind: base64.b64decode(value[kind], validate=True) for kind in WITH_CHANNEL}
-    if any(len(packed) % STEP.size for packed in steps.values()):
-        raise ValueError
-    return steps
-
-
-def _amount(value: Any) -> float:
-    """Tools that rewrite JSON turn 2.0 into 2, and the other way round."""
-    if type(value) not in (int, float) or not 0 <= float(value) < math.inf:
-        raise ValueError
-    return float(value)
+def _hash(table: Table) -> str:
+    return hashlib.sha256(table.data).hexdigest()[:32]

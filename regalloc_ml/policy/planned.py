@@ -1,40 +1,62 @@
-"""Replay a plan, in the twin or over a compiler's channels.
+"""A plan as a policy: it gives whole allocations, or replays greedy's answers in an episode or over a channel.
 
-A channel gives only a function's name, so the fingerprints tell equal names apart and show when the source has
-changed. From the first mismatch on, a frozen policy answers for the rest of that function.
+The twin knows a function by its digest. A channel gives only its name, so the fingerprints tell equal names apart
+and show when the source has changed. From the first mismatch on, a frozen policy answers for the rest of that function.
 """
 
-import hashlib
+import functools
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from regalloc_ml.decisions.answers import Mask
+from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.policy.plan import RANKS, STEP, Entry, fingerprint
-from regalloc_ml.policy.policy import Policy
-from regalloc_ml.support.symbols import logged_name
+from regalloc_ml.policy.plan import Plan
+from regalloc_ml.policy.plan_entry import RANKS, STEP, Entry, fingerprint
+from regalloc_ml.policy.policy import Finished, Policy
 from regalloc_ml.support.terminal import printable_name
+
+if TYPE_CHECKING:
+    from regalloc_ml.greedy.options import Options
+    from regalloc_ml.machine.function import Function
+    from regalloc_ml.policy.policy import Weights
 
 _DEFERRED_STAGE = 2
 
 
 class PlanPolicy(Policy):
-    """`fallback` must have an eviction model, because a channel cannot leave a decision to the heuristic."""
+    """The fallback must have an eviction model, because a channel cannot leave a decision to the heuristic."""
 
     decisions = WITH_CHANNEL
 
-    def __init__(self, name: str, entries: Sequence[Entry], fallback: Policy) -> None:
+    def __init__(self, name: str, plan: Plan, make_fallback: Callable[[], Policy]) -> None:
         self.name = name
-        self.fallback = fallback
-        # Spelled as on a channel, which cannot carry every byte of a symbol.
-        self.by_name: dict[str, list[Entry]] = {}
-        for entry in entries:
-            self.by_name.setdefault(logged_name(entry.name), []).append(entry)
+        self.plan = plan
+        self._make_fallback = make_fallback
         # The functions, in this process, that were not in the plan or parted from it.
         self.mismatches: set[str] = set()
+
+    @functools.cached_property
+    def fallback(self) -> Policy:
+        return self._make_fallback()
+
+    def entries_for(self, function: "Function") -> list[Entry]:
+        """Its own entry, else those of its name that only their fingerprints can match."""
+        entries = self.plan.named(function.name)
+        own = [entry for entry in entries if entry.trace == function.digest.hex()]
+        return own or [entry for entry in entries if not entry.has_llvm_digest]
+
+    def finish(self, function: "Function", options: "Options", weights: "Weights") -> Finished | None:
+        from regalloc_ml.edits import read_edits
+
+        edits = self.plan.allocations.get(function.digest)
+        if not edits or options != type(options)():
+            return None
+        evictions = sum(len(entry.steps[EVICT]) // STEP.size for entry in self.entries_for(function)[:1])
+        return Finished(read_edits(function, edits), evictions)
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
         return _Replay(self, decision, signature, self.fallback.runner(decision, signature) or _LongFirst())
@@ -43,10 +65,12 @@ class PlanPolicy(Policy):
         return "plan"
 
     def identity(self) -> str:
-        hasher = hashlib.sha256(self.fallback.identity().encode())
-        for name, entries in self.by_name.items():
-            hasher.update(ascii((name, [entry.steps for entry in entries])).encode())
-        return hasher.hexdigest()
+        return self.plan.identity
+
+
+def is_first_version(policy: Policy) -> bool:
+    """Whether it is a plan with answers and no allocations."""
+    return isinstance(policy, PlanPolicy) and policy.plan.has_answers_only and not policy.plan.allocations
 
 
 def take_mismatches(policy: Policy) -> list[str]:
@@ -61,7 +85,7 @@ def take_mismatches(policy: Policy) -> list[str]:
 def mismatch_note(plan: str, functions: Sequence[str]) -> str:
     names = ", ".join(map(printable_name, functions[:5])) + (", ..." if len(functions) > 5 else "")
     count = f"{len(functions):,} of these functions ({names})"
-    return f"the plan {plan} does not match {count}; the shipped model took over there"
+    return f"the plan {plan} does not match {count}; tune again to cover them"
 
 
 class _Replay(Runner):
@@ -79,10 +103,18 @@ class _Replay(Runner):
 
     def begin_function(self, name: str) -> None:
         self._name = name
-        self._matching = [
-            entry.steps[self._decision] for entry in self._policy.by_name.get(logged_name(name), [])
-        ]
+        self._matching = [entry.steps[self._decision] for entry in self._policy.plan.named(name)]
         self._offset = 0
+        self._leaves_to_default = False
+
+    def begin_episode(self, function: "Function") -> None:
+        plan, entries = self._policy.plan, self._policy.entries_for(function)
+        self._name, self._offset = function.name, 0
+        self._matching = [entry.steps[self._decision] for entry in entries]
+        # As in a build, a function that a plan of allocations does not know gets LLVM's own.
+        self._leaves_to_default = not entries and not is_first_version(self._policy)
+        if self._leaves_to_default and function.digest not in plan.allocations:
+            self._policy.mismatches.add(function.name)
 
     def _planned(self, observation: bytes) -> int | None:
         seen = fingerprint(observation[: self._size])
@@ -104,6 +136,8 @@ class _Replay(Runner):
         self._offset += STEP.size
 
     def answer(self, observation: bytes) -> Any:
+        if self._leaves_to_default:
+            return None
         planned = self._planned(observation)
         self._advance(observation, planned)
         if planned is None:

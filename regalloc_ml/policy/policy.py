@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
@@ -16,8 +17,22 @@ from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
     from regalloc_ml.features.extra import ExtraFeature
+    from regalloc_ml.greedy.options import Options
+    from regalloc_ml.machine.code import Code
+    from regalloc_ml.machine.function import Function
+    from regalloc_ml.scoring.score import ScoreWeights
+    from regalloc_ml.scoring.work import WorkWeights
+
+    Weights = ScoreWeights | WorkWeights
 
 HEURISTIC = "heuristic"
+
+
+class Finished(NamedTuple):
+    """Rewritten code, and the eviction decisions that led to it."""
+
+    code: "Code"
+    evictions: int
 
 
 class Policy:
@@ -29,6 +44,8 @@ class Policy:
         decisions: The kinds of decision that it answers.
         twin_only_features: The features that it reads and LLVM lacks.
         own_features: Those of them that it brings along, by name.
+        searches: Whether it makes whole allocations in `finish`, rather than answers.
+        file: The user's file that it was loaded from, on which a build then depends.
     """
 
     name: str = HEURISTIC
@@ -36,6 +53,16 @@ class Policy:
     decisions: tuple[str, ...] = ()
     twin_only_features: tuple[str, ...] = ()
     own_features: Mapping[str, "ExtraFeature"] = MappingProxyType({})
+    searches: bool = False
+    file: Path | None = None
+
+    @property
+    def is_heuristic(self) -> bool:
+        return not self.decisions and not self.searches
+
+    def finish(self, function: "Function", options: "Options", weights: "Weights") -> Finished | None:
+        """A whole allocation, from a policy that has more to give than answers. Episodes that pause do not ask."""
+        return None
 
     def runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner | None:
         """A runner for one kind's observations with this signature, or None if the heuristic decides."""

@@ -1,11 +1,12 @@
 """Turn what a user gives as `--policy` into a policy."""
 
+import functools
 import os
 import re
 from pathlib import Path
 
 from regalloc_ml.policy.frozen import MANIFEST, load_policy
-from regalloc_ml.policy.plan import PLAN_FILE, load_plan
+from regalloc_ml.policy.plan import PLAN_FILE, open_plan
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import HEURISTIC, Policy, RandomPolicy
 from regalloc_ml.support.errors import RegallocError
@@ -55,6 +56,8 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
         policy = load_reference(name)
         if not isinstance(policy, Policy):
             raise RegallocError(f"{name} is not a policy; make one with Advisor(evict=...) or priority=...")
+        if (place := name.rpartition(":")[0]).endswith(".py"):
+            policy.file = Path(place).absolute()
         return policy
     known = ", ".join([HEURISTIC, "random", "random:SEED", *shipped_models(), "file.py:name"])
     raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")
@@ -66,13 +69,17 @@ def _load_folder(name: str) -> Policy:
     folder, file = (path, PLAN_FILE if os.path.lexists(path / PLAN_FILE) else MANIFEST)
     if not path.is_dir():
         folder, file = path.parent, path.name
-    if file == PLAN_FILE:
-        entries = load_plan(folder)
-        return PlanPolicy(name, entries, plan_fallback(entries[0].target if entries else None))
-    if file == MANIFEST:
-        return load_policy(folder, name)
+    if file in (PLAN_FILE, MANIFEST):
+        policy = _load_plan(folder, name) if file == PLAN_FILE else load_policy(folder, name)
+        policy.file = (folder / file).absolute()
+        return policy
     hint = f"for an advisor in Python, write {name}:NAME" if path.suffix == ".py" else "give its folder"
     raise RegallocError(f"{name} is not a policy, whose file is {MANIFEST} or {PLAN_FILE}; {hint}")
+
+
+def _load_plan(folder: Path, name: str) -> Policy:
+    plan = open_plan(folder)
+    return PlanPolicy(name, plan, functools.partial(plan_fallback, plan.target))
 
 
 class PolicyChoice:

@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
 # The cost model's parts follow these.
 COLUMNS: Final = ("project", "module", "function", "deciding", "policy", "score", "baseline", "change")
-# The last column: whether an earlier function is the same one.
+# After those: whether an earlier function is the same one.
 REPEAT: Final = "repeat"
+# Only on the llvm backend.
+FINAL_WORK: Final = "final_work"
 
 
 class Comparison(Scores, Printable):
@@ -78,7 +80,7 @@ class Comparison(Scores, Printable):
         return all_blocks(self)
 
     def _columns(self) -> list[str]:
-        return [*COLUMNS, *self.parts, REPEAT]
+        return [*COLUMNS, *self.parts, REPEAT, *([] if self._final_work is None else [FINAL_WORK])]
 
     def _rows(self) -> list[tuple[Any, ...]]:
         changes = ratio(self._scores, self._scores[:1]) - 1
@@ -88,10 +90,11 @@ class Comparison(Scores, Printable):
                 policy,
                 *map(float, (scores[at], self._scores[0, at], change[at], *parts[at])),
                 not self._first[at],
+                *([] if self._final_work is None else [float(self._final_work[number, at])]),
             )
             for at, function in enumerate(self._functions)
-            for policy, scores, change, parts in zip(
-                self.policies, self._scores, changes, self._parts, strict=True
+            for number, (policy, scores, change, parts) in enumerate(
+                zip(self.policies, self._scores, changes, self._parts, strict=True)
             )
         ]
 

@@ -18,6 +18,9 @@ DECIDING: Final = "deciding"
 ALL: Final = "all"
 SCOPES: Final = (DECIDING, ALL)
 
+# With more of the heat stale, in percent, a plan's gain says little about the program.
+DEFAULT_MAX_STALE: Final = 10.0
+
 # The sign of a change.
 WORSE: Final = 1
 BETTER: Final = -1
@@ -32,6 +35,12 @@ class Measurement(NamedTuple):
     costs: Sequence[Cost]
     # Equal for the builds of one function. None is equal to no other.
     identity: bytes | None = None
+    # For each policy, whether it is a plan that does not match the function.
+    stale: Sequence[bool] = ()
+    # The function's work in the profile's run.
+    heat: float = 0.0
+    # For each policy, if a compiler made the code.
+    final_work: Sequence[float] = ()
 
 
 class Regression(NamedTuple):
@@ -79,6 +88,12 @@ class Scores:
         self._scores: Floats = np.array([cost.score for cost in costs], float).reshape(shape).T
         table = np.array([cost.parts for cost in costs], float).reshape(*shape, len(parts))
         self._parts: Floats = table.swapaxes(0, 1)
+        works = np.array([work for each in measurements for work in each.final_work], float)
+        has_work = len(works) > 0 and not np.isnan(works).any()
+        self._final_work: Floats | None = works.reshape(shape).T if has_work else None
+        self._heat: Floats = np.array([each.heat for each in measurements], float)
+        stale = [each.stale or [False] * len(policies) for each in measurements]
+        self._stale: NDArray[np.bool_] = np.array(stale, bool).reshape(shape).T
         self._figures: dict[tuple[str, str, str | None], Figures] = {}
 
     @property
@@ -107,6 +122,19 @@ class Scores:
             self._figures[key] = figures(self.scores(*key), self.scores(self.baseline, scope, project))
         return self._figures[key]
 
+    def final_work(self, policy: str, scope: str = DECIDING, project: str | None = None) -> Figures | None:
+        """The changes in the work of the finished machine code; None on the twin, which has no such code."""
+        if self._final_work is None:
+            return None
+        works = self._final_work[:, self._selection(scope, project)]
+        return figures(works[self._number(policy)], works[0])
+
+    def stale_share(self, policy: str, scope: str = ALL, project: str | None = None) -> float:
+        """The part of the profile's heat that lies in functions which a plan does not match."""
+        selection = self._builds(scope, project)
+        heat = self._heat[selection]
+        return float(heat[self._stale[self._number(policy), selection]].sum() / (heat.sum() or 1.0))
+
     def repeats(self, scope: str = ALL, project: str | None = None) -> int:
         """How many further builds of the counted functions there were."""
         return int(self._builds(scope, project).sum() - self._selection(scope, project).sum())
@@ -134,14 +162,22 @@ class Scores:
         )
         return list(dict.fromkeys(each for functions in chosen for each in functions))
 
-    def shortfalls(self, min_gain: float) -> list[str]:
+    def shortfalls(self, min_gain: float | None, max_stale: float = DEFAULT_MAX_STALE) -> list[str]:
         """Why each policy that misses a gain of `min_gain` percent does so.
 
         The geometric mean over the deciding functions must gain that much. And the sum over all functions
-        must not get worse, or no more than a negative `min_gain` allows.
+        must not get worse, or no more than a negative `min_gain` allows. A plan also fails if more than
+        `max_stale` percent of the heat is stale; without a `min_gain`, only that is tested.
         """
+        check_number("max_stale", max_stale, high=100)
+        reasons = [
+            f"{policy}: {self.stale_share(policy):.1%} of the heat is stale, more than {max_stale:g}%"
+            for policy in self.challengers
+            if self.stale_share(policy) > max_stale / 100
+        ]
+        if min_gain is None:
+            return reasons
         check_number("min_gain", min_gain, low=-math.inf)
-        reasons = []
         for policy in self.challengers:
             for label, change, wanted in (
                 ("geometric mean", self.figures(policy).geomean, min_gain),
@@ -164,6 +200,8 @@ class Scores:
                 "project": project,
                 **self.figures(policy, scope, project)._asdict(),
                 "repeats": self.repeats(scope, project),
+                "stale": self.stale_share(policy, scope, project),
+                **self._final_work_fields(policy, scope, project),
                 **self.split(policy, scope, project),
                 "regressions": [each._asdict() for each in self.regressions(policy, 5, scope, project)],
             }
@@ -171,6 +209,12 @@ class Scores:
             for scope in SCOPES
             for policy in self.policies
         ]
+
+    def _final_work_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
+        if (work := self.final_work(policy, scope, project)) is None:
+            return {}
+        changes = {f"final_work_{name}": value for name, value in work._asdict().items()}
+        return {"final_work": changes.pop("final_work_score"), **changes}
 
     def _furthest(
         self, policy: str, count: int, selection: NDArray[np.bool_], by_ratio: bool, direction: int

@@ -11,6 +11,7 @@ from regalloc_ml.report.tables import Block, Table
 FUNCTION_HEADERS: Final = ["Module", "Function", "Before", "After", "Change"]
 
 _SCOPE_NAMES: Final = {DECIDING: "functions that meet an eviction decision", ALL: "functions in all"}
+_SCOPE_WORDS: Final = {DECIDING: "with a decision", ALL: "all"}
 _FIGURE_HEADERS: Final = ["Geomean", "Sum", "Win/tie/loss"]
 _WORST: Final = 3
 _NAME_LENGTH: Final = 60
@@ -39,6 +40,18 @@ def figure_tables(comparison: Scores) -> Iterator[Table]:
             f"{own.functions:,} {name}, which score {format_score(own.score)} under {comparison.baseline}",
             ["Policy", *_FIGURE_HEADERS],
             [[policy, *_cells(comparison.figures(policy, scope))] for policy in challengers],
+        )
+    if rows := [
+        [name.capitalize(), policy, *_cells(work)]
+        for scope, name in _SCOPE_WORDS.items()
+        for policy in challengers
+        if (work := comparison.final_work(policy, scope))
+    ]:
+        yield Table(
+            "Final work of the finished machine code",
+            ["Functions", "Policy", *_FIGURE_HEADERS],
+            rows,
+            names=2,
         )
     if projects := comparison.several_projects:
         yield Table(
@@ -78,6 +91,8 @@ def remarks(comparison: Scores) -> Iterator[str]:
     if repeats := comparison.repeats():
         yield f"Not counted: {counted(repeats, 'repeat')} of a function with the same name and code."
     for policy in comparison.challengers:
+        if share := comparison.stale_share(policy):
+            yield f"{share:.1%} of the heat is stale: it lies in functions that {policy} does not match."
         if (comparison.figures(policy).geomean or 0) < 0 < (comparison.figures(policy, ALL).sum or 0):
             for worst in comparison.regressions(policy, 1):
                 yield (

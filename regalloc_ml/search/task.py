@@ -1,15 +1,20 @@
 """What a worker does for `tune`: search one function, and make its entry in the plan."""
 
+import contextlib
+import functools
 import hashlib
 import time
 from collections.abc import Callable
 from typing import Any, Final
 
+from regalloc_ml.checker import CheckError
+from regalloc_ml.edits import EditsError, write_edits
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
-from regalloc_ml.policy.plan import Entry
+from regalloc_ml.policy.plan import Plan
+from regalloc_ml.policy.plan_entry import Entry
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.registry import plan_fallback
 from regalloc_ml.search.mutation import MAX_PRIORITY
@@ -23,7 +28,6 @@ from regalloc_ml.search.steered import (
     Steering,
     key_of,
 )
-from regalloc_ml.search.trial import is_safe
 from regalloc_ml.trace.module import StoredFunction
 
 # Making an entry takes some episodes, so an unfinished search reports no more often than this, and for no more
@@ -32,8 +36,10 @@ _REPORT_SECONDS: Final = 1.0
 _REPORT_SHARE: Final = 0.1
 
 
-def trace_hash(function: StoredFunction) -> str:
-    return hashlib.sha256(function.register_file + function.body).hexdigest()[:32]
+def earlier_keys(function: StoredFunction) -> list[str]:
+    """Under which an entry may have been made: from this trace, from one without a digest, or in version 1."""
+    first_version = hashlib.sha256(function.register_file + function.body).hexdigest()[:32]
+    return [function.digest.hex(), function.identity.hex(), first_version]
 
 
 def is_priced_by(entry: Entry, settings: Settings) -> bool:
@@ -51,26 +57,44 @@ class SearchTask:
 
     def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
         earlier, budget = argument
-        function, trace = resident.function, trace_hash(resident.stored)
+        function, trace = resident.function, resident.stored.digest.hex()
         agent = self._agents[function.target]
         spent = earlier.episodes if earlier and is_priced_by(earlier, self.settings) else 0
         start = resident.prepared(self.settings.options)
-        search = Search(start, agent, f"{self.seed} {trace} {spent}")
+        search = Search(start, agent, f"{self.seed} {resident.stored.identity.hex()} {spent}")
+        own_steps = functools.cache(search.best.steps)
         heuristic_score = run_episode(start, Agent(None, self.settings)).score
 
         def best_entry() -> Entry:
             found = {"weights": repr(self.settings.weights), **_record(search.best.steering)}
             totals = heuristic_score, spent + search.episodes
 
-            # What counts is what a replay gives: the earlier plan may come from another shipped model, for one.
-            def replayed(steps: dict[str, bytes]) -> tuple[Entry, bool]:
-                entry = Entry(function.name, trace, function.target, steps, 0.0, *totals, found)
-                replay = Agent(PlanPolicy("", [entry], agent.policy), self.settings)
-                outcome = run_episode(start, replay)
-                return entry._replace(score=outcome.score), is_safe(function, outcome.code)
+            has_llvm_digest = bool(resident.stored.llvm_digest)
+            own = Entry(
+                function.name,
+                trace,
+                function.target,
+                {},
+                heuristic_score,
+                *totals,
+                found,
+                b"",
+                has_llvm_digest,
+            )
 
-            tried = [search.best.steps(), *([earlier.steps] if earlier else [])]
-            return min(map(replayed, tried), key=lambda pair: (not pair[1], pair[0].score))[0]
+            # What counts is what a build gets: the earlier plan may come from another shipped model, for one.
+            def replayed(steps: dict[str, bytes]) -> Entry:
+                entry = own._replace(steps=steps, edits=None)
+                replay = Agent(PlanPolicy("", Plan.of([entry]), lambda: agent.policy), self.settings)
+                outcome = run_episode(start, replay)
+                with contextlib.suppress(CheckError, EditsError):
+                    return entry._replace(score=outcome.score, edits=write_edits(function, outcome.code))
+                return own
+
+            tried = [search.best.steps()] if search.best.score < heuristic_score else []
+            tried += [earlier.steps] if earlier else []
+            best = min([own, *map(replayed, tried)], key=lambda entry: entry.score)
+            return own._replace(steps=own_steps()) if best is own else best
 
         if not search.best.meets_decision or budget <= spent:
             return best_entry()

@@ -11,22 +11,11 @@ from regalloc_ml.episode.episode import Episode
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.greedy.state import State
-from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.function import Function
-from regalloc_ml.policy.plan import STEP, fingerprint
+from regalloc_ml.policy.plan_entry import STEP, fingerprint
 from regalloc_ml.search.findings import Findings
 from regalloc_ml.search.steered import SteeredEvictionAdvisor, SteeredPriorityAdvisor, Steering
 
 CHECKPOINTS: Final = 5
-
-
-def is_safe(function: Function, code: Code) -> bool:
-    """LLVM's own faults lower the score, since they leave out spill code, so a search would seek them out."""
-    try:
-        check(function, code, cautious=True)
-    except CheckError:
-        return False
-    return True
 
 
 def _steered_episode(start: State, agent: Agent, steering: Steering) -> Episode:
@@ -66,7 +55,12 @@ class Trial:
         self._checkpoints: list[Episode] = []
 
     def is_safe(self) -> bool:
-        return is_safe(self.start.function, self._state.code)
+        """LLVM's own faults lower the score, since they leave out spill code, so a search would seek them out."""
+        try:
+            check(self.start.function, self._state.code, cautious=True)
+        except CheckError:
+            return False
+        return True
 
     @functools.cached_property
     def findings(self) -> Findings:

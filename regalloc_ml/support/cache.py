@@ -19,12 +19,12 @@ class NoCacheError(RegallocError):
     """The user has named no cache, and none of the usual places can be written."""
 
 
-def cached_library(kind: str, name: str, build: Callable[[], bytes]) -> Path:
-    """The file KIND/NAME.so, built now unless the cache has it whole. `name` covers all that it depends on."""
+def cached_library(kind: str, name: str, build: Callable[[], bytes], suffix: str = ".so") -> Path:
+    """A file in the folder `kind`, built now unless the cache has it whole. `name` covers all that it depends on."""
     causes = []
     for root in _roots():
         try:
-            library = _private_folder(root, kind) / f"{name}.so"
+            library = _private_folder(root, kind) / f"{name}{suffix}"
             if not _is_whole(library):
                 _store(library, build)
             return library

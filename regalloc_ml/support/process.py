@@ -89,6 +89,14 @@ def supervise() -> Iterator[Supervisor]:
         yield supervisor
 
 
+def run_to_end(command: Sequence[str], env: Mapping[str, str] | None, cwd: Path | None) -> int:
+    """Run a program on our own streams, and return its status."""
+    with supervise() as supervisor:
+        process, ended = supervisor.start(command, env, cwd)
+        os.read(ended, 1)
+    return process.returncode
+
+
 def run_supervised(
     command: Sequence[str], given: bytes = b"", **variables: str
 ) -> "subprocess.CompletedProcess[bytes]":

@@ -43,6 +43,7 @@ DIGEST_BYTES: Final = 16
 _DIGEST: Final = 6
 # A function's first number is the position of its register file, which depends on the rest of its module.
 _POSITION_BYTES: Final = 4
+_ENTRY_COUNT_OFFSET: Final = 24
 # The source lines depend on -g, and on which header first declared an inlined function.
 _COLUMNS_BEFORE_LINES: Final = 19
 
@@ -106,6 +107,14 @@ class StoredFunction:
         """Why LLVM may allocate functions like this one otherwise than the twin does."""
         flags = peek_flags(self.body)
         return [caveat for flag, caveat in _CAVEATS.items() if flags & flag]
+
+    @property
+    def entry_count(self) -> int | None:
+        """How often the profile saw it called."""
+        reader = ColumnReader(self.body)
+        reader.raw()
+        count = struct.unpack_from("<q", reader.raw(), _ENTRY_COUNT_OFFSET)[0]
+        return None if count == -1 else int(count % 2**64)
 
     @property
     def identity(self) -> bytes:
@@ -231,9 +240,10 @@ def parse_records(data: bytes) -> list[StoredFunction]:
             require(is_due, f"{name} has source names but was not captured")
             functions[-1] = replace(functions[-1], source=body)
         elif tag == _DIGEST:
-            is_due = bool(functions) and not functions[-1].llvm_digest and len(body) == DIGEST_BYTES
+            digest = ColumnReader(body).raw()
+            is_due = bool(functions) and not functions[-1].llvm_digest and len(digest) == DIGEST_BYTES
             require(is_due, "a digest is damaged, or belongs to no function")
-            functions[-1] = replace(functions[-1], llvm_digest=body)
+            functions[-1] = replace(functions[-1], llvm_digest=digest)
         else:
             require(tag == SCORE, f"a record has the unknown tag {tag}")
             name, score = RecordedScore.decode(body)
@@ -255,7 +265,9 @@ def pack_records(functions: list[StoredFunction]) -> bytes:
         struct.pack_into("<i", body, 8 + struct.unpack_from("<I", body)[0], numbers[function.register_file])
         records.append(pack_record(FUNCTION, bytes(body)))
         if function.llvm_digest:
-            records.append(pack_record(_DIGEST, function.llvm_digest))
+            writer = ColumnWriter()
+            writer.raw(function.llvm_digest)
+            records.append(pack_record(_DIGEST, bytes(writer.body)))
         if function.source:
             records.append(pack_record(SOURCE, function.source))
         if function.llvm_score:

@@ -26,7 +26,7 @@ def preparations(part: object) -> Iterable[Callable[[], object]]:
     return ()
 
 
-def pack_task(task: Task[Any], *, with_modules: bool) -> bytes:
+def pack_task(task: object, *, with_modules: bool) -> bytes:
     """`with_modules` also takes along the code that it uses from modules that are not installed."""
     stream = io.BytesIO()
     pickler = _Pickler(stream, with_modules)

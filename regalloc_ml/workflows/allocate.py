@@ -37,7 +37,7 @@ def _allocate_one(
         except CheckError as problem:
             found.update(valid=False, error=str(problem))
     if heuristic is not None:
-        own = run_episode(function, heuristic[function.target]) if agent.policy.decisions else outcome
+        own = run_episode(function, heuristic[function.target]) if not agent.policy.is_heuristic else outcome
         found["baseline"] = own.score
     return found | {"mismatch": bool(take_mismatches(agent.policy))}
 

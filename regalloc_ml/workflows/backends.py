@@ -1,7 +1,6 @@
 """Run a task over traces in the twin or in a stock compiler, and name the traces."""
 
 import collections
-import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,16 +8,16 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml.episode.corpus import read_each
-from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident, Work
+from regalloc_ml.llvm.backend import Priced
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain
-from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.score import Cost, Counts, ScoreWeights
+from regalloc_ml.scoring.work import ExecutedWork, WorkWeights
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.trace.files import read_trace
-from regalloc_ml.trace.module import RecordedScore, Trace
+from regalloc_ml.trace.module import Trace
 from regalloc_ml.workers.interface import Failure, Item, Pool, Result
 
 TWIN: Final = "twin"
@@ -29,10 +28,7 @@ BACKENDS: Final = (TWIN, LLVM)
 _BYTES_PER_ROW: Final = 20
 
 
-def check_backend(
-    backend: str, policies: Iterable[Policy], settings: Settings, ray_address: str | None = None
-) -> None:
-    """Raise unless the backend can run these policies under these settings."""
+def check_backend(backend: str, ray_address: str | None = None) -> None:
     if backend not in BACKENDS:
         raise RegallocError(f"the backend must be {' or '.join(BACKENDS)}, not {backend!r}")
     if backend == TWIN:
@@ -42,16 +38,6 @@ def check_backend(
             "the llvm backend cannot run on a cluster, since it compiles the sources on this machine; "
             "leave out --ray_address, or use the twin"
         )
-    for policy in policies:
-        if policy.twin_only_features:
-            lacking = ", ".join(policy.twin_only_features)
-            raise RegallocError(f"the policy {policy.name} runs only in the twin: LLVM lacks {lacking}")
-    if not isinstance(settings.weights, ScoreWeights):
-        raise RegallocError(
-            "LLVM counts only what its own score needs, so WorkWeights takes the twin backend"
-        )
-    if settings != dataclasses.replace(Settings(), weights=settings.weights):
-        raise RegallocError("of the what-if settings, the llvm backend takes only the score's weights")
     # Once, before the workers want it.
     build_plugin(find_toolchain())
 
@@ -90,11 +76,15 @@ def map_functions(
 
 
 def compiled_costs(
-    trace: Trace, scores: Sequence[tuple[str, RecordedScore]], settings: Settings
+    trace: Trace, prices: Sequence[tuple[str, Priced]], weights: ScoreWeights | WorkWeights
 ) -> list[Cost]:
-    """From the compiler's counts, for each function of the trace."""
-    assert isinstance(settings.weights, ScoreWeights), "`check_backend` refuses any other"
-    return [Counts(*score.counts).cost(settings.weights) for score in trace.align(scores)]
+    """From the compiler's counts, for each function of the trace. Work is that of all calls, as in the twin."""
+    if isinstance(weights, ScoreWeights):
+        return [Counts(*each.score.counts).cost(weights) for each in trace.align(prices)]
+    return [
+        ExecutedWork(*(count * (function.entry_count or 1) for count in each.work)).cost(weights)
+        for function, each in zip(trace.stored, trace.align(prices), strict=True)
+    ]
 
 
 def relative_names(paths: Sequence[Path]) -> list[Path]:

@@ -13,17 +13,21 @@ from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.llvm.backend import compile_job
-from regalloc_ml.llvm.jobs import job_from_origin
-from regalloc_ml.policy.planned import mismatch_note, take_mismatches
-from regalloc_ml.policy.policy import HEURISTIC, Policy
+from regalloc_ml.llvm.apply.session import NOT_IN_PLAN, Session
+from regalloc_ml.llvm.backend import Priced, apply_job, compile_job
+from regalloc_ml.llvm.jobs import Job, job_from_origin
+from regalloc_ml.llvm.routes import why_not_on_channel
+from regalloc_ml.policy.planned import is_first_version, mismatch_note, take_mismatches
+from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy, RandomPolicy
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.comparison import Comparison
 from regalloc_ml.report.comparison_scores import Measurement
 from regalloc_ml.scoring.score import Cost
+from regalloc_ml.scoring.work import WorkWeights, estimate_work
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.trace.files import read_header, read_trace
+from regalloc_ml.trace.module import Trace
 from regalloc_ml.workers.interface import Failure
 from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.backends import (
@@ -34,6 +38,7 @@ from regalloc_ml.workflows.backends import (
     map_modules,
     relative_names,
 )
+from regalloc_ml.workflows.serving import Server
 
 
 class _Scored(NamedTuple):
@@ -42,11 +47,14 @@ class _Scored(NamedTuple):
     deciding: bool
     # Under each policy.
     costs: list[Cost]
-    # The names of the plans that do not fit the function.
-    misfits: list[str]
+    # Whether it is a plan that does not fit the function.
+    stale: list[bool]
+    heat: float
     identity: bytes
     # Why its scores mean nothing: under some policy, LLVM's allocator breaks it.
     fault: str | None
+    final_work: Sequence[float] = ()
+    notes: Sequence[str] = ()
 
 
 class _Task:
@@ -54,23 +62,25 @@ class _Task:
         self.settings = settings
         self.agents = PerTarget(lambda target: [Agent(each.for_target(target), settings) for each in choices])
 
-    def __call__(self, resident: Resident, argument: None) -> _Scored:
+    def __call__(self, resident: Resident, argument: None, agents: list[Agent] | None = None) -> _Scored:
         function = resident.function
-        agents = self.agents[function.target]
+        agents = self.agents[function.target] if agents is None else agents
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
         costs, fault = [], None
         for agent in agents:
             try:
-                outcome = run_episode(state, agent) if agent.policy.decisions else own
+                outcome = run_episode(state, agent) if not agent.policy.is_heuristic else own
                 costs.append(Cost(outcome.score, outcome.parts))
                 check(function, outcome.code)
             except InheritedFaultError as error:
                 fault = fault or f"under {agent.policy.name}: {error}"
             except RegallocError as error:
                 raise RegallocError(f"under {agent.policy.name}: {error}") from None
-        misfits = [agent.policy.name for agent in agents if take_mismatches(agent.policy)]
-        return _Scored(function.name, own.decisions > 0, costs, misfits, resident.stored.identity, fault)
+        stale = [bool(take_mismatches(agent.policy)) for agent in agents]
+        # A profile that never saw the function gives it no heat.
+        heat = estimate_work(function, own.code).cost(WorkWeights()).score * (function.entry_count != 0)
+        return _Scored(function.name, own.decisions > 0, costs, stale, heat, resident.stored.identity, fault)
 
     def compile(self, path: Path) -> list[_Scored]:
         trace = read_trace(path)
@@ -78,18 +88,49 @@ class _Task:
             return []
         job = job_from_origin(trace.origin, path)
         policies = [agent.policy for agent in self.agents[trace.target]]
-        costs = [
-            compiled_costs(trace, compile_job(job, policy, rows=trace.most_rows), self.settings)
-            for policy in policies
-        ]
-        mismatches = {policy.name: set(take_mismatches(policy)) for policy in policies}
+        prices, unserved = zip(*(self._price(job, trace, policy) for policy in policies), strict=True)
+        costs = [compiled_costs(trace, each, self.settings.weights) for each in prices]
+        works = [compiled_costs(trace, each, WorkWeights()) for each in prices]
         functions = []
         for number, function in enumerate(trace.stored):
-            misfits = [plan for plan, names in mismatches.items() if function.name in names]
+            causes = [each.get(function.name) for each in unserved]
+            notes = [
+                f"under {policy.name}, {function.name} gets LLVM's own allocation: {cause}"
+                for policy, cause in zip(policies, causes, strict=True)
+                if cause not in (None, NOT_IN_PLAN)
+            ]
             # A stock compiler shows neither its heuristic's decisions nor its faults, so the twin says those.
-            scored = self(Resident(function), None)
-            functions.append(scored._replace(costs=[each[number] for each in costs], misfits=misfits))
+            scored = self(
+                Resident(function),
+                None,
+                [each for each in self.agents[trace.target] if self._is_on_channel(each.policy)],
+            )
+            functions.append(
+                scored._replace(
+                    costs=[each[number] for each in costs],
+                    stale=[cause == NOT_IN_PLAN for cause in causes],
+                    final_work=[each[number].score for each in works],
+                    notes=notes,
+                )
+            )
         return functions
+
+    def _is_on_channel(self, policy: Policy) -> bool:
+        """There LLVM's own greedy makes the allocation, which is the stronger test of the twin."""
+        is_data = type(policy) in (Policy, RandomPolicy, FrozenPolicy) or is_first_version(policy)
+        return is_data and self.settings.is_as_in_llvm and not why_not_on_channel(policy)
+
+    def _price(
+        self, job: Job, trace: Trace, policy: Policy
+    ) -> tuple[list[tuple[str, Priced]], dict[str, str]]:
+        """Also why functions were not served, by their names."""
+        if self._is_on_channel(policy):
+            return compile_job(job, policy, rows=trace.most_rows), dict.fromkeys(
+                take_mismatches(policy), NOT_IN_PLAN
+            )
+        server = Server(policy, self.settings)
+        session = Session(server, keeps_records=True)
+        return apply_job(job, session, server.passes), dict(session.unserved)
 
 
 def compare(
@@ -111,7 +152,7 @@ def compare(
         traces: Files and folders; the bundled ones if there are none. A function's project is its trace's folder.
         policies: Policies, or what `resolve_policy` takes. None stands for each target's default.
         baseline: The policy to compare them with.
-        backend: `twin`, or `llvm` to run each trace's recorded compiler command again.
+        backend: `twin`, or `llvm` to run each trace's recorded compiler command again and also get the final work.
         settings: What the episodes run with.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
@@ -127,8 +168,8 @@ def compare(
     chosen = [[choice.for_target(target) for choice in choices] for target in targets]
     task = _Task(choices, settings)
     notes: list[str | None] = []
-    for target, own in zip(targets, chosen, strict=True):
-        check_backend(backend, own, settings, ray_address)
+    check_backend(backend, ray_address)
+    for target in targets:
         # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
         notes += [agent.policy.target_note(target or None) for agent in task.agents[target]]
     for note in filter(None, dict.fromkeys(notes)):
@@ -137,7 +178,6 @@ def compare(
     folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in headers))
     projects = dict(zip(folders, _project_names(folders), strict=True))
     measurements: list[Measurement] = []
-    mismatches: dict[str, list[str]] = {}
     with open_pool(workers, ray_address) as pool:
         paths = reporter.track(list(headers), "Comparing")
         for path, results in (
@@ -152,13 +192,17 @@ def compare(
                 elif result.fault:
                     reporter.note(f"{path}: left out, since {result.fault}")
                 else:
-                    function, deciding, costs, misfits, identity, _ = result
-                    measurements.append(Measurement(*place, function, deciding, costs, identity))
-                    for plan in misfits:
-                        mismatches.setdefault(plan, []).append(function)
-    for plan, functions in mismatches.items():
-        reporter.note(mismatch_note(plan, functions))
-    return Comparison(_policy_names(chosen), measurements, settings.weights.part_names(), backend)
+                    for note in result.notes:
+                        reporter.note(f"{path}: {note}")
+                    function, deciding, costs, stale, heat, identity, _, works, _ = result
+                    measurements.append(
+                        Measurement(*place, function, deciding, costs, identity, stale, heat, works)
+                    )
+    names = _policy_names(chosen)
+    for number, name in enumerate(names):
+        if misfits := [each.function for each in measurements if each.stale[number]]:
+            reporter.note(mismatch_note(name, misfits))
+    return Comparison(names, measurements, settings.weights.part_names(), backend)
 
 
 def _project_names(folders: Sequence[Path]) -> list[str]:

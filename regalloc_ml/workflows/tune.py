@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -14,15 +14,15 @@ from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.spool import Spool
 from regalloc_ml.episode.work import Resident, Work
-from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.folder import check_free_for_plan
-from regalloc_ml.policy.plan import PLAN_FILE, Entry, load_plan, save_plan
+from regalloc_ml.policy.plan import PLAN_FILE, load_plan, save_plan
+from regalloc_ml.policy.plan_entry import Entry
 from regalloc_ml.report.changes import geomean_change
-from regalloc_ml.search.task import SearchTask, is_priced_by, trace_hash
+from regalloc_ml.search.task import SearchTask, earlier_keys, is_priced_by
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
 from regalloc_ml.support.outputs import own_folder
-from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
+from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.workers.interface import Failure
@@ -98,16 +98,17 @@ def _search_order(work: list[Work], workers: int) -> list[Work]:
 
 
 @contextlib.contextmanager
-def _saving(plan: dict[str, Entry], folder: Path) -> Iterator[Callable[[Entry], None]]:
+def _saving(
+    plan: dict[str, Entry], folder: Path, replaced: Mapping[str, str], current: Collection[str]
+) -> Iterator[Callable[[Entry], None]]:
     """Yield a function that enters a result. The plan is saved now and then, and however the block ends.
 
-    Entries are sorted, so the file does not depend on the order of the search. Of one name, the earlier plan's
-    stay first, since a replay prefers the first where it cannot tell them apart.
+    `replaced` has the old key of each entry that has one. Entries are sorted, so the files do not depend on the order
+    of the search. Of one name, the `current` come first, since a channel prefers the first of two that start alike.
     """
-    earlier = {key: place for place, key in enumerate(plan)}
 
-    def rank(entry: Entry) -> tuple[str, int, str]:
-        return entry.name, earlier.get(entry.trace, len(earlier)), entry.trace
+    def rank(entry: Entry) -> tuple[str, bool, str]:
+        return entry.name, entry.trace not in current, entry.trace
 
     due, is_saved = time.monotonic() + _SAVE_SECONDS, True
 
@@ -120,16 +121,30 @@ def _saving(plan: dict[str, Entry], folder: Path) -> Iterator[Callable[[Entry], 
 
     def enter(entry: Entry) -> None:
         nonlocal is_saved
+        plan.pop(replaced.get(entry.trace, entry.trace), None)
         plan[entry.trace], is_saved = entry, False
         if time.monotonic() >= due:
             save()
 
     try:
         yield enter
+        # Entries may have been pruned, or have become the current ones again.
+        is_saved = is_saved and not plan
     finally:
         if not is_saved:
             with uninterrupted():
                 save()
+
+
+def _deal_with_dead(plan: dict[str, Entry], dead: Collection[str], prunes: bool, reporter: Reporter) -> None:
+    if dead and prunes:
+        reporter.note(f"dropped {len(dead):,} of the plan's entries, which match none of these functions")
+        for key in dead:
+            del plan[key]
+    elif dead:
+        reporter.note(
+            f"{len(dead):,} of the plan's entries match none of these functions; --prune drops them"
+        )
 
 
 def tune(
@@ -139,13 +154,15 @@ def tune(
     *,
     seconds: float | None = None,
     seed: int = 0,
+    prune: bool = False,
     settings: Settings | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
     progress: bool = False,
     on_error: OnMessage | None = None,
+    on_note: OnMessage = ignore,
 ) -> Tuning:
-    """Search the answers of every function that meets a decision, and write the best as a plan.
+    """Search the answers of every function that meets a decision, and write the best allocations as a plan.
 
     Args:
         traces: Files and folders; the bundled ones if there are none.
@@ -153,15 +170,23 @@ def tune(
         budget: Episodes for each function, earlier runs included.
         seconds: Instead, spend about this long on further episodes, most of it on hot functions.
         seed: With a budget, the same seed gives the same plan.
+        prune: Drop the entries that match none of these traces' functions, unless a trace cannot be read.
         settings: Only the cost model may differ from the default.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
         progress: Show a progress bar on a terminal.
         on_error: Hears of a bad trace or a failing function, which then does not stop the rest.
+        on_note: Hears of entries that match none of the functions.
     """
-    reporter = Reporter(error=on_error or raise_error, shows_progress=progress)
+    errors: list[str] = []
+
+    def hear_error(message: str) -> None:
+        errors.append(message)
+        (on_error or raise_error)(message)
+
+    reporter = Reporter(on_note, hear_error, progress)
     folder, settings, started = Path(output), settings or Settings(), time.monotonic()
-    if settings != Settings(Options(), settings.weights):
+    if not settings.is_as_in_llvm:
         raise RegallocError("a plan must be one that LLVM can follow, so only the score's weights may change")
     check_number("the budget", budget, whole=True)
     check_seed(seed)
@@ -183,10 +208,15 @@ def tune(
         plan = {entry.trace: entry for entry in load_plan(folder)} if (folder / PLAN_FILE).exists() else {}
         spool = Spool()
         functions: dict[str, StoredFunction] = {}
+        earlier: dict[str, Entry] = {}
         for piece in read_work(reporter.track(list_traces(traces), "Reading traces"), reporter):
-            if (key := trace_hash(piece.function)) not in functions:
+            if (key := piece.function.digest.hex()) not in functions:
                 functions[key] = spool.add(piece.function)
-        priced = {key: plan[key] for key in functions if key in plan and is_priced_by(plan[key], settings)}
+                if old := next(filter(plan.__contains__, earlier_keys(piece.function)), None):
+                    earlier[key] = plan[old]
+        replaced = {key: entry.trace for key, entry in earlier.items()}
+        _deal_with_dead(plan, plan.keys() - set(replaced.values()), prune and not errors, reporter)
+        priced = {key: entry for key, entry in earlier.items() if is_priced_by(entry, settings)}
         budgets = [budget] * len(functions)
         if seconds is not None:
             heats = [result for _, result in pool.map(_heat, map(Work, functions.values()))]
@@ -197,14 +227,16 @@ def tune(
                 for key, more in zip(functions, shares, strict=True)
             ]
         work = [
-            Work(function, (plan.get(key), episodes), repeats=episodes)
+            Work(function, (earlier.get(key), episodes), repeats=episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
-            if key not in priced or (priced[key].episodes < episodes and priced[key].steps["evict"])
+            if key not in priced
+            or priced[key].trace != key
+            or (priced[key].episodes < episodes and priced[key].steps["evict"])
         ]
         # Should the time run out, it is the coldest functions that go without.
         ordered = _search_order(work, pool.size) if seconds is None else work[::-1]
         queue = reporter.track(ordered, "Tuning")
-        with _saving(plan, folder) as enter:
+        with _saving(plan, folder, replaced, functions) as enter:
 
             def enter_interim(entry: Entry) -> None:
                 # This may run within the search, which a failure to save must not end. The next save tells of it.

@@ -17,7 +17,7 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.llvm.channel.invocation import Invocation
+from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.logs.format import Header, header_line
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import FrozenPolicy

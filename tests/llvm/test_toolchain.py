@@ -33,7 +33,7 @@ def sources(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     folder = tmp_path / "plugin sources"
     folder.mkdir()
     (folder / "Answer.h").write_text("#define ANSWER 42\n")
-    (folder / "Answer.cpp").write_text('#include "Answer.h"\nint answer() { return ANSWER; }\n')
+    (folder / "Passes.cpp").write_text('#include "Answer.h"\nint answer() { return ANSWER; }\n')
     return folder
 
 

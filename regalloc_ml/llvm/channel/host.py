@@ -17,7 +17,7 @@ from regalloc_ml.decisions.answers import Domain, ModelError
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.llvm.channel.invocation import Invocation
+from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError

@@ -1,6 +1,7 @@
 // A function in the state that greedy inherits.
 #pragma once
 
+#include "Digest.h"
 #include "Templates.h"
 #include "Variables.h"
 
@@ -33,7 +34,7 @@ public:
   Record describe(int RegisterFile, bool FollowsEarlierRun) {
     // Greedy starts by packing the indexes, after which an entry's number is its place in the list.
     Indexes.packIndexes();
-    numberVirtualRegisters();
+    Virtual = numberVirtualRegisters(MRI);
     Column Scalars{RegisterFile, rowOf(Indexes.getLastIndex()) + 1, MF.getFunction().hasOptSize(),
                    FollowsEarlierRun * flags::FOLLOWS_EARLIER_RUN | tracksLanes() * flags::TRACKS_LANES};
     appendWide(Scalars, Known.Frequencies.getEntryFreq().getFrequency());
@@ -58,7 +59,7 @@ public:
     Column Scalars{Texts.number(Own->getName()), FileOf(Own), int(Own->getLine())};
 
     Column Files(rowOf(Indexes.getLastIndex()) + 1, -1), OwnLines(Files.size());
-    for (const MachineBasicBlock &Block : drop_end(MF))
+    for (const MachineBasicBlock &Block : MF)
       for (const MachineInstr &MI : Block)
         if (const DILocation *Place = MI.getDebugLoc(); Place && !MI.isDebugOrPseudoInstr()) {
           int Row = rowOf(LIS.getInstructionIndex(MI));
@@ -99,28 +100,6 @@ private:
       const LiveInterval &Interval = LIS.getInterval(Reg);
       return any_of(Interval.subranges(), [&](const LiveRange &Lanes) { return !Lanes.covers(Interval); });
     });
-  }
-
-  // Most of LLVM's virtual registers are unused by now. The rest keep their order, which breaks ties.
-  void numberVirtualRegisters() {
-    std::set<unsigned> Needed;
-    for (unsigned Index = 0; Index < MRI.getNumVirtRegs(); ++Index) {
-      Register Reg = Register::index2VirtReg(Index);
-      if (MRI.reg_nodbg_empty(Reg))
-        continue;
-      Needed.insert(Index);
-      for (Register Hint : hintsOf(Reg))
-        if (Hint.isVirtual())
-          Needed.insert(Hint.virtRegIndex());
-    }
-    for (unsigned Index : Needed)
-      Virtual.insert({Register::index2VirtReg(Index), int(Virtual.size())});
-  }
-
-  // Hints of a target's own type are not modelled: the three targets have none outside special extensions.
-  ArrayRef<Register> hintsOf(Register Reg) const {
-    const auto *Hints = MRI.getRegAllocationHints(Reg);
-    return Hints && Hints->first == 0 ? ArrayRef<Register>(Hints->second) : ArrayRef<Register>();
   }
 
   int numberOf(Register Reg) const { return Reg.isVirtual() ? Virtual.lookup(Reg) : -int(Reg.id()); }
@@ -201,7 +180,7 @@ private:
     std::vector<InstructionRow> Rows(rowOf(Indexes.getLastIndex()) + 1);
     TemplateProber Prober(Box, Describer, Rows.size());
     int OperandCount = 0;
-    for (MachineBasicBlock &Block : drop_end(MF))
+    for (MachineBasicBlock &Block : MF)
       for (MachineInstr &MI : Block) {
         if (MI.isDebugOrPseudoInstr())
           continue;
@@ -273,7 +252,7 @@ private:
       Column Preferred, Operands, Ranges, Defs;
       bool IsSpillable = true;
       if (!MRI.reg_nodbg_empty(Reg)) {
-        for (Register Hint : hintsOf(Reg))
+        for (Register Hint : hintsOf(MRI, Reg))
           if (Hint)
             Preferred.push_back(numberOf(Hint));
         for (const MachineOperand &MO : MRI.reg_nodbg_operands(Reg))
@@ -325,7 +304,6 @@ private:
   const Analyses &Known;
   LiveIntervals &LIS;
   SlotIndexes &Indexes;
-  // Counted before the sandbox adds its block at the end.
   unsigned BlockCount;
   Sandbox Box;
   InstructionDescriber Describer;

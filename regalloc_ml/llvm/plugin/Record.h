@@ -7,7 +7,6 @@
 #include "llvm/Support/Endian.h"
 
 #include <cstdint>
-#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -16,7 +15,22 @@ using namespace llvm;
 
 using Column = std::vector<int32_t>;
 
-enum class Tag : uint32_t { RegisterFile = 1, Function = 2, Score = 3, Source = 4, Refusal = 5 };
+enum class Tag : uint32_t {
+  RegisterFile = 1,
+  Function = 2,
+  Score = 3,
+  Source = 4,
+  Refusal = 5,
+  Digest = 6,
+  Work = 7,
+  // These pass only between the plugin and its host.
+  Message = 8,
+  Request = 9,
+  Unserved = 10,
+  Lost = 11,
+  Tally = 12,
+  Fault = 13,
+};
 
 // A list of lists, stored as the lengths and then all the items.
 struct Lists {
@@ -68,16 +82,11 @@ public:
 
   Record &operator<<(const Lists &Values) { return *this << Values.Lengths << Values.Items; }
 
-  bool appendTo(const char *Path) const {
+  std::string bytes() const {
     std::string Bytes;
     word(Bytes, static_cast<uint32_t>(Kind));
     word(Bytes, Body.size());
-    Bytes += Body;
-    FILE *File = std::fopen(Path, "ab");
-    if (!File)
-      return false;
-    bool Written = std::fwrite(Bytes.data(), 1, Bytes.size(), File) == Bytes.size();
-    return std::fclose(File) == 0 && Written;
+    return Bytes + Body;
   }
 
 private:
@@ -89,6 +98,32 @@ private:
 
   Tag Kind;
   std::string Body;
+};
+
+// Reads columns in order. Once one is cut short, it and all others are empty.
+class ColumnReader {
+public:
+  explicit ColumnReader(StringRef Bytes) : Rest(Bytes) {}
+
+  StringRef text() {
+    IsWhole = IsWhole && Rest.size() >= 4 && Rest.size() - 4 >= support::endian::read32le(Rest.data());
+    StringRef Text = IsWhole ? Rest.substr(4, support::endian::read32le(Rest.data())) : "";
+    Rest = Rest.substr(4 + Text.size());
+    return Text;
+  }
+
+  template <typename Item> ArrayRef<Item> items() {
+    static_assert(alignof(Item) == 1);
+    StringRef Bytes = text();
+    IsWhole = IsWhole && Bytes.size() % sizeof(Item) == 0;
+    return {reinterpret_cast<const Item *>(Bytes.data()), Bytes.size() / sizeof(Item)};
+  }
+
+  bool isAtEnd() const { return IsWhole && Rest.empty(); }
+
+private:
+  StringRef Rest;
+  bool IsWhole = true;
 };
 
 } // namespace regalloc_ml

@@ -1,5 +1,5 @@
 // A scratch block where copies of instructions, on registers of their own, are shown to the target's hooks.
-// It changes the function, so it may exist only in the forked child.
+// The block is not in the function, which only gains unused registers and, from some hooks, slots and constants.
 #pragma once
 
 #include "llvm/CodeGen/MachineFrameInfo.h"
@@ -27,8 +27,13 @@ public:
 
   Sandbox(MachineFunction &MF, const RegisterClassInfo &Classes)
       : MF(MF), MRI(MF.getRegInfo()), TII(*MF.getSubtarget().getInstrInfo()),
-        TRI(*MF.getSubtarget().getRegisterInfo()), Classes(Classes), Block(*MF.CreateMachineBasicBlock()) {
-    MF.push_back(&Block);
+        TRI(*MF.getSubtarget().getRegisterInfo()), Classes(Classes), Block(*MF.CreateMachineBasicBlock()) {}
+
+  Sandbox(const Sandbox &) = delete;
+
+  ~Sandbox() {
+    clear();
+    MF.deleteMachineBasicBlock(&Block);
   }
 
   // Append a copy of MI whose virtual registers are fresh, yet equal where MI's are.
@@ -74,14 +79,39 @@ public:
 
   MachineInstrBuilder marker() { return BuildMI(Block, Block.end(), DebugLoc(), TII.get(TargetOpcode::KILL)); }
 
+  // What the target makes of MI where all the physical registers that it clobbers are live.
+  MachineInstr &rematerializeSparingClobbers(const MachineInstr &MI) {
+    MachineInstrBuilder Reader = marker();
+    for (const MachineOperand &MO : MI.all_defs())
+      if (MO.getReg().isPhysical())
+        Reader.addReg(MO.getReg(), RegState::Implicit);
+    TII.reMaterialize(Block, Reader.getInstr(), MI.getOperand(0).getReg(), 0, MI);
+    return *std::prev(Reader->getIterator());
+  }
+
+  // MI with a slot or a load in place of the operands `Numbers`, which name Reg. Null unless that is one instruction.
+  template <typename Place> MachineInstr *fold(MachineInstr &MI, ArrayRef<unsigned> Numbers, Register Reg, Place &&From) {
+    size_t Before = Block.size();
+    MachineInstr *Folded = TII.foldMemoryOperand(MI, Numbers, From);
+    if (!Folded || Block.size() != Before + 1)
+      return nullptr;
+    for (unsigned Number = Folded->getNumOperands(); Number--;)
+      if (const MachineOperand &MO = Folded->getOperand(Number); isKept(MO) && MO.isImplicit() && MO.getReg() == Reg)
+        Folded->removeOperand(Number);
+    return Folded;
+  }
+
+  int createSlot(const TargetRegisterClass &RC, unsigned Size) {
+    Align Alignment = TRI.getSpillAlign(RC);
+    if (!TRI.canRealignStack(MF))
+      Alignment = std::min(Alignment, MF.getSubtarget().getFrameLowering()->getStackAlign());
+    return MF.getFrameInfo().CreateSpillStackObject(Size, Alignment);
+  }
+
   int slotFor(const TargetRegisterClass &RC) {
     auto [Entry, IsNew] = Slots.try_emplace(&RC);
-    if (IsNew) {
-      Align Alignment = TRI.getSpillAlign(RC);
-      if (!TRI.canRealignStack(MF))
-        Alignment = std::min(Alignment, MF.getSubtarget().getFrameLowering()->getStackAlign());
-      Entry->second = MF.getFrameInfo().CreateSpillStackObject(TRI.getSpillSize(RC), Alignment);
-    }
+    if (IsNew)
+      Entry->second = createSlot(RC, TRI.getSpillSize(RC));
     return Entry->second;
   }
 

@@ -60,15 +60,10 @@ public:
         !MI.getOperand(0).getReg().isVirtual())
       return -1;
     MachineInstr &Source = Box.copy(MI);
-    MachineInstrBuilder Reader = Box.marker();
-    for (const MachineOperand &MO : MI.all_defs())
-      if (MO.getReg().isPhysical())
-        Reader.addReg(MO.getReg(), RegState::Implicit);
-    TII.reMaterialize(Box.Block, Reader.getInstr(), Source.getOperand(0).getReg(), 0, Source);
-    MachineInstr &Result = *std::prev(Reader->getIterator());
+    MachineInstr &Result = Box.rematerializeSparingClobbers(Source);
     int Number = -1;
     if (Result.getOpcode() != MI.getOpcode()) {
-      InstructionRow Row = makeTemplate(Result, keptOperands(Source), 0, Register());
+      InstructionRow Row = makeTemplate(Result, keptOperands(Source), 0);
       // Probing empties the sandbox, so the result waits outside it.
       MachineInstr *Kept = Box.MF.CloneMachineInstr(&Result);
       Box.clear();
@@ -147,14 +142,13 @@ private:
 
       const TargetRegisterClass *RC = MRI.getRegClass(Reg);
       size_t Before = Box.Block.size();
-      MachineInstr *Folded = LoadCopy ? TII.foldMemoryOperand(Copy, Numbers, *LoadCopy)
-                                      : TII.foldMemoryOperand(Copy, Numbers, Box.slotFor(*RC));
-      if (Folded && Box.Block.size() == Before + 1) {
-        InstructionRow Row = makeTemplate(*Folded, Sources, Positions, Reg);
+      MachineInstr *Folded = LoadCopy ? Box.fold(Copy, Numbers, Reg, *LoadCopy) : Box.fold(Copy, Numbers, Reg, Box.slotFor(*RC));
+      if (Folded) {
+        InstructionRow Row = makeTemplate(*Folded, Sources, Positions);
         if (!LoadCopy)
           Row.Width = accessWidth(*Folded, *RC);
         Out.insert(Out.end(), {Positions, Source.Row, intern(Row), 0, -1});
-      } else if (!Folded) {
+      } else if (Box.Block.size() == Before) {
         int Moved = movedBehind(Copy, *Marker);
         int Narrowed = MRI.getRegClass(Reg) == RC ? -1 : MRI.getRegClass(Reg)->getID();
         if (Moved || Narrowed >= 0)
@@ -185,11 +179,7 @@ private:
     return Positions;
   }
 
-  InstructionRow makeTemplate(MachineInstr &Result, ArrayRef<MachineOperand> Sources, int FoldedPositions,
-                              Register Folded) {
-    for (unsigned Number = Result.getNumOperands(); Number--;)
-      if (const MachineOperand &MO = Result.getOperand(Number); isKept(MO) && MO.isImplicit() && MO.getReg() == Folded)
-        Result.removeOperand(Number);
+  InstructionRow makeTemplate(const MachineInstr &Result, ArrayRef<MachineOperand> Sources, int FoldedPositions) {
     InstructionRow Row = Describer.describe(Result);
     std::vector<bool> Taken(Sources.size());
     for (unsigned Position = 0; Position < FoldablePositions; ++Position)

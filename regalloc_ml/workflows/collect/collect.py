@@ -15,6 +15,7 @@ from regalloc_ml.episode.corpus import Places, list_traces, read_each, read_targ
 from regalloc_ml.episode.recording import Recorder, Recording
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
+from regalloc_ml.llvm.routes import why_not_on_channel
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.policy.sampled import SampledPolicy, Sampling
@@ -51,6 +52,14 @@ class Collected(NamedTuple):
     priority_decisions: int = 0
     masked: int = 0
     left_out: int = 0
+
+
+def _require_channels(policy: Policy, settings: Settings) -> None:
+    """A log of LLVM's holds only what its channels show."""
+    if cause := why_not_on_channel(policy):
+        raise RegallocError(f"only the twin can log the policy {policy.name}: {cause}")
+    if not settings.is_as_in_llvm:
+        raise RegallocError("of the what-if settings, the llvm backend's logs take only the cost model")
 
 
 def collect(
@@ -96,7 +105,9 @@ def collect(
     targets = dict(read_each(read_target, names, reporter))
     for target in dict.fromkeys(targets.values()):
         chosen = policies[target] = _sampled(choice.for_target(target), sampling)
-        check_backend(backend, [chosen], settings, ray_address)
+        check_backend(backend, ray_address)
+        if backend != TWIN:
+            _require_channels(chosen, settings)
         recipes[target] = _recipe(recorders[target], backend)
         notes += [f"policy {chosen.describe()}", chosen.target_note(target or None)]
         if sampling and not isinstance(chosen, SampledPolicy):

@@ -134,8 +134,8 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
 
     answerers: dict[str, Answerer] = policy_answerers(policy) | dict.fromkeys(replayed, replay)
     scores = compile_job(job, answerers, rows=trace.most_rows, on_context=on_context, on_answer=on_answer)
-    reached = compiled_costs(trace, scores, settings)
-    expected = compiled_costs(trace, compile_job(job, policy), settings) if replayed else reached
+    reached = compiled_costs(trace, scores, settings.weights)
+    expected = compiled_costs(trace, compile_job(job, policy), settings.weights) if replayed else reached
 
     results: list[Recording | Unverified] = []
     for place, function in enumerate(functions):

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.channel.command_record import LIST_JOBS, NO_RECORD, RECORDING_FLAG, record_flags
+from regalloc_ml.llvm.command_record import LIST_JOBS, NO_RECORD, RECORDING_FLAG, record_flags
 from regalloc_ml.llvm.compiler_flags import expand_response_files, split_options
 from regalloc_ml.support.errors import RegallocError
 
@@ -56,6 +56,8 @@ class Invocation:
             int(os.path.basename(command[0]) in _WRAPPERS),
         )
         self.program, self.arguments = list(command[: last + 1]), list(command[last + 1 :])
+        # A file that the object depends on, beside its sources.
+        self.dependency: Path | None = None
         self._words = self._expanded_arguments()
         self._options = list(split_options(self._words))
         # What -Xclang and -mllvm hand on counts like the driver's own flags.
@@ -88,21 +90,68 @@ class Invocation:
 
     @property
     def may_allocate(self) -> bool:
-        if not self.generates_code or self.level == "0":
+        """Whether the compiler itself may run greedy. With `may_link_bitcode`, the linker may too."""
+        return self.compiles and self.level != "0" and not self.defers_to_linker
+
+    @property
+    def compiles(self) -> bool:
+        if not self.generates_code:
             return False
-        has_source = self._sources or any(flag.startswith("-x") for flag in self._flags)
+        has_source = self._sources or any(flag.startswith(("-x", "-fthinlto-index=")) for flag in self._flags)
         # Without an input, these two read standard input.
         return bool(has_source) or not self._is_driver
+
+    @property
+    def remote_wrapper(self) -> str | None:
+        """One that hands the compile to a server or to another machine."""
+        return next(
+            (name for name in map(os.path.basename, self.program[:-1]) if name in _WRAPPERS[1:]), None
+        )
+
+    @property
+    def output(self) -> str:
+        named = (re.fullmatch(r"-o ?(.+)", " ".join(option), re.DOTALL) for option in reversed(self._options))
+        return next((match[1] for match in named if match), "")
+
+    @property
+    def lto_flag(self) -> str | None:
+        return self._last(r"-flto(=.*)?|-fno-lto", unless="-fno-lto") if self._is_driver else None
+
+    @property
+    def defers_to_linker(self) -> bool:
+        """Whether its objects hold only bitcode."""
+        is_fat = self._last("-f(no-)?fat-lto-objects", unless="-fno-.*") and not self._links
+        return bool(self.lto_flag) and not is_fat
+
+    @property
+    def may_link_bitcode(self) -> bool:
+        """lld takes bitcode objects even without -flto."""
+        names_lld = self._last("-fuse-ld=.*|--ld-path=.*", unless="(?!.*lld).*")
+        return bool(self.lto_flag or names_lld) and self.generates_code and self._is_driver and self._links
+
+    @functools.cached_property
+    def folder(self) -> Path | None:
+        """Where the compiler's own LLVM has its programs, behind any link or wrapper."""
+        found = shutil.which(self.program[-1], path=(self.env or os.environ).get("PATH"))
+        real = Path(os.path.realpath(found or self._path(self.program[-1])))
+        if _PROGRAM.fullmatch(real.name) and os.path.isfile(real) and not _is_script(real):
+            return real.parent
+        named = re.search(rb"^InstalledDir: (.+)", self.ask("--version").stdout, re.MULTILINE)
+        return Path(os.fsdecode(named[1])) if named else None
+
+    @functools.cached_property
+    def linker(self) -> Path | None:
+        """The program that the driver would link with."""
+        jobs = re.findall(
+            rb'^ "([^"]+)"', self.ask(LIST_JOBS, *self._rereadable_arguments).stderr, re.MULTILINE
+        )
+        return self._path(os.fsdecode(jobs[-1])) if jobs else None
 
     @property
     def obstacle(self) -> str | None:
         """Why code that this command optimizes would not meet a policy."""
         if not self.generates_code:
             return None
-        lto = self._last(r"-flto(=.*)?|-fno-lto", unless="-fno-lto")
-        is_fat = self._last("-f(no-)?fat-lto-objects", unless="-fno-.*") and not self._links
-        if lto and not is_fat and self._is_driver:
-            return f"with {lto} (LTO), registers are allocated in the linker"
         if flag := (
             self._last("--?regalloc=.*", unless=".*=(greedy|default)")
             or self._last("--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
@@ -127,6 +176,10 @@ class Invocation:
         """Why the guard could not see the IR, or could not run the command a second time."""
         if self.kind != "llc" and (flag := self._last(_OWN_DUMP.pattern)):
             return f"with {flag}, the IR cannot be checked"
+        return self.rerun_obstacle
+
+    @property
+    def rerun_obstacle(self) -> str | None:
         for name in (*self._sources, *self._included):
             path = self._path(name.removeprefix("@"))
             if name not in _STANDARD_INPUT and os.path.exists(path) and path.is_fifo():
@@ -185,27 +238,50 @@ class Invocation:
         architecture = triple.strip().replace("x86-64", "x86_64").partition("-")[0]
         return _TARGETS.get(architecture, architecture) or None
 
-    def require_channels(self) -> None:
-        """Raise if this command cannot be given the channels' options."""
+    def require_own_advisors(self) -> None:
+        """Raise if this command sets the advisors itself, or cannot be given LLVM's options."""
         for flag in filter(_OWN_ADVISOR.fullmatch, self._flags):
             raise RegallocError(f"{flag} conflicts with the policy; drop it from the compiler's command")
         if self.kind is None:
             raise RegallocError(f"{self.program[-1]} is neither clang nor llc, so it cannot take a policy")
+
+    @property
+    def alone(self) -> list[str]:
+        """The command for a run without the policy. It is still noted as a dependency."""
+        return self.with_llvm_options([]) if self._dependency_flags else self.command
+
+    @property
+    def _dependency_flags(self) -> list[str]:
+        writes_file = self._is_driver and self.kind and self._last("-MM?D|-Wp,-MM?D,.*") and self.compiles
+        return ["-Xclang", f"-fdepfile-entry={self.dependency}"] if self.dependency and writes_file else []
+
+    def with_plugin(
+        self, library: Path, option: str, in_linker: bool, driver_flags: Sequence[str]
+    ) -> list[str]:
+        """The command that loads a library of ours, and gives LLVM an option that the library declares."""
+        if not self._is_driver:
+            own = [f"-load={library}"] if self.kind == "llc" else ["-load", str(library)]
+            return self.with_llvm_options([option], own)
+        # Plain -mllvm would reach the assembler too, which loads no plugin.
+        flags = [f"-fplugin={library}", "-Xclang", "-mllvm", "-Xclang", option] if self.may_allocate else []
+        for word in (f"-load={library}", option) if in_linker else ():
+            flags += ["-Xlinker", "-mllvm", "-Xlinker", word]
+        return self.with_llvm_options([], [*flags, *driver_flags])
 
     def with_llvm_options(self, options: Sequence[str], driver_flags: Sequence[str] = ()) -> list[str]:
         """The command with options, spelled as for llc, put where no argument can change their meaning.
 
         The command line that clang's driver records in an object shows neither them nor `driver_flags`.
         """
-        self.require_channels()
+        self.require_own_advisors()
         if self.kind == "llc":
-            return [*self.program, *options, *self.arguments]
-        words = [word for option in options for word in ("-mllvm", option)]
+            return [*self.program, *driver_flags, *options, *self.arguments]
+        words = [*(word for option in options for word in ("-mllvm", option)), *driver_flags]
         if self.arguments[:1] == ["-cc1"]:
             return [*self.program, "-cc1", *words, *self.arguments[1:]]
         if self._words[:1] == ["-cc1"]:
             return [*self.program, *self.arguments, *words]
-        words += driver_flags
+        words += self._dependency_flags
         if not any(map(RECORDING_FLAG.fullmatch, self._flags)):
             return [*self.program, *_quietly(words), *self.arguments]
         words += [*NO_RECORD, *record_flags(self.ask(LIST_JOBS, *self._rereadable_arguments).stderr)]
@@ -283,6 +359,11 @@ class Invocation:
                 if match := re.search(pattern, path.read_bytes()):
                     return match[1].decode()
         return ""
+
+
+def _is_script(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(2) == b"#!"
 
 
 def _quietly(flags: Sequence[str]) -> list[str]:

@@ -1,0 +1,224 @@
+// A library that carries a frozen policy's networks. LLVM's own ML advisors compute the features, and ask them.
+//
+// A stock LLVM has no model, and makes a runner only where its provider has none yet. So we give the providers ours.
+
+#include "Hazards.h"
+#include "Host.h"
+#include "Loading.h"
+
+#include "llvm/Analysis/MLModelRunner.h"
+#include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
+#include "llvm/CodeGen/RegAllocPriorityAdvisor.h"
+#include "llvm/IR/LegacyPassManager.h"
+
+#include <cmath>
+
+// Generated for each policy. A decision that it leaves to the heuristic has no function.
+extern "C" {
+extern int (*const regalloc_ml_evict)(const char *Observation);
+extern float (*const regalloc_ml_priority)(const char *Observation);
+// Each tensor's name and bytes, as in "mask:264,".
+extern const char regalloc_ml_evict_signature[];
+}
+
+namespace regalloc_ml {
+namespace {
+
+// What the two advisors of a module share.
+class Guard {
+public:
+  // Both advisors ask at the start of each run of greedy, and a function may have two runs.
+  bool admits(const MachineFunction &MF) {
+    if (std::exchange(Current, &MF) == &MF && Number == MF.getFunctionNumber())
+      return IsSafe;
+    Number = MF.getFunctionNumber();
+    StringRef Cause = findHazard(MF);
+    if (!(IsSafe = Cause.empty()))
+      Link.reportUnserved(MF, Cause);
+    // So the host knows that the policy had a part in whatever goes wrong from here on.
+    if (!Functions++ && Host::folder())
+      Link.tell(*MF.getFunction().getParent(), (Record(Tag::Tally) << "" << Column{0}).bytes());
+    Allowance = 20'000 + 40 * int64_t(MF.getInstructionCount());
+    return IsSafe;
+  }
+
+  void count(int &Decisions) {
+    ++Decisions;
+    if (--Allowance < 0)
+      fail("the model keeps greedy from ever finishing");
+  }
+
+  // The host would take any other failure for one that LLVM's own allocation can mend.
+  [[noreturn]] void failOnNaN() {
+    StringRef Cause = "the model's output is NaN";
+    if (Host::folder())
+      Link.ask(*Current->getFunction().getParent(), (Record(Tag::Fault) << Current->getName() << Cause).bytes());
+    fail(Cause);
+  }
+
+  void report(const Module &Whole) {
+    if (Host::folder() && Functions)
+      Link.tell(Whole, (Record(Tag::Tally) << "evict\npriority" << Column{Functions, Evictions, Priorities}).bytes());
+    Functions = 0;
+  }
+
+  int Evictions = 0, Priorities = 0;
+
+private:
+  [[noreturn]] void fail(StringRef Cause) { reportFatalUsageError("regalloc-ml: " + Current->getName() + ": " + Cause); }
+
+  Host Link;
+  const MachineFunction *Current = nullptr;
+  unsigned Number = 0;
+  bool IsSafe = true;
+  int Functions = 0;
+  int64_t Allowance = 0;
+};
+
+// Its tensors lie in one buffer, as they do in an observation.
+class Runner : public MLModelRunner {
+protected:
+  Runner(LLVMContext &Context, ArrayRef<TensorSpec> Tensors, Guard &Keeper)
+      : MLModelRunner(Context, Kind::Release, Tensors.size()), Keeper(Keeper) {
+    for (const TensorSpec &Tensor : Tensors)
+      Observation.resize(Observation.size() + Tensor.getTotalTensorBufferSize());
+    char *Place = Observation.data();
+    for (auto [Number, Tensor] : enumerate(Tensors))
+      setUpBufferForTensor(Number, Tensor, std::exchange(Place, Place + Tensor.getTotalTensorBufferSize()));
+  }
+
+  std::vector<char> Observation;
+  Guard &Keeper;
+};
+
+struct EvictionRunner : Runner {
+  EvictionRunner(LLVMContext &Context, ArrayRef<TensorSpec> Tensors, Guard &Keeper) : Runner(Context, Tensors, Keeper) {}
+
+  void *evaluateUntyped() override {
+    Keeper.count(Keeper.Evictions);
+    if ((Choice = regalloc_ml_evict(Observation.data())) < 0)
+      Keeper.failOnNaN();
+    return &Choice;
+  }
+
+  int64_t Choice = 0;
+};
+
+struct PriorityRunner : Runner {
+  PriorityRunner(LLVMContext &Context, Guard &Keeper)
+      : Runner(Context,
+               {TensorSpec::createSpec<int64_t>("li_size", {1}), TensorSpec::createSpec<int64_t>("stage", {1}),
+                TensorSpec::createSpec<float>("weight", {1})},
+               Keeper) {}
+
+  void *evaluateUntyped() override {
+    Keeper.count(Keeper.Priorities);
+    if (std::isnan(Priority = regalloc_ml_priority(Observation.data())))
+      Keeper.failOnNaN();
+    return &Priority;
+  }
+
+  float Priority = 0;
+};
+
+// LLVM keeps its release-mode providers private. These mirror their fields in LLVM 22.
+struct EvictionFields : RegAllocEvictionAdvisorProvider {
+  std::vector<TensorSpec> Tensors;
+  std::unique_ptr<MLModelRunner> Model;
+};
+
+struct PriorityFields : RegAllocPriorityAdvisorProvider {
+  std::unique_ptr<MLModelRunner> Model;
+};
+
+static_assert(LLVM_VERSION_MAJOR == 22, "compare the fields above with this LLVM's");
+
+void requireKnownLayout(bool IsKnown) {
+  if (!IsKnown)
+    reportFatalUsageError("regalloc-ml: this LLVM's ML advisors are not laid out as LLVM 22's are; "
+                          "use `regalloc-ml cc --route apply`");
+}
+
+class EvictionProvider : public RegAllocEvictionAdvisorProvider {
+public:
+  EvictionProvider(LLVMContext &Context, Guard &Keeper)
+      : RegAllocEvictionAdvisorProvider(AdvisorMode::Release, Context), Keeper(Keeper),
+        Learned(createReleaseModeAdvisorProvider(Context)) {
+    auto &Fields = static_cast<EvictionFields &>(*Learned);
+    StringRef Expected = regalloc_ml_evict_signature;
+    // The count comes first: if it is right, this is a list of tensors and may be read.
+    requireKnownLayout(Fields.Tensors.size() == Expected.count(',') && !Fields.Model);
+    std::string Signature;
+    for (const TensorSpec &Tensor : Fields.Tensors)
+      Signature += Tensor.name() + ":" + std::to_string(Tensor.getTotalTensorBufferSize()) + ",";
+    requireKnownLayout(Signature == Expected);
+    Fields.Model = std::make_unique<EvictionRunner>(Context, Fields.Tensors, Keeper);
+  }
+
+  std::unique_ptr<RegAllocEvictionAdvisor> getAdvisor(const MachineFunction &MF, const RAGreedy &Greedy,
+                                                      MachineBlockFrequencyInfo *Frequencies,
+                                                      MachineLoopInfo *Loops) override {
+    if (Keeper.admits(MF))
+      return Learned->getAdvisor(MF, Greedy, Frequencies, Loops);
+    return std::make_unique<DefaultEvictionAdvisor>(MF, Greedy);
+  }
+
+private:
+  Guard &Keeper;
+  std::unique_ptr<RegAllocEvictionAdvisorProvider> Learned;
+};
+
+class PriorityProvider : public RegAllocPriorityAdvisorProvider {
+public:
+  PriorityProvider(LLVMContext &Context, Guard &Keeper)
+      : RegAllocPriorityAdvisorProvider(AdvisorMode::Release), Keeper(Keeper),
+        Learned(createReleaseModePriorityAdvisorProvider()) {
+    auto &Fields = static_cast<PriorityFields &>(*Learned);
+    requireKnownLayout(!Fields.Model);
+    Fields.Model = std::make_unique<PriorityRunner>(Context, Keeper);
+  }
+
+  std::unique_ptr<RegAllocPriorityAdvisor> getAdvisor(const MachineFunction &MF, const RAGreedy &Greedy,
+                                                      SlotIndexes &Indexes) override {
+    if (Keeper.admits(MF))
+      return Learned->getAdvisor(MF, Greedy, Indexes);
+    return std::make_unique<DefaultPriorityAdvisor>(MF, Greedy, &Indexes);
+  }
+
+private:
+  Guard &Keeper;
+  std::unique_ptr<RegAllocPriorityAdvisorProvider> Learned;
+};
+
+// Added before greedy asks for the analysis, it stands in for LLVM's own.
+template <typename Analysis, typename OwnProvider> class AdvisorAnalysis : public Analysis {
+public:
+  explicit AdvisorAnalysis(std::shared_ptr<Guard> Keeper)
+      : Analysis(Analysis::AdvisorMode::Release), Keeper(std::move(Keeper)) {}
+
+  bool doInitialization(Module &Whole) override {
+    this->Provider = std::make_unique<OwnProvider>(Whole.getContext(), *Keeper);
+    return false;
+  }
+
+  bool doFinalization(Module &Whole) override {
+    Keeper->report(Whole);
+    return false;
+  }
+
+private:
+  std::shared_ptr<Guard> Keeper;
+};
+
+RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassManagerBase &Passes, TargetPassConfig *) {
+  if (Machine.getOptLevel() == CodeGenOptLevel::None)
+    return;
+  auto Keeper = std::make_shared<Guard>();
+  if (regalloc_ml_evict)
+    Passes.add(new AdvisorAnalysis<RegAllocEvictionAdvisorAnalysisLegacy, EvictionProvider>(Keeper));
+  if (regalloc_ml_priority)
+    Passes.add(new AdvisorAnalysis<RegAllocPriorityAdvisorAnalysisLegacy, PriorityProvider>(Keeper));
+});
+
+} // namespace
+} // namespace regalloc_ml

@@ -1,0 +1,42 @@
+// What every library of ours needs to be loaded by clang, llc and lld, and to find its place in the pipeline.
+#pragma once
+
+#include "llvm/CodeGen/TargetPassConfig.h"
+#include "llvm/PassInfo.h"
+#include "llvm/PassRegistry.h"
+#include "llvm/Plugins/PassPlugin.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Target/RegisterTargetPassConfigCallback.h"
+#include "llvm/Target/TargetMachine.h"
+
+// `--load-pass-plugin` insists on this entry point. The work is done by static constructors.
+extern "C" __attribute__((visibility("default"))) llvm::PassPluginLibraryInfo llvmGetPassPluginInfo() {
+  return {LLVM_PLUGIN_API_VERSION, "regalloc-ml", "1", [](llvm::PassBuilder &) {}};
+}
+
+namespace regalloc_ml {
+using namespace llvm;
+
+// ccache and lld's ThinLTO cache hash the options, so this one makes them tell policies apart. Nothing reads its
+// value. Another of our libraries may have declared it already.
+inline constexpr StringLiteral IdentityName = "regalloc-ml-identity";
+inline cl::Option *const Identity = cl::getRegisteredOptions().lookup(IdentityName)
+                                        ?: new cl::opt<std::string>(StringRef(IdentityName), cl::Hidden, cl::ZeroOrMore);
+
+inline void insertAfter(TargetPassConfig &Config, StringRef Name, Pass *Inserted) {
+  const PassInfo *Info = PassRegistry::getPassRegistry()->getPassInfo(Name);
+  if (!Info)
+    reportFatalUsageError("regalloc-ml: this LLVM has no pass named " + Name);
+  Config.insertPass(Info->getTypeInfo(), Inserted);
+}
+
+inline bool isModelled(const Triple &Target) {
+  return is_contained({Triple::x86_64, Triple::aarch64, Triple::riscv64}, Target.getArch());
+}
+
+// The last pass that changes a function before the main run of greedy, unless it has AMX tiles.
+inline StringRef lastPassBeforeGreedy(const Triple &Target) {
+  return Target.isAArch64() ? "aarch64-post-coalescer-pass" : Target.isRISCV() ? "riscv-dead-defs" : "machine-scheduler";
+}
+
+} // namespace regalloc_ml

@@ -1,0 +1,37 @@
+"""Compile a frozen policy or a plan into one library for a stock clang, llc or lld."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from regalloc_ml.llvm.plugin_build import IDENTITY_OPTION
+from regalloc_ml.llvm.policy_library import link_policy, why_not_linkable
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.outputs import check_writable
+
+
+def plugin(policy: Policy | str | os.PathLike[str], output: str | os.PathLike[str]) -> list[str]:
+    """Write the library, which `clang -fplugin=` then loads, and return the flags that make lld load it.
+
+    Those flags hold a hash of the library, since ThinLTO's cache would not notice that the file has changed.
+
+    Args:
+        policy: A frozen policy over LLVM's own features, or a plan; or what `resolve_policy` takes.
+        output: The library's file. It keeps its time if it would not change.
+    """
+    chosen, path = policy if isinstance(policy, Policy) else resolve_policy(policy), Path(output)
+    if cause := why_not_linkable(chosen):
+        raise RegallocError(
+            f"the policy {chosen.name} cannot be compiled into a plugin: {cause}. `cc` runs any policy"
+        )
+    check_writable(path)
+    library = link_policy(find_toolchain(), chosen)
+    if not path.is_file() or path.read_bytes() != library:
+        with atomic_write(path) as stream:
+            stream.write(library)
+    options = [f"-load={path.absolute()}", f"{IDENTITY_OPTION}={hashlib.sha256(library).hexdigest()[:32]}"]
+    return [word for option in options for word in ("-Xlinker", "-mllvm", "-Xlinker", option)]

@@ -1,0 +1,188 @@
+"""Hold the routes into a stock LLVM against it and against each other, on the large corpus.
+
+    python scripts/check_routes.py objects --corpus corpus --target x86-64 --split validation
+    python scripts/check_routes.py debug --corpus corpus --split validation
+    python scripts/check_routes.py time --corpus corpus --split test
+
+`objects` compiles the bitcode of scripts/build_corpus.py under -verify-machineinstrs, and compares the heuristic's
+allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the
+sources with -g. `time` gives the CPU time from source against stock clang, for each file side by side.
+"""
+
+import argparse
+import collections
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from build_corpus import SPLITS, Project, list_sources, read_projects, unpack, write_headers
+from real_programs import timed
+
+from regalloc_ml import launch, plugin, resolve_policy
+from regalloc_ml.llvm.channel import run_compiler
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
+from regalloc_ml.support.files import bundled
+
+_COVERED = "sum_all_variables(#bytes in parent scope covered by DW_AT_location)"
+
+
+def projects(arguments: argparse.Namespace) -> list[Project]:
+    known = read_projects(bundled("configs") / "corpus.toml")
+    splits = arguments.split or ["validation"]
+    return [
+        each for each in known if each.split in splits and each.name in (arguments.project or [each.name])
+    ]
+
+
+def object_of(run: Callable[[list[str]], int], command: Sequence[str | Path], scratch: Path) -> bytes:
+    if run([*map(str, command), "-o", str(scratch / "out.o")]) != 0:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return (scratch / "out.o").read_bytes()
+
+
+def through(route: str, policy: str, notes: list[str]) -> Callable[[list[str]], int]:
+    return lambda command: launch(command, policy, route=route, note=notes.append, verbose=True)
+
+
+def over_channel(policy: str) -> Callable[[list[str]], int]:
+    """Without the guard, which would leave whole modules to LLVM."""
+    return lambda command: run_compiler(command, resolve_policy(policy)).status
+
+
+def check_objects(arguments: argparse.Namespace, scratch: Path) -> None:
+    for target in arguments.target or ["x86-64"]:
+        model = target if target != "riscv64" else "linear"
+        pairs = {
+            "heuristic": ("apply", subprocess.call),
+            "random": ("apply", over_channel("random")),
+            model: ("plugin", over_channel(model)),
+        }
+        modules = [
+            path
+            for project in projects(arguments)
+            for path in sorted(
+                (arguments.corpus / "bitcode" / f"{target}-O2" / project.split / project.name).glob("*.bc")
+            )
+        ]
+        for policy, (route, reference) in pairs.items():
+            if policy not in (arguments.policy or [policy]):
+                continue
+            counts: collections.Counter[str] = collections.Counter()
+            for module in modules:
+                notes: list[str] = []
+                command: list[str | Path] = [
+                    find_toolchain().llc,
+                    "-O2",
+                    "-relocation-model=pic",
+                    "-filetype=obj",
+                    module,
+                ]
+                ours = object_of(through(route, policy, notes), [*command, "-verify-machineinstrs"], scratch)
+                found = re.search(r"served ([\d,]+) of ([\d,]+)", notes[-1])
+                if found is None:
+                    sys.exit(f"{module}: {notes[-1]}")
+                served, functions = (int(number.replace(",", "")) for number in found.groups())
+                is_same = ours == object_of(reference, command, scratch)
+                counts.update(modules=1, identical=is_same, functions=functions, left=functions - served)
+                if not is_same or served < functions:
+                    print(
+                        f"  {module.name} {'is identical' if is_same else 'DIFFERS'}", *notes[:-1], sep="; "
+                    )
+            print(f"{target}, {policy} by {route}: {dict(counts)}", flush=True)
+
+
+def source_commands(arguments: argparse.Namespace, target: str) -> Iterator[tuple[Project, list[str | Path]]]:
+    for project in projects(arguments):
+        root = unpack(
+            project.package, arguments.corpus / "downloads", arguments.corpus / "sources"
+        ).absolute()
+        flags = [
+            re.sub("^-I(?!/)", f"-I{root}/", flag) for flag in (*project.flags, *write_headers(project, root))
+        ]
+        for source in list_sources(project, root).values():
+            yield (
+                project,
+                [
+                    find_toolchain().clang,
+                    *TARGET_FLAGS[target],
+                    "-O2",
+                    "-fPIC",
+                    "-w",
+                    *flags,
+                    "-c",
+                    root / source,
+                ],
+            )
+
+
+def check_debug(arguments: argparse.Namespace, scratch: Path) -> None:
+    tools = find_toolchain().llc.parent
+
+    def inspect(run: Callable[[list[str]], int], command: Sequence[str | Path]) -> tuple[str, int]:
+        object_of(run, [*command, "-g", "-mllvm", "-verify-machineinstrs"], scratch)
+        statistics = json.loads(
+            timed([tools / "llvm-dwarfdump", "--statistics", "out.o"], scratch)[0].stdout or "{}"
+        )
+        code = timed([tools / "llvm-objdump", "-d", "--no-leading-addr", "out.o"], scratch)[0].stdout
+        # RISC-V has labels for its debug information in the code.
+        return "".join(re.findall(r"^\s+([0-9a-f ]+)\t", code, re.MULTILINE)), statistics.get(_COVERED, 0)
+
+    for target in arguments.target or ["x86-64"]:
+        counts: collections.Counter[str] = collections.Counter()
+        for _, command in source_commands(arguments, target):
+            stock, ours = (
+                inspect(subprocess.call, command),
+                inspect(through("apply", "heuristic", []), command),
+            )
+            counts.update(modules=1, same_code=stock[0] == ours[0], stock=stock[1], ours=ours[1])
+        share = counts["ours"] / counts["stock"]
+        print(
+            f"{target}: {counts['same_code']} of {counts['modules']} have the same code; locations cover {share:.2%}"
+        )
+
+
+def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
+    plugin("x86-64", scratch / "policy.so")
+    launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc"]
+    ways: dict[str, tuple[list[str], list[str]]] = {
+        "stock": ([], []),
+        "-fplugin": ([], [f"-fplugin={scratch / 'policy.so'}"]),
+        **{
+            f"cc, {route}": ([*launcher, "--route", route, "--"], [])
+            for route in ("plugin", "apply", "channel")
+        },
+        **{policy: ([*launcher, "--policy", policy, "--"], []) for policy in arguments.policy or ()},
+    }
+    seconds: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for number, (project, command) in enumerate(source_commands(arguments, "x86-64")):
+        for name, (before, after) in ways.items():
+            # The first call may fill the cache.
+            for _ in range(1 if number else 2):
+                took = timed([*before, *command, *after, "-o", scratch / "out.o"], Path.cwd())[1]
+            for key in (project.name, "all"):
+                seconds[key][name] += round(took * 1000)
+    for key, own in seconds.items():
+        ratios = ", ".join(f"{name} {own[name] / own['stock']:.2f}x" for name in list(ways)[1:])
+        print(f"{key}: stock {own['stock'] / 1000:.1f} s, {ratios}")
+
+
+def main() -> None:
+    checks = {"objects": check_objects, "debug": check_debug, "time": check_time}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("check", choices=checks)
+    parser.add_argument("--corpus", type=Path, default=Path("corpus"), help="default: corpus")
+    parser.add_argument("--target", action="append", choices=TARGET_FLAGS, help="repeatable; default: x86-64")
+    parser.add_argument("--split", action="append", choices=SPLITS, help="repeatable; default: validation")
+    parser.add_argument("--project", action="append", help="repeatable; default: all")
+    parser.add_argument("--policy", action="append", help="for `objects`, only these; for `time`, these too")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        checks[arguments.check](arguments, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
