@@ -50,7 +50,7 @@ def read_edits(function: Function, edits: bytes) -> Code:
         raise EditsError(f"the edit list of {function.name} is damaged")
     try:
         reader = ColumnReader(edits)
-        digest, sizes = reader.raw(), reader.numbers(3)
+        digest, sizes = reader.raw(), reader.numbers(4)
         if sizes[0] != VERSION:
             raise EditsError(f"an edit list has version {sizes[0]}, but this regalloc-ml reads {VERSION}")
         if digest != function.digest or sizes[1] != function.row_count:

@@ -9,9 +9,10 @@ from mypy_extensions import i32, i64
 
 from regalloc_ml.checker.proof import check
 from regalloc_ml.edits.decode import read_edits
-from regalloc_ml.edits.layout import ERASE, RENAME, VERSION, EditsError
+from regalloc_ml.edits.layout import ERASE, RANGE_FIELDS, RENAME, VERSION, EditsError
 from regalloc_ml.edits.recipes import Recipe, find_recipe
 from regalloc_ml.edits.slots import needed_segments
+from regalloc_ml.liveness.indexes import identity_of
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CALL, IN_FRAME, IN_SLOT, RETURNS_TWICE
 from regalloc_ml.machine.function import Function
@@ -46,6 +47,21 @@ def _require_servable(function: Function) -> None:
             raise EditsError("it calls __builtin_setjmp, across which LLVM may reuse a spill slot")
 
 
+def _changed_ranges(function: Function, code: Code) -> vec[i64]:
+    """The segments of the registers whose ranges are not the input's."""
+    ranges, before = vec[i64](), function.liveness.segments
+    for register in range(len(code.live_segments)):
+        segments = code.live_segments[register]
+        is_same = register < len(before) and len(before[register]) == len(segments)
+        for at in range(len(segments)):
+            is_same = is_same and identity_of(segments[at]) == before[register][at]
+        if not is_same and code.first_use[register] != NONE:
+            for at in range(len(segments)):
+                ranges = append(ranges, register) if at % 3 == 0 else ranges
+                ranges = append(ranges, identity_of(segments[at]))
+    return ranges
+
+
 def _packed(numbers: vec[i64]) -> bytes:
     writer = BytesWriter()
     for number in numbers:
@@ -63,6 +79,7 @@ class _Encoder:
         self.rows = vec[i64]([row if row < function.row_count else NONE for row in range(len(code.form))])
         self.slots = filled(len(code.slot_size), NONE)
         self.segments = extend(needed_segments(function, code), code.slot_segments)
+        self.ranges = _changed_ranges(function, code)
 
     def encode(self) -> bytes:
         function, code = self.function, self.code
@@ -74,9 +91,18 @@ class _Encoder:
             registers = extend(registers, [code.register_class[register], physical, code.original[register]])
         writer = ColumnWriter()
         writer.raw(function.digest)
-        writer.numbers([VERSION, function.row_count, len(function.register_numbers)])
+        writer.numbers(
+            [VERSION, function.row_count, len(function.register_numbers), int(len(code.live_segments) > 0)]
+        )
         writer.text("\n".join(self.opcodes))
-        for column in [registers, slots, self._merged_segments(), self.edits, self.operands]:
+        for column in [
+            registers,
+            slots,
+            self._merged_segments(),
+            self.edits,
+            self.operands,
+            self._renumbered_ranges(),
+        ]:
             writer.raw(_packed(column))
         writer.numbers([zlib.crc32(writer.body)])
         return bytes(writer.body)
@@ -100,6 +126,9 @@ class _Encoder:
         is_limit = filled(len(code.form), 0)
         for at in range(0, len(self.segments), 3):
             is_limit[self.segments[at + 1] >> 2] = is_limit[self.segments[at + 2] >> 2] = 1
+        for at in range(len(self.ranges)):
+            if at % RANGE_FIELDS:
+                is_limit[self.ranges[at] >> 2] = 1
         count, last_input = function.row_count, i64(0)
         row: Row = 0
         while row != NONE:
@@ -160,6 +189,13 @@ class _Encoder:
                     code.operand_origin[operand],
                 ],
             )
+
+    def _renumbered_ranges(self) -> vec[i64]:
+        ranges = self.ranges
+        for at in range(len(ranges)):
+            if at % RANGE_FIELDS:
+                ranges[at] = 4 * self.rows[ranges[at] >> 2] + (ranges[at] & 3)
+        return ranges
 
     def _merged_segments(self) -> vec[i64]:
         """By slot and in the order of the code, so that equal allocations have equal lists."""

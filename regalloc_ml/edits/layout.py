@@ -12,7 +12,7 @@ VERSION: Final = 1
 
 # What becomes of a row.
 RENAME: Final = 0  # The input's instruction stays, with other registers.
-ERASE: Final = 1  # A new row that is erased only marks where a slot's segment starts or ends.
+ERASE: Final = 1  # A new row that is erased only marks where a segment starts or ends.
 MAKE_COPY: Final = 2
 MAKE_KILL: Final = 3
 MAKE_SPILL: Final = 4
@@ -39,6 +39,8 @@ EDIT_FIELDS: Final = 13
 OPERAND_FIELDS: Final = 5
 # A register is its class, its physical register and its original.
 REGISTER_FIELDS: Final = 3
+# A segment of a live range is its register, its start, its end and its value's definition.
+RANGE_FIELDS: Final = 4
 
 
 class EditsError(RegallocError):

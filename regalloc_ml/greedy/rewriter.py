@@ -13,4 +13,5 @@ def rewrite(state: State) -> None:
         code.erase(row)
     code.assignment = vec[i64]([interval.physical for interval in state.intervals.all])
     code.original = vec[i64]([interval.original for interval in state.intervals.all])
+    code.live_segments = vec[vec[i64]]([interval.segments for interval in state.intervals.all])
     code.substitute(state.registers)

@@ -61,6 +61,9 @@ class Code:
         self.assignment = vec[PhysReg]()
         # The register that it was split from, or itself; likewise.
         self.original = vec[VirtReg]()
+        # Greedy's own live ranges, which may be longer than the operands need, and which LLVM's later passes see
+        # through its kill flags. They hold only for the code as greedy left it, so a copy has none.
+        self.live_segments = vec[vec[i64]]()
 
         # By spill slot: its bytes, and the original register whose pieces it holds.
         self.slot_size = vec[i64]()

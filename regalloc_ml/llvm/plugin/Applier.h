@@ -107,6 +107,11 @@ private:
                            (Operand.Reg < 0 || List.Registers[Operand.Reg].Physical);
                   }) &&
            all_of(List.Slots, [&](const Edits::Slot &Slot) { return Slot.Size > 0 && Within(Slot.Owner, 0, Virtual); }) &&
+           all_of(List.Ranges,
+                  [&](const Edits::Range &Range) {
+                    return Within(Range.Start, 0, 4 * AllRows) && Within(Range.End, 0, 4 * AllRows) &&
+                           Within(Range.Value, 0, 4 * AllRows);
+                  }) &&
            all_of(List.Segments, [&](const Edits::Segment &Segment) {
              return Within(Segment.Slot, 0, List.Slots.size()) && Within(Segment.Start, 0, 4 * AllRows) &&
                     Within(Segment.End, 0, 4 * AllRows);
@@ -220,17 +225,61 @@ private:
     }
   }
 
+  SlotIndex indexOf(int Number) const {
+    SlotIndex Row = Rows[Number / 4];
+    return Number % 4 == 0 ? Row : Number % 4 == 3 ? Row.getDeadSlot() : Row.getRegSlot(Number % 4 == 1);
+  }
+
+  struct Span {
+    SlotIndex Start, End, Value;
+  };
+
+  // Greedy does not always shrink a range that has lost a use, and later passes notice. To give the very same code,
+  // take its range. Nothing has checked that, so only where it holds all that the operands need.
+  bool lengthen(LiveInterval &Needed, ArrayRef<Span> Greedys) {
+    auto IsSame = [](const LiveRange::Segment &Own, const Span &Other) {
+      return Own.start == Other.Start && Own.end == Other.End;
+    };
+    if (Needed.hasSubRanges() || std::equal(Needed.begin(), Needed.end(), Greedys.begin(), Greedys.end(), IsSame))
+      return false;
+    LiveRange Longer;
+    for (const Span &Each : Greedys) {
+      if (Each.Start >= Each.End || (!Longer.empty() && Each.Start < Longer.endIndex()))
+        return false;
+      auto Known = find_if(Longer.valnos, [&](const VNInfo *Value) { return Value->def == Each.Value; });
+      Longer.segments.push_back({Each.Start, Each.End,
+                                 Known != Longer.vni_end() ? *Known : Longer.getNextValue(Each.Value, LIS.getVNInfoAllocator())});
+    }
+    if (Longer.empty() || !Longer.covers(Needed))
+      return false;
+    Needed.segments = Longer.segments;
+    Needed.valnos = Longer.valnos;
+    for (MachineOperand &MO : MRI.def_operands(Needed.reg()))
+      MO.setIsDead(MO.isDead() && Needed.Query(LIS.getInstructionIndex(*MO.getParent())).isDeadDef());
+    return true;
+  }
+
   void computeIntervals() {
     MapVector<Register, SmallVector<Register>> Pieces;
-    for (auto [Reg, Described] : zip(Registers, List.Registers)) {
-      if (Changed.contains(Reg) && LIS.hasInterval(Reg))
+    ArrayRef<Edits::Range> Rest = List.Ranges;
+    for (auto [Number, Reg, Described] : enumerate(Registers, List.Registers)) {
+      ArrayRef<Edits::Range> Listed = Rest.take_while([Own = int(Number)](auto &Range) { return Range.Reg == Own; });
+      Rest = Rest.drop_front(Listed.size());
+      SmallVector<Span> Greedys;
+      for (const Edits::Range &Range : Listed)
+        Greedys.push_back({indexOf(Range.Start), indexOf(Range.End), indexOf(Range.Value)});
+      if (LIS.hasInterval(Reg) && (Changed.contains(Reg) || !Listed.empty() || !List.Input.HasRanges)) {
+        if (Listed.empty() && List.Input.HasRanges)
+          for (const LiveRange::Segment &Segment : LIS.getInterval(Reg))
+            Greedys.push_back({Segment.start, Segment.end, Segment.valno->def});
         LIS.removeInterval(Reg);
+      }
       if (MRI.reg_nodbg_empty(Reg))
         continue;
       MRI.setRegClass(Reg, TRI.getRegClass(Described.Class));
       SmallVector<LiveInterval *> Parts;
-      if (!LIS.hasInterval(Reg))
-        LIS.splitSeparateComponents(LIS.createAndComputeVirtRegInterval(Reg), Parts);
+      if (!LIS.hasInterval(Reg) && !lengthen(LIS.createAndComputeVirtRegInterval(Reg), Greedys))
+        LIS.splitSeparateComponents(LIS.getInterval(Reg), Parts);
       Parts.push_back(&LIS.getInterval(Reg));
       for (LiveInterval *Part : Parts) {
         Assignments.emplace_back(Part, MCRegister(Described.Physical));
@@ -251,14 +300,10 @@ private:
       if (MRI.reg_nodbg_empty(Owner) && State.Assignment.getStackSlot(Owner) == VirtRegMap::NO_STACK_SLOT)
         State.Assignment.assignVirt2StackSlot(Owner, Index);
     }
-    auto IndexOf = [&](int Number) {
-      SlotIndex Row = Rows[Number / 4];
-      return Number % 4 == 0 ? Row : Number % 4 == 3 ? Row.getDeadSlot() : Row.getRegSlot(Number % 4 == 1);
-    };
     for (const Edits::Segment &Segment : List.Segments) {
       LiveInterval &Range = State.Stacks.getInterval(Slots[Segment.Slot]);
       // Between two gaps, a new row may be on the other side of one than it was in the twin.
-      auto [Start, End] = std::minmax({IndexOf(Segment.Start), IndexOf(Segment.End)});
+      auto [Start, End] = std::minmax({indexOf(Segment.Start), indexOf(Segment.End)});
       if (Start != End)
         Range.addSegment({Start, End, Range.getValNumInfo(0)});
     }

@@ -26,7 +26,7 @@ public:
 
 private:
   MachineInstr *pseudo(const Edits::Edit &Edit, ArrayRef<Edits::Operand> Operands) {
-    // The mark of a slot's segment is a KILL until it is erased again.
+    // The mark of a segment is a KILL until it is erased again.
     unsigned Opcode = Edit.Action == MAKE_COPY ? TargetOpcode::COPY : TargetOpcode::KILL;
     MachineInstrBuilder Built = BuildMI(Box.Block, Box.Block.end(), DebugLoc(), TII.get(Opcode));
     for (const Edits::Operand &Operand : Operands)

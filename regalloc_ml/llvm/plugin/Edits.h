@@ -25,7 +25,7 @@ struct Edits {
   using Word = support::little32_t;
 
   struct Sizes {
-    Word Version, Rows, Registers;
+    Word Version, Rows, Registers, HasRanges;
   };
   struct VirtualRegister {
     Word Class, Physical, Original;
@@ -42,6 +42,9 @@ struct Edits {
   struct Operand {
     Word Reg, Flags, Subregister, Constraint, Origin;
   };
+  struct Range {
+    Word Reg, Start, End, Value;
+  };
 
   // The result points into `Bytes`. Whether its numbers fit the function is for the caller to test.
   static std::optional<Edits> parse(StringRef Bytes) {
@@ -55,6 +58,7 @@ struct Edits {
     List.Segments = In.items<Segment>();
     List.Rows = In.items<Edit>();
     List.Operands = In.items<Operand>();
+    List.Ranges = In.items<Range>();
     ArrayRef<support::ulittle32_t> Checksum = In.items<support::ulittle32_t>();
     if (!In.isAtEnd() || Checksum.size() != 1 || Checksum[0] != crc32(arrayRefFromStringRef(Bytes.drop_back(8))) ||
         Header.size() != 1 || Header[0].Version != Version)
@@ -71,6 +75,7 @@ struct Edits {
   ArrayRef<Segment> Segments;
   ArrayRef<Edit> Rows;
   ArrayRef<Operand> Operands;
+  ArrayRef<Range> Ranges;
 };
 
 } // namespace regalloc_ml
