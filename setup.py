@@ -30,8 +30,8 @@ class BuildWithData(build_py):
 class BuildWithFingerprint(build_ext):
     def run(self):
         super().run()
-        if self.inplace or self.editable_mode:
-            (PACKAGE / COMPILED["FINGERPRINT_FILE"]).write_text(COMPILED["fingerprint"](PACKAGE))
+        folder = PACKAGE if self.inplace or self.editable_mode else Path(self.build_lib, PACKAGE)
+        (folder / COMPILED["FINGERPRINT_FILE"]).write_text(COMPILED["fingerprint"](PACKAGE))
 
 
 def extensions():

@@ -20,14 +20,18 @@ from typing import Final, NamedTuple
 from generated_programs import CSMITH_HEADERS, GENERATORS, Program
 
 from regalloc_ml.llvm.channel.host import run_compiler
-from regalloc_ml.llvm.launcher import launch
+from regalloc_ml.llvm.routes import AUTO, ROUTES
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
 from regalloc_ml.policy.registry import resolve_policy, shipped_models
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.workflows.cc.launch import launch
 
 SAME: Final = "same"
 BROKEN: Final = "broken"
 STOCK_IS_WRONG: Final = "differs where stock is wrong"
+
+# The channel without its guard.
+UNGUARDED: Final = "unguarded"
 
 _ARCHITECTURES: Final = {"x86-64": "x86_64", "aarch64": "aarch64", "riscv64": "riscv64"}
 _LEVELS: Final = ("-O2", "-O3", "-O1", "-O2", "-Os")
@@ -41,7 +45,8 @@ class Result(NamedTuple):
 
     policy: str
     verdict: str
-    decisions: int
+    # Functions that got the policy, or on the channel its decisions.
+    served: int
     fell_back: bool
 
 
@@ -88,13 +93,20 @@ def missing_part(where: Platform, kind: str) -> str | None:
 
 
 def check_program(
-    where: Platform, kind: str, seed: int, policies: Iterable[str], *, is_guarded: bool = True
+    where: Platform,
+    kind: str,
+    seed: int,
+    policies: Iterable[str],
+    *,
+    route: str = AUTO,
+    lto: str | None = None,
 ) -> list[Result]:
     """Empty if the stock compiler's build does not end."""
     program = GENERATORS[kind](seed)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = where.command(program, folder, _LEVELS[seed % len(_LEVELS)])
+        linking = [f"-flto={lto}", f"--ld-path={_linker()}"] if lto else []
+        command = where.command(program, folder, _LEVELS[seed % len(_LEVELS)], *linking)
         subprocess.run(command, check=True)
         if (stock := where.run(folder, _STOCK_SECONDS if kind == "csmith" else _RUN_SECONDS)) is None:
             return []
@@ -106,10 +118,10 @@ def check_program(
 
         results = []
         for policy in policies:
-            status, decisions, fell_back = _build(command, policy, is_guarded)
+            status, served, fell_back = _build(command, policy, route)
             is_same = status == 0 and where.run(folder) == stock
             verdict = SAME if is_same else BROKEN if stock_is_right() else STOCK_IS_WRONG
-            results.append(Result(policy, verdict, decisions, fell_back))
+            results.append(Result(policy, verdict, served, fell_back))
         return results
 
 
@@ -120,15 +132,19 @@ def policies_for(target: str, seed: int, random_count: int) -> list[str]:
     return [*(f"random:{number}" for number in seeds), shipped[seed % len(shipped)]]
 
 
-def _build(command: Sequence[str], policy: str, is_guarded: bool) -> tuple[int, int, bool]:
-    """The compiler's status, the number of decisions, and whether the module fell back."""
-    if not is_guarded:
+def _build(command: Sequence[str], policy: str, route: str) -> tuple[int, int, bool]:
+    """The compiler's status, how much the policy served, and whether anything fell back."""
+    if route == UNGUARDED:
         compilation = run_compiler(command, resolve_policy(policy))
         return compilation.status, sum(compilation.decisions.values()), False
     notes: list[str] = []
-    status = launch(command, policy, note=notes.append, verbose=True)
-    decisions = sum(map(int, re.findall(r"(\d+) (?:evict|priority)", notes[-1])))
-    return status, decisions, any("LLVM's own allocation" in note for note in notes)
+    status = launch(command, policy, note=notes.append, verbose=True, route=route)
+    counts = re.findall(r"served ([\d,]+)", notes[-1]) or re.findall(r"(\d+) (?:evict|priority)", notes[-1])
+    return (
+        status,
+        sum(int(count.replace(",", "")) for count in counts),
+        any("LLVM's own allocation" in note for note in notes),
+    )
 
 
 def _linker() -> str:
@@ -152,7 +168,11 @@ def main() -> int:
     parser.add_argument(
         "--random-policies", type=int, default=2, help="for each program, beside a shipped one"
     )
-    parser.add_argument("--unguarded", action="store_true", help="show what the guard prevents")
+    parser.add_argument(
+        "--route", choices=[*ROUTES, UNGUARDED], default=AUTO, help="the last shows what guards prevent"
+    )
+    parser.add_argument("--lto", choices=["thin", "full"])
+    parser.add_argument("--policy", action="append", help="instead of the random and shipped ones")
     arguments = parser.parse_args()
     clang = arguments.clang or str(find_toolchain().clang)
     cases = list(
@@ -163,15 +183,13 @@ def main() -> int:
 
     broken = 0
     for where, kind in cases:
-        counts = collections.Counter({"programs": 0, "builds": 0, "decisions": 0, "fell back": 0, BROKEN: 0})
+        counts = collections.Counter({"programs": 0, "builds": 0, "served": 0, "fell back": 0, BROKEN: 0})
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.programs):
-            policies = policies_for(where.target, seed, arguments.random_policies)
-            results = check_program(where, kind, seed, policies, is_guarded=not arguments.unguarded)
+            policies = arguments.policy or policies_for(where.target, seed, arguments.random_policies)
+            results = check_program(where, kind, seed, policies, route=arguments.route, lto=arguments.lto)
             counts.update({"programs": int(bool(results)), "builds": len(results)})
             for result in results:
-                counts.update(
-                    {"decisions": result.decisions, "fell back": result.fell_back, result.verdict: 1}
-                )
+                counts.update({"served": result.served, "fell back": result.fell_back, result.verdict: 1})
                 if result.verdict == BROKEN:
                     print(f"broken: {kind} of seed {seed}, for {where.target} under {result.policy}")
         figures = ", ".join(f"{name} {count}" for name, count in counts.items())

@@ -3,15 +3,21 @@
     python scripts/check_routes.py objects --corpus corpus --target x86-64 --split validation
     python scripts/check_routes.py debug --corpus corpus --split validation
     python scripts/check_routes.py time --corpus corpus --split test
+    python scripts/check_routes.py programs --corpus corpus
+    python scripts/check_routes.py plan
+    python scripts/check_routes.py rust
 
 `objects` compiles the bitcode of scripts/build_corpus.py under -verify-machineinstrs, and compares the heuristic's
 allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the
 sources with -g. `time` gives the CPU time from source against stock clang, for each file side by side.
+`programs` runs Lua, lz4 and brotli, built with and without ThinLTO. `plan` times a compile under plans of up to
+a million functions. `rust` builds and runs a crate under a plugin.
 """
 
 import argparse
 import collections
 import json
+import os
 import re
 import subprocess
 import sys
@@ -20,14 +26,21 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from build_corpus import SPLITS, Project, list_sources, read_projects, unpack, write_headers
-from real_programs import timed
+from real_programs import PROGRAMS, Sources, timed
 
-from regalloc_ml import launch, plugin, resolve_policy
+from regalloc_ml import launch, plugin, resolve_policy, tune
 from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
+from regalloc_ml.policy.plan import load_plan, save_plan
 from regalloc_ml.support.files import bundled
 
 _COVERED = "sum_all_variables(#bytes in parent scope covered by DW_AT_location)"
+_RUST = """fn main() {
+    let mut words: Vec<String> = (0..999u64).map(|n| (n * 7919 % 1009).to_string()).collect();
+    words.sort();
+    println!("{}", words.join(" "));
+}
+"""
 
 
 def projects(arguments: argparse.Namespace) -> list[Project]:
@@ -170,8 +183,85 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
         print(f"{key}: stock {own['stock'] / 1000:.1f} s, {ratios}")
 
 
+def check_programs(arguments: argparse.Namespace, scratch: Path) -> None:
+    for name in PROGRAMS:
+        sources = Sources(name, scratch / name, arguments.corpus)
+        command = [find_toolchain().clang, *sources.flags, *sources.files.values(), "-lm", "-o", "program"]
+        timed(command, sources.folder)
+        expected = timed(sources.command(sources.folder / "program"), sources.folder)[0].stdout
+        for policy in arguments.policy or ["random"]:
+            for linking in ([], ["-flto=thin", "-fuse-ld=lld", "-Wl,-mllvm,-verify-machineinstrs"]):
+                notes: list[str] = []
+                words = [*map(str, command), "-mllvm", "-verify-machineinstrs", *linking]
+                status = launch(words, policy, cwd=sources.folder, note=notes.append, verbose=True)
+                output = timed(sources.command(sources.folder / "program"), sources.folder)[0].stdout
+                verdict = "right" if status == 0 and output == expected else "WRONG"
+                print(
+                    f"{name}{' with ThinLTO' * bool(linking)}: {verdict} output", *notes, sep="; ", flush=True
+                )
+
+
+def check_plan(arguments: argparse.Namespace, scratch: Path) -> None:
+    source = bundled("traces") / "src" / "sparse.c"
+    tune([bundled("traces") / "x86-64" / "sparse.trace"], scratch / "own", 8)
+    own = load_plan(scratch / "own")
+    small = min((entry for entry in own if entry.edits), key=lambda entry: len(entry.edits or b""))
+    command: list[str | Path] = [find_toolchain().clang, "-O2", "-c", source]
+    print(f"stock: {min(timed(command, scratch)[1] for _ in range(5)):.2f} s")
+    for count in (0, 1_000_000):
+        # One in a hundred has edits, so that the plan fits on a small machine.
+        fillers = [
+            small._replace(
+                name=f"f{number}",
+                trace=os.urandom(16).hex(),
+                steps=dict.fromkeys(small.steps, b""),
+                search={},
+                edits=b"" if number % 100 else small.edits,
+            )
+            for number in range(count)
+        ]
+        save_plan([*own, *fillers], scratch / "plan")
+        plugin(scratch / "plan", scratch / "plan.so")
+        ways: dict[str, list[str | Path]] = {
+            "cc": [
+                sys.executable,
+                "-m",
+                "regalloc_ml.cli",
+                "cc",
+                "--strict",
+                "--policy=plan",
+                "--",
+                *command,
+            ],
+            "-fplugin": [*command, "-fplugin=./plan.so"],
+        }
+        times = [
+            f"{name} {min(timed(words, scratch)[1] for _ in range(5)):.2f} s" for name, words in ways.items()
+        ]
+        print(f"{len(own) + count:,} functions: {', '.join(times)}", flush=True)
+
+
+def check_rust(arguments: argparse.Namespace, scratch: Path) -> None:
+    timed(["cargo", "init", "--name=sample", "--vcs=none"], scratch)
+    (scratch / "src" / "main.rs").write_text(_RUST)
+    results = []
+    for flags in ([], plugin("x86-64", scratch / "policy.so")):
+        words = ["-Clinker-plugin-lto", f"-Clinker={find_toolchain().clang}"]
+        words += [f"-Clink-arg={flag}" for flag in ("-fuse-ld=lld", *flags)]
+        timed(["env", f"RUSTFLAGS={' '.join(words)}", "cargo", "build", "--release"], scratch)
+        program = scratch / "target" / "release" / "sample"
+        timed(
+            [find_toolchain().llc.with_name("llvm-objcopy"), "-Obinary", "-j.text", program, "code"], scratch
+        )
+        results.append(((scratch / "code").read_bytes(), timed([program], scratch)[0].stdout))
+    print(
+        f"the code differs: {results[0][0] != results[1][0]}; the output is the same: {results[0][1] == results[1][1]}"
+    )
+
+
 def main() -> None:
     checks = {"objects": check_objects, "debug": check_debug, "time": check_time}
+    checks |= {"programs": check_programs, "plan": check_plan, "rust": check_rust}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=checks)
     parser.add_argument("--corpus", type=Path, default=Path("corpus"), help="default: corpus")

@@ -61,15 +61,12 @@ def timed(command: Sequence[str | Path], folder: Path) -> tuple[subprocess.Compl
     return finished, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-class Program:
-    """Everything it makes stays in its folder and is made once, so a run that is stopped resumes."""
+class Sources:
+    """A program's sources and flags, and its two inputs, which are written into `folder`."""
 
-    def __init__(self, name: str, output: Path, corpus: Path) -> None:
-        if not shutil.which("valgrind"):
-            raise RegallocError("counting needs valgrind (Debian: apt install valgrind)")
+    def __init__(self, name: str, folder: Path, corpus: Path) -> None:
         self.name = name
-        self.folder = output.absolute() / name
-        self.traces = self.folder / "traces"
+        self.folder = folder.absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
         projects = {project.name: project for project in read_projects(bundled("configs") / "corpus.toml")}
 
@@ -78,28 +75,38 @@ class Program:
 
         self._root, self._clang = root(name), find_toolchain().clang
         project = dataclasses.replace(projects[name], exclude=[*projects[name].exclude, "*/lz4frame.c"])
-        self._sources = {key: self._root / path for key, path in list_sources(project, self._root).items()}
+        self.files = {key: self._root / path for key, path in list_sources(project, self._root).items()}
         if name != "lua":
-            self._sources["round_trip"] = _WORKLOADS / "round_trip.c"
+            self.files["round_trip"] = _WORKLOADS / "round_trip.c"
         flags = [flag.replace("-I", f"-I{self._root}/") for flag in (*project.flags, *_FLAGS[name])]
-        self._flags = ["-O2", "-w", *flags]
+        self.flags = ["-O2", "-w", *flags]
         for use, (source, *patterns) in _TEXTS.items():
             paths = [path for pattern in patterns for path in sorted(root(source).glob(pattern))]
             (self.folder / f"{use}.txt").write_bytes(b"".join(map(Path.read_bytes, paths))[:_TEXT_SIZE])
-        self._flags.append(f"-fprofile-use={self._profile()}")
-        self._capture()
 
     def command(self, binary: Path, use: str = "measured") -> list[str | Path]:
         """To be run in `folder`."""
         return [binary, *([_WORKLOADS / f"{use}.lua"] if self.name == "lua" else []), f"{use}.txt"]
 
+
+class Program(Sources):
+    """Everything it makes stays in its folder and is made once, so a run that is stopped resumes."""
+
+    def __init__(self, name: str, output: Path, corpus: Path) -> None:
+        if not shutil.which("valgrind"):
+            raise RegallocError("counting needs valgrind (Debian: apt install valgrind)")
+        super().__init__(name, output / name, corpus)
+        self.traces = self.folder / "traces"
+        self.flags.append(f"-fprofile-use={self._profile()}")
+        self._capture()
+
     def _profile(self) -> Path:
         """Also keeps this build's output on the measured input, which every other build must repeat."""
         profile, binary, raw = self.folder / "profile.data", self.folder / "instrumented", self.folder / "raw"
         if not profile.exists():
-            sources = self._sources.values()
+            sources = self.files.values()
             timed(
-                [self._clang, *self._flags, f"-fprofile-generate={raw}", *sources, "-lm", "-o", binary],
+                [self._clang, *self.flags, f"-fprofile-generate={raw}", *sources, "-lm", "-o", binary],
                 self.folder,
             )
             (self.folder / "expected.txt").write_text(timed(self.command(binary), self.folder)[0].stdout)
@@ -112,7 +119,7 @@ class Program:
     def _capture(self) -> None:
         if not self.traces.exists():
             partial = self.folder / "partial-traces"
-            for result in capture(list(self._sources.values()), partial, self._flags):
+            for result in capture(list(self.files.values()), partial, self.flags):
                 if result.error:
                     raise RegallocError(result.error)
             partial.rename(self.traces)
@@ -125,9 +132,9 @@ class Program:
             print(f"building {self.name} under {label}", file=sys.stderr)
             folder.mkdir(parents=True, exist_ok=True)
             seconds = sum(
-                self._compile(source, folder / f"{key}.o", policy) for key, source in self._sources.items()
+                self._compile(source, folder / f"{key}.o", policy) for key, source in self.files.items()
             )
-            timed([self._clang, *(f"{key}.o" for key in self._sources), "-lm", "-o", binary], folder)
+            timed([self._clang, *(f"{key}.o" for key in self.files), "-lm", "-o", binary], folder)
             with atomic_write(record) as stream:
                 stream.write(json.dumps([self._count(binary), seconds]).encode())
         executed, seconds = json.loads(record.read_text())
@@ -135,7 +142,7 @@ class Program:
 
     def _compile(self, source: Path, target: Path, policy: str) -> float:
         launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc", "--policy", policy, "--"]
-        command: list[str | Path] = [self._clang, *self._flags, "-c", source, "-o", target]
+        command: list[str | Path] = [self._clang, *self.flags, "-c", source, "-o", target]
         finished, seconds = timed(command if policy == HEURISTIC else [*launcher, *command], Path.cwd())
         if "does not match" in finished.stderr:
             raise RegallocError(finished.stderr)

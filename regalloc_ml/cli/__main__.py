@@ -10,12 +10,13 @@ def start() -> int:
     # Before and after the command itself there is nothing to clean up, and an exception would print a traceback.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _leave)
+    # Imports make many objects and no garbage, and `cc` starts once for every file of a build.
+    gc.set_threshold(100_000)
     from regalloc_ml.cli.main import main
 
     status = main()
-    if status > 128:
-        # All is cleaned up, and Python would take seconds over TensorFlow's objects.
-        gc.freeze()
+    # All is cleaned up, and Python would take seconds over TensorFlow's objects.
+    gc.freeze()
     return status
 
 

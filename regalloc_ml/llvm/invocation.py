@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import itertools
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Final
 
 from regalloc_ml.llvm.command_record import LIST_JOBS, NO_RECORD, RECORDING_FLAG, record_flags
 from regalloc_ml.llvm.compiler_flags import expand_response_files, split_options
+from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
 
 _PROGRAM: Final = re.compile(r"(?:.*-)?(clang|llc)(?:\+\+)?(?:-[\d.]+)?")
@@ -38,6 +40,9 @@ _TAKES_VALUE: Final = re.compile(
     r"|mlink-[\w-]+|pass-remarks-output|info-output-file)"
 )
 _OWN_ADVISOR: Final = re.compile(r"--?regalloc-(enable(-priority)?-advisor|\w+-interactive-channel-base)\b.*")
+_CHANGES_TARGET: Final = re.compile(
+    r"-m(16|x?32|64|iamcu|(big|little)-endian)|-E[BL]|-arch|--(no-default-)?config.*|@.*"
+)
 _TARGETS: Final = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
 
 
@@ -132,10 +137,8 @@ class Invocation:
     @functools.cached_property
     def folder(self) -> Path | None:
         """Where the compiler's own LLVM has its programs, behind any link or wrapper."""
-        found = shutil.which(self.program[-1], path=(self.env or os.environ).get("PATH"))
-        real = Path(os.path.realpath(found or self._path(self.program[-1])))
-        if _PROGRAM.fullmatch(real.name) and os.path.isfile(real) and not _is_script(real):
-            return real.parent
+        if self._real_program:
+            return self._real_program.parent
         named = re.search(rb"^InstalledDir: (.+)", self.ask("--version").stdout, re.MULTILINE)
         return Path(os.fsdecode(named[1])) if named else None
 
@@ -230,11 +233,7 @@ class Invocation:
             named = re.findall(r"(?:^| )--?(?:m?triple|march)[= ](\S+)", " ".join(self.arguments))
             triple = named[-1] if named else self._module_triple()
         else:
-            triple = (
-                self.ask("-dumpmachine", *self._rereadable_arguments).stdout.decode(errors="replace")
-                if self.kind
-                else ""
-            )
+            triple = self._driver_triple() if self.kind else ""
         architecture = triple.strip().replace("x86-64", "x86_64").partition("-")[0]
         return _TARGETS.get(architecture, architecture) or None
 
@@ -348,6 +347,40 @@ class Invocation:
                     expanded = expand_response_files(expanded, folder)
             words += expanded
         return words
+
+    def _driver_triple(self) -> str:
+        """Starting clang costs as much as compiling a small file, so its answer to the usual flags is kept."""
+
+        def ask() -> bytes:
+            return self.ask("-dumpmachine", *self.target_flags).stdout
+
+        program = self._real_program
+        if program is None or any(map(_CHANGES_TARGET.fullmatch, self._flags)):
+            return self.ask("-dumpmachine", *self._rereadable_arguments).stdout.decode(errors="replace")
+        # A configuration file beside the program may set the target too.
+        times = [path.stat().st_mtime_ns for path in (program, *sorted(program.parent.glob("*.cfg")))]
+        key = ascii((program, os.path.basename(self.program[-1]), times, self.target_flags))
+        name = hashlib.sha256(key.encode()).hexdigest()[:32]
+        try:
+            return cached_library("targets", name, ask, ".txt").read_text(errors="replace")
+        except RegallocError:
+            return ask().decode(errors="replace")
+
+    @functools.cached_property
+    def _real_program(self) -> Path | None:
+        """The compiler's file, unless a script or a link to ccache stands for it."""
+        name = self.program[-1]
+        found = (
+            self._path(name)
+            if os.sep in name
+            else shutil.which(name, path=(self.env or os.environ).get("PATH"))
+        )
+        real = Path(os.path.realpath(found or name))
+        return (
+            real
+            if found and _PROGRAM.fullmatch(real.name) and real.is_file() and not _is_script(real)
+            else None
+        )
 
     def _module_triple(self) -> str:
         for flag in self._flags:

@@ -19,6 +19,7 @@ PLUGIN: Final = "plugin"
 CHANNEL: Final = "channel"
 ROUTES: Final = (AUTO, APPLY, PLUGIN, CHANNEL)
 
+_NO_CHANNELS: Final = "the linker's threads cannot share LLVM's channels"
 _NEEDS_TWIN: Final = "only the twin can follow the what-if settings"
 
 
@@ -40,6 +41,15 @@ def why_not_on_channel(policy: Policy) -> str | None:
     if policy.twin_only_features:
         return f"LLVM does not offer {', '.join(policy.twin_only_features)}"
     return "it gives whole allocations" if policy.searches else None
+
+
+def why_not_in_linker(invocation: Invocation, wanted: str) -> str | None:
+    """What would keep a policy out of a later link by this compiler."""
+    try:
+        _toolchain_of(invocation)
+    except RegallocError as error:
+        return f"the compiler cannot load a policy there: {error}"
+    return _NO_CHANNELS if wanted == CHANNEL else None
 
 
 def choose_route(invocation: Invocation, policy: Policy, wanted: str, needs_twin: bool) -> Route:
@@ -73,8 +83,10 @@ def _open(name: str, invocation: Invocation, policy: Policy, needs_twin: bool) -
         raise RegallocError(cause)
     if name == CHANNEL:
         if not invocation.may_allocate:
-            raise RegallocError("the linker's threads cannot share LLVM's channels")
+            raise RegallocError(_NO_CHANNELS)
         return Route(CHANNEL)
+    if invocation.may_allocate and (wrapper := invocation.remote_wrapper):
+        raise RegallocError(f"{wrapper} runs the compiler where we cannot reach it")
     toolchain = _toolchain_of(invocation)
     in_linker = invocation.may_link_bitcode and _is_own_lld(invocation.linker, toolchain)
     if not (in_linker or invocation.may_allocate):
@@ -85,8 +97,6 @@ def _open(name: str, invocation: Invocation, policy: Policy, needs_twin: bool) -
 
 
 def _toolchain_of(invocation: Invocation) -> Toolchain:
-    if wrapper := invocation.remote_wrapper:
-        raise RegallocError(f"{wrapper} runs the compiler where we cannot reach it")
     try:
         toolchain = toolchain_in(invocation.folder) if invocation.folder else None
     except RegallocError:

@@ -42,6 +42,12 @@ def fingerprint(package: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in hot_sources(package))).hexdigest()
 
 
+def installed_fingerprint(package: Path) -> str:
+    """Without reading the sources, where a build has recorded it."""
+    recorded = package / FINGERPRINT_FILE
+    return recorded.read_text() if recorded.exists() else fingerprint(package)
+
+
 def is_stale(package: Path) -> bool:
     """Python prefers an extension module to the source beside it, however old the extension is."""
     recorded = package / FINGERPRINT_FILE

@@ -16,16 +16,16 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
-def launcher(policy):
-    return [*PROGRAM, "cc", "--policy", str(policy), "--"]
+def launcher(policy, *flags):
+    return [*PROGRAM, "cc", "--policy", str(policy), *flags, "--"]
 
 
 def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=300, **options)
 
 
-def cc(policy, *command, **options):
-    return run(*launcher(policy), *command, **options)
+def cc(policy, *command, flags=(), **options):
+    return run(*launcher(policy, *flags), *command, **options)
 
 
 def outcome(result):

@@ -1,6 +1,7 @@
 """`regalloc-ml cc`, run as a build system runs it."""
 
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -77,7 +78,11 @@ def test_the_numpy_runner_gives_the_same_code(llvm, monkeypatch):
     for engine in ("native", "numpy"):
         monkeypatch.setenv("REGALLOC_ML_RUNNER", engine)
         command = [llvm.clang, "-O2", "-S", HASH, "-o", "-"]
-        results.append(run(*PROGRAM, "cc", "--verbose", "--policy=network", "--", *command, check=True))
+        results.append(
+            run(
+                *PROGRAM, "cc", "--verbose", "--route=channel", "--policy=network", "--", *command, check=True
+            )
+        )
         assert f"network (eviction: {engine}, priority: {engine}) made" in results[-1].stderr
     assert results[0].stdout == results[1].stdout != run(*command).stdout
 
@@ -97,7 +102,7 @@ def test_as_cc_for_a_parallel_make_with_a_cold_cache(llvm, tmp_path):
         f"VPATH = {SOURCES}\nCFLAGS = -O2 -Werror\nLDFLAGS = -Werror\nLDLIBS = -lm\nall: {' '.join(names)}\n"
         + "".join(f"{name}: {name}.o\n" for name in names)
     )
-    compiler = shlex.join([*launcher("linear"), str(llvm.clang)])
+    compiler = shlex.join([*launcher("linear", "--route=channel"), str(llvm.clang)])
     variables = {"CC": compiler, "REGALLOC_ML_CACHE": str(tmp_path / "cache")}
     assert outcome(run("make", "-s", "-j4", env=os.environ | variables)) == (0, "", "")
     for name in names:
@@ -113,7 +118,7 @@ def test_as_a_cmake_launcher(llvm):
     words = ";".join([*PROGRAM, "cc", "--policy", "random", "--verbose", "--"])
     settings = [f"-DCMAKE_C_COMPILER={llvm.clang}", f"-DCMAKE_C_COMPILER_LAUNCHER={words}"]
     run("cmake", "-B", "build", "-DCMAKE_BUILD_TYPE=Release", *settings, check=True)
-    assert "priority: random) made" in run("cmake", "--build", "build", "-j2", check=True).stderr
+    assert "priority: random) served" in run("cmake", "--build", "build", "-j2", check=True).stderr
     run(llvm.clang, HASH, "-o", "plain", check=True)
     assert run("build/hash", check=True).stdout == run("./plain").stdout
 
@@ -182,7 +187,8 @@ def test_a_policy_without_effect_is_reported(llvm, flags):
     Path("flags").write_text("-g -flto")
     Path("f.c").write_text("int f(int x) { return x * x; }")
     command = [llvm.clang, "-O2", "-S", "f.c", "-o", "-", *flags.split()]
-    result = cc("linear", *command)
+    # Any other route reaches the linker.
+    result = cc("linear", *command, flags=["--route=channel"] if re.search("lto|@", flags) else [])
     assert (result.returncode, result.stdout) == (0, run(*command).stdout)
     assert "the policy linear has no effect: with -" in result.stderr
 
@@ -244,10 +250,10 @@ def test_a_plan_matches_a_name_that_is_not_utf8(llvm):
     assert "\\x0a\\x1b)" in note and note.count("\n") == 1
 
 
-def test_a_twin_only_policy_is_refused(llvm):
+def test_the_channel_refuses_a_feature_that_llvm_lacks(llvm):
     signature = (*llvm_signature(PRIORITY), TensorSpec("loop_depth", FLOAT, (1,)))
     save_policy(FrozenPolicy("", [random_model(PRIORITY, signature=signature)]), Path("deep"))
-    result = cc("deep", llvm.clang, "-O2", "-c", HASH)
+    result = cc("deep", llvm.clang, "-O2", "-c", HASH, flags=["--route=channel"])
     assert (result.returncode, Path("hash.o").exists()) == (1, False)
     assert "LLVM does not offer loop_depth" in result.stderr
 
@@ -348,7 +354,7 @@ def test_start_up_imports_nothing_heavy(llvm):
     variables = {"PYTHONPROFILEIMPORTTIME": "1"}
     imports = cc("linear", llvm.clang, "-O2", "-c", HASH, env=os.environ | variables, check=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "regalloc_ml.llvm.channel.host" in modules
+    assert "regalloc_ml.llvm.apply.host" in modules
     assert not modules & {"numpy", "gin", "rich", "tensorflow"}
 
 
@@ -360,8 +366,9 @@ def test_start_up_imports_nothing_heavy(llvm):
         ("clang -O2 -x c -", True, False),
         ("ccache /opt/aarch64-linux-gnu-clang++-22 -O2 -flto -fno-lto a.cc", True, False),
         ("clang -O2 -I -E -o -M a.c", True, False),
-        ("clang -O2 -flto a.o libb.so.1 -o a", False, True),
-        ("clang -O2 -flto -ffat-lto-objects a.c -o a", True, True),
+        ("clang -O2 -flto a.o libb.so.1 -o a", False, False),
+        ("clang -O2 -flto -ffat-lto-objects a.c -o a", False, False),
+        ("clang -O2 -c a.o -fthinlto-index=a.o.thinlto.bc", True, False),
         ("clang -O2 -c a.c -mllvm -regalloc=fast -mllvm -regalloc=greedy", True, False),
         ("llc-22 -run-pass regallocbasic a.mir", True, True),
         ("clang -O2 -flto -E a.c", False, False),

@@ -1,7 +1,7 @@
 """Generated programs compute the same under a policy. `scripts/check_execution.py` makes longer runs."""
 
 import pytest
-from check_execution import BROKEN, SAME, Platform, check_program, missing_part, policies_for
+from check_execution import BROKEN, SAME, UNGUARDED, Platform, check_program, missing_part, policies_for
 from generated_programs import GENERATORS
 
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
@@ -22,8 +22,16 @@ def test_a_program_computes_the_same(llvm, target, kind):
     where, seed = platform_for(llvm, target, kind), 5
     results = check_program(where, kind, seed, policies_for(target, seed, random_count=1))
     assert [result.verdict for result in results] == [SAME, SAME]
-    assert [result.fell_back for result in results] == [kind in GUARDED] * 2
-    assert kind in GUARDED or results[0].decisions > 50
+    # The random policy's allocations are checked one by one, and the model's plugin avoids whole kinds of function.
+    assert results[1].fell_back == (kind in GUARDED)
+    assert kind in GUARDED or (results[0].served > 0 and not results[0].fell_back)
+
+
+@pytest.mark.needs("ld.lld-22")
+@pytest.mark.parametrize(("kind", "lto"), [("exceptions", "thin"), ("asm-goto", "full")])
+def test_so_does_one_that_the_linker_allocates(llvm, kind, lto):
+    results = check_program(platform_for(llvm, "x86-64", kind), kind, 5, ["random:5", "linear"], lto=lto)
+    assert [(result.verdict, result.served > 0) for result in results] == [(SAME, True)] * 2
 
 
 @pytest.mark.parametrize(
@@ -32,7 +40,6 @@ def test_a_program_computes_the_same(llvm, target, kind):
 )
 def test_only_the_guard_keeps_a_policy_from_breaking_it(llvm, target, kind, seed, policy):
     where = platform_for(llvm, target, kind)
-    (unguarded,), (guarded,) = (
-        check_program(where, kind, seed, [policy], is_guarded=on) for on in (False, True)
-    )
-    assert (unguarded.verdict, guarded.verdict) == (BROKEN, SAME)
+    routes = [UNGUARDED, "channel", "apply", *(["plugin"] if policy == "x86-64" else [])]
+    verdicts = [check_program(where, kind, seed, [policy], route=route)[0].verdict for route in routes]
+    assert verdicts == [BROKEN] + [SAME] * (len(routes) - 1)

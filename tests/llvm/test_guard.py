@@ -1,38 +1,26 @@
 """Where a policy could break a function, `cc` gives what the compiler alone gives, and says so once."""
 
+import functools
 import os
 import subprocess
 from pathlib import Path
 
+import cc_runs
 import pytest
-from cc_runs import cc, launcher, needs, outcome, run
+from cc_runs import needs, outcome, run
+from hazard_samples import BUSY, HEADER, RISKY, X86, crowded_assembly
 
 from regalloc_ml import RegallocError, fidelity
 from regalloc_ml.llvm.channel.hazards import find_hazards
 from regalloc_ml.llvm.launcher import launch
 
-X86 = "--target=x86_64-linux-gnu"
 NOTE = "note: the module gets LLVM's own allocation instead of the policy random"
 
-HEADER = """
-#define PASTE(a, b) a##b
-static inline long hop(long x) {
-  long y;
-  PASTE(__as, m__) PASTE(go, to)("" : "=r"(y) : "r"(x) : : away);
-  return y;
-away:
-  return y * x;
-}
-"""
-BUSY = """
-long other(long);
-long busy(long *p) {
-  long a = other(p[0]), b = other(p[1]), c = other(p[2]), d = other(p[3]), e = other(a), f = other(b);
-  long g = other(c), h = other(d), unused;
-  return other(a + b) * c + other(d ^ e) * f + other(g) * h + a * e + b * g;
-}
-"""
-RISKY = f"{BUSY}long risky(long x) {{ return hop(x) + 1; }}\n"
+cc = functools.partial(cc_runs.cc, flags=["--route=channel"])
+
+
+def launcher(policy):
+    return cc_runs.launcher(policy, "--route=channel")
 
 
 @pytest.fixture(autouse=True)
@@ -149,7 +137,7 @@ def test_compiling_and_linking_from_python(llvm):
     Path("main.c").write_text("long other(long x) { return x; }\nint main(void) { return 7; }")
     notes = []
     command = [str(llvm.clang), "-O2", "main.c", "risky.c", "-o", "program"]
-    assert launch(command, "random", note=notes.append) == 0
+    assert launch(command, "random", note=notes.append, route="channel") == 0
     assert len(notes) == 1 and "risky has an `asm goto`" in notes[0]
     assert run("./program").returncode == 7
 
@@ -201,18 +189,6 @@ def test_a_source_in_a_pipe_is_not_used_up(llvm):
     guarded = run("bash", "-c", script, "bash", *launcher("random"), llvm.clang)
     assert guarded.stdout == run("bash", "-c", script, "bash", llvm.clang).stdout != ""
     assert "is a pipe" in guarded.stderr
-
-
-def crowded_assembly(constraints):
-    numbers = range(len(constraints))
-    loads, stores = (
-        "".join(form.format(n) for n in numbers) for form in ("long v{0} = p[{0}];", "p[{0}] = v{0};")
-    )
-    operands = ", ".join(f'"+{letter}"(v{number})' for number, letter in enumerate(constraints))
-    Path("crowded.c").write_text(
-        f'void crowded(long *p) {{ {loads} __asm__ volatile("" : {operands}); {stores} }}'
-    )
-    return [X86, "-O2", "-fno-slp-vectorize", "-c", "crowded.c"]
 
 
 def test_answers_that_never_end(llvm):

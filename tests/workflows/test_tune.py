@@ -80,11 +80,12 @@ def test_one_episode_starts_from_both_the_heuristic_and_the_shipped_policy(tmp_p
 
 def test_the_plan_does_not_depend_on_the_workers(plan, tmp_path):
     tune([SPARSE], tmp_path, 24, workers=2)
-    assert (tmp_path / PLAN_FILE).read_bytes() == (plan / PLAN_FILE).read_bytes()
+    own, other = ({path.name: path.read_bytes() for path in folder.iterdir()} for folder in (tmp_path, plan))
+    assert own == other
 
 
 def test_a_later_run_resumes_improves_and_drops_nothing(plan, tmp_path):
-    shutil.copy(plan / PLAN_FILE, tmp_path)
+    shutil.copytree(plan, tmp_path, dirs_exist_ok=True)
     before = {entry.name: entry for entry in load_plan(plan)}
     assert tune([SPARSE], tmp_path, 24, workers=1).entries == [
         before[stored.name] for stored in read_trace(SPARSE).stored
@@ -112,8 +113,8 @@ def test_without_time_every_function_still_gets_the_heuristics_answers(tmp_path)
     assert scores(SPARSE, tmp_path) == scores(SPARSE, "heuristic")
 
 
-def test_a_mismatch_hands_over_to_the_frozen_policy(plan, tmp_path):
-    entries = load_plan(plan)
+def test_answers_that_stop_matching_are_counted(plan, tmp_path):
+    entries = [entry._replace(edits=None, has_llvm_digest=False) for entry in load_plan(plan)]
     changed = max(entries, key=lambda entry: len(entry.steps["evict"]))
     steps = {kind: packed[:8] + bytes(len(packed) - 8) for kind, packed in changed.steps.items()}
     save_plan([entry._replace(steps=steps) if entry is changed else entry for entry in entries], tmp_path)
@@ -153,13 +154,13 @@ def test_a_plan_of_another_kind_of_search_is_improved_and_never_made_worse(tmp_p
     [
         (lambda text: text[:-40], "cut or not JSON"),
         (lambda text: "[]", "not a plan"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3"),
         (lambda text: text.replace('"evict": "', '"evict": "AAAA'), "damaged"),
         (lambda text: text.replace('"episodes": 0', '"episodes": "0"'), "damaged"),
     ],
 )
-def test_a_bad_plan_is_named_and_left_alone(plan, tmp_path, damage, cause):
-    text = damage((plan / PLAN_FILE).read_text())
+def test_a_bad_plan_is_named_and_left_alone(tmp_path, damage, cause):
+    text = damage((FIXTURES / "plan-v1" / PLAN_FILE).read_text())
     (tmp_path / PLAN_FILE).write_text(text)
     with pytest.raises(RegallocError, match=rf"plan\.json.*{cause}"):
         tune([SPARSE], tmp_path, 1, workers=1)

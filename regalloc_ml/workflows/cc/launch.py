@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.llvm.retreat import run_alone
-from regalloc_ml.llvm.routes import APPLY, AUTO, CHANNEL, ROUTES, NoRouteError, choose_route
+from regalloc_ml.llvm.routes import (
+    APPLY,
+    AUTO,
+    CHANNEL,
+    ROUTES,
+    NoRouteError,
+    choose_route,
+    why_not_in_linker,
+)
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import default_policy, resolve_policy
 from regalloc_ml.support.errors import RegallocError
@@ -72,9 +80,13 @@ def launch(
         return run_alone(invocation)
     if obstacle := invocation.obstacle:
         return call.without_effect(obstacle)
+    in_linker = f"with {invocation.lto_flag} (LTO), registers are allocated in the linker"
     if not allocates:
-        if verbose and invocation.compiles and invocation.defers_to_linker:
-            note(f"with {invocation.lto_flag}, the policy takes effect where the link runs through `cc` too")
+        if invocation.compiles and invocation.defers_to_linker and invocation.level != "0":
+            if cause := why_not_in_linker(invocation, route):
+                return call.without_effect(f"{in_linker}, and {cause}")
+            if verbose:
+                note(f"{in_linker}, so the policy takes effect if the link runs through `cc` too")
         return run_alone(invocation)
 
     invocation.require_own_advisors()
@@ -85,11 +97,7 @@ def launch(
             return run_alone(invocation)
         if invocation.may_allocate or route != AUTO or capture is not None:
             raise
-        return call.without_effect(
-            f"with {invocation.lto_flag} (LTO), registers are allocated in the linker, and {error}"
-        )
-    if invocation.lto_flag and invocation.may_link_bitcode and not chosen.in_linker:
-        return call.without_effect(f"with {invocation.lto_flag} (LTO), registers are allocated in the linker")
+        return call.without_effect(f"{in_linker}, and {error}")
     if capture is not None:
         from regalloc_ml.workflows.cc.capturing import run_capturing
 

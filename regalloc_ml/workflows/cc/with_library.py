@@ -12,7 +12,7 @@ from regalloc_ml.llvm.retreat import FAILED_UNDER_POLICY, Attempt, RetreatError,
 from regalloc_ml.llvm.routes import APPLY, Route
 from regalloc_ml.policy.planned import PlanPolicy, mismatch_note
 from regalloc_ml.policy.policy import FrozenPolicy, Policy, RandomPolicy
-from regalloc_ml.support.compiled import fingerprint
+from regalloc_ml.support.compiled import installed_fingerprint
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.workflows.cc.call import Call
 from regalloc_ml.workflows.serving import Server
@@ -67,8 +67,8 @@ def _report(call: Call, route: Route, session: Session) -> None:
         call.note(f"note: LLVM's own allocation replaces the policy {name} in {count}: {causes}")
     if call.verbose:
         served = f"served {session.functions - len(session.unserved):,} of {session.functions:,} functions"
-        decisions = session.decisions if route.name != APPLY else {}
-        made = f" and {call.describe_decisions(decisions)}" if decisions else ""
+        made = f" and {call.describe_decisions(session.decisions)}" if session.decisions else ""
+        # Describing a network would build it for the twin.
         call.note(
             f"route {route.name}: {call.policy.describe() if route.name == APPLY else name} {served}{made}"
         )
@@ -79,7 +79,7 @@ def _identity(call: Call, route: Route) -> str:
     policy = call.policy
     parts: list[object] = [route.name, route.library and route.library.name, call.strict]
     if route.name == APPLY and not (isinstance(policy, PlanPolicy) and not policy.plan.has_answers_only):
-        parts.append(fingerprint(Path(__file__).parents[2]))
+        parts.append(installed_fingerprint(Path(__file__).parents[2]))
     is_data = type(policy) in (Policy, RandomPolicy, FrozenPolicy, PlanPolicy) or policy.searches
     if is_data and not policy.twin_only_features and call.settings is None:
         parts.append(policy.identity())
