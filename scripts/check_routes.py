@@ -186,7 +186,14 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
 def check_programs(arguments: argparse.Namespace, scratch: Path) -> None:
     for name in PROGRAMS:
         sources = Sources(name, scratch / name, arguments.corpus)
-        command = [find_toolchain().clang, *sources.flags, *sources.files.values(), "-lm", "-o", "program"]
+        command: list[str | Path] = [
+            find_toolchain().clang,
+            *sources.flags,
+            *sources.files.values(),
+            "-lm",
+            "-o",
+            "program",
+        ]
         timed(command, sources.folder)
         expected = timed(sources.command(sources.folder / "program"), sources.folder)[0].stdout
         for policy in arguments.policy or ["random"]:

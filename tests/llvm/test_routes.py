@@ -117,12 +117,15 @@ def test_nothing_is_twin_only(llvm, module):
     ("code", "flag"),
     [
         ("int risky(void **p) { return __builtin_setjmp(p) + 1; }", "-fbuiltin"),
-        ('int jump(void *) __asm__("setjmp"); int risky(void *p) { return jump(p) + 1; }', "-ffreestanding"),
+        (
+            'void f(); extern "C" int risky(int x) { try { f(); } catch (...) { return x; } return 1; }',
+            "-xc++",
+        ),
     ],
 )
 def test_only_the_unsafe_function_is_left_to_greedy_and_strict_refuses_that(llvm, route, code, flag):
     Path("twice.c").write_text(BUSY + code)
-    command = [llvm.clang, X86, "-O2", "-w", flag, "-c", "twice.c"]
+    command = [llvm.clang, X86, "-O2", "-w", "-fsjlj-exceptions", flag, "-c", "twice.c"]
     ours, (note,) = compiled(command, "x86-64", route=route)
     assert "in 1 of 2 functions: risky: " in note and ours != compiled(command)[0]
     os.remove("out.o")

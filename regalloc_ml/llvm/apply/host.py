@@ -38,7 +38,8 @@ def run_hosted(
     streams: Sequence[IO[bytes] | None],
 ) -> int:
     """Run the command and return its status. `hear` gives the replies; an exception there stops the compiler."""
-    with supervise() as supervisor, contextlib.ExitStack() as files:
+    # The FIFOs outlast the compiler, which would else report their end as an error of its own.
+    with contextlib.ExitStack() as files, supervise() as supervisor:
         descriptors = []
         for name in ("requests", "replies"):
             os.mkfifo(supervisor.folder / name, 0o600)

@@ -1,5 +1,6 @@
 """What one run of a compiler tells its host and asks of it, record by record."""
 
+import struct
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -45,10 +46,14 @@ class Request(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """An edit list and the digest that it carries. An empty list stands for LLVM's own allocation."""
+    """An edit list and the digest that it carries. An empty list stands for LLVM's own allocation.
+
+    With the `weights` of an instruction, a read and a write, the compiler takes the list only if its final work is less.
+    """
 
     digest: bytes
     edits: bytes
+    weights: tuple[float, ...] = ()
 
 
 class Unserved(NamedTuple):
@@ -141,7 +146,12 @@ class Session:
         try:
             if name in self._spared:
                 raise UnservedError(self._spared[name])
-            for column in self._serve(Request(name, digest, lambda: module.capture(name))):
+            answer = self._serve(Request(name, digest, lambda: module.capture(name)))
+            for column in (
+                answer.digest,
+                answer.edits,
+                struct.pack(f"={len(answer.weights)}d", *answer.weights),
+            ):
                 writer.raw(column)
         except UnservedError as error:
             self._count_unserved(Unserved(name, str(error)))

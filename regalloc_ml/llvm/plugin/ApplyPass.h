@@ -35,23 +35,34 @@ public:
     Answer Given = findAnswer(MF, Digest);
     if (Given.Edits.empty())
       return false;
-    std::string Cause = returnsTwiceUnnoticed(MF) ? ReturnsTwice.str() : apply(MF, Given);
-    if (!Cause.empty())
-      Link->reportUnserved(MF, Cause);
-    return Cause.empty();
+    if (returnsTwiceUnnoticed(MF)) {
+      Link->reportUnserved(MF, ReturnsTwice);
+      return false;
+    }
+    return use(MF, Given);
   }
 
 protected:
   // Without edits, the function keeps LLVM's own allocation. `Digest` is the one that they must carry.
   struct Answer {
     std::string Digest, Edits;
+    // Three doubles, if the allocation must first beat LLVM's own by final work under these weights.
+    std::string Weights;
   };
 
   virtual Answer findAnswer(const MachineFunction &MF, StringRef Digest) = 0;
 
+  // True if the function has changed.
+  virtual bool use(MachineFunction &MF, const Answer &Given) {
+    std::string Cause = apply(MF, Given);
+    if (!Cause.empty())
+      Link->reportUnserved(MF, Cause);
+    return Cause.empty();
+  }
+
   std::shared_ptr<Host> Link;
 
-private:
+  // Why it could not be applied, or an empty text.
   std::string apply(MachineFunction &MF, const Answer &Given) {
     std::optional<Edits> List = Edits::parse(Given.Edits);
     if (!List || List->Digest != Given.Digest)
@@ -64,7 +75,7 @@ private:
       return Cause;
     if (Editor.commit())
       return "";
-    if (Host::folder())
+    if (Host::folder() && !Link->isMute())
       Link->ask(*MF.getFunction().getParent(), (Record(Tag::Lost) << MF.getName()).bytes());
     reportFatalUsageError("regalloc-ml: in the allocation of " + MF.getName() +
                           ", LLVM finds registers that interfere; `regalloc-ml cc` can leave that function to greedy");

@@ -54,6 +54,10 @@ public:
   // The body of the reply. Only a process can give one.
   std::string ask(const Module &From, StringRef Records) { return exchange(From, Records, true); }
 
+  // For a forked child. One that comes to ask anything has run past the place where it should have ended.
+  void mute() { IsMute = true; }
+  bool isMute() const { return IsMute; }
+
   // Says that a function gets LLVM's own allocation. The host may end the compile instead of replying.
   void reportUnserved(const MachineFunction &MF, StringRef Cause) {
     if (folder()) {
@@ -68,6 +72,10 @@ public:
 
 private:
   std::string exchange(const Module &From, StringRef Records, bool Waits) {
+    if (IsMute && Waits)
+      reportFatalUsageError("a pass over the whole module comes before the code is finished");
+    if (IsMute)
+      return "";
     if (!folder()) {
       if (Requests < 0)
         Requests = open(file(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
@@ -105,6 +113,7 @@ private:
 
   static inline std::atomic<int> Count = 0;
   int Number = Count++, Requests = -1, Replies = -1;
+  bool IsMute = false;
 };
 
 } // namespace regalloc_ml

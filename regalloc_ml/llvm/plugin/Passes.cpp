@@ -1,7 +1,7 @@
 // The library that regalloc-ml itself loads into a stock llc, clang or lld. REGALLOC_ML_PASSES chooses among:
 //
 //   capture   describe each function as greedy receives it
-//   apply     ask the host for the function's allocation, and apply it
+//   apply     ask the host for the function's allocation, and apply it, if need be after a trial
 //   score     LLVM's score after the rewrite
 //   work      the final work of the finished machine code
 //
@@ -10,7 +10,7 @@
 #include "ApplyPass.h"
 #include "CapturePass.h"
 #include "Loading.h"
-#include "Work.h"
+#include "Trial.h"
 
 #include "llvm/InitializePasses.h"
 
@@ -19,14 +19,34 @@ namespace {
 
 class HostedApplyPass : public ApplyPass {
 public:
-  using ApplyPass::ApplyPass;
+  HostedApplyPass(std::shared_ptr<Host> Link, std::shared_ptr<Trials> Running)
+      : ApplyPass(std::move(Link)), Running(std::move(Running)) {}
 
 private:
   Answer findAnswer(const MachineFunction &MF, StringRef Digest) override {
     std::string Reply = Link->ask(*MF.getFunction().getParent(), (Record(Tag::Request) << MF.getName() << Digest).bytes());
     ColumnReader In(Reply);
-    return {In.text().str(), In.text().str()};
+    return {In.text().str(), In.text().str(), In.text().str()};
   }
+
+  bool use(MachineFunction &MF, const Answer &Given) override {
+    Work Weights;
+    if (Given.Weights.size() != sizeof Weights)
+      return ApplyPass::use(MF, Given);
+    std::memcpy(&Weights, Given.Weights.data(), sizeof Weights);
+    Trials::Role Own = Running->begin(*Link);
+    if (Own == Trials::Role::Candidate)
+      if (std::string Cause = apply(MF, Given); !Cause.empty())
+        reportFatalUsageError(Twine(Cause));
+    if (Own != Trials::Role::Parent)
+      return Own == Trials::Role::Candidate;
+    Expected<bool> IsBetter = Running->judge(Weights);
+    if (!IsBetter)
+      Link->reportUnserved(MF, "its final work could not be priced: " + toString(IsBetter.takeError()));
+    return IsBetter && *IsBetter && ApplyPass::use(MF, Given);
+  }
+
+  std::shared_ptr<Trials> Running;
 };
 
 template <Record (*Describe)(const MachineFunction &, const MachineBlockFrequencyInfo &)>
@@ -83,8 +103,11 @@ RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassMan
   auto Link = std::make_shared<Host>();
   if (isWanted("capture"))
     addCapture(*Config, Target, Link);
-  if (isWanted("apply"))
-    insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link));
+  if (isWanted("apply")) {
+    auto Running = std::make_shared<Trials>();
+    insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, Running));
+    insertAfter(*Config, "livedebugvalues", new TrialPass(Running));
+  }
   if (isWanted("score")) {
     initializeRegAllocScoringPass(*PassRegistry::getPassRegistry());
     insertAfter(*Config, "regallocscoringpass", new PricePass<describeScore>(Link));
