@@ -37,7 +37,7 @@ COMMANDS: Final = {
     "compare": "Score traces under several policies, side by side",
     "train": "Train a policy, or resume a run",
     "export": "Write a policy in the forms that LLVM's own builds take",
-    "tune": "Search each function's answers, and write them as a plan",
+    "tune": "Search each function's allocation, and write the best as a plan",
     "explain": "Show one function's decisions and their cost, or what a policy reads",
     "fidelity": "Compare this allocator with the installed LLVM",
     "cc": "Run a stock clang or llc under a policy",

@@ -1,6 +1,6 @@
 """Usage: regalloc-ml tune TRACES... --output PLAN [--budget N]
 
-Search each function's eviction and priority answers on the twin, and write the best allocations to the folder PLAN.
+Search and refine each function's allocation on the twin, and write the best to the folder PLAN.
 PLAN then serves as a policy, also for `cc`. Running it again resumes the plan, or with a larger budget improves it.
 
 Example:

@@ -39,21 +39,22 @@ def _checksum_column(edits: bytes) -> bytes:
     return (zlib.crc32(edits[:-_CHECKSUM_BYTES]) << 32 | 4).to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def read_edits(function: Function, edits: bytes) -> Code:
+def read_edits(function: Function, edits: bytes, digest: bytes | None = None) -> Code:
     """The rewritten code that an edit list stands for. A list that is damaged or another function's is refused.
 
     Args:
         function: The input.
         edits: What `write_edits` made of an allocation of it.
+        digest: The one that the list must carry, if that is not the function's own.
     """
     if not is_whole(edits):
         raise EditsError(f"the edit list of {function.name} is damaged")
     try:
         reader = ColumnReader(edits)
-        digest, sizes = reader.raw(), reader.numbers(4)
+        carried, sizes = reader.raw(), reader.numbers(4)
         if sizes[0] != VERSION:
             raise EditsError(f"an edit list has version {sizes[0]}, but this regalloc-ml reads {VERSION}")
-        if digest != function.digest or sizes[1] != function.row_count:
+        if carried != (digest or function.digest) or sizes[1] != function.row_count:
             raise EditsError(f"the edit list is not for {function.name} as it is now")
         reader.raw()  # The opcodes' names, which the forms know too.
         return _apply(function, reader)

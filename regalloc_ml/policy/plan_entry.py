@@ -5,11 +5,14 @@ import math
 import struct
 import zlib
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 
 from regalloc_ml.decisions.registry import WITH_CHANNEL
 from regalloc_ml.features.tensor_spec import canonical_nans
 from regalloc_ml.support.errors import RegallocError
+
+if TYPE_CHECKING:
+    from regalloc_ml.refine import Move
 
 # The fingerprint of an observation, and the column or the rank that answers it.
 STEP: Final = struct.Struct("<II")
@@ -40,6 +43,19 @@ class Entry(NamedTuple):
 
 def fingerprint(observation: bytes) -> int:
     return zlib.crc32(canonical_nans(observation))
+
+
+def recorded_moves(entry: Entry) -> "tuple[Move, ...]":
+    """They only explain the allocation, so a record that is not understood has none."""
+    from regalloc_ml.refine import Move
+
+    try:
+        return tuple(
+            Move(str(kind), tuple(map(int, values)), str(register), float(saved))
+            for kind, values, register, saved in entry.search.get("moves", ())
+        )
+    except (TypeError, ValueError, OverflowError):
+        return ()
 
 
 def entry_to_json(entry: Entry) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signatu
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.plan import Plan
-from regalloc_ml.policy.plan_entry import RANKS, STEP, Entry, fingerprint
+from regalloc_ml.policy.plan_entry import RANKS, STEP, Entry, fingerprint, recorded_moves
 from regalloc_ml.policy.policy import Finished, Policy
 from regalloc_ml.support.terminal import printable_name
 
@@ -55,8 +55,9 @@ class PlanPolicy(Policy):
         edits = self.plan.allocations.get(function.digest)
         if not edits or options != type(options)():
             return None
-        evictions = sum(len(entry.steps[EVICT]) // STEP.size for entry in self.entries_for(function)[:1])
-        return Finished(read_edits(function, edits), evictions)
+        entries = self.entries_for(function)[:1]
+        evictions = sum(len(entry.steps[EVICT]) // STEP.size for entry in entries)
+        return Finished(read_edits(function, edits), evictions, recorded_moves(entries[0]) if entries else ())
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
         return _Replay(self, decision, signature, self.fallback.runner(decision, signature) or _LongFirst())

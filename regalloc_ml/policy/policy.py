@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from regalloc_ml.greedy.options import Options
     from regalloc_ml.machine.code import Code
     from regalloc_ml.machine.function import Function
+    from regalloc_ml.refine import Move
     from regalloc_ml.scoring.score import ScoreWeights
     from regalloc_ml.scoring.work import WorkWeights
 
@@ -29,10 +30,11 @@ HEURISTIC = "heuristic"
 
 
 class Finished(NamedTuple):
-    """Rewritten code, and the eviction decisions that led to it."""
+    """Rewritten code, the eviction decisions that greedy met, and what a search changed after that."""
 
     code: "Code"
     evictions: int
+    moves: "tuple[Move, ...]" = ()
 
 
 class Policy:
@@ -63,6 +65,10 @@ class Policy:
     def finish(self, function: "Function", options: "Options", weights: "Weights") -> Finished | None:
         """A whole allocation, from a policy that has more to give than answers. Episodes that pause do not ask."""
         return None
+
+    def cost_model(self, weights: "Weights") -> "Weights":
+        """What `finish` lowers, where the settings have these weights. Its moves are priced by it."""
+        return weights
 
     def runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner | None:
         """A runner for one kind's observations with this signature, or None if the heuristic decides."""

@@ -1,6 +1,7 @@
 """Turn what a user gives as `--policy` into a policy."""
 
 import functools
+import importlib
 import os
 import re
 from pathlib import Path
@@ -34,8 +35,9 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
     """Find or load a policy.
 
     Args:
-        name_or_folder: `heuristic`, `random`, `random:SEED`, a shipped model, a policy's or plan's folder, or
-            `file.py:name`. A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
+        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, a shipped model, a
+            policy's or plan's folder, or `file.py:name`. A name wins over a folder of that name, which
+            `./linear` or a `Path` still reaches.
         target: Whose default policy None stands for.
     """
     if name_or_folder is None:
@@ -48,18 +50,26 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
             return Policy()
         if match := re.fullmatch(r"random(?::([0-9]{1,30}))?", name):
             return RandomPolicy(int(match[1] or 0))
+        if match := re.fullmatch(r"search(?::([0-9]{1,30}))?", name):
+            # It runs whole episodes, so it lies above this package.
+            search: Policy = importlib.import_module("regalloc_ml.search.policy").SearchPolicy(
+                match[1] and int(match[1])
+            )
+            return search
         if name in shipped_models():
             return load_policy(bundled("models") / name, name)
     if os.path.exists(name):
         return _load_folder(name)
-    if isinstance(name_or_folder, str) and not name.startswith("random:") and is_reference(name):
+    if isinstance(name_or_folder, str) and not name.startswith(("random:", "search:")) and is_reference(name):
         policy = load_reference(name)
         if not isinstance(policy, Policy):
             raise RegallocError(f"{name} is not a policy; make one with Advisor(evict=...) or priority=...")
         if (place := name.rpartition(":")[0]).endswith(".py"):
             policy.file = Path(place).absolute()
         return policy
-    known = ", ".join([HEURISTIC, "random", "random:SEED", *shipped_models(), "file.py:name"])
+    known = ", ".join(
+        [HEURISTIC, "random", "random:SEED", "search", "search:EFFORT", *shipped_models(), "file.py:name"]
+    )
     raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")
 
 

@@ -1,24 +1,18 @@
 """What a worker does for `tune`: search one function, and make its entry in the plan."""
 
-import contextlib
-import functools
 import hashlib
 import time
 from collections.abc import Callable
 from typing import Any, Final
 
-from regalloc_ml.checker import CheckError
-from regalloc_ml.edits import EditsError, write_edits
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
-from regalloc_ml.policy.plan import Plan
 from regalloc_ml.policy.plan_entry import Entry
-from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.registry import plan_fallback
 from regalloc_ml.search.mutation import MAX_PRIORITY
 from regalloc_ml.search.race import Search
+from regalloc_ml.search.standings import Standings
 from regalloc_ml.search.steered import (
     BY_WHOLE_POLICY,
     DEFERRED,
@@ -57,57 +51,32 @@ class SearchTask:
 
     def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
         earlier, budget = argument
-        function, trace = resident.function, resident.stored.digest.hex()
-        agent = self._agents[function.target]
         spent = earlier.episodes if earlier and is_priced_by(earlier, self.settings) else 0
-        start = resident.prepared(self.settings.options)
+        agent, start = self._agents[resident.function.target], resident.prepared(self.settings.options)
         search = Search(start, agent, f"{self.seed} {resident.stored.identity.hex()} {spent}")
-        own_steps = functools.cache(search.best.steps)
-        heuristic_score = run_episode(start, Agent(None, self.settings)).score
-
-        def best_entry() -> Entry:
-            found = {"weights": repr(self.settings.weights), **_record(search.best.steering)}
-            totals = heuristic_score, spent + search.episodes
-
-            has_llvm_digest = bool(resident.stored.llvm_digest)
-            own = Entry(
-                function.name,
-                trace,
-                function.target,
-                {},
-                heuristic_score,
-                *totals,
-                found,
-                b"",
-                has_llvm_digest,
+        standings = Standings(resident.stored, search.best, earlier, spent > 0)
+        if budget <= spent:
+            return standings.entry(
+                spent, earlier.search if earlier and spent else _record(search.best.steering)
             )
 
-            # What counts is what a build gets: the earlier plan may come from another shipped model, for one.
-            def replayed(steps: dict[str, bytes]) -> Entry:
-                entry = own._replace(steps=steps, edits=None)
-                replay = Agent(PlanPolicy("", Plan.of([entry]), lambda: agent.policy), self.settings)
-                outcome = run_episode(start, replay)
-                with contextlib.suppress(CheckError, EditsError):
-                    return entry._replace(score=outcome.score, edits=write_edits(function, outcome.code))
-                return own
+        def entry() -> Entry:
+            standings.enter_trial(search.best)
+            return standings.entry(spent + search.episodes, _record(search.best.steering))
 
-            tried = [search.best.steps()] if search.best.score < heuristic_score else []
-            tried += [earlier.steps] if earlier else []
-            best = min([own, *map(replayed, tried)], key=lambda entry: entry.score)
-            return own._replace(steps=own_steps()) if best is own else best
-
-        if not search.best.meets_decision or budget <= spent:
-            return best_entry()
-        steering = _steering(earlier.search) if earlier and earlier.episodes else None
-        if steering:
-            search.consider(steering)
-        search.after_episode = _InterimSender(search, spent, best_entry, resident.report).tick
-        # With fewer episodes than it has had, no new start would catch up with it.
-        (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
-        # The two refer to each other, which would keep whole allocations in memory.
-        search.after_episode = lambda: None
+        if search.best.meets_decision:
+            steering = _steering(earlier.search) if earlier and earlier.episodes else None
+            if steering:
+                search.consider(steering)
+            search.after_episode = _InterimSender(search, spent, entry, resident.report).tick
+            # With fewer episodes than it has had, no new start would catch up with it.
+            (search.climb if steering and budget < 2 * spent else search.race)(budget - spent)
+            # The two refer to each other, which would keep whole allocations in memory.
+            search.after_episode = lambda: None
+        standings.enter_trial(search.best)
+        standings.refine(budget - spent)
         # Results go back in order, so this one may wait long behind another function's.
-        resident.report(final := best_entry())
+        resident.report(final := standings.entry(budget, _record(search.best.steering)))
         return final
 
 

@@ -50,14 +50,14 @@ class Trial:
         self._episode = episode or _steered_episode(start, agent, steering)
         self._state = self._episode.allocator.state
         outcome = self._episode.finish()
-        self.score = outcome.score
+        self.score, self.code = outcome.score, outcome.code
         self.meets_decision = outcome.decisions > 0
         self._checkpoints: list[Episode] = []
 
     def is_safe(self) -> bool:
         """LLVM's own faults lower the score, since they leave out spill code, so a search would seek them out."""
         try:
-            check(self.start.function, self._state.code, cautious=True)
+            check(self.start.function, self.code, cautious=True)
         except CheckError:
             return False
         return True

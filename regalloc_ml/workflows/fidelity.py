@@ -15,6 +15,7 @@ from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.llvm.backend import capture_under
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.routes import why_not_on_channel
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
@@ -85,10 +86,8 @@ def fidelity(
     reporter = Reporter(on_note, on_error or raise_error, progress)
     chosen = [policy if isinstance(policy, Policy) else resolve_policy(policy) for policy in policies]
     for policy in chosen:
-        if policy.twin_only_features:
-            raise RegallocError(
-                f"LLVM cannot run {policy.name}: it lacks {', '.join(policy.twin_only_features)}"
-            )
+        if cause := why_not_on_channel(policy):
+            raise RegallocError(f"LLVM's own greedy cannot run {policy.name}: {cause}")
     build_plugin(find_toolchain())
     with supervise() as supervisor:
         folder = supervisor.folder

@@ -1,5 +1,6 @@
 """Give a compiler's functions their allocations under a policy: from its plan, or from the twin."""
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from regalloc_ml.policy.policy import Policy
 if TYPE_CHECKING:
     from regalloc_ml.episode.agent import Agent
     from regalloc_ml.episode.settings import Settings
+    from regalloc_ml.machine.function import Function
 
 
 class Server:
@@ -52,9 +54,28 @@ class Server:
 
         try:
             function = request.capture().decode()
+            if self._policy.searches:
+                return self._search(function)
             code = run_episode(function, self._agent).code
             if isinstance(self._policy, PlanPolicy) and take_mismatches(self._policy):
                 raise UnservedError(NOT_IN_PLAN)
             return Answer(function.digest, write_edits(function, code))
         except (AllocationError, CheckError, EditsError, TraceError) as error:
             raise UnservedError(str(error).removeprefix(f"{request.name}: ")) from None
+
+    def _search(self, function: "Function") -> Answer:
+        """The compiler knows the final work, and has the last word."""
+        from regalloc_ml.edits import write_edits
+        from regalloc_ml.episode.episode import run_episode
+
+        settings = self._agent.settings
+        finished = self._policy.finish(function, settings.options, settings.weights)
+        if not settings.is_as_in_llvm:
+            # LLVM's own allocation would not keep to the settings.
+            return Answer(
+                function.digest, write_edits(function, (finished or run_episode(function, self._agent)).code)
+            )
+        if finished is None or not finished.moves:
+            return Answer(function.digest, b"")
+        weights = dataclasses.astuple(self._policy.cost_model(settings.weights))
+        return Answer(function.digest, write_edits(function, finished.code), weights)

@@ -1,4 +1,4 @@
-"""Search the answers of every function in some traces, and keep them as a plan."""
+"""Search the allocation of every function in some traces, and keep the best as a plan."""
 
 import contextlib
 import math
@@ -36,8 +36,8 @@ _GROUP_COST: Final = 5_000_000
 _SAVE_SECONDS: Final = 10.0
 _SAVE_SHARE: Final = 0.02
 _MAX_TIMED_EPISODES: Final = 20_000
-# A search episode takes about this many times as long as a plain one.
-_SEARCH_OVERHEAD: Final = 2.0
+# A search episode, with its share of refining, takes about this many times as long as a plain one.
+_SEARCH_OVERHEAD: Final = 3.0
 
 
 class Tuning(NamedTuple):
@@ -62,10 +62,10 @@ class Tuning(NamedTuple):
 
 
 def _heat(resident: Resident, agent: Agent | None) -> tuple[float, float]:
-    """What a function costs the program, or 0 if there is nothing to search, and the seconds of an episode."""
+    """What a function costs the program, and the seconds of an episode."""
     outcome = run_episode(resident.function, agent)
     calls = resident.function.entry_count
-    return outcome.score * (1 if calls is None else calls) * bool(outcome.decisions), outcome.seconds
+    return outcome.score * (1 if calls is None else calls), outcome.seconds
 
 
 def share_time(measured: list[tuple[float, float]], seconds: float) -> list[int]:
@@ -162,7 +162,7 @@ def tune(
     on_error: OnMessage | None = None,
     on_note: OnMessage = ignore,
 ) -> Tuning:
-    """Search the answers of every function that meets a decision, and write the best allocations as a plan.
+    """Search and refine every function's allocation, and write the best as a plan.
 
     Args:
         traces: Files and folders; the bundled ones if there are none.
@@ -229,9 +229,7 @@ def tune(
         work = [
             Work(function, (earlier.get(key), episodes), repeats=episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
-            if key not in priced
-            or priced[key].trace != key
-            or (priced[key].episodes < episodes and priced[key].steps["evict"])
+            if key not in priced or priced[key].trace != key or priced[key].episodes < episodes
         ]
         # Should the time run out, it is the coldest functions that go without.
         ordered = _search_order(work, pool.size) if seconds is None else work[::-1]

@@ -80,7 +80,7 @@ class Explanation(Printable):
         self.module = module
         self.function = names.function.name
         self.policies = tuple(history.policy for history in histories)
-        self.scores = {history.policy: history.outcome.score for history in histories}
+        self.scores = {history.policy: history.score for history in histories}
         self.heuristic_score = heuristic_score
         self.notes = list(notes)
         self.names, self.histories, self.parting = names, list(histories), parting
@@ -94,7 +94,7 @@ class Explanation(Printable):
                 "function": self.function,
                 "target": self.names.function.target,
                 "policy": history.policy,
-                "score": history.outcome.score,
+                "score": history.score,
                 "heuristic_score": self.heuristic_score,
                 "decisions": len(history.evictions),
                 "notes": self.notes,
@@ -176,6 +176,7 @@ class Explanation(Printable):
         if len(self.histories) == 2:
             yield from sections.parting(names, self.histories, self.parting)
         for history in self.histories:
+            yield from sections.moves(names, history, limit)
             yield from sections.ranges(names, history, limit)
             yield from sections.decisions(names, history, limit)
             yield from sections.other_decisions(history, limit)

@@ -5,7 +5,9 @@ from typing import Any, Final, NamedTuple
 
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Outcome
+from regalloc_ml.machine.code import Code
 from regalloc_ml.policy.python import Observation
+from regalloc_ml.refine import Move
 
 # What happens to a range.
 ASSIGNED: Final = "assigned"
@@ -136,6 +138,16 @@ class Turn(NamedTuple):
     eviction: int | None = None
 
 
+class Searched(NamedTuple):
+    """What a search made of a function in the end. The moves are in order."""
+
+    score: float
+    code: Code
+    moves: tuple[Move, ...]
+    # What their savings are in.
+    unit: str
+
+
 @dataclass
 class History:
     policy: str
@@ -156,3 +168,13 @@ class History:
     on_stack: dict[int, list[tuple[int, int]]]
     # By kind and ordinal, in the order of asking: what the policy said, as `Episode.replay` takes it.
     answers: dict[tuple[str, int], Any] = field(default_factory=dict)
+    # For a policy that goes on where greedy ends.
+    searched: Searched | None = None
+
+    @property
+    def score(self) -> float:
+        return (self.searched or self.outcome).score
+
+    @property
+    def code(self) -> Code:
+        return (self.searched or self.outcome).code

@@ -32,9 +32,9 @@ class Line(NamedTuple):
 def listing(names: Names, history: History | None = None) -> list[Line]:
     """The input, or what an allocation made of it."""
     function, blocks = names.function, names.function.blocks
-    code = history.outcome.code if history else function.code
+    code = history.code if history else function.code
     added: dict[int, list[tuple[str, str]]] = {}
-    for each in history.added if history else ():
+    for each in history.added if history and not history.searched else ():
         added.setdefault(each.row, []).append((each.kind, describe_added(names, each)))
     lines, row, latest = [], 0, 0
     while row != function.row_count - 1:

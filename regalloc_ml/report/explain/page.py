@@ -36,6 +36,7 @@ def pictures(names: Names, histories: Sequence[History], rows: tuple[int, int] |
 
 def policy_blocks(names: Names, history: History, limits: Limits) -> Iterator[PageBlock]:
     yield Heading(history.policy)
+    yield from sections.moves(names, history, limits.decisions)
     yield from sections.ranges(names, history, limits.open_rows)
     if len({history.roots[event.register] for event in history.events}) > limits.open_rows:
         yield Details("More ranges", sections.ranges(names, history, limits.ranges))

@@ -68,6 +68,10 @@ class Recorder:
                 }
                 for each in history.others
             ],
+            "moves": [
+                {**move._asdict(), "values": list(map(names.virtual, move.values))}
+                for move in (history.searched.moves if history.searched else ())
+            ],
             "events": [self._event(each) for each in history.events],
             "added": [self._added(each) for each in history.added],
         }

@@ -63,8 +63,8 @@ def summary(histories: Sequence[History], heuristic_score: float) -> Table:
     labels += ["Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
     columns = [
         [
-            format_score(history.outcome.score),
-            _change(history.outcome.score, heuristic_score),
+            format_score(history.score),
+            _change(history.score, heuristic_score),
             f"{len(history.evictions):,}",
             *(f"{sum(event.kind == kind for event in history.events):,}" for kind in (SPLIT, SPILLED)),
             *_traffic(history.added),
@@ -112,6 +112,28 @@ def parting(names: Names, histories: Sequence[History], found: Parting | None) -
 def _score_with(history: History, decision: Eviction, physical: int) -> str:
     score = next((each.score for each in decision.candidates if each.physical == physical), None)
     return MISSING if score is None else f"{format_score(score)} ({_against(history, score)})"
+
+
+def moves(names: Names, history: History, limit: int | None) -> Iterator[Table]:
+    if history.searched is None:
+        return
+    numbered = list(enumerate(history.searched.moves, 1))
+    shown = sorted(numbered, key=lambda pair: -pair[1].saved)[:limit]
+    yield Table(
+        f"Under {history.policy}: what the search changed, the largest savings first{_part(len(shown), len(numbered))}",
+        ["Move", "Values", "Change", "Register", f"Saves ({history.searched.unit})"],
+        [
+            [
+                str(number),
+                ", ".join(map(names.root, move.values)),
+                move.kind,
+                move.register,
+                format_score(move.saved),
+            ]
+            for number, move in shown
+        ],
+        names=4,
+    )
 
 
 def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]:

@@ -106,6 +106,10 @@ def collect(
     for target in dict.fromkeys(targets.values()):
         chosen = policies[target] = _sampled(choice.for_target(target), sampling)
         check_backend(backend, ray_address)
+        if chosen.searches:
+            raise RegallocError(
+                f"{chosen.name} gives whole allocations, and no answers to log; collect a tuned plan"
+            )
         if backend != TWIN:
             _require_channels(chosen, settings)
         recipes[target] = _recipe(recorders[target], backend)

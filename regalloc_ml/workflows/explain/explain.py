@@ -1,5 +1,6 @@
 """Allocate one function under one or two policies, and keep all that happened."""
 
+import math
 import os
 from collections.abc import Sequence
 
@@ -15,9 +16,12 @@ from regalloc_ml.policy.planned import PlanPolicy, take_mismatches
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.explain.explanation import Explanation
-from regalloc_ml.report.explain.history import History
+from regalloc_ml.report.explain.history import History, Searched
 from regalloc_ml.report.explain.parting import find_parting
 from regalloc_ml.report.explain.ranges import Names
+from regalloc_ml.report.formats import format_score
+from regalloc_ml.scoring.models import price
+from regalloc_ml.search.policy import OTHER_STRATEGY
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
@@ -100,6 +104,21 @@ def _other_parting(first: History, second: History) -> list[str]:
     ][:1]
 
 
+def _searched(start: State, agent: Agent, history: History) -> Searched | None:
+    """None if the policy's allocation is the one that its answers give."""
+    function, weights = start.function, agent.settings.weights
+    finished = agent.policy.finish(function, agent.settings.options, weights)
+    if finished is None:
+        return None
+    score = price(function, finished.code, weights).score
+    if math.isclose(score, history.outcome.score) and all(
+        move.kind == OTHER_STRATEGY for move in finished.moves
+    ):
+        return None
+    unit = "the plan's score" if isinstance(agent.policy, PlanPolicy) else "work"
+    return Searched(score, finished.code, finished.moves, unit)
+
+
 def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History:
     policy = agent.policy
     # Other answers that were tried earlier count as mismatches too.
@@ -108,8 +127,14 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
         history = observe(start, agent, name)
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
+    history.searched = _searched(start, agent, history)
+    if history.searched:
+        notes.append(
+            f"Under {name}, the score and the code are the search's. The counts, decisions and picture are of greedy "
+            f"alone, which scores {format_score(history.outcome.score)}."
+        )
     try:
-        check(start.function, history.outcome.code)
+        check(start.function, history.code)
     except CheckError as error:
         notes.append(f"Under {name}, {error}.")
     if isinstance(policy, PlanPolicy):

@@ -1,0 +1,67 @@
+"""`--policy search`: try a few strategies for greedy on each function, and refine the best.
+
+It lowers executed work whatever the score is, since that is what reaches a program. Effort is counted in steps, never
+in time, so every run gives the same code.
+"""
+
+from typing import TYPE_CHECKING, Final
+
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.greedy.options import Options
+from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.policy import Finished, Policy
+from regalloc_ml.refine import Move, refine
+from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.portfolio import best_of
+from regalloc_ml.support.numbers import check_number
+
+if TYPE_CHECKING:
+    from regalloc_ml.policy.policy import Weights
+
+DEFAULT_EFFORT: Final = 8
+MAX_EFFORT: Final = 10_000
+OTHER_STRATEGY: Final = "ran greedy another way"
+
+# In the profile's run, a function's average instruction runs at least so often: this part of the effort is spent.
+_SHARES_BY_HEAT: Final = ((1e6, 8.0), (1e4, 2.0), (1e2, 0.5), (0.0, 0.0))
+
+
+class SearchPolicy(Policy):
+    searches = True
+
+    def __init__(self, effort: int | None = None) -> None:
+        self.name = "search" if effort is None else f"search:{effort}"
+        self.effort = DEFAULT_EFFORT if effort is None else effort
+        check_number("the search's effort", self.effort, whole=True, low=1, high=MAX_EFFORT)
+
+    def finish(self, function: Function, options: Options, weights: "Weights") -> Finished | None:
+        if function.entry_count == 0:
+            return None
+        settings = Settings(options, self.cost_model(weights))
+        effort = max(1, round(self.effort * _share(function)))
+        # The strategies know nothing of size.
+        strategies = 0 if function.optimizes_for_size else effort // 2
+        heuristic, best = best_of(prepare(function, options), settings, strategies)
+        refined = refine(function, best.code, settings.weights, effort)
+        moves = (*other_strategy(heuristic.score - best.score), *refined.moves)
+        return Finished(refined.code, heuristic.decisions, moves)
+
+    def cost_model(self, weights: "Weights") -> WorkWeights:
+        return weights if isinstance(weights, WorkWeights) else WorkWeights()
+
+
+def other_strategy(saved: float) -> tuple[Move, ...]:
+    return (Move(OTHER_STRATEGY, (), "", saved),) if saved > 0 else ()
+
+
+def _share(function: Function) -> float:
+    if function.entry_count is None:
+        return 1.0
+    blocks = function.blocks
+    executed = sum(
+        (blocks.end[block] - blocks.start[block]) * blocks.relative_frequency[block]
+        for block in blocks.layout
+    )
+    heat = function.entry_count * executed / function.row_count
+    return next(share for least, share in _SHARES_BY_HEAT if heat >= least)
