@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.decisions.registry import OPTIONAL, known_kinds
 from regalloc_ml.features.extra import ExtraFeature, declaration, shipped_features
 from regalloc_ml.support.errors import RegallocError
 
@@ -27,7 +27,8 @@ def feature(
         )
     kinds = known_kinds()
     taken = {"reward", "is_candidate", *shipped_features()}
-    for kind in kinds.values():
+    # A name that an optional kind uses is refused only by settings that ask that kind.
+    for kind in (kinds[each] for each in kinds if each not in OPTIONAL):
         taken |= {spec.name for spec in (*kind.signature(), kind.answers.spec, kind.answers.output_spec(1))}
     if name in taken:
         raise RegallocError(f"the name {name!r} is taken; give your feature another")

@@ -1,25 +1,47 @@
-"""The kinds of decision, by name: a file in `kinds/` for each that is built in, and those that users declare."""
+"""The kinds of decision, by name: a file in `kinds/` for each that is shipped, and those that users declare."""
 
 import importlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Final
 
 from regalloc_ml.decisions import kinds
 from regalloc_ml.decisions.answers import Choice, Mask
 from regalloc_ml.decisions.kind import DecisionKind
+from regalloc_ml.decisions.kinds import evict, priority
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_code import is_reference, load_reference
 
-_FILES: Final = sorted(Path(kinds.__file__).parent.glob("[a-z]*.py"))
-BUILT_IN: Final[dict[str, DecisionKind]] = {
-    kind.name: kind
-    for kind in (importlib.import_module(f"{kinds.__name__}.{file.stem}").KIND for file in _FILES)
-}
+# Every episode asks these.
+BUILT_IN: Final[dict[str, DecisionKind]] = {kind.name: kind for kind in (evict.KIND, priority.KIND)}
 # Those that a stock compiler asks.
 WITH_CHANNEL: Final = tuple(name for name, kind in BUILT_IN.items() if kind.channel)
+# The other shipped kinds, each named like its file. They are asked only where a policy or the settings name them.
+OPTIONAL: Final = tuple(
+    sorted({file.stem for file in Path(kinds.__file__).parent.glob("[a-z]*.py")} - BUILT_IN.keys())
+)
 
-_known = dict(BUILT_IN)
+_declared: dict[str, DecisionKind] = {}
+
+
+class _KnownKinds(Mapping[str, DecisionKind]):
+    """Reads a shipped kind's file only once the kind is wanted, since `cc` starts anew for every source."""
+
+    def __getitem__(self, name: str) -> DecisionKind:
+        if name not in OPTIONAL:
+            return BUILT_IN.get(name) or _declared[name]
+        kind: DecisionKind = importlib.import_module(f"{kinds.__name__}.{name}").KIND
+        return kind
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*BUILT_IN, *OPTIONAL, *_declared])
+
+    def __len__(self) -> int:
+        return len(BUILT_IN) + len(OPTIONAL) + len(_declared)
+
+
+_known: Final = _KnownKinds()
 
 
 def declare_decision(kind: DecisionKind) -> DecisionKind:
@@ -28,20 +50,23 @@ def declare_decision(kind: DecisionKind) -> DecisionKind:
     Args:
         kind: It is asked where `Settings.decisions` names it, and under a policy that answers it.
     """
-    if not kind.name.isidentifier() or kind.name in BUILT_IN:
+    # A worker is sent a copy of each kind that its task names.
+    if kind.name in OPTIONAL and kind.advisor == _known[kind.name].advisor:
+        return _known[kind.name]
+    if not kind.name.isidentifier() or kind.name in (*BUILT_IN, *OPTIONAL):
         raise RegallocError(f"a decision needs a name of its own, like an identifier, not {kind.name!r}")
     if isinstance(kind.answers, Choice):
         Mask(kind.signature())
-    _known[kind.name] = kind
+    _declared[kind.name] = kind
     return kind
 
 
-def known_kinds() -> dict[str, DecisionKind]:
-    return dict(_known)
+def known_kinds() -> Mapping[str, DecisionKind]:
+    return _known
 
 
 def find_kind(given: object) -> DecisionKind:
-    """A kind that this process has declared, from itself or its name. Never loads a user's code."""
+    """A kind that is shipped or that this process has declared, from itself or its name. Never loads a user's code."""
     found = _known.get(given) if isinstance(given, str) else given
     if not isinstance(found, DecisionKind):
         raise RegallocError(

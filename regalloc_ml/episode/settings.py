@@ -44,7 +44,7 @@ class Settings:
         weights: The cost model: LLVM's score, or executed work.
         columns: The width of an eviction's observation.
         features: Extra features to observe: the objects, their names or `file.py:name`.
-        decisions: Kinds of decision to ask beside the built-in ones, named likewise.
+        decisions: Kinds of decision to ask beside eviction and priority: shipped ones or your own, named likewise.
     """
 
     options: Options = field(default_factory=Options)
@@ -98,7 +98,13 @@ class Settings:
             for extra in self.extras
             if extra.is_for(decision)
         )
-        return (*kind.signature(self.columns), *extras)
+        signature = (*kind.signature(self.columns), *extras)
+        names = [spec.name for spec in (*signature, kind.answers.spec)]
+        if taken := [extra.name for extra in self.extras if names.count(extra.name) > 1]:
+            raise RegallocError(
+                f"the name {taken[0]!r} is taken in {kind.noun} decisions; give your feature another"
+            )
+        return signature
 
     def for_policy(self, policy: Policy) -> "Settings":
         """With the extra features that the policy reads, and the decisions that it answers, switched on too."""

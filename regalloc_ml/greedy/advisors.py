@@ -10,6 +10,7 @@ from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.numbers import PhysReg, VirtReg
@@ -47,6 +48,13 @@ class RangeAdvisor(Advisor):
         raise NotImplementedError
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class SplitAdvisor(Advisor):
+    def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
+        """A column, for the range that the planner looks at. `physical` is the register in question, if any."""
+        raise NotImplementedError
+
+
 @final
 class Advisors:
     """An advisor for each kind of decision, by the kind's name."""
@@ -56,6 +64,11 @@ class Advisors:
         self.eviction: EvictionAdvisor = by_kind["evict"]
         # From 0 to 2^32-1. The highest leaves the queue first, and of equals the lowest register.
         self.priority: RangeAdvisor = by_kind["priority"]
+        # Where one of these is missing, its question is not put, and the allocator does as LLVM does.
+        self.spill_weight: RangeAdvisor | None = by_kind.get("spill_weight")
+        self.split: SplitAdvisor | None = by_kind.get("split")
+        self.callee_saved: SplitAdvisor | None = by_kind.get("callee_saved")
+        self.hint_split: SplitAdvisor | None = by_kind.get("hint_split")
 
     def advise(self, kind: str, state: State, interval: LiveInterval) -> float:
         advisor: RangeAdvisor = self.by_kind[kind]

@@ -20,9 +20,9 @@ from collections.abc import Callable
 from typing import Final, final
 
 from librt.vecs import append, pop, vec
-from mypy_extensions import i64, u64
+from mypy_extensions import i64
 
-from regalloc_ml.greedy.advisors import Advisor, Advisors
+from regalloc_ml.greedy.advisors import Advisor, Advisors, SplitAdvisor
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.eviction import UNLIMITED, DefaultEvictionAdvisor, EvictionHeuristic
@@ -36,9 +36,11 @@ from regalloc_ml.greedy.rewriter import rewrite
 from regalloc_ml.greedy.spill.hoisting import SpillHoister
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 from regalloc_ml.greedy.spill.spiller import Spiller
+from regalloc_ml.greedy.split.planner import WAYS, SplitPlanner
+from regalloc_ml.greedy.split.rules import AVOID, KEEP, SPARE, SPILL, hint_budget, llvm_callee_saved_rule
 from regalloc_ml.greedy.split.splitter import Splitter
 from regalloc_ml.greedy.state import State
-from regalloc_ml.greedy.weights import Weigher
+from regalloc_ml.greedy.weights import Weigher, next_unadvised, reweigh
 from regalloc_ml.liveness.ranges import (
     STAGE_DONE,
     STAGE_SPILL,
@@ -49,21 +51,11 @@ from regalloc_ml.liveness.ranges import (
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import INLINE_ASM
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import (
-    NO_REGISTER,
-    NONE,
-    PhysReg,
-    Row,
-    hinted_physical,
-    probability,
-    scale_frequency,
-)
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, PhysReg, Row, hinted_physical
 from regalloc_ml.machine.printer import format_instruction
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.signals import heed_signals
 
-# A target states the cost of saving a register as if the entry block had this frequency.
-_NOMINAL_ENTRY_FREQUENCY: Final = 1 << 14
 _LLVM_OPTIONS: Final = Options()
 # Real functions take a few, even under a random policy. The argument above holds only for true live ranges.
 _STEPS_PER_OPERAND: Final = 1000
@@ -74,15 +66,6 @@ _COST_OF_SAVING: Final = 1
 
 class AllocationError(RegallocError):
     """A function cannot be allocated, mostly because an instruction needs more registers than there are."""
-
-
-def _callee_saved_cost(function: Function) -> u64:
-    cost, entry = int(function.registers.callee_saved_cost), int(function.blocks.entry_frequency)
-    if cost == 0 or entry < _NOMINAL_ENTRY_FREQUENCY:
-        return scale_frequency(cost, entry, _NOMINAL_ENTRY_FREQUENCY) if cost else 0
-    if entry < 1 << 32:
-        return u64((cost << 31) // probability(_NOMINAL_ENTRY_FREQUENCY, entry))
-    return u64(cost * (entry // _NOMINAL_ENTRY_FREQUENCY))
 
 
 def _hinted_register(interval: LiveInterval) -> PhysReg:
@@ -113,7 +96,11 @@ class Allocator(Selector):
         self._heuristic = EvictionHeuristic()
         self._recoloring = Recoloring(self.queue)
         self._insert_points = InsertPoints(state)
-        self._callee_saved_cost = _callee_saved_cost(state.function)
+        self._callee_saved = advisors.callee_saved or llvm_callee_saved_rule(state.function)
+        # The last step in which an advisor of evictions or splits answered.
+        self._answered_at: i64 = NONE
+        # Whether spill weights can have had a say since this allocator was made.
+        self.has_compared_weights = False
         self._splitter: Splitter | None = None
         self._step_limit: i64 = _STEPS_PER_OPERAND * (len(state.function.code.row) + 100)
 
@@ -125,12 +112,7 @@ class Allocator(Selector):
         """Queue a range that is arriving, else deal with the next in the queue, else run a pass. False at the end."""
         state = self.state
         if len(state.arrivals):
-            interval = state.intervals.all[state.arrivals[len(state.arrivals) - 1]]
-            if state.is_unused(interval.register):
-                state.intervals.forget(interval)
-            else:
-                self.queue.push(state.intervals.get(interval.register))
-            state.arrivals = pop(state.arrivals)[0]
+            self._receive()
         elif state.current != NONE or len(state.heap):
             self._make_room()
             if state.current == NONE:
@@ -154,9 +136,23 @@ class Allocator(Selector):
 
     def can_repeat_step(self, asked: Advisor) -> bool:
         """Whether a step that its first question broke off has changed nothing yet, and may simply run again."""
-        if asked is self.advisors.eviction:
-            return len(self._recoloring.pinned) == 0
-        return asked is self.advisors.priority and self.state.current == NONE and len(self.state.arrivals) > 0
+        if asked is self.advisors.priority or asked is self.advisors.spill_weight:
+            return self.state.current == NONE and len(self.state.arrivals) > 0
+        is_selecting = asked is self.advisors.eviction or isinstance(asked, SplitAdvisor)
+        return is_selecting and len(self._recoloring.pinned) == 0 and self._answered_at != self.state.steps
+
+    def _receive(self) -> None:
+        """Ask for the weight of a new range or, once all have theirs, queue the next arrival."""
+        state, advisor = self.state, self.advisors.spill_weight
+        if advisor is not None and (new := next_unadvised(state)) is not None:
+            reweigh(state, new, advisor.advise(state, new))
+            return
+        interval = state.intervals.all[state.arrivals[len(state.arrivals) - 1]]
+        if state.is_unused(interval.register):
+            state.intervals.forget(interval)
+        else:
+            self.queue.push(state.intervals.get(interval.register))
+        state.arrivals = pop(state.arrivals)[0]
 
     def _place(self, interval: LiveInterval) -> None:
         state = self.state
@@ -204,12 +200,16 @@ class Allocator(Selector):
         cost_limit: i64 = ANY_COST
         physical = self._assign(interval, order, created)
         if physical:
-            if created or self._callee_saved_cost == 0 or not state.is_unused_callee_saved(physical):
+            advisor = self._callee_saved
+            if created or advisor is None or not state.is_unused_callee_saved(physical):
                 return physical
-            if not self._would_rather_spill(interval):
-                return (
-                    NO_REGISTER if self._split_to_spare_callee_saved(interval, order, created) else physical
-                )
+            answer = self._ask(advisor, self._plan(interval, order), physical)
+            if answer == SPARE and self._split_to_spare_callee_saved(interval, created):
+                return NO_REGISTER
+            if answer == SPILL:
+                state.set_stage(interval, STAGE_SPILL)
+            elif answer != AVOID:
+                return physical
             cost_limit = _COST_OF_SAVING
         if created:
             return NO_REGISTER
@@ -225,12 +225,9 @@ class Allocator(Selector):
             interval.stage = STAGE_SPLIT
             created.append(interval)
             return NO_REGISTER
-        if (
-            interval.stage < STAGE_SPILL
-            and not interval.is_empty()
-            and self.splitter().split(interval, order, created)
-        ):
-            self._tell_split(interval, created, 0, NO_ROOM)
+        reason = NO_ROOM if cost_limit == ANY_COST else CALLEE_SAVED
+        if interval.stage < STAGE_SPILL and not interval.is_empty() and self._split(interval, order, reason, created):
+            self._tell_split(interval, created, 0, reason)
             return NO_REGISTER
         if interval.stage == STAGE_DONE or not interval.is_spillable():
             return self._recoloring.recolor(self, interval, order, created)
@@ -241,7 +238,6 @@ class Allocator(Selector):
         for other in created:
             state.set_stage_if_new(other, STAGE_DONE)
         if self.events is not None:
-            reason = NO_ROOM if cost_limit == ANY_COST else CALLEE_SAVED
             self.events.spilled(interval, created.copy(), self._unless_recoloring(reason))
         return NO_REGISTER
 
@@ -261,6 +257,25 @@ class Allocator(Selector):
             splitter = self._splitter = Splitter(self.queue, self._weigher, self._insert_points)
         return splitter
 
+    def _plan(self, interval: LiveInterval, order: AllocationOrder) -> SplitPlanner:
+        planner = self.splitter().planner
+        planner.look_at(interval, order)
+        return planner
+
+    def _ask(self, advisor: SplitAdvisor, planner: SplitPlanner, physical: PhysReg) -> i64:
+        answer = advisor.choose(planner, physical)
+        self._answered_at = self.state.steps
+        return answer
+
+    def _split(self, interval: LiveInterval, order: AllocationOrder, reason: str, created: list[LiveInterval]) -> bool:
+        planner, advisor = self._plan(interval, order), self.advisors.split
+        planner.spares_callee_saved = reason == CALLEE_SAVED
+        self.has_compared_weights = True
+        way: i64 = 0
+        if advisor is not None and interval.stage < STAGE_SPLIT_AGAIN and not self.state.intervals.is_local(interval):
+            way = self._ask(advisor, planner, NO_REGISTER)
+        return self.splitter().split(WAYS[way], created)
+
     def _assign(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> PhysReg:
         """The first free register, unless a hinted or a cheaper one can be had for little. NO_REGISTER if it split."""
         state = self.state
@@ -277,10 +292,13 @@ class Allocator(Selector):
 
         hint = _hinted_register(interval)
         if hint and order.is_hint(hint):
-            if self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned):
+            may_claim = self._heuristic.may_claim_hint(state, interval, hint, self._recoloring.pinned)
+            if len(self._heuristic.victims.registers):
+                self.has_compared_weights = True
+            if may_claim:
                 self._evict(interval, hint, created, HINT)
                 return hint
-            if self._split_around_hint(interval, hint, created):
+            if self._split_around_hint(interval, order, hint, created):
                 return NO_REGISTER
             state.note_missed_hint(interval)
         cost = state.registers.costs[physical]
@@ -293,6 +311,7 @@ class Allocator(Selector):
         physical = self.advisors.eviction.choose(
             self.state, interval, order, cost_limit, self._recoloring.pinned
         )
+        self._answered_at, self.has_compared_weights = self.state.steps, True
         if self.events is not None:
             self.events.advised(interval, order, physical)
         if physical:
@@ -315,35 +334,30 @@ class Allocator(Selector):
                 victim.cascade = interval.cascade
                 evicted.append(victim)
 
-    def _split_around_hint(self, interval: LiveInterval, hint: PhysReg, created: list[LiveInterval]) -> bool:
+    def _split_around_hint(
+        self, interval: LiveInterval, order: AllocationOrder, hint: PhysReg, created: list[LiveInterval]
+    ) -> bool:
         """Trade the copies that the missed hint leaves for colder ones."""
-        state = self.state
-        if state.function.optimizes_for_size or interval.stage >= STAGE_SPLIT_AGAIN:
+        state, advisor = self.state, self.advisors.hint_split
+        if state.function.optimizes_for_size or interval.stage >= STAGE_SPLIT_AGAIN or state.intervals.is_local(interval):
             return False
-        budget = scale_frequency(
-            copies_saved_by(state, interval, hint), state.options.hint_split_threshold, 100
-        )
+        saved = copies_saved_by(state, interval, hint)
+        if saved == 0:
+            return False
+        planner = self._plan(interval, order)
+        region = planner.region_around(hint, hint_budget(state, saved) if advisor is None else MAX_FREQUENCY)
+        if region is None or (advisor is not None and self._ask(advisor, planner, hint) == KEEP):
+            return False
         first = len(created)
-        if budget == 0 or not self.splitter().split_around(interval, hint, budget, created):
-            return False
+        self.splitter().cut([region], created)
         self._tell_split(interval, created, first, HINT)
         return True
 
-    def _would_rather_spill(self, interval: LiveInterval) -> bool:
-        """Whether spilling costs less than saving one more register in the prologue."""
-        if interval.stage != STAGE_SPILL or not interval.is_spillable():
+    def _split_to_spare_callee_saved(self, interval: LiveInterval, created: list[LiveInterval]) -> bool:
+        region = self.splitter().planner.region_sparing_callee_saved(MAX_FREQUENCY)
+        if region is None:
             return False
-        analysis = self.splitter().analysis
-        analysis.analyze(interval)
-        return analysis.spill_cost() < self._callee_saved_cost
-
-    def _split_to_spare_callee_saved(
-        self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]
-    ) -> bool:
-        if interval.stage >= STAGE_SPLIT or not self.splitter().split_to_spare_callee_saved(
-            interval, order, self._callee_saved_cost, created
-        ):
-            return False
+        self.splitter().cut([region], created)
         self._tell_split(interval, created, 0, CALLEE_SAVED)
         return True
 

@@ -68,6 +68,8 @@ class State:
         self.next_cascade: i64 = 1
         # LLVM has no stage yet for the registers from this one on, and ignores it when they fall into pieces.
         self.staged_count: i64 = 0
+        # The spill weights of the registers before this one have been put to the advisor, if there is one.
+        self.advised_count: i64 = 0
         self.missed_hints = vec[VirtReg]()
         # Dead definitions, kept to the end because their siblings may still rematerialize them.
         self.dead_remats = vec[Row]()
@@ -100,6 +102,7 @@ class State:
         clone.initial_register_count = self.initial_register_count
         clone.next_cascade = self.next_cascade
         clone.staged_count = self.staged_count
+        clone.advised_count = self.advised_count
         clone.missed_hints = self.missed_hints[:]
         clone.dead_remats = self.dead_remats[:]
         return clone
@@ -163,6 +166,14 @@ class State:
 
     def is_unused_callee_saved(self, physical: PhysReg) -> bool:
         return self.registers.flags[physical] & CALLEE_SAVED_ALIAS != 0 and not self.matrix.is_used(physical)
+
+    def saved_count(self, register: VirtReg) -> i64:
+        """How many of the callee-saved registers in its widest class are in use."""
+        count: i64 = 0
+        for physical in self.registers.classes[self.class_of(register).inflated].order:
+            if self.registers.flags[physical] & CALLEE_SAVED_ALIAS and self.matrix.is_used(physical):
+                count += 1
+        return count
 
     def clear_marks(self) -> None:
         self._mark += 1

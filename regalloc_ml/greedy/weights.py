@@ -1,6 +1,7 @@
 # LLVM's counterpart: VirtRegAuxInfo in CalcSpillWeights.cpp.
 """Spill weights and copy hints. Sums follow the use list and round to float32, as LLVM's do."""
 
+import math
 from typing import Final, final
 
 from librt.vecs import append, vec
@@ -9,7 +10,7 @@ from mypy_extensions import i64
 from regalloc_ml.greedy.remat import is_wholly_rematerializable
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, base_of, row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval
+from regalloc_ml.liveness.ranges import END, SEGMENT, STAGE_DONE, START, LiveInterval
 from regalloc_ml.machine.flags import (
     ALLOCATABLE,
     BOUNDARY,
@@ -42,6 +43,22 @@ _HINT_BONUS: Final = 1.0099999904632568  # 1.01 as a float32.
 def normalize_weight(frequency: float, size: i64) -> float:
     """Uses per slot. Every size is padded, so that short ranges rank by their uses alone."""
     return float32(frequency / float32(float(size + 25 * INSTRUCTION_DISTANCE)))
+
+
+def next_unadvised(state: State) -> LiveInterval | None:
+    """The next new range whose weight can matter: it may be spilled, and may be evicted."""
+    while state.advised_count < len(state.intervals.all):
+        interval = state.intervals.all[state.advised_count]
+        if 0.0 < interval.weight < INFINITY and interval.stage != STAGE_DONE and not state.is_unused(interval.register):
+            return interval
+        state.advised_count += 1
+    return None
+
+
+def reweigh(state: State, interval: LiveInterval, doublings: float) -> None:
+    """Carry out the answer for the range that `next_unadvised` gave."""
+    interval.weight = float32(interval.weight * math.pow(2.0, doublings))
+    state.advised_count += 1
 
 
 def copy_hint(state: State, row: Row, register: VirtReg) -> Hint:

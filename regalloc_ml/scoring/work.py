@@ -1,35 +1,25 @@
 """A second cost model: the instructions, reads and writes that a function executes in its profile's run.
 
-Unlike LLVM's score it counts every instruction, every load alike, the saving of callee-saved registers, and how
-often the function is called.
+Unlike LLVM's score it counts every instruction, every load alike, the prologue, and how often the function is
+called. It predicts the finished machine code, and so follows the passes that come after allocation.
 """
 
+import functools
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import (
-    CALL,
-    CALLEE_SAVED_ALIAS,
-    DEF,
-    IDENTITY,
-    IMPLICIT_DEF,
-    KILL,
-    LABEL,
-    MAY_LOAD,
-    MAY_STORE,
-    RESERVED,
-    SUBREG_TO_REG,
-    TERMINATOR,
-)
+from regalloc_ml.machine.flags import IMPLICIT_DEF, KILL, LABEL, MAY_LOAD, MAY_STORE, SUBREG_TO_REG
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.machine.numbers import NONE, Block, filled
+from regalloc_ml.scoring.copies import LateCode
+from regalloc_ml.scoring.frame import Frame
 from regalloc_ml.scoring.score import Cost
 
-_EMITS_NOTHING: Final = IDENTITY | IMPLICIT_DEF | KILL | LABEL
+_EMITS_NOTHING: Final = IMPLICIT_DEF | KILL | LABEL
 
 
 @dataclass(frozen=True)
@@ -63,53 +53,58 @@ class ExecutedWork(NamedTuple):
         return Cost(parts[0] + parts[1] + parts[2], parts)
 
 
+@final
+class _Model:
+    """What the estimates for all allocations of one function share."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.frame = Frame(function)
+        self.is_marker = vec[i64](
+            [1 if name.startswith("ADJCALLSTACK") else 0 for name in function.forms.opcode_names]
+        )
+
+    def estimate(self, code: Code) -> ExecutedWork:
+        function, frame = self.function, self.frame
+        frequencies, opcodes = function.blocks.relative_frequency, function.forms.opcode
+        late = LateCode(function, code, frame.banks, frame.clobbered)
+        callee_saved = frame.banks.callee_saved
+        saved: i64 = 0
+        is_needy, needy = filled(len(frequencies), 0), vec[Block]()
+        is_slot_used, slot_bytes = filled(len(code.slot_size), 0), i64(0)
+        instructions = reads = writes = 0.0
+        for row in range(len(code.form)):
+            block, flags, slot = late.block[row], code.flags[row], code.slot[row]
+            if block == NONE:
+                continue
+            saved |= late.writes[row] & callee_saved
+            if not is_needy[block] and (slot != NONE or (late.reads[row] | late.writes[row]) & callee_saved):
+                is_needy[block], needy = 1, append(needy, block)
+            if slot != NONE and not is_slot_used[slot]:
+                is_slot_used[slot] = 1
+                slot_bytes += code.slot_size[slot]
+            if flags & _EMITS_NOTHING or self.is_marker[opcodes[code.form[row]]]:
+                continue
+            if flags & SUBREG_TO_REG and late.reads[row] & late.writes[row]:
+                continue
+            frequency = frequencies[block]
+            instructions += frequency
+            if flags & MAY_LOAD:
+                reads += frequency
+            if flags & MAY_STORE:
+                writes += frequency
+        prologue = frame.work(saved, slot_bytes, needy)
+        return ExecutedWork(instructions + prologue[0], reads + prologue[1], writes + prologue[2])
+
+
+# A search prices one function many times in a row.
+@functools.lru_cache(maxsize=1)
+def _model_of(function: Function) -> _Model:
+    return _Model(function)
+
+
 def estimate_work(function: Function, code: Code) -> ExecutedWork:
     """For rewritten code. A function that the profile never saw, or that has no profile, is called once."""
-    frequencies, opcodes = function.blocks.relative_frequency, function.forms.opcode
-    is_marker = vec[i64](
-        [1 if name.startswith("ADJCALLSTACK") else 0 for name in function.forms.opcode_names]
-    )
-    # On x86 a call writes its return address to the stack, and the return reads it.
-    return_address = 1.0 if function.target == "x86-64" else 0.0
-    saves = float(_saved_registers(function, code))
-    instructions, reads, writes = 2 * saves, saves + return_address, saves
-    for row in range(len(code.form)):
-        form, flags = code.form[row], code.flags[row]
-        if form == NONE or code.block[row] == NONE or flags & _EMITS_NOTHING or is_marker[opcodes[form]]:
-            continue
-        first = code.first_operand[row]
-        if flags & SUBREG_TO_REG and function.registers.overlap(
-            code.physical[first], code.physical[first + 1]
-        ):
-            continue
-        frequency = frequencies[code.block[row]]
-        instructions += frequency
-        if flags & MAY_LOAD:
-            reads += frequency
-        if flags & MAY_STORE:
-            writes += frequency
-        if flags & (CALL | TERMINATOR) == CALL:
-            writes += return_address * frequency
-    calls = float(function.entry_count or 1)
-    return ExecutedWork(calls * instructions, calls * reads, calls * writes)
-
-
-def _saved_registers(function: Function, code: Code) -> i64:
-    """How many the prologue saves. A register and its parts have the same first unit."""
-    registers = function.registers
-    is_saved = filled(registers.unit_count, 0)
-    count: i64 = 0
-    for row in range(len(code.form)):
-        if code.form[row] == NONE or code.block[row] == NONE or code.flags[row] & IDENTITY:
-            continue
-        for operand in range(code.first_operand[row], code.operand_end[row]):
-            physical = code.physical[operand]
-            if (
-                code.operand_flags[operand] & DEF
-                and registers.flags[physical] & (CALLEE_SAVED_ALIAS | RESERVED) == CALLEE_SAVED_ALIAS
-                and len(registers.units[physical])
-            ):
-                unit = registers.units[physical][0]
-                count += 1 - is_saved[unit]
-                is_saved[unit] = 1
-    return count
+    model: _Model = _model_of(function)
+    work, calls = model.estimate(code), float(function.entry_count or 1)
+    return ExecutedWork(calls * work.instructions, calls * work.reads, calls * work.writes)

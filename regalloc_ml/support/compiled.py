@@ -24,12 +24,16 @@ _HOT: Final = (
     "features/shipped.py",
     "features/eviction.py",
     "features/priority.py",
+    "features/ranges.py",
+    "features/splits.py",
     "features/tensors.py",
     "features/usage.py",
     "logs/runs.py",
     "decisions/advisors.py",
     "decisions/answers.py",
     "decisions/asker.py",
+    "decisions/optional.py",
+    "decisions/weight_rule.py",
     "search/steered.py",
 )
 

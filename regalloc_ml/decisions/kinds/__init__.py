@@ -1,1 +1,1 @@
-"""A file for each kind of decision that the allocator asks. `cc` reads them all, so they import the allocator late."""
+"""A file for each kind of decision that the allocator asks. `cc` may read any, so they import the allocator late."""

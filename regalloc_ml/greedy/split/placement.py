@@ -52,11 +52,43 @@ class EdgeBundles:
                 self.blocks[leaving] = append(self.blocks[leaving], block)
 
 
+def scaled(frequency: u64, factor: float) -> u64:
+    """To a sixteenth of the frequency, saturating."""
+    sixteenths = u64(i64(int(factor * 16.0)))
+    if (frequency >> 4) >= MAX_FREQUENCY // (sixteenths + 1):
+        return MAX_FREQUENCY
+    return (frequency >> 4) * sixteenths + (((frequency & 15) * sixteenths) >> 4)
+
+
+def _scaled_all(frequencies: vec[u64], factor: float) -> vec[u64]:
+    if factor == 1.0:
+        return frequencies
+    return vec[u64]([scaled(frequency, factor) for frequency in frequencies])
+
+
+@final
+class Bias:
+    """By block: what it costs to leave or enter the register there. LLVM takes the block's frequency for all.
+
+    Args:
+        store: The price of leaving the register, where that of entering it is 1.
+        pull: Multiplies the votes of the blocks that want the register.
+    """
+
+    def __init__(self, blocks: Blocks, store: float, pull: float) -> None:
+        self.loads = blocks.frequency
+        self.stores = _scaled_all(blocks.frequency, store)
+        self.links = _scaled_all(blocks.frequency, (1.0 + store) / 2.0)
+        self.pull_on_entry = _scaled_all(blocks.frequency, pull)
+        self.pull_on_exit = _scaled_all(blocks.frequency, pull * store)
+
+
 @final
 class SpillPlacement:
     def __init__(self, blocks: Blocks, bundles: EdgeBundles) -> None:
         self.blocks = blocks
         self.bundles = bundles
+        self.bias = Bias(blocks, 1.0, 1.0)
         # A vote closer than this leaves a node undecided, which damps oscillation.
         rounded = (blocks.entry_frequency >> 13) + ((blocks.entry_frequency >> 12) & 1)
         self._threshold: u64 = rounded if rounded else 1
@@ -93,22 +125,25 @@ class SpillPlacement:
         return vec[i64]([node for node in self._active if self._value[node] > 0])
 
     def constrain(self, block: Block, on_entry: i64, on_exit: i64) -> None:
-        self._bias(self.bundles.entry[block], on_entry, self.blocks.frequency[block])
-        self._bias(self.bundles.exit[block], on_exit, self.blocks.frequency[block])
+        bias = self.bias
+        entering = bias.pull_on_entry[block] if on_entry == PREFERS_REGISTER else bias.stores[block]
+        leaving = bias.pull_on_exit[block] if on_exit == PREFERS_REGISTER else bias.loads[block]
+        self._vote(self.bundles.entry[block], on_entry, entering)
+        self._vote(self.bundles.exit[block], on_exit, leaving)
 
     def discourage(self, block: Block) -> None:
         """A strong preference for the stack on both sides."""
         twice = add_frequencies(self.blocks.frequency[block], self.blocks.frequency[block])
-        self._bias(self.bundles.entry[block], PREFERS_STACK, twice)
-        self._bias(self.bundles.exit[block], PREFERS_STACK, twice)
+        self._vote(self.bundles.entry[block], PREFERS_STACK, twice)
+        self._vote(self.bundles.exit[block], PREFERS_STACK, twice)
 
     def link(self, block: Block) -> None:
         entry, leaving = self.bundles.entry[block], self.bundles.exit[block]
         if entry != leaving:
             self._activate(entry)
             self._activate(leaving)
-            self._add_link(entry, leaving, self.blocks.frequency[block])
-            self._add_link(leaving, entry, self.blocks.frequency[block])
+            self._add_link(entry, leaving, self.bias.links[block])
+            self._add_link(leaving, entry, self.bias.links[block])
 
     def seed(self) -> bool:
         """Let every node vote once. False if none wants a register."""
@@ -150,7 +185,7 @@ class SpillPlacement:
         self._link_total[node] = self._threshold
         self._first_link[node] = NONE
 
-    def _bias(self, node: i64, wish: i64, frequency: u64) -> None:
+    def _vote(self, node: i64, wish: i64, frequency: u64) -> None:
         if wish == INDIFFERENT:
             return
         self._activate(node)

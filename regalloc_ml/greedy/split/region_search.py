@@ -90,7 +90,7 @@ class RegionSearch:
 
     def _constrain_use_blocks(self, interference: BlockInterference) -> u64:
         """Note each use block's wishes. Returns the cost of the copies needed even if all come true."""
-        state = self.state
+        state, bias = self.state, self.placement.bias
         wishes = truncated(self._wishes, 0)
         cost: u64 = 0
         for part in self.analysis.use_blocks:
@@ -101,13 +101,13 @@ class RegionSearch:
             first = interference.first_in(block)
             last = interference.last[block]
             if first != NONE and part.is_live_in and first < part.last:
-                cost = add_frequencies(cost, state.blocks.frequency[block])
+                cost = add_frequencies(cost, bias.loads[block])
                 if first < part.first:
                     on_entry = self._entry_wish(block, first)
             if first != NONE and part.is_live_out:
                 wish = self._exit_wish(block, last)
                 if wish == NEEDS_STACK or last > part.first:
-                    cost = add_frequencies(cost, state.blocks.frequency[block])
+                    cost = add_frequencies(cost, bias.stores[block])
                 if wish == NEEDS_STACK or last > part.last:
                     on_exit = wish
             wishes = append(append(wishes, on_entry), on_exit)
@@ -211,24 +211,24 @@ class RegionSearch:
 
     def _border_cost(self, interference: BlockInterference) -> u64:
         """The copies needed where the placement goes against a block's wishes."""
-        placement, bundles, frequencies = self.placement, self.bundles, self.state.blocks.frequency
+        placement, bundles = self.placement, self.bundles
+        loads, stores = placement.bias.loads, placement.bias.stores
         cost: u64 = 0
         at: i64 = 0
         for part in self.analysis.use_blocks:
             block = part.block
-            if part.is_live_in and placement.is_positive(bundles.entry[block]) != (
-                self._wishes[at] == PREFERS_REGISTER
-            ):
-                cost = add_frequencies(cost, frequencies[block])
+            wants_register = self._wishes[at] == PREFERS_REGISTER
+            if part.is_live_in and placement.is_positive(bundles.entry[block]) != wants_register:
+                cost = add_frequencies(cost, loads[block] if wants_register else stores[block])
             wants_register = self._wishes[at + 1] == PREFERS_REGISTER
             if part.is_live_out and placement.is_positive(bundles.exit[block]) != wants_register:
-                cost = add_frequencies(cost, frequencies[block])
+                cost = add_frequencies(cost, stores[block] if wants_register else loads[block])
             at += 2
         for block in self._through:
             enters = placement.is_positive(bundles.entry[block])
             leaves = placement.is_positive(bundles.exit[block])
             if enters != leaves:
-                cost = add_frequencies(cost, frequencies[block])
+                cost = add_frequencies(cost, stores[block] if enters else loads[block])
             elif enters and interference.first_in(block) != NONE:
-                cost = add_frequencies(add_frequencies(cost, frequencies[block]), frequencies[block])
+                cost = add_frequencies(add_frequencies(cost, stores[block]), loads[block])
         return cost

@@ -1,29 +1,29 @@
 # LLVM's counterpart: RAGreedy::trySplit in RegAllocGreedy.cpp.
 """The ways to split a range, in the order that greedy tries them, and the stages that the pieces start in.
 
-Each appends the pieces to `created`, and returns whether it split.
+Each works on the range that the planner has last looked at, appends the pieces to `created`, and returns
+whether it split.
 """
 
 from typing import Final, final
 
-from mypy_extensions import i64, u64
+from mypy_extensions import i64
 
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.insert_points import InsertPoints
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import WorkQueue
-from regalloc_ml.greedy.remat import is_rematerializable
-from regalloc_ml.greedy.split.analysis import SplitAnalysis
 from regalloc_ml.greedy.split.editor import SplitEditor
 from regalloc_ml.greedy.split.finish import SplitFinisher
 from regalloc_ml.greedy.split.local import LocalSearch
 from regalloc_ml.greedy.split.pieces import COMPLEMENT
+from regalloc_ml.greedy.split.planner import WHOLE, SplitPlanner, Way
 from regalloc_ml.greedy.split.region import RegionCut
-from regalloc_ml.greedy.split.region_search import Region, RegionSearch
+from regalloc_ml.greedy.split.region_search import Region
 from regalloc_ml.greedy.weights import Weigher
 from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import SEGMENT, STAGE_NEW, STAGE_SPILL, STAGE_SPLIT_AGAIN, LiveInterval
-from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE, PhysReg
+from regalloc_ml.liveness.ranges import STAGE_NEW, STAGE_SPILL, STAGE_SPLIT_AGAIN, LiveInterval
+from regalloc_ml.machine.numbers import NONE
 
 _FIRST_PIECE: Final = 1
 # What a region or block split expects of its complement, as LLVM numbers it.
@@ -36,69 +36,43 @@ class Splitter:
     def __init__(self, queue: WorkQueue, weigher: Weigher, insert_points: InsertPoints) -> None:
         self.queue = queue
         self.state = queue.state
-        self.analysis = SplitAnalysis(self.state, insert_points)
-        self._search = RegionSearch(self.analysis)
+        self.planner = SplitPlanner(self.state, insert_points)
+        self.analysis = self.planner.analysis
         self._finisher = SplitFinisher(weigher)
         self._spill_mode = self.state.registers.llvm_option("split-spill-mode", _SPEED)
+        self._llvm_mode = self._spill_mode
 
-    def split(self, interval: LiveInterval, order: AllocationOrder, created: list[LiveInterval]) -> bool:
-        self.analysis.analyze(interval)
+    def split(self, way: Way, created: list[LiveInterval]) -> bool:
+        interval = self.analysis.interval
         # During recoloring `created` may hold earlier ranges, and LLVM then skips the second way.
         if self.state.intervals.is_local(interval):
-            return self._split_locally(order, created) or (not created and self._split_instructions(created))
+            return self._split_locally(self.planner.order, created) or (
+                not created and self._split_instructions(created)
+            )
+        if way.scope == WHOLE:
+            return False
+        self._spill_mode = self._llvm_mode if way.mode == NONE else way.mode
         if interval.stage < STAGE_SPLIT_AGAIN:
-            if self._split_regions(order, created):
+            if self.cut(self.planner.regions(way), created):
+                self._spill_mode = self._llvm_mode
                 return True
             if created:
+                self._spill_mode = self._llvm_mode
                 return False
-        return self._split_blocks(created)
-
-    def split_around(
-        self, interval: LiveInterval, physical: PhysReg, budget: u64, created: list[LiveInterval]
-    ) -> bool:
-        """Give the range this register wherever that takes copies of less than frequency `budget`."""
-        self.analysis.analyze(interval)
-        return self._cut(self._search.region_for(physical, budget), None, created)
-
-    def split_to_spare_callee_saved(
-        self, interval: LiveInterval, order: AllocationOrder, budget: u64, created: list[LiveInterval]
-    ) -> bool:
-        self.analysis.analyze(interval)
-        return self._cut(self._best_region(order, budget, True), None, created)
+        done = self._split_blocks(created)
+        self._spill_mode = self._llvm_mode
+        return done
 
     def _editor(self, created: list[LiveInterval], spills_complement: bool) -> SplitEditor:
         return SplitEditor(
             RangeEdit(self.queue, self.analysis.interval, created), self.analysis, spills_complement
         )
 
-    def _best_region(self, order: AllocationOrder, budget: u64, spares_callee_saved: bool) -> Region | None:
-        best: Region | None = None
-        for physical in order.registers:
-            if not (spares_callee_saved and self.state.is_unused_callee_saved(physical)):
-                region = self._search.region_for(physical, budget)
-                if region is not None:
-                    best, budget = region, region.cost
-        return best
-
-    def _split_regions(self, order: AllocationOrder, created: list[LiveInterval]) -> bool:
-        if self._is_huge_constant(self.analysis.interval):
-            return False
-        # Without a compact region to fall back on, a region must beat splitting around every block.
-        compact = self._search.compact_region()
-        budget = self.analysis.spill_cost() if compact is None else MAX_FREQUENCY
-        return self._cut(self._best_region(order, budget, False), compact, created)
-
-    def _is_huge_constant(self, interval: LiveInterval) -> bool:
-        if len(interval.segments) // SEGMENT <= self.state.options.huge_range_segments:
-            return False
-        return len(interval.values) == 1 and is_rematerializable(self.state.code, row_of(interval.values[0]))
-
-    def _cut(self, best: Region | None, compact: Region | None, created: list[LiveInterval]) -> bool:
-        regions = [region for region in [best, compact] if region is not None]
+    def cut(self, regions: list[Region], created: list[LiveInterval]) -> bool:
         if not regions:
             return False
         editor = self._editor(created, self._spill_mode != _PARTITION)
-        cut = RegionCut(editor, self._search.bundles, regions)
+        cut = RegionCut(editor, self.planner.bundles, regions)
         cut.cut()
         sources = self._finisher.finish(editor, hoists_only_if_colder=self._spill_mode == _SPEED)
         for number in range(len(sources)):
