@@ -20,6 +20,7 @@ _HOT: Final = (
     "scoring/*.py",
     "checker/*.py",
     "edits/*.py",
+    "refine/*.py",
     "features/column.py",
     "features/shipped.py",
     "features/eviction.py",

@@ -1,0 +1,26 @@
+"""What refining did, for `explain`."""
+
+from typing import Final, NamedTuple
+
+REROUTED: Final = "rerouted"
+DISPLACED: Final = "displaced"
+VACATED: Final = "vacated"
+SANK_PROLOGUE: Final = "sank the prologue"
+
+
+class Move(NamedTuple):
+    """Values that were taken out of the allocation and put back together.
+
+    Attributes:
+        kind: `REROUTED` through what was free; `DISPLACED`, where the first value took a register from the others;
+            `VACATED`, where all left a callee-saved register, or their slots; or `SANK_PROLOGUE`, where they left
+            the callee-saved registers and slots in the blocks that kept the prologue from running less often.
+        values: Virtual registers of the input, as `format_virtual` takes them.
+        register: The one that was taken or vacated, or "".
+        saved: Under the cost model, as estimated at the time. It is negative for a move that made way for later ones.
+    """
+
+    kind: str
+    values: tuple[int, ...]
+    register: str
+    saved: float
