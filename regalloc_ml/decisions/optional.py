@@ -58,4 +58,6 @@ def callee_saved_advisor(asker: Asker | None) -> Advisor:
 
 
 def hint_split_advisor(asker: Asker | None) -> Advisor:
-    return HintSplitRule() if asker is None else AskingSplitAdvisor(asker, observe_hint_split, HintSplitRule())
+    return (
+        HintSplitRule() if asker is None else AskingSplitAdvisor(asker, observe_hint_split, HintSplitRule())
+    )

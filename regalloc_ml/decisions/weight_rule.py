@@ -1,48 +1,61 @@
 """A fixed rule for spill weights, which needs no observation."""
 
 import math
-from typing import final
+from typing import Final, final
 
 from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.advisors import Advisor, RangeAdvisor
 from regalloc_ml.greedy.state import State
+from regalloc_ml.greedy.weights import SIZE_PADDING
 from regalloc_ml.liveness.ranges import LiveInterval
+
+_LOG_OF_TWO: Final = 0.6931471805599453
+# However little its copies and writes count, a range keeps this much of its weight.
+_LEAST_SHARE: Final = 0.05
 
 
 @final
 class WeightRule(RangeAdvisor):
-    def __init__(self, size: float = 0.0, calls: float = 0.0, piece: float = 0.0, local: float = 0.0, remat: float = 0.0, writes: float = 1.0, copies: float = 1.0, induction: float = 2.0) -> None:
+    """Without arguments, it leaves LLVM's weights as they are.
+
+    Args:
+        size: How much of LLVM's division by the range's size to undo. At 1, its uses alone count.
+        piece, remat: Doublings for a range that was split from another, and for one that can be recomputed.
+        copies, writes: Multiply what the copies that give it a hint count, and what its writes count.
+    """
+
+    def __init__(
+        self,
+        size: float = 0.0,
+        piece: float = 0.0,
+        remat: float = 0.0,
+        copies: float = 1.0,
+        writes: float = 1.0,
+    ) -> None:
         super().__init__()
         self._size = size
-        self._calls = calls
         self._piece = piece
-        self._local = local
         self._remat = remat
-        self._writes = writes
         self._copies = copies
-        self._induction = induction
+        self._writes = writes
 
     def fork(self) -> Advisor:
-        return WeightRule(self._size, self._calls, self._piece, self._local, self._remat, self._writes, self._copies, self._induction)
+        return WeightRule(self._size, self._piece, self._remat, self._copies, self._writes)
 
     def advise(self, state: State, interval: LiveInterval) -> float:
         self.decisions += 1
-        doublings = 0.0
+        doublings = self._piece if interval.original != interval.register else 0.0
         if self._size:
-            doublings += self._size * math.log(1.0 + float(state.intervals.size(interval)) / 400.0) / math.log(2.0)
-        if self._calls:
-            state.matrix.forget_masks()
-            doublings += self._calls if len(state.matrix.masks_crossed(interval)) else 0.0
-        if interval.original != interval.register:
-            doublings += self._piece
-        if self._local and state.intervals.is_local(interval):
-            doublings += self._local
-        if self._remat or self._writes != 1.0 or self._copies != 1.0 or self._induction != 2.0:
+            padded = 1.0 + float(state.intervals.size(interval)) / SIZE_PADDING
+            doublings += self._size * math.log(padded) / _LOG_OF_TWO
+        if self._remat or self._copies != 1.0 or self._writes != 1.0:
             usage = Usage(state, interval)
             if usage.is_rematerializable:
                 doublings += self._remat
-            old = usage.reads + usage.writes + 2.0 * usage.updates + 2.0 * usage.induction
-            new = usage.reads + usage.updates + self._writes * (usage.writes + usage.updates) + self._induction * usage.induction + (self._copies - 1.0) * usage.hints
-            if old > 0.0:
-                doublings += math.log(max(new / old, 0.05)) / math.log(2.0)
-        return max(-8.0, min(doublings, 8.0))
+            writes = usage.writes + usage.updates
+            # LLVM counts the write of an induction variable three times.
+            total = usage.reads + usage.updates + writes + 2.0 * usage.induction
+            change = (self._copies - 1.0) * usage.hints + (self._writes - 1.0) * writes
+            if total:
+                doublings += math.log(max(1.0 + change / total, _LEAST_SHARE)) / _LOG_OF_TWO
+        return doublings

@@ -59,6 +59,9 @@ def _covered_frequency(state: State, interval: LiveInterval) -> float:
         while start < segments[at + END]:
             block = indexes.block_of(start)
             stop = min(indexes.block_end(block), segments[at + END])
-            total += float(indexes.position(stop) - indexes.position(start)) * state.blocks.relative_frequency[block]
+            total += (
+                float(indexes.position(stop) - indexes.position(start))
+                * state.blocks.relative_frequency[block]
+            )
             start = stop
     return total / INSTRUCTION_DISTANCE

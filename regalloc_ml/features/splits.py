@@ -38,9 +38,14 @@ class Outlook:
         self.compact_share = 0.0
         # By bundle; empty unless it splits.
         self.places = vec[i64]()
+        self.partitions = False
 
     def cost(self) -> float:
         return self.reloads + self.spills + self.copies
+
+    def is_like(self, other: "Outlook") -> bool:
+        is_placed_alike = self.physical == other.physical and self.places == other.places
+        return is_placed_alike and self.partitions == other.partitions
 
     def cross(self, incoming: i64, outgoing: i64, is_disturbed: bool, frequency: float) -> None:
         """Count what it takes to get from one side of a block to the other."""
@@ -141,10 +146,8 @@ def observe_split(planner: SplitPlanner, physical: PhysReg) -> bytes:
     outlooks: list[Outlook | None] = []
     for way in WAYS:
         outlook = _spilled(usage) if way.scope == WHOLE else _split(planner, planner.regions(way))
-        is_new = True
-        for other in outlooks:
-            if other is not None and other.physical == outlook.physical and other.places == outlook.places:
-                is_new = False
+        outlook.partitions = way.partitions
+        is_new = not any(other is not None and other.is_like(outlook) for other in outlooks)
         outlooks.append(outlook if is_new else None)
     return _observation(planner, usage, outlooks).getvalue()
 

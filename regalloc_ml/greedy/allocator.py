@@ -9,6 +9,9 @@ Ranges leave a priority queue one at a time. Each tries, in turn, to
 4. be spilled, which leaves tiny ranges that can be neither spilled nor evicted;
 5. recolor its neighbours.
 
+Advisors rank the ranges and choose the evictions. Where there are advisors for them, they also scale each new
+range's weight, choose how to split, and say whether a free register is worth a missed hint or a save in the prologue.
+
 Nearly any answers lead to an end. A range only moves on through the stages; a piece is either smaller than
 its parent or at a later stage; and a range evicts only ranges of a lower cascade, which then take its own. The
 one exception, an urgent eviction, goes from an unspillable range to a spillable one or one of a larger class.
@@ -26,6 +29,8 @@ from regalloc_ml.greedy.advisors import Advisor, Advisors, SplitAdvisor
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.eviction import UNLIMITED, DefaultEvictionAdvisor, EvictionHeuristic
+from regalloc_ml.greedy.failure import AllocationError as AllocationError
+from regalloc_ml.greedy.failure import out_of_registers
 from regalloc_ml.greedy.hints import copies_saved_by, recolor_missed_hints
 from regalloc_ml.greedy.insert_points import InsertPoints
 from regalloc_ml.greedy.options import Options
@@ -37,7 +42,7 @@ from regalloc_ml.greedy.spill.hoisting import SpillHoister
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 from regalloc_ml.greedy.spill.spiller import Spiller
 from regalloc_ml.greedy.split.planner import WAYS, SplitPlanner
-from regalloc_ml.greedy.split.rules import AVOID, KEEP, SPARE, SPILL, hint_budget, llvm_callee_saved_rule
+from regalloc_ml.greedy.split.rules import AVOID, KEEP, SPARE, hint_budget, llvm_callee_saved_rule
 from regalloc_ml.greedy.split.splitter import Splitter
 from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.weights import Weigher, next_unadvised, reweigh
@@ -49,11 +54,8 @@ from regalloc_ml.liveness.ranges import (
     LiveInterval,
 )
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import INLINE_ASM
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, PhysReg, Row, hinted_physical
-from regalloc_ml.machine.printer import format_instruction
-from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, PhysReg, hinted_physical
 from regalloc_ml.support.signals import heed_signals
 
 _LLVM_OPTIONS: Final = Options()
@@ -62,10 +64,6 @@ _STEPS_PER_OPERAND: Final = 1000
 _STEPS_PER_SIGNAL_CHECK: Final = 8
 # The cost limit that rules out a callee-saved register that is not in use yet.
 _COST_OF_SAVING: Final = 1
-
-
-class AllocationError(RegallocError):
-    """A function cannot be allocated, mostly because an instruction needs more registers than there are."""
 
 
 def _hinted_register(interval: LiveInterval) -> PhysReg:
@@ -96,7 +94,7 @@ class Allocator(Selector):
         self._heuristic = EvictionHeuristic()
         self._recoloring = Recoloring(self.queue)
         self._insert_points = InsertPoints(state)
-        self._callee_saved = advisors.callee_saved or llvm_callee_saved_rule(state.function)
+        self._llvm_callee_saved = llvm_callee_saved_rule(state.function)
         # The last step in which an advisor of evictions or splits answered.
         self._answered_at: i64 = NONE
         # Whether spill weights can have had a say since this allocator was made.
@@ -145,6 +143,8 @@ class Allocator(Selector):
         """Ask for the weight of a new range or, once all have theirs, queue the next arrival."""
         state, advisor = self.state, self.advisors.spill_weight
         if advisor is not None and (new := next_unadvised(state)) is not None:
+            if self.events is not None:
+                self.events.considered(new)
             reweigh(state, new, advisor.advise(state, new))
             return
         interval = state.intervals.all[state.arrivals[len(state.arrivals) - 1]]
@@ -164,7 +164,7 @@ class Allocator(Selector):
             created: list[LiveInterval] = []
             physical = self.select(interval, created)
             if physical == FAILED:
-                raise self._out_of_registers(interval)
+                raise out_of_registers(state, interval)
             if physical:
                 state.matrix.assign(interval, physical)
                 if self.events is not None:
@@ -200,15 +200,16 @@ class Allocator(Selector):
         cost_limit: i64 = ANY_COST
         physical = self._assign(interval, order, created)
         if physical:
-            advisor = self._callee_saved
+            advisor = self.advisors.callee_saved
+            # Recoloring fails if a range turns down a free register, so no policy is given that chance.
+            if advisor is None or len(self._recoloring.pinned):
+                advisor = self._llvm_callee_saved
             if created or advisor is None or not state.is_unused_callee_saved(physical):
                 return physical
             answer = self._ask(advisor, self._plan(interval, order), physical)
             if answer == SPARE and self._split_to_spare_callee_saved(interval, created):
                 return NO_REGISTER
-            if answer == SPILL:
-                state.set_stage(interval, STAGE_SPILL)
-            elif answer != AVOID:
+            if answer != AVOID:
                 return physical
             cost_limit = _COST_OF_SAVING
         if created:
@@ -226,7 +227,11 @@ class Allocator(Selector):
             created.append(interval)
             return NO_REGISTER
         reason = NO_ROOM if cost_limit == ANY_COST else CALLEE_SAVED
-        if interval.stage < STAGE_SPILL and not interval.is_empty() and self._split(interval, order, reason, created):
+        if (
+            interval.stage < STAGE_SPILL
+            and not interval.is_empty()
+            and self._split(interval, order, reason, created)
+        ):
             self._tell_split(interval, created, 0, reason)
             return NO_REGISTER
         if interval.stage == STAGE_DONE or not interval.is_spillable():
@@ -263,16 +268,24 @@ class Allocator(Selector):
         return planner
 
     def _ask(self, advisor: SplitAdvisor, planner: SplitPlanner, physical: PhysReg) -> i64:
+        if self.events is not None:
+            self.events.considered(planner.analysis.interval)
         answer = advisor.choose(planner, physical)
         self._answered_at = self.state.steps
         return answer
 
-    def _split(self, interval: LiveInterval, order: AllocationOrder, reason: str, created: list[LiveInterval]) -> bool:
+    def _split(
+        self, interval: LiveInterval, order: AllocationOrder, reason: str, created: list[LiveInterval]
+    ) -> bool:
         planner, advisor = self._plan(interval, order), self.advisors.split
         planner.spares_callee_saved = reason == CALLEE_SAVED
         self.has_compared_weights = True
         way: i64 = 0
-        if advisor is not None and interval.stage < STAGE_SPLIT_AGAIN and not self.state.intervals.is_local(interval):
+        if (
+            advisor is not None
+            and interval.stage < STAGE_SPLIT_AGAIN
+            and not self.state.intervals.is_local(interval)
+        ):
             way = self._ask(advisor, planner, NO_REGISTER)
         return self.splitter().split(WAYS[way], created)
 
@@ -339,7 +352,11 @@ class Allocator(Selector):
     ) -> bool:
         """Trade the copies that the missed hint leaves for colder ones."""
         state, advisor = self.state, self.advisors.hint_split
-        if state.function.optimizes_for_size or interval.stage >= STAGE_SPLIT_AGAIN or state.intervals.is_local(interval):
+        if (
+            state.function.optimizes_for_size
+            or interval.stage >= STAGE_SPLIT_AGAIN
+            or state.intervals.is_local(interval)
+        ):
             return False
         saved = copies_saved_by(state, interval, hint)
         if saved == 0:
@@ -349,7 +366,7 @@ class Allocator(Selector):
         if region is None or (advisor is not None and self._ask(advisor, planner, hint) == KEEP):
             return False
         first = len(created)
-        self.splitter().cut([region], created)
+        self.splitter().split_along(region, created)
         self._tell_split(interval, created, first, HINT)
         return True
 
@@ -357,7 +374,7 @@ class Allocator(Selector):
         region = self.splitter().planner.region_sparing_callee_saved(MAX_FREQUENCY)
         if region is None:
             return False
-        self.splitter().cut([region], created)
+        self.splitter().split_along(region, created)
         self._tell_split(interval, created, 0, CALLEE_SAVED)
         return True
 
@@ -368,22 +385,6 @@ class Allocator(Selector):
             state.intervals.refresh()
             state.matrix.refresh()
             self.mergeable.refresh(state)
-
-    def _out_of_registers(self, interval: LiveInterval) -> AllocationError:
-        state, code = self.state, self.state.code
-        # Blame inline assembly if there is any, else an instruction of the input rather than a reload.
-        culprit: Row = NONE
-        for operand in code.operands_of(interval.register):
-            row = code.row[operand]
-            if culprit == NONE or (not code.flags[culprit] & INLINE_ASM and code.origin[row] == row):
-                culprit = row
-        instruction = format_instruction(state.function, code, culprit)
-        register_class = state.class_of(interval.register).name
-        limit = state.options.register_limit
-        cause = f"; Options.register_limit = {limit} leaves too few for it" if limit else ""
-        return AllocationError(
-            f"{state.function.name}: ran out of {register_class} registers for `{instruction}`{cause}"
-        )
 
 
 FinishingPass = Callable[[Allocator], None]

@@ -19,6 +19,9 @@ RECOLORING: Final = "recoloring"
 class Events:
     """A sink that ignores everything; override what you want to hear. A sink must not change the state."""
 
+    def considered(self, interval: LiveInterval) -> None:
+        """An advisor is about to be asked about its weight, or about splitting it."""
+
     def answered(self, kind: str, ordinal: i64, observation: bytes, answer: Any) -> None:
         """A decision was observed, and got this answer. None leaves it to the default."""
 

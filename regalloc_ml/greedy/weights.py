@@ -37,19 +37,25 @@ from regalloc_ml.machine.numbers import (
     truncated,
 )
 
+# In slots. With it, short ranges rank by their uses alone.
+SIZE_PADDING: Final = 25 * INSTRUCTION_DISTANCE
 _HINT_BONUS: Final = 1.0099999904632568  # 1.01 as a float32.
 
 
 def normalize_weight(frequency: float, size: i64) -> float:
-    """Uses per slot. Every size is padded, so that short ranges rank by their uses alone."""
-    return float32(frequency / float32(float(size + 25 * INSTRUCTION_DISTANCE)))
+    """Uses per slot."""
+    return float32(frequency / float32(float(size + SIZE_PADDING)))
 
 
 def next_unadvised(state: State) -> LiveInterval | None:
     """The next new range whose weight can matter: it may be spilled, and may be evicted."""
     while state.advised_count < len(state.intervals.all):
         interval = state.intervals.all[state.advised_count]
-        if 0.0 < interval.weight < INFINITY and interval.stage != STAGE_DONE and not state.is_unused(interval.register):
+        if (
+            0.0 < interval.weight < INFINITY
+            and interval.stage != STAGE_DONE
+            and not state.is_unused(interval.register)
+        ):
             return interval
         state.advised_count += 1
     return None

@@ -5,6 +5,8 @@
 2. Readers of a copy read its source instead. A copy that nobody reads then goes, and so does one that repeats another.
 3. A copy that only one successor needs sinks into it. That takes callee-saved registers out of the entry block,
    and so lets the prologue follow.
+
+The prologue is placed at that point. Then the first two run again.
 """
 
 from typing import Final, final
@@ -42,11 +44,16 @@ class LateCode:
         self._sunk = vec[vec[Row]]([vec[Row]()] * len(function.blocks.start))
         self._rows = vec[Row]()
         self._available = vec[Row]()
+        # When the prologue is placed: the registers that each block names, and those that any writes.
+        self.named = filled(len(function.blocks.start), 0)
+        self.all_written: i64 = 0
         if self._read(function, banks.bits, clobbered):
             self._find_liveness()
             for block in function.blocks.layout:
                 if self._has_copies[block]:
                     self._clean(block)
+        for block in function.blocks.layout:
+            self.all_written |= self._written[block]
 
     def _read(self, function: Function, bits: vec[i64], clobbered: vec[i64]) -> bool:
         """Returns whether there is any copy."""
@@ -55,6 +62,7 @@ class LateCode:
         for block in self._blocks.layout:
             live: i64 = 0
             written: i64 = 0
+            named: i64 = 0
             row = code.next[self._blocks.start[block]]
             while row != self._blocks.end[block]:
                 form = code.form[row]
@@ -65,7 +73,11 @@ class LateCode:
                     pinned_writes = writes
                     for operand in range(code.first_operand[row], code.operand_end[row]):
                         bit, flags = bits[code.physical[operand]], code.operand_flags[operand]
-                        is_pinned = flags & _PINNED != 0 or code.virtual[operand] == NONE
+                        is_pinned = (
+                            flags & _PINNED != 0
+                            or code.virtual[operand] == NONE
+                            or code.subregister[operand] != 0
+                        )
                         if flags & DEF:
                             writes |= bit
                             pinned_writes |= bit if is_pinned else i64(0)
@@ -76,10 +88,11 @@ class LateCode:
                     self._pinned_reads[row], self._pinned_writes[row] = pinned_reads, pinned_writes
                     live |= reads & ~written
                     written |= writes
+                    named |= reads | writes
                     if self._is_copy(row):
                         self._has_copies[block], has_copies = 1, True
                 row = code.next[row]
-            self._live_in[block], self._written[block] = live, written
+            self._live_in[block], self._written[block], self.named[block] = live, written, named
         return has_copies
 
     def _is_copy(self, row: Row) -> bool:
@@ -108,8 +121,18 @@ class LateCode:
                     has_grown = True
 
     def _clean(self, block: Block) -> None:
-        code, sunk = self._code, self._sunk[block]
-        rows = truncated(self._rows, 0)
+        self._list_rows(block, vec[Row]())
+        self._propagate(block)
+        sunk = self._sunk[block]
+        if len(sunk):
+            self._list_rows(block, sunk)
+        self._sink_copies(block)
+        if len(sunk):
+            self._propagate(block)
+
+    def _list_rows(self, block: Block, sunk: vec[Row]) -> None:
+        """Each copy that sank went to the top of the block."""
+        code, rows = self._code, truncated(self._rows, 0)
         for position in range(len(sunk) - 1, -1, -1):
             rows = append(rows, sunk[position])
         row = code.next[self._blocks.start[block]]
@@ -118,9 +141,16 @@ class LateCode:
                 rows = append(rows, row)
             row = code.next[row]
         self._rows = rows
+
+    def _propagate(self, block: Block) -> None:
         self._propagate_backward(block)
         self._propagate_forward()
-        self._drop_and_sink(block)
+        live = self._live_out(block)
+        for position in range(len(self._rows) - 1, -1, -1):
+            row = self._rows[position]
+            if not self.writes[row] & live and self._is_copy(row):
+                self._remove(row)
+            live = live & ~self.writes[row] | self.reads[row]
 
     def _remove(self, row: Row) -> None:
         self.block[row], self.reads[row], self.writes[row] = NONE, 0, 0
@@ -130,7 +160,12 @@ class LateCode:
         for position in range(len(self._rows) - 1, -1, -1):
             row = self._rows[position]
             reads, writes = self.reads[row], self.writes[row]
-            if reads and self._is_copy(row) and not reads & (live | self._pinned_reads[row]) and self._redirect(position):
+            if (
+                reads
+                and self._is_copy(row)
+                and not reads & (live | self._pinned_reads[row])
+                and self._redirect(position)
+            ):
                 self._remove(row)
             else:
                 live = live & ~writes | reads
@@ -179,8 +214,7 @@ class LateCode:
                 available = append(available, row)
         self._available = available
 
-    def _drop_and_sink(self, block: Block) -> None:
-        live = self._live_out(block)
+    def _sink_copies(self, block: Block) -> None:
         # What the instructions that stay after this one read and write. Nothing sinks across a call.
         read: i64 = 0
         written: i64 = 0
@@ -188,18 +222,17 @@ class LateCode:
         for position in range(len(self._rows) - 1, -1, -1):
             row = self._rows[position]
             reads, writes = self.reads[row], self.writes[row]
-            if self._is_copy(row):
-                if not writes & live:
-                    self._remove(row)
-                    continue
-                is_movable = not (writes & (read | written) or reads & written or self._pinned_writes[row])
-                if may_sink and is_movable and self._sink(row, block):
-                    live = live & ~writes | reads
-                    continue
-            may_sink = may_sink and not self._code.flags[row] & CALL
-            live = live & ~writes | reads
-            read |= reads
-            written |= writes
+            is_movable = may_sink and not (
+                writes & (read | written) or reads & written or self._pinned_writes[row]
+            )
+            if is_movable and self._is_copy(row) and self._sink(row, block):
+                # The block's start is no instruction, and so holds the copy's place.
+                self._rows[position] = self._blocks.start[block]
+            else:
+                may_sink = may_sink and not self._code.flags[row] & CALL
+                read |= reads
+                written |= writes
+        self._written[block], self.named[block] = written, read | written
 
     def _sink(self, row: Row, block: Block) -> bool:
         target: Block = NONE

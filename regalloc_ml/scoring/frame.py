@@ -91,6 +91,9 @@ class Frame:
         """For each entry into the function."""
         instructions, reads, writes = self.work_of_one_run(saved, slot_bytes)
         runs = self.frequency(needy) if instructions else 0.0
+        if runs < 1.0 and self._is_x86 and not saved | self._saved:
+            # A wrapped epilogue seldom stands right before the return, where alone a word is popped.
+            reads = 0
         return runs * float(instructions), runs * float(reads), runs * float(writes)
 
     def work_of_one_run(self, saved: i64, slot_bytes: i64) -> tuple[i64, i64, i64]:
@@ -152,7 +155,9 @@ class Frame:
                     self._has_calls = is_needy = True
                     if function.forms.mask[form] != NONE:
                         self._saved |= self.clobbered[function.forms.mask[form]] & self.banks.callee_saved
-                elif not flags & (TERMINATOR | INLINE_ASM) and self._is_in_frame(row, roles[function.forms.opcode[form]]):
+                elif not flags & (TERMINATOR | INLINE_ASM) and self._is_in_frame(
+                    row, roles[function.forms.opcode[form]]
+                ):
                     is_needy = True
                     # A load alone may be that of an argument, which lies in the caller's frame.
                     if flags & (MAY_LOAD | MAY_STORE) != MAY_LOAD:
@@ -167,12 +172,16 @@ class Frame:
             return False
         bases: i64 = -role if flags & MAY_STORE else 0
         for operand in range(code.first_operand[row], code.operand_end[row]):
-            if code.operand_flags[operand] & (DEF | IMPLICIT) or (self._is_x86 and code.operand_flags[operand] & TIED):
+            if code.operand_flags[operand] & (DEF | IMPLICIT) or (
+                self._is_x86 and code.operand_flags[operand] & TIED
+            ):
                 continue
             physical, constraint = code.physical[operand], code.constraint[operand]
             if registers.flags[physical] & RESERVED and registers.names[physical] in _STACK_POINTERS:
                 return True
-            is_index = self._is_x86 and constraint != NONE and registers.classes[constraint].name == "GR64_NOSP"
+            is_index = (
+                self._is_x86 and constraint != NONE and registers.classes[constraint].name == "GR64_NOSP"
+            )
             if role == _TAKES_ADDRESS or not is_index:
                 bases += 1
         return bases <= 0

@@ -114,7 +114,9 @@ class ShrinkWrapping:
             return self._entry
         while save != NONE and save != self._entry:
             if self._is_closed[save] == NONE:
-                self._is_closed[save] = 1 if not blocks.loop_depth[save] and self._leads_only_to(save, last) else 0
+                self._is_closed[save] = (
+                    1 if not blocks.loop_depth[save] and self._leads_only_to(save, last) else 0
+                )
             if self._is_closed[save]:
                 return save
             save = blocks.immediate_dominator[save]

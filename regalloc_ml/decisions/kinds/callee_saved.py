@@ -1,4 +1,4 @@
-"""Callee-saved: a range may take a register that the prologue would have to save (0), be split (1), or do without (2)."""
+"""Callee-saved: a range takes a register that the prologue must then save (0), is split (1), or does without (2)."""
 
 from typing import Final
 

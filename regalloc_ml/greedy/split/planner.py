@@ -14,36 +14,39 @@ from regalloc_ml.greedy.split.region_search import Region, RegionSearch
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import SEGMENT, LiveInterval
-from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE, PhysReg
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, PhysReg
 
-# How far a way goes. One that finds no region goes on to the next.
+# What a way cuts along. One that finds no region splits around blocks.
 REGIONS: Final = 0  # The best register's region, and the compact one.
-ONE_REGION: Final = 1  # The first of those, if it beats splitting around every block.
+COMPACT: Final = 1  # The compact region alone, if there is one.
 BLOCKS: Final = 2
-WHOLE: Final = 3  # The range is spilled as it is.
-COMPACT: Final = 4
+WHOLE: Final = 3  # Nothing: the range is spilled as it is.
 
 
 @final
 class Way:
-    """One way to split a range that spans blocks. `store` and `pull` are its placement's `Bias`."""
+    """One way to split a range that spans blocks.
 
-    def __init__(self, scope: i64, store: float = 1.0, pull: float = 1.0, mode: i64 = NONE, spares: bool = False) -> None:
+    Args:
+        store, pull: The `Bias` of its placement.
+        partitions: Whether the rest of the range keeps out of the pieces, rather than being shaped to be spilled.
+    """
+
+    def __init__(self, scope: i64, store: float = 1.0, pull: float = 1.0, partitions: bool = False) -> None:
         self.scope = scope
         self.store = store
         self.pull = pull
-        self.mode = mode
-        self.spares = spares
+        self.partitions = partitions
 
 
 # The columns of the decision `split`. The first is LLVM's.
 WAYS: Final[list[Way]] = [
     Way(REGIONS),
-    Way(REGIONS, store=0.25),
-    Way(REGIONS, pull=2.0),
     Way(REGIONS, pull=0.5),
-    Way(ONE_REGION),
-    Way(ONE_REGION, store=0.25),
+    Way(REGIONS, store=0.25, pull=0.5),
+    Way(REGIONS, partitions=True),
+    Way(REGIONS, store=0.25, pull=2.0, partitions=True),
+    Way(COMPACT, pull=0.5),
     Way(BLOCKS),
     Way(WHOLE),
 ]
@@ -94,12 +97,13 @@ class SplitPlanner:
             if way not in self._biases:
                 self._biases[way] = Bias(self.state.blocks, way.store, way.pull)
             placement.bias = self._biases[way]
-        # Without a compact region to fall back on, a region must beat splitting around every block.
-        compact = self._search.compact_region() if way.scope != ONE_REGION else None
-        budget = self.analysis.spill_cost() if compact is None else MAX_FREQUENCY
-        best = self._best_region(budget, self.spares_callee_saved or way.spares)
-        if way.scope == COMPACT and compact is not None:
-            best = None
+        compact = self._search.compact_region()
+        best: Region | None = None
+        if compact is None:
+            # Without it to fall back on, a region must beat splitting around every block.
+            best = self._best_region(self.analysis.spill_cost(), self.spares_callee_saved)
+        elif way.scope == REGIONS:
+            best = self._best_region(MAX_FREQUENCY, self.spares_callee_saved)
         placement.bias = unbiased
         return [region for region in [best, compact] if region is not None]
 

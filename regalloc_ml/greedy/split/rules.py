@@ -19,7 +19,6 @@ from regalloc_ml.machine.numbers import PhysReg, probability, scale_frequency
 OPEN: Final = 0
 SPARE: Final = 1  # Split the range, so that a register that is already in use serves part of it.
 AVOID: Final = 2  # Go on as if the register were taken: evict, wait, split or spill.
-SPILL: Final = 3
 
 # The columns of the decision `hint_split`.
 KEEP: Final = 0
@@ -27,6 +26,8 @@ SPLIT: Final = 1
 
 # A target states the cost of saving a register as if the entry block had this frequency.
 _NOMINAL_ENTRY_FREQUENCY: Final = 1 << 14
+# So many rematerializations cost what one reload does, since they access no memory.
+_REMATS_PER_RELOAD: Final = 3.0
 
 
 def may_spare(interval: LiveInterval) -> bool:
@@ -70,39 +71,38 @@ class SplitRule(SplitAdvisor):
 
 @final
 class CalleeSavedRule(SplitAdvisor):
-    def __init__(self, price: float = 0.0, early: float = 0.0, answer: i64 = AVOID, remat: float = 1.0, odd: float = 1.0, first: float = 1.0, late: float = 1.0) -> None:
+    """Does without the register where that is cheap. The limits are frequencies, relative to the entry block's.
+
+    Args:
+        spare: Split if the copies cost less than this.
+        avoid: Else do without it if spill code would cost less than this.
+    """
+
+    def __init__(self, spare: float = 0.0, avoid: float = 0.0) -> None:
         super().__init__()
-        self._price = price
-        self._early = early
-        self._answer = answer
-        self._remat = remat
-        self._odd = odd
-        self._first = first
-        self._late = late
+        self._spare = spare
+        self._avoid = avoid
 
     def fork(self) -> Advisor:
-        return CalleeSavedRule(self._price, self._early, self._answer, self._remat, self._odd, self._first, self._late)
+        return CalleeSavedRule(self._spare, self._avoid)
 
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
         self.decisions += 1
         state, interval = planner.state, planner.analysis.interval
-        entry = state.blocks.entry_frequency
-        if self._remat != 1.0 and is_wholly_rematerializable(state, interval):
-            entry = scaled(entry, self._remat)
-        if self._odd != 1.0 or self._first != 1.0:
-            count = state.saved_count(interval.register)
-            entry = scaled(entry, self._first if count == 0 else self._odd if count & 1 else 1.0)
-        price = scaled(entry, self._price) if self._price else _llvm_price_of_saving(state.function)
-        if price == 0:
-            return OPEN
-        if may_avoid(interval):
-            cost = planner.analysis.spill_cost()
-            if interval.stage == STAGE_SPILL and cost < (scaled(price, self._late) if self._price else price):
-                return AVOID
-        if may_spare(interval) and planner.region_sparing_callee_saved(price) is not None:
+        spare: u64 = 0
+        avoid: u64 = 0
+        if self._spare or self._avoid:
+            factor = _REMATS_PER_RELOAD if is_wholly_rematerializable(state, interval) else 1.0
+            spare = scaled(state.blocks.entry_frequency, factor * self._spare)
+            avoid = scaled(state.blocks.entry_frequency, factor * self._avoid)
+        else:
+            spare = _llvm_price_of_saving(state.function)
+            if interval.stage == STAGE_SPILL:
+                avoid = spare
+        if spare and may_spare(interval) and planner.region_sparing_callee_saved(spare) is not None:
             return SPARE
-        if self._early and may_avoid(interval) and planner.analysis.spill_cost() < scaled(entry, self._early):
-            return self._answer
+        if avoid and may_avoid(interval) and planner.analysis.spill_cost() < avoid:
+            return AVOID
         return OPEN
 
 

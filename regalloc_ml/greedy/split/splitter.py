@@ -1,8 +1,7 @@
 # LLVM's counterpart: RAGreedy::trySplit in RegAllocGreedy.cpp.
 """The ways to split a range, in the order that greedy tries them, and the stages that the pieces start in.
 
-Each works on the range that the planner has last looked at, appends the pieces to `created`, and returns
-whether it split.
+Each works on the range that the planner has last looked at, and appends the pieces to `created`.
 """
 
 from typing import Final, final
@@ -40,9 +39,9 @@ class Splitter:
         self.analysis = self.planner.analysis
         self._finisher = SplitFinisher(weigher)
         self._spill_mode = self.state.registers.llvm_option("split-spill-mode", _SPEED)
-        self._llvm_mode = self._spill_mode
 
     def split(self, way: Way, created: list[LiveInterval]) -> bool:
+        """Returns whether it split. `way` is for a range that spans blocks."""
         interval = self.analysis.interval
         # During recoloring `created` may hold earlier ranges, and LLVM then skips the second way.
         if self.state.intervals.is_local(interval):
@@ -51,30 +50,29 @@ class Splitter:
             )
         if way.scope == WHOLE:
             return False
-        self._spill_mode = self._llvm_mode if way.mode == NONE else way.mode
+        mode: i64 = _PARTITION if way.partitions else self._spill_mode
         if interval.stage < STAGE_SPLIT_AGAIN:
-            if self.cut(self.planner.regions(way), created):
-                self._spill_mode = self._llvm_mode
+            regions = self.planner.regions(way)
+            if regions:
+                self._cut(regions, mode, created)
                 return True
             if created:
-                self._spill_mode = self._llvm_mode
                 return False
-        done = self._split_blocks(created)
-        self._spill_mode = self._llvm_mode
-        return done
+        return self._split_blocks(mode, created)
+
+    def split_along(self, region: Region, created: list[LiveInterval]) -> None:
+        self._cut([region], self._spill_mode, created)
 
     def _editor(self, created: list[LiveInterval], spills_complement: bool) -> SplitEditor:
         return SplitEditor(
             RangeEdit(self.queue, self.analysis.interval, created), self.analysis, spills_complement
         )
 
-    def cut(self, regions: list[Region], created: list[LiveInterval]) -> bool:
-        if not regions:
-            return False
-        editor = self._editor(created, self._spill_mode != _PARTITION)
+    def _cut(self, regions: list[Region], mode: i64, created: list[LiveInterval]) -> None:
+        editor = self._editor(created, mode != _PARTITION)
         cut = RegionCut(editor, self.planner.bundles, regions)
         cut.cut()
-        sources = self._finisher.finish(editor, hoists_only_if_colder=self._spill_mode == _SPEED)
+        sources = self._finisher.finish(editor, hoists_only_if_colder=mode == _SPEED)
         for number in range(len(sources)):
             interval = editor.edit.get(number)
             stage: i64 = STAGE_NEW
@@ -85,16 +83,15 @@ class Splitter:
                 is_smaller = self.analysis.count_live_blocks(interval) < self.analysis.live_block_count
                 stage = STAGE_NEW if is_smaller else STAGE_SPLIT_AGAIN
             self.state.set_stage_if_new(interval, stage)
-        return True
 
-    def _split_blocks(self, created: list[LiveInterval]) -> bool:
-        editor = self._editor(created, self._spill_mode != _PARTITION)
+    def _split_blocks(self, mode: i64, created: list[LiveInterval]) -> bool:
+        editor = self._editor(created, mode != _PARTITION)
         for part in self.analysis.use_blocks:
             if self.analysis.is_worth_isolating(part):
                 editor.isolate_block(part)
         if editor.edit.count() == 0:
             return False
-        sources = self._finisher.finish(editor, hoists_only_if_colder=self._spill_mode == _SPEED)
+        sources = self._finisher.finish(editor, hoists_only_if_colder=mode == _SPEED)
         for number in range(len(sources)):
             stage: i64 = STAGE_SPILL if sources[number] == COMPLEMENT else STAGE_NEW
             self.state.set_stage_if_new(editor.edit.get(number), stage)

@@ -1,0 +1,140 @@
+"""A few fixed strategies for greedy, to run one after the other and keep the cheapest.
+
+No strategy is good for all functions, but for most functions one of a few is. `scripts/choose_portfolio.py` chose
+each for what it adds to those before it, so every prefix of a list is a good portfolio. They are compiled rules, which
+make no observations.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from regalloc_ml.checker import CheckError, check
+from regalloc_ml.decisions.weight_rule import WeightRule
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Episode, Outcome
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.greedy.advisors import Advisor
+from regalloc_ml.greedy.allocator import AllocationError
+from regalloc_ml.greedy.split.rules import CalleeSavedRule, HintSplitRule, SplitRule
+from regalloc_ml.greedy.state import State
+from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.steered import BY_HEURISTIC, SteeredPriorityAdvisor, Steering
+from regalloc_ml.support.numbers import check_number
+
+
+class Strategy(NamedTuple):
+    """The arguments of a rule for each kind of decision. The defaults are LLVM's heuristic.
+
+    Attributes:
+        spare, avoid: Of `CalleeSavedRule`.
+        hint: Of `HintSplitRule`.
+        way: Of `SplitRule`.
+        size, piece, remat, copies, writes: Of `WeightRule`.
+        first_round, deferred: The formulas for priorities, as in `Steering`.
+    """
+
+    spare: float = 0.0
+    avoid: float = 0.0
+    hint: float | None = None
+    way: int = 0
+    size: float = 0.0
+    piece: float = 0.0
+    remat: float = 0.0
+    copies: float = 1.0
+    writes: float = 1.0
+    first_round: int = 0
+    deferred: int = 0
+
+    def arguments(self) -> dict[str, tuple[float | None, ...]]:
+        """By kind of decision."""
+        return {
+            "callee_saved": (self.spare, self.avoid),
+            "hint_split": (self.hint,),
+            "split": (self.way,),
+            "spill_weight": (self.size, self.piece, self.remat, self.copies, self.writes),
+            "priority": (self.first_round, self.deferred),
+        }
+
+    def advisors(self) -> dict[str, Advisor]:
+        """Those for splits are there even with LLVM's answers, to tell whether their questions came up."""
+        advisors: dict[str, Advisor] = {
+            "callee_saved": CalleeSavedRule(self.spare, self.avoid),
+            "hint_split": HintSplitRule(self.hint),
+            "split": SplitRule(self.way),
+        }
+        if self.arguments()["spill_weight"] != HEURISTIC.arguments()["spill_weight"]:
+            advisors["spill_weight"] = WeightRule(self.size, self.piece, self.remat, self.copies, self.writes)
+        if self.first_round or self.deferred:
+            steering = Steering(BY_HEURISTIC, self.first_round, self.deferred, {})
+            advisors["priority"] = SteeredPriorityAdvisor(steering, None)
+        return advisors
+
+
+HEURISTIC: Final = Strategy()
+
+FOR_WORK: Final = (Strategy(spare=2.0, avoid=4.5),)
+FOR_SCORE: Final = (Strategy(size=1.0),)
+
+
+class Run(NamedTuple):
+    """`heeded` holds the strategy's arguments for the kinds of decision that had a say in the outcome."""
+
+    outcome: Outcome
+    heeded: dict[str, tuple[float | None, ...]]
+
+    def stands_for(self, strategy: Strategy) -> bool:
+        """Whether that one would retrace this run step by step, or has nothing left to gain."""
+        return self.heeded.items() <= strategy.arguments().items()
+
+
+def run_strategy(start: State, agent: Agent, strategy: Strategy) -> Run:
+    episode = Episode(start, agent, (), advisors=strategy.advisors())
+    outcome = episode.finish()
+    kinds = [kind for kind in ("callee_saved", "hint_split", "split") if episode.asked(kind)]
+    if episode.allocator.has_compared_weights:
+        kinds.append("spill_weight")
+    # With no contest, no saved register and no copy, the allocation has added nothing that another order could spare.
+    if kinds or outcome.counts.copies:
+        kinds.append("priority")
+    arguments = strategy.arguments()
+    return Run(outcome, {kind: arguments[kind] for kind in kinds})
+
+
+def try_strategies(start: State, settings: Settings, strategies: Sequence[Strategy]) -> Iterator[Outcome]:
+    """The heuristic's outcome, then that of each strategy that can give another. None of them has been checked."""
+    agent = Agent(None, settings)
+    runs = [run_strategy(start, agent, HEURISTIC)]
+    yield runs[0].outcome
+    for strategy in strategies:
+        if not any(run.stands_for(strategy) for run in runs):
+            try:
+                runs.append(run_strategy(start, agent, strategy))
+            except AllocationError:
+                # Around inline assembly that needs every register, another order can fail where LLVM's does not.
+                continue
+            yield runs[-1].outcome
+
+
+def portfolio_for(settings: Settings) -> tuple[Strategy, ...]:
+    return FOR_WORK if isinstance(settings.weights, WorkWeights) else FOR_SCORE
+
+
+def best_of(start: State, settings: Settings, count: int) -> Outcome:
+    """The cheapest allocation by the heuristic and the first `count` strategies; of equals, the earliest.
+
+    Any but the heuristic's has passed the checker. LLVM's own faults leave out spill code, and would else win.
+
+    Args:
+        start: What `prepare` made of the function. It is left unchanged.
+        settings: Their cost model picks the list, and prices the allocations.
+    """
+    check_number("the count of strategies", count, whole=True)
+    heuristic, *others = try_strategies(start, settings, portfolio_for(settings)[:count])
+    for outcome in sorted(others, key=lambda each: each.score):
+        if outcome.score < heuristic.score:
+            try:
+                check(start.function, outcome.code, cautious=True)
+            except CheckError:
+                continue
+            return outcome
+    return heuristic
