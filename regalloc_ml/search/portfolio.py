@@ -72,8 +72,30 @@ class Strategy(NamedTuple):
 
 HEURISTIC: Final = Strategy()
 
-FOR_WORK: Final = (Strategy(spare=2.0, avoid=4.5),)
-FOR_SCORE: Final = (Strategy(size=1.0),)
+FOR_WORK: Final = (
+    Strategy(spare=1.5, avoid=3.125, way=1, size=0.5, first_round=2, deferred=3),
+    Strategy(spare=2.125, avoid=2.125, hint=1.5, way=1, copies=0.25, writes=0.25, deferred=1),
+    Strategy(spare=1.5, avoid=8.0, way=3, size=1.0, first_round=5, deferred=1),
+    Strategy(spare=0.5, hint=6.0, way=2, size=1.0, piece=1.0, remat=-1.5, copies=0.25, writes=0.25),
+    Strategy(avoid=1.625, way=1, size=1.0, copies=2.0, first_round=3, deferred=3),
+    Strategy(spare=5.0, way=3, size=0.5, writes=0.25, first_round=2, deferred=3),
+    Strategy(avoid=3.125, way=1, size=1.0, remat=-1.5),
+    Strategy(
+        spare=2.125, avoid=1.625, hint=3.0, way=1, size=1.0, piece=-1.0, remat=-1.5, copies=0.25, deferred=1
+    ),
+)
+FOR_SCORE: Final = (
+    Strategy(spare=5.0, way=2, size=0.5, copies=2.0, writes=0.25, first_round=2, deferred=3),
+    Strategy(avoid=1.125, hint=1.5, way=4, size=1.0, remat=-1.5, copies=2.0, writes=0.25, first_round=3),
+    Strategy(
+        spare=0.5, hint=6.0, way=2, size=1.0, piece=1.0, remat=-1.5, copies=0.25, writes=0.25, deferred=3
+    ),
+    Strategy(spare=1.5, way=4, size=1.0, copies=2.0, first_round=2, deferred=1),
+    Strategy(spare=1.5, size=0.5, remat=-1.5, first_round=2, deferred=3),
+    Strategy(way=1, remat=-1.5, copies=2.0, first_round=3, deferred=3),
+    Strategy(spare=1.5, avoid=3.125, way=1, size=0.5, piece=1.0, writes=0.25, first_round=2, deferred=3),
+    Strategy(hint=6.0, way=2, size=1.0, piece=1.0, remat=-1.5, writes=0.25, first_round=3),
+)
 
 
 class Run(NamedTuple):
