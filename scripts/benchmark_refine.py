@@ -53,7 +53,9 @@ def final_work(path: Path, edits: dict[bytes, bytes]) -> dict[str, float]:
     job = job_from_origin(read_trace(path).origin, path)
     if edits:
         job = dataclasses.replace(job, flags=(*job.flags, "-verify-machineinstrs"))
-    session = Session(lambda request: Answer(request.digest, edits.get(request.digest, b"")), keeps_records=True)
+    session = Session(
+        lambda request: Answer(request.digest, edits.get(request.digest, b"")), keeps_records=True
+    )
     prices = apply_job(job, session, ["apply"])
     for unserved in session.unserved:
         print(f"LLVM refused {unserved}")
@@ -71,7 +73,9 @@ def edit_lists(functions: Sequence[Function], refinements: Sequence[Refinement])
     return edits
 
 
-def measure(path: Path, efforts: Sequence[int], weights: ScoreWeights | WorkWeights, llvm: bool) -> list[list[Result]]:
+def measure(
+    path: Path, efforts: Sequence[int], weights: ScoreWeights | WorkWeights, llvm: bool
+) -> list[list[Result]]:
     """For each effort, the results of the trace's functions."""
     functions = list(read_trace(path))
     outcomes = [run_episode(function) for function in functions]
@@ -85,10 +89,18 @@ def measure(path: Path, efforts: Sequence[int], weights: ScoreWeights | WorkWeig
             seconds.append(time.process_time() - started)
         ours = final_work(path, edit_lists(functions, refinements)) if llvm else {}
         own = []
-        for function, outcome, refinement, spent in zip(functions, outcomes, refinements, seconds, strict=True):
-            before, after = (stock[function.name], ours[function.name]) if llvm else (refinement.before, refinement.after)
+        for function, outcome, refinement, spent in zip(
+            functions, outcomes, refinements, seconds, strict=True
+        ):
+            before, after = (
+                (stock[function.name], ours[function.name]) if llvm else (refinement.before, refinement.after)
+            )
             ratio = after / before if before and after else 1.0
-            own.append(Result(function.row_count, outcome.decisions > 0, ratio, spent, outcome.seconds, refinement.note))
+            own.append(
+                Result(
+                    function.row_count, outcome.decisions > 0, ratio, spent, outcome.seconds, refinement.note
+                )
+            )
         results.append(own)
     return results
 
@@ -104,16 +116,22 @@ def report(effort: int, results: Sequence[Result]) -> None:
         if group := [result for result in results if belongs(result)]:
             ratios = [result.ratio for result in group]
             worse = sum(ratio > 1 + 1e-9 for ratio in ratios) / len(group)
-            slowdown = sum(result.seconds for result in group) / sum(result.greedy_seconds for result in group)
+            slowdown = sum(result.seconds for result in group) / sum(
+                result.greedy_seconds for result in group
+            )
             vetoed = mean_change([min(ratio, 1.0) for ratio in ratios])
-            print(f"| {name} | {len(group):,} | {mean_change(ratios)} | {worse:.1%} | {vetoed} | {slowdown:.1f}x |")
+            print(
+                f"| {name} | {len(group):,} | {mean_change(ratios)} | {worse:.1%} | {vetoed} | {slowdown:.1f}x |"
+            )
     notes = [result.note for result in results if result.note]
     for note in sorted(set(notes)):
         print(f"Left alone, because {note}: {notes.count(note)}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("traces", nargs="*", help="files or folders; by default the bundled traces")
     parser.add_argument("--effort", type=int, action="append", help="may be repeated")
     parser.add_argument("--score", action="store_true", help="lower LLVM's score rather than work")
@@ -122,7 +140,10 @@ def main() -> None:
     arguments = parser.parse_args()
     efforts = arguments.effort or [1, DEFAULT_EFFORT]
     weights = ScoreWeights() if arguments.score else WorkWeights()
-    by_trace = [measure(path, efforts, weights, arguments.llvm) for path in find_traces(arguments.traces)[:: arguments.every]]
+    by_trace = [
+        measure(path, efforts, weights, arguments.llvm)
+        for path in find_traces(arguments.traces)[:: arguments.every]
+    ]
     for position, effort in enumerate(efforts):
         report(effort, [result for results in by_trace for result in results[position]])
 

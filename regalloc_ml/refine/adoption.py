@@ -5,13 +5,13 @@ costs what the allocation does, and is then routed anew: the allocation may have
 order the instructions of one gap in a way of its own.
 """
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.flags import DEF
-from regalloc_ml.machine.numbers import NONE, Row, VirtReg
+from regalloc_ml.machine.numbers import NONE, Row, VirtReg, sort
 from regalloc_ml.refine.homes import Home, only
 from regalloc_ml.refine.ledger import Ledger
 from regalloc_ml.refine.lifetime import LIVE_IN, LIVE_OUT
@@ -34,6 +34,8 @@ from regalloc_ml.refine.routes import (
     Value,
     in_home,
 )
+
+_VISITS_PER_STEP: Final = 12
 
 
 @final
@@ -63,6 +65,7 @@ class Adoption:
         for number in self.values.unfit:
             if not self._is_undisturbed(number):
                 self._misfits = append(self._misfits, number)
+        self._limit_stand_ins()
         if len(self._misfits):
             return self._misfits
         for value in self.values.all:
@@ -73,6 +76,19 @@ class Adoption:
             else:
                 self._stand_in(value)
         return self._misfits
+
+    def _limit_stand_ins(self) -> None:
+        """Each must be routed whole, and visits can grow with the square of the function. The longest give way."""
+        lengths = vec[i64]()
+        for value in self.values.all:
+            if not self.pinning.is_pinned[value.number] and not self._is_plain(value):
+                lengths = append(lengths, (value.visit_end - value.first_visit) << 32 | value.number)
+        sort(lengths)
+        room = _VISITS_PER_STEP * len(self.timeline.row)
+        for packed in lengths:
+            room -= packed >> 32
+            if room < 0:
+                self._misfits = append(self._misfits, packed & 0xFFFF_FFFF)
 
     def _is_undisturbed(self, value: VirtReg) -> bool:
         """Whether the allocation has added nothing for the value, and changed the form of none of its instructions."""
@@ -117,7 +133,10 @@ class Adoption:
                 return
         for number in range(value.first_visit, value.visit_end):
             visit = self.values.visits[number]
-            leg = Leg(in_home(home) if visit.is_live_in else NOWHERE, in_home(home) if visit.is_live_out else NOWHERE)
+            leg = Leg(
+                in_home(home) if visit.is_live_in else NOWHERE,
+                in_home(home) if visit.is_live_out else NOWHERE,
+            )
             first = 2 * timeline.start[visit.block] + 1
             for at in range(visit.first_mention, visit.mention_end):
                 mention = mentions[at]
@@ -186,9 +205,9 @@ class Adoption:
             return ERASED
         for operand in range(code.first_operand[row], code.operand_end[row]):
             register, is_result = code.virtual[operand], code.operand_flags[operand] & DEF != 0
-            if register != NONE and self.pinning.value_of_register[register] == mention.value:
-                if is_result == (mention.kind != READS):
-                    return self._home_of(register)
+            is_own = register != NONE and self.pinning.value_of_register[register] == mention.value
+            if is_own and is_result == (mention.kind != READS):
+                return self._home_of(register)
         return FOLDS_SLOT if code.slot[row] != NONE else FOLDS_SOURCE
 
     def _add_row(self, value: Value, leg: Leg, row: Row) -> None:
@@ -197,7 +216,9 @@ class Adoption:
         if row < self.timeline.function.row_count:
             if code.slot[row] != NONE:
                 source = self.timeline.function.code
-                lifetime.note(code.block[row], source.reads(row, value.number), source.writes(row, value.number))
+                lifetime.note(
+                    code.block[row], source.reads(row, value.number), source.writes(row, value.number)
+                )
             return
         first = code.first_operand[row]
         home = self._home_of(code.virtual[first])

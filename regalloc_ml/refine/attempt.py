@@ -1,5 +1,6 @@
-"""One attempt at a move: lift some routes, lay them anew, follow with those that they displace, and keep or undo it all."""
+"""One attempt at a move: lift some routes, lay them anew, and follow with those that they displace."""
 
+import math
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -30,7 +31,12 @@ class Job:
 @final
 class Attempt:
     def __init__(self, router: Router) -> None:
-        self.router, self.ledger, self.values, self.chance = router, router.ledger, router.values, router.chance
+        self.router, self.ledger, self.values, self.chance = (
+            router,
+            router.ledger,
+            router.values,
+            router.chance,
+        )
         self.regions = Regions(self.values)
         self.claims = Claims(self.ledger, self.chance)
         self.jobs: list[Job] = []
@@ -73,7 +79,9 @@ class Attempt:
         for later in range(position + 1, len(self.jobs)):
             bound -= min(self.jobs[later].refund, T.optimism * self.jobs[later].refund)
         # The router's own costs include what breaks its ties.
-        bound += 1e-3 * abs(bound) + 1e-4 * abs(job.refund) + self._crumb(job)
+        bound += (
+            math.inf if self.router.is_biased else 1e-3 * (abs(bound) + abs(job.refund)) + self._crumb(job)
+        )
         terms = job.terms
         legs = self.router.route(job.value, job.region, terms, bound)
         if not legs and terms.claimed == NONE and self._chances > 0 and job.lost_visit != NONE:
@@ -120,7 +128,9 @@ class Attempt:
                         last = loser.number
                         losers.setdefault(loser.value, []).append(loser)
         # The short ones have the fewest ways out, so they go first.
-        for number in sorted(losers, key=lambda number: self.values.all[number].visit_end - self.values.all[number].first_visit):
+        for number in sorted(
+            losers, key=lambda number: self.values.all[number].visit_end - self.values.all[number].first_visit
+        ):
             self._lift_loser(self.values.all[number], losers[number], terms.without_claim())
 
     def _lift_loser(self, value: Value, seeds: list[Visit], terms: Terms) -> None:

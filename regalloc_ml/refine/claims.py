@@ -32,8 +32,13 @@ class Claims:
             if frequency < terms.claimed_frequency:
                 continue
             hottest = max(hottest, frequency)
-            first = 2 * (timeline.start[visit.block] if visit.is_live_in else mentions[visit.first_mention].step) + 1
-            last = 2 * (timeline.end[visit.block] if visit.is_live_out else mentions[visit.mention_end - 1].step)
+            first = (
+                2 * (timeline.start[visit.block] if visit.is_live_in else mentions[visit.first_mention].step)
+                + 1
+            )
+            last = 2 * (
+                timeline.end[visit.block] if visit.is_live_out else mentions[visit.mention_end - 1].step
+            )
             first, last = max(first, terms.first_claimed), min(max(first, last), terms.last_claimed)
             ledger.steps += 1 + max(last - first, 0) // 2
             closed: HomeSet = 0

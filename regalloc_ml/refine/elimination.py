@@ -66,7 +66,10 @@ class Elimination:
         inner, middle = self._count(third), self._count(second)
         self._entries_end += self._count(first) * middle * inner
         while len(self.entries) < self._entries_end:
-            self.entries, self._best = extend(self.entries[:], self.entries), extend(self._best[:], self._best)
+            self.entries, self._best = (
+                extend(self.entries[:], self.entries),
+                extend(self._best[:], self._best),
+            )
         tables = append(append(append(append(self._tables, start), first), second), third)
         tables = append(append(append(tables, middle * inner), inner), 1)
         for position in range(_MAX_NEIGHBOURS):
@@ -157,7 +160,11 @@ class Elimination:
     def _eliminate(self, node: i64) -> None:
         """Its tables are summed in two parts, those that name the first neighbour and the rest."""
         first, second, third = self._neighbours[0], self._neighbours[1], self._neighbours[2]
-        count, firsts, rest = self._options[node], self._count(first), self._count(second) * self._count(third)
+        count, firsts, rest = (
+            self._options[node],
+            self._count(first),
+            self._count(second) * self._count(third),
+        )
         is_entangled = False
         table = self._first_of(node)
         while table != NONE:
@@ -204,7 +211,9 @@ class Elimination:
             for option in range(count):
                 right[inner * count + option] = own[node * MAX_OPTIONS + option]
 
-    def _accumulate(self, sums: vec[float], table: i64, node: i64, first: i64, second: i64, third: i64) -> None:
+    def _accumulate(
+        self, sums: vec[float], table: i64, node: i64, first: i64, second: i64, third: i64
+    ) -> None:
         entries, start, count = self.entries, self._tables[table + _START], self._options[node]
         stride, outer_stride = self._stride(table, node), self._stride(table, first)
         middle_stride, inner_stride = self._stride(table, second), self._stride(table, third)

@@ -25,7 +25,11 @@ def find_folds(pinning: Pinning, value: Value, mention: Mention, row: Row, sourc
     folds = forms.fold_lists[forms.folds[row]]
     for at in range(0, len(folds), FOLD_FIELDS):
         template = folds[at + FOLD_TEMPLATE]
-        if folds[at + FOLD_POSITIONS] == positions and template != NONE and _suits(pinning, value, mention, row, template):
+        if (
+            folds[at + FOLD_POSITIONS] == positions
+            and template != NONE
+            and _suits(pinning, value, mention, row, template)
+        ):
             if folds[at + FOLD_LOAD] == NONE:
                 mention.slot_fold = template
             elif may_load and folds[at + FOLD_LOAD] == source:
@@ -54,7 +58,11 @@ def _is_plain_copy(pinning: Pinning, value: Value, row: Row) -> bool:
     """Whether the value's own spill code suits the other side, so that the copy can become that."""
     code, classes = pinning.function.code, pinning.function.registers.classes
     first = code.first_operand[row]
-    if code.operand_end[row] != first + 2 or not code.is_full_move(row) or code.operand_flags[first + 1] & UNDEF:
+    if (
+        code.operand_end[row] != first + 2
+        or not code.is_full_move(row)
+        or code.operand_flags[first + 1] & UNDEF
+    ):
         return False
     other = code.sides_of_copy(row, value.number)[1]
     own = classes[value.register_class]

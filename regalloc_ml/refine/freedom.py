@@ -1,6 +1,6 @@
 """Note on a visit's stretches and mentions which homes are free for its value, and what each choice would cost."""
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -22,6 +22,8 @@ from regalloc_ml.refine.routes import (
 )
 from regalloc_ml.refine.timeline import Point
 
+MAX_WIDTH: Final[i64] = 3
+
 
 @final
 class Terms:
@@ -30,6 +32,8 @@ class Terms:
     def __init__(self) -> None:
         self.banned: HomeSet = 0
         self.may_spill = True
+        # Among how many homes it chooses at each end of a block.
+        self.width = MAX_WIDTH
         # It keeps callee-saved homes and slots out of the blocks that would make the prologue run more often.
         self.prologue_runs = 1.0
         # A home that it may take from others: between two points, in the blocks that run at least so often.
@@ -41,6 +45,7 @@ class Terms:
     def without_claim(self) -> "Terms":
         terms = Terms()
         terms.banned, terms.may_spill, terms.prologue_runs = self.banned, self.may_spill, self.prologue_runs
+        terms.width = self.width
         return terms
 
 
@@ -67,7 +72,7 @@ class Freedom:
     def may_spill(self, value: Value, visit: Visit) -> bool:
         return self._terms.may_spill and not value.is_constant and not self._is_bare(visit)
 
-    def claims(self, visit: Visit) -> bool:
+    def _claims(self, visit: Visit) -> bool:
         terms = self._terms
         frequency = self.timeline.function.blocks.relative_frequency[visit.block]
         return terms.claimed != NONE and frequency >= terms.claimed_frequency
@@ -81,7 +86,7 @@ class Freedom:
         self._homes = value.homes & ~self._terms.banned
         if self._is_bare(visit):
             self._homes &= ~self.timeline.homes.callee_saved
-        self._claimed = only(self._terms.claimed) if self.claims(visit) else i64(0)
+        self._claimed = only(self._terms.claimed) if self._claims(visit) else i64(0)
         self._shared, self._shared_until = 0, NONE
         may_spill = self.may_spill(value, visit)
         clear = late = EVERY_HOME
@@ -109,12 +114,14 @@ class Freedom:
         occupied, blocked = self.ledger.occupied[point], self.blocked[point]
         if point <= self._shared_until:
             blocked &= ~self._shared
-        if occupied & self._claimed:
-            terms = self._terms
-            if terms.first_claimed <= point <= terms.last_claimed:
-                if not self.is_protected[self.ledger.occupant(terms.claimed, point).value]:
-                    occupied &= ~self._claimed
+        if occupied & self._claimed and self._may_claim(point):
+            occupied &= ~self._claimed
         return self._homes & ~(occupied | blocked)
+
+    def _may_claim(self, point: Point) -> bool:
+        terms = self._terms
+        is_within = terms.first_claimed <= point <= terms.last_claimed
+        return is_within and not self.is_protected[self.ledger.occupant(terms.claimed, point).value]
 
     def _free_between(self, first: Point, last: Point) -> HomeSet:
         free = EVERY_HOME
@@ -135,7 +142,9 @@ class Freedom:
         for gap in range(stretch.first_gap, stretch.last_gap):
             point = 2 * gap
             if is_plain:
-                free = self._homes & ~(occupied[point] | occupied[point + 1] | blocked[point] | blocked[point + 1])
+                free = self._homes & ~(
+                    occupied[point] | occupied[point + 1] | blocked[point] | blocked[point + 1]
+                )
             else:
                 free = self._free(point) & self._free(point + 1)
             staying[gap] = free
@@ -176,6 +185,9 @@ class Freedom:
         if until == NONE:
             return
         if self._shared_until > 2 * mention.step:
-            self._shared, self._shared_until = self._shared | only(mention.fixed_partner), min(until, self._shared_until)
+            self._shared, self._shared_until = (
+                self._shared | only(mention.fixed_partner),
+                min(until, self._shared_until),
+            )
         else:
             self._shared, self._shared_until = only(mention.fixed_partner), until

@@ -35,7 +35,12 @@ class Ledger:
     """A copy between two values is paid for while both sides are laid, so a lifted leg costs nothing at all."""
 
     def __init__(self, values: Values, prologue: Prologue) -> None:
-        self.values, self.timeline, self.prices, self.prologue = values, values.timeline, values.prices, prologue
+        self.values, self.timeline, self.prices, self.prologue = (
+            values,
+            values.timeline,
+            values.prices,
+            prologue,
+        )
         self.points: i64 = len(self.timeline.fixed)
         # By point: the homes that routes occupy, and those of them that the step itself reads or writes.
         self.occupied = filled(self.points, 0)
@@ -156,7 +161,9 @@ class Ledger:
             self.size -= sign * self.prices.size_of(row)
             return
         self.folds[step] += sign
-        self.size += sign * self.prices.size_of(mention.slot_fold if service == FOLDS_SLOT else mention.source_fold)
+        self.size += sign * self.prices.size_of(
+            mention.slot_fold if service == FOLDS_SLOT else mention.source_fold
+        )
         if not mention.is_copy():
             self.size -= sign * self.prices.size_of(row)
         if service == FOLDS_SLOT:

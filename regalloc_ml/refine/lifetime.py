@@ -58,7 +58,7 @@ class Lifetime:
         return is_defined
 
     def runs_of(self, register: VirtReg) -> vec[Point]:
-        """Solve for a virtual register of the allocation. Gives pairs of a first and a last point, each in one block."""
+        """Solve for a virtual register of the allocation. Gives pairs of a first and a last point."""
         timeline, code = self.timeline, self.timeline.code
         ranks = code.operands_of(register)
         for at in range(len(ranks)):

@@ -13,7 +13,7 @@ class Move(NamedTuple):
 
     Attributes:
         kind: `REROUTED` through what was free; `DISPLACED`, where the first value took a register from the others;
-            `VACATED`, where all left a callee-saved register, or their slots; or `SANK_PROLOGUE`, where they left
+            `VACATED`, where all left some callee-saved registers; or `SANK_PROLOGUE`, where they left
             the callee-saved registers and slots in the blocks that kept the prologue from running less often.
         values: Virtual registers of the input, as `format_virtual` takes them.
         register: The one that was taken or vacated, or "".

@@ -71,7 +71,10 @@ def is_repeatable(function: Function, row: Row) -> bool:
     """Whether an input instruction gives its value anywhere, since it reads no register that can change."""
     source = function.code
     flags, first, end = source.flags[row], source.first_operand[row], source.operand_end[row]
-    if not flags & (REMATERIALIZABLE | REMATERIALIZABLE_ONCE_SPLIT) or flags & (DELETABLE | COPY) != DELETABLE:
+    if (
+        not flags & (REMATERIALIZABLE | REMATERIALIZABLE_ONCE_SPLIT)
+        or flags & (DELETABLE | COPY) != DELETABLE
+    ):
         return False
     if first == end or source.virtual[first] == NONE or source.operand_reads(first):
         return False
@@ -104,8 +107,10 @@ class Pinning:
         self.value_of_row = filled(len(code.form), NONE)
         self._folded_rows = vec[Row]()
 
-    def survey(self) -> bool:
-        """False if some part of the allocation belongs to no value."""
+    def survey(self, pinned: vec[VirtReg]) -> bool:
+        """Pin these values and all that need it. False if some part of the allocation belongs to no value."""
+        for value in pinned:
+            self.is_pinned[value] = 1
         self._widen_classes()
         if not self._find_values():
             return False
@@ -116,10 +121,10 @@ class Pinning:
         for row in range(len(function.code.form), len(code.form)):
             if code.form[row] != NONE:
                 self._survey_added(row)
-        self.spread()
+        self._spread()
         return True
 
-    def spread(self) -> None:
+    def _spread(self) -> None:
         """An instruction with a pinned operand keeps its form, so what it has folded is pinned too."""
         source = self.function.code
         has_changed = True
@@ -191,7 +196,11 @@ class Pinning:
             self._folded_rows = append(self._folded_rows, row)
         for operand in range(code.first_operand[row], code.operand_end[row]):
             operand_flags = code.operand_flags[operand]
-            if operand_flags & (IN_SLOT | IN_FRAME) or self.homes.is_high_byte(code.physical[operand]) or (flags & (CALL | TERMINATOR) and operand_flags & DEF and code.virtual[operand] != NONE):
+            if (
+                operand_flags & (IN_SLOT | IN_FRAME)
+                or self.homes.is_high_byte(code.physical[operand])
+                or (flags & (CALL | TERMINATOR) and operand_flags & DEF and code.virtual[operand] != NONE)
+            ):
                 is_odd = True
         if is_odd:
             self._pin_row(row)
@@ -205,7 +214,11 @@ class Pinning:
             if code.virtual[operand] != NONE:
                 own = self.value_of_register[code.virtual[operand]]
                 value = own if value == NONE else value
-                is_odd = is_odd or own != value or self.homes.of_register[code.assignment[code.virtual[operand]]] == NONE
+                is_odd = (
+                    is_odd
+                    or own != value
+                    or self.homes.of_register[code.assignment[code.virtual[operand]]] == NONE
+                )
         self.value_of_row[row] = value
         if is_odd and value != NONE:
             self.is_pinned[value] = 1

@@ -28,10 +28,15 @@ class Prices:
         self.counts_work = isinstance(weights, WorkWeights)
         self._has_short_forms = function.target == "x86-64"
         if isinstance(weights, WorkWeights):
-            costs = [weights.instruction + weights.read * (kind & 1) + weights.write * (kind >> 1) for kind in range(4)]
+            costs = [
+                weights.instruction + weights.read * (kind & 1) + weights.write * (kind >> 1)
+                for kind in range(4)
+            ]
         else:
             # In the order of the kinds, after the free one.
-            costs = [0.0] + [Counts(*[float(own == kind) for kind in range(6)]).score(weights) for own in range(6)]
+            costs = [0.0] + [
+                Counts(*[float(own == kind) for kind in range(6)]).score(weights) for own in range(6)
+            ]
         self.unit = (max(costs) or 1.0) / _DEAREST
         self._by_kind = filled(len(costs), 0)
         for kind in range(len(costs)):

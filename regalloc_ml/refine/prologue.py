@@ -62,9 +62,9 @@ class Prologue:
             scrambled = (block + 1) * 0x2545_F491 % 0x3FFF_FFDD
             self._key ^= (scrambled * scrambled + scrambled * 0x1B87_3593) & _KEY_MASK
 
-    def unopened(self) -> HomeSet:
+    def unopened(self, counts_size: bool) -> HomeSet:
         """The homes that would make it dearer, or longer."""
-        if not self.prices.counts_work and not self.function.optimizes_for_size:
+        if not self.prices.counts_work and not counts_size:
             return 0
         return self.homes.callee_saved & ~(self.saved | self.always_saved)
 

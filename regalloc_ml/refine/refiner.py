@@ -1,4 +1,26 @@
-"""HEADER"""
+"""Improve a finished allocation by taking values out of it, and putting them back on cheaper routes.
+
+A value is a virtual register of the input. At each point it is in at most one register, and perhaps in its slot too.
+Its route says where, and so which copies, spills, reloads, rematerializations and folds it needs. With all other
+routes fixed, the cheapest route for one value is nearly a shortest path, and can be found outright:
+
+1. Within a block, a sweep carries the cheapest price and the set of registers that have it (sweep.py).
+2. That prices each block for a few choices of place at its two ends. No instruction can stand on an edge, so what a
+   block needs must be on offer at the end of all its predecessors. Variable elimination finds the best choices
+   over the whole graph, loops included (router.py, elimination.py).
+
+Greedy never looks back like this. It cut each range while others were still to come, and took callee-saved registers
+to be free. So the first pass reroutes each value that costs something, the dearest first, and then tries to vacate
+callee-saved registers and to let the prologue sink (search.py, trimming.py).
+
+That ends where no value can gain alone. The search then draws an instruction by its cost, and lets its value claim an
+occupied register in the loop or the few blocks around. Those that it displaces are rerouted, only there, and one of
+them may displace others in its turn. The ledger keeps the exact cost, the prologue's included, and takes back the
+whole attempt unless it is about as cheap as before (attempt.py, keeper.py). In the end the best allocation counts.
+
+It ends because every attempt spends steps of a budget, which is the function's length times the effort. Nothing rests
+on its being right: the result must pass the checker and cost less under the model itself, or the input is returned.
+"""
 
 from typing import Final, NamedTuple
 
@@ -9,9 +31,10 @@ from regalloc_ml.checker.errors import CheckError
 from regalloc_ml.checker.proof import check
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import VirtReg, filled
+from regalloc_ml.machine.numbers import VirtReg
 from regalloc_ml.refine.adoption import Adoption
 from regalloc_ml.refine.homes import homes_of
+from regalloc_ml.refine.keeper import Keeper
 from regalloc_ml.refine.ledger import Ledger
 from regalloc_ml.refine.moves import Move
 from regalloc_ml.refine.pinning import Pinning, why_left_alone
@@ -25,12 +48,26 @@ from regalloc_ml.refine.values import Values
 from regalloc_ml.scoring.models import price
 from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.support.errors import RegallocError
 
 DEFAULT_EFFORT: Final = 8
-_MAX_RESTARTS: Final = 4
+MAX_EFFORT: Final = 1_000_000
+
+# Each start pins the values that the one before could not describe.
+_MAX_STARTS: Final = 5
 
 
 class Refinement(NamedTuple):
+    """What `refine` found.
+
+    Attributes:
+        code: Rewritten code. It is the very one that was given, if nothing cheaper was found.
+        before, after: The two costs, under the weights.
+        moves: What led from one to the other, in order.
+        steps: The work that it took, in the units of its budget.
+        note: Why the function was left alone or the result discarded, or "".
+    """
+
     code: Code
     before: float
     after: float
@@ -47,17 +84,27 @@ def refine(
     *,
     keep_size: bool | None = None,
 ) -> Refinement:
+    """An allocation that costs no more. The same arguments always give the same one.
+
+    Args:
+        function: The input.
+        allocated: A rewritten copy of its code, such as `Outcome.code`. It is left unchanged.
+        weights: The cost model.
+        effort: 1 is one pass over the values that cost something. Each further unit adds as much search.
+        keep_size: Make no move that is estimated to lengthen the code. By default, under -Os and -Oz.
+    """
+    if not 1 <= effort <= MAX_EFFORT:
+        raise RegallocError(f"the effort of refining must be from 1 to {MAX_EFFORT:,}, not {effort}")
     before = price(function, allocated, weights).score
     note = why_left_alone(function)
-    if note:
-        return Refinement(allocated, before, before, (), 0, note)
-    prices, keeps_size = Prices(function, weights), function.optimizes_for_size if keep_size is None else keep_size
+    prices, keeps_size = (
+        Prices(function, weights),
+        function.optimizes_for_size if keep_size is None else keep_size,
+    )
     pinned = vec[VirtReg]()
-    for _ in range(_MAX_RESTARTS):
+    for _ in range(0 if note else _MAX_STARTS):
         pinning = Pinning(function, allocated, homes_of(function.registers))
-        for number in pinned:
-            pinning.is_pinned[number] = 1
-        if not pinning.survey():
+        if not pinning.survey(pinned):
             break
         timeline = Timeline(pinning)
         values = Values(pinning, timeline, prices)
@@ -65,47 +112,43 @@ def refine(
         adoption = Adoption(Ledger(values, Prologue(timeline, prices)))
         misfits = adoption.adopt()
         if not len(misfits):
-            search = Search(adoption.ledger, keeps_size)
-            start = search.total
+            search = Search(Keeper(adoption.ledger, keeps_size))
             misfits = search.replace_stand_ins(adoption.provisional)
             if not len(misfits):
-                T.count("adopted", (search.total - start) * float(function.entry_count or 1) / (before or 1.0))
-                T.count("adopted loss", sum([min(m.saved, 0.0) for m in search.moves]) * float(function.entry_count or 1) / (before or 1.0))
                 _improve(search, effort)
-                return _conclude(adoption, search, weights, before)
-            T.count("restart routing", 1.0)
+                return _conclude(adoption, search.keeper, weights, before)
         T.count("restart", 1.0)
         pinned = extend(pinned, misfits)
-    return Refinement(allocated, before, before, (), 0, "its allocation cannot be described by routes")
+    return Refinement(
+        allocated, before, before, (), 0, note or "its allocation cannot be described by routes"
+    )
 
 
 def _improve(search: Search, effort: i64) -> None:
-    size = len(search.ledger.timeline.row) + int(T.base)
-    T.count("size", float(len(search.ledger.timeline.row)))
-    T.count("visits", float(len(search.values.visits)))
-    T.count("setup steps", float(search.steps()))
-    search.limit = search.steps() + size * int(T.first)
-    search.descend(search.is_routed[:])
-    search.trim_prologue(0)
+    keeper, length = search.keeper, len(search.ledger.timeline.row) + int(T.base)
+    keeper.grant(length * int(T.first))
+    search.descend(True)
+    keeper.grant(keeper.budget() + length * int(T.d))
+    search.trimming.run_pass()
     if effort > 1:
-        search.limit = search.steps() + size * (effort - 1) * int(T.per_step) // 8
-        search.explore()
-        search.limit = search.steps() + size * int(T.first)
-        search.descend(filled(len(search.is_routed), 0))
+        keeper.grant(length * (effort - 1) * int(T.per_step))
+        search.explore(T.patience + 2.0 * float(effort))
+        keeper.grant(length * int(T.first))
+        search.descend(False)
 
 
-def _conclude(adoption: Adoption, search: Search, weights: ScoreWeights | WorkWeights, before: float) -> Refinement:
-    function, allocated, note = adoption.values.function, adoption.code, ""
-    if search.moves and search.ledger.total_size() <= search.size_limit:
-        try:
-            code = Rewriting(adoption, search.is_routed).rewrite()
-            after = price(function, code, weights).score
-            if after < before:
-                check(function, code, cautious=True)
-                calls = float(function.entry_count or 1) if isinstance(weights, WorkWeights) else 1.0
-                moves = tuple([Move(move.kind, move.values, move.register, calls * move.saved) for move in search.moves])
-                return Refinement(code, before, after, moves, search.steps(), "")
-            T.count("no better", 1.0)
-        except (CheckError, RewritingError) as error:
-            note = f"the refined allocation was rejected: {error}"
-    return Refinement(allocated, before, before, (), search.steps(), note)
+def _conclude(
+    adoption: Adoption, keeper: Keeper, weights: ScoreWeights | WorkWeights, before: float
+) -> Refinement:
+    function, note = adoption.values.function, ""
+    try:
+        code = Rewriting(adoption, keeper.is_routed).rewrite() if keeper.moves else adoption.code
+        after = price(function, code, weights).score if keeper.moves else before
+        if after < before:
+            check(function, code, cautious=True)
+            calls = float(function.entry_count or 1) if isinstance(weights, WorkWeights) else 1.0
+            moves = [Move(move.kind, move.values, move.register, calls * move.saved) for move in keeper.moves]
+            return Refinement(code, before, after, tuple(moves), keeper.steps(), "")
+    except (CheckError, RewritingError) as error:
+        note = f"the refined allocation was rejected: {error}"
+    return Refinement(adoption.code, before, before, (), keeper.steps(), note)

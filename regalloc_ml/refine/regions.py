@@ -1,4 +1,4 @@
-"""The part of a value that one move reroutes. Keeping it small makes a move's work independent of the function's size."""
+"""The part of a value that one move reroutes. It is small, so a move takes as long in any function."""
 
 from typing import final
 

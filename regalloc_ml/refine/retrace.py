@@ -110,7 +110,9 @@ class Retracing:
         elif mention.kind != READS:
             price = IMPOSSIBLE
         from_slot = sweep.slot_price + mention.slot_fold_price
-        from_source = (sweep.slot_price if place == STORED else sweep.nowhere_price) + mention.source_fold_price
+        from_source = (
+            sweep.slot_price if place == STORED else sweep.nowhere_price
+        ) + mention.source_fold_price
         if min(from_slot, from_source) < price:
             leg.add(SERVE, FOLDS_SOURCE if from_source <= from_slot else FOLDS_SLOT, mention.number, 0)
             return place if from_source <= from_slot else STORED
@@ -126,7 +128,11 @@ class Retracing:
         sweep, leg, home = self.sweep, self._leg, home_of(place)
         sweep.cross(stretch)
         is_stored = place & STORED != 0 or sweep.stored_in(only(home)) < sweep.unstored_in(only(home))
-        price, homes = (sweep.stored_price, sweep.stored_homes) if is_stored else (sweep.unstored_price, sweep.unstored_homes)
+        price, homes = (
+            (sweep.stored_price, sweep.stored_homes)
+            if is_stored
+            else (sweep.unstored_price, sweep.unstored_homes)
+        )
         late_price = sweep.late_stored_price if is_stored else sweep.late_unstored_price
         if not homes & only(home) or (late_price < price and stretch.late & only(home)):
             gap = stretch.last_gap
@@ -139,7 +145,9 @@ class Retracing:
                 leg.add(RELOAD, home, gap, 0)
                 return self._in_no_home(stretch, STORED)
             home, last = self._copy(home, gap, homes), 2 * gap - 1
-        price, homes = sweep.after_spilling(stretch) if is_stored else (stretch.unstored_price, stretch.unstored_homes)
+        price, homes = (
+            sweep.after_spilling(stretch) if is_stored else (stretch.unstored_price, stretch.unstored_homes)
+        )
         home = self._travel(stretch, homes, home, last)
         if not is_stored:
             return in_home(home)

@@ -126,7 +126,9 @@ class Rewriting:
 
     def _add_physical(self, row: Row, model: Operand, physical: PhysReg, flags: i64, origin: Operand) -> None:
         source = self.source
-        self.code.add_operand(row, NONE, physical, flags, source.subregister[model], source.constraint[model], origin)
+        self.code.add_operand(
+            row, NONE, physical, flags, source.subregister[model], source.constraint[model], origin
+        )
 
     def _add_input_operand(self, row: Row, model: Operand, operand: Operand) -> None:
         """An operand like `model`, for what the input has in `operand`."""
@@ -140,7 +142,9 @@ class Rewriting:
         mention = self.values.mentions[self.values.mention_of[operand]]
         if flags & DEF:
             flags = flags & ~DEAD if mention.is_live_after else flags | DEAD
-        self._add_operand(row, model, self._piece(mention.value, self.ledger.service[mention.number]), flags, operand)
+        self._add_operand(
+            row, model, self._piece(mention.value, self.ledger.service[mention.number]), flags, operand
+        )
 
     # The input's instructions.
 
@@ -159,7 +163,9 @@ class Rewriting:
             if source.virtual[operand] != NONE and self.values.mention_of[operand] == NONE:
                 old = old_first + operand - first
                 flags, index = code.operand_flags[old], code.subregister[old]
-                code.add_operand(row, code.virtual[old], NO_REGISTER, flags, index, code.constraint[old], operand)
+                code.add_operand(
+                    row, code.virtual[old], NO_REGISTER, flags, index, code.constraint[old], operand
+                )
             else:
                 self._add_input_operand(row, operand, operand)
 
@@ -180,7 +186,11 @@ class Rewriting:
             elif operand < source.operand_end[row]:
                 self._add_input_operand(row, model, operand)
             else:
-                self._add_input_operand(row, model, operand - source.operand_end[row] + source.first_operand[code.folded_load[row]])
+                self._add_input_operand(
+                    row,
+                    model,
+                    operand - source.operand_end[row] + source.first_operand[code.folded_load[row]],
+                )
 
     # The routes' own instructions.
 
@@ -234,7 +244,9 @@ class Rewriting:
             flags, position = source.operand_flags[model], source.virtual[model]
             operand = model if form == origin else NONE if position == NONE else first + position
             if operand == first:
-                self._add_operand(row, model, register, flags & ~DEAD | source.operand_flags[first] & UNDEF, first)
+                self._add_operand(
+                    row, model, register, flags & ~DEAD | source.operand_flags[first] & UNDEF, first
+                )
             else:
                 physical = source.physical[model if operand == NONE else operand]
                 self._add_physical(row, model, physical, flags & ~LAST_USE, operand)

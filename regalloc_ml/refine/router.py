@@ -19,6 +19,7 @@ from regalloc_ml.refine.prices import IMPOSSIBLE
 from regalloc_ml.refine.retrace import Retracing
 from regalloc_ml.refine.routes import (
     NOWHERE,
+    READS,
     RECORD,
     RUN,
     STORED,
@@ -32,8 +33,6 @@ from regalloc_ml.refine.routes import (
 )
 from regalloc_ml.refine.sweep import Sweep
 
-# How many homes a node may choose among.
-_WIDTH: Final = 3
 # What holding a home at a node costs, in units of price. It only keeps a value from holding one for nothing.
 _RENT: Final = 0.01
 
@@ -49,6 +48,7 @@ class Router:
         self.elimination = Elimination()
         # By block: what the router takes a price there to cost.
         self.weight = ledger.weight
+        self.is_biased = False
         self._stamp: i64 = 0
         self._candidates = vec[Home]()
         self._merits = vec[float]([0.0] * MAX_HOMES)
@@ -60,6 +60,13 @@ class Router:
         # By node and option.
         self._places = vec[Place]()
         self._local_cost = 0.0
+
+    def bias_toward_size(self, frequency: float) -> None:
+        """Take each block to run so much more often than it does, which favours few instructions over cold ones."""
+        self.weight = vec[float](
+            [weight + frequency * self.ledger.prices.unit for weight in self.ledger.weight]
+        )
+        self.is_biased = True
 
     def route(self, value: Value, region: list[Visit], terms: Terms, bound: float) -> list[Leg]:
         """A leg for each visit of the region, whose own must be lifted. None at all unless they cost below `bound`."""
@@ -75,7 +82,7 @@ class Router:
         self._make_nodes(value, region)
         if len(self._former):
             self._choose_candidates(value, region, terms)
-            self._list_options(value, terms)
+            self._list_options(value, terms, self._stays_stored(value, region))
         self._local_cost = 0.0
         for visit in region:
             self._price_block(value, visit)
@@ -88,16 +95,13 @@ class Router:
             for visit in region:
                 sweep.begin(value, visit)
                 self.retracing.favoured = _first_home(visit.latest)
-                legs.append(self.retracing.leg(visit, self._chosen(visit.entry_node), self._chosen(visit.exit_node)))
+                legs.append(
+                    self.retracing.leg(visit, self._chosen(visit.entry_node), self._chosen(visit.exit_node))
+                )
         return legs
 
     def _chosen(self, node: i64) -> Place:
         return NOWHERE if node == NONE else self._places[node * MAX_OPTIONS + self.elimination.choice[node]]
-
-    def _successor(self, value: Value, block: i64) -> i64:
-        """The number of the visit that the value flows on to in a successor, or NONE."""
-        number = self.values.visit_in(value, block)
-        return number if number != NONE and self.values.visits[number].is_live_in else NONE
 
     # Nodes and their options.
 
@@ -109,16 +113,20 @@ class Router:
                 continue
             only_one, count = NONE, i64(0)
             for block in self.blocks.successors[visit.block]:
-                if self._successor(value, block) != NONE:
-                    only_one, count = self._successor(value, block), count + 1
+                if self.values.entering(value, block) != NONE:
+                    only_one, count = self.values.entering(value, block), count + 1
             if count == 1 and visits[only_one].stamp == self._stamp:
                 visit.exit_node = self._entry_node(visits[only_one])
                 self._available[visit.exit_node] &= visit.leaving
                 continue
             visit.exit_node = self._add_node(visit.leaving, visit.latest.exit, visit.stretch.source != NONE)
             for block in self.blocks.successors[visit.block]:
-                number = self._successor(value, block)
-                if number != NONE and visits[number].stamp == self._stamp and len(self.blocks.predecessors[block]) == 1:
+                number = self.values.entering(value, block)
+                if (
+                    number != NONE
+                    and visits[number].stamp == self._stamp
+                    and len(self.blocks.predecessors[block]) == 1
+                ):
                     visits[number].entry_node = visit.exit_node
         for visit in region:
             if visit.is_live_in:
@@ -139,19 +147,21 @@ class Router:
     def _choose_candidates(self, value: Value, region: list[Visit], terms: Terms) -> None:
         """Each candidate is the home that best serves the blocks and the copies that those before it do not."""
         merits, mentions = self._merits, self.values.mentions
-        self._candidates = vec[Home](capacity=_WIDTH + 1)
+        self._candidates = vec[Home](capacity=terms.width)
         taken: HomeSet = 0
         if terms.claimed != NONE:
             self._candidates, taken = append(self._candidates, terms.claimed), only(terms.claimed)
         offered: HomeSet = 0
         for homes in self._available:
             offered |= homes
-        while len(self._candidates) < _WIDTH and offered & ~taken:
+        while len(self._candidates) < terms.width and offered & ~taken:
             self._credit(offered & ~taken, 0.0, True)
             for visit in region:
                 weight = self.weight[visit.block]
                 if visit.clear & offered != offered:
-                    self._credit(visit.clear & offered & ~taken, weight * (0.05 if visit.clear & taken else 2.0), False)
+                    self._credit(
+                        visit.clear & offered & ~taken, weight * (0.05 if visit.clear & taken else 2.0), False
+                    )
                 if not visit.clear:
                     self._credit((visit.entering | visit.leaving) & offered & ~taken, 0.01 * weight, False)
                 for number in range(visit.first_mention, visit.mention_end):
@@ -161,7 +171,9 @@ class Router:
             while homes:
                 home = lowest(homes)
                 homes &= homes - 1
-                merit = merits[home] * (0.7 + 0.3 * self.chance.fraction() if self.retracing.scatters else 1.0)
+                merit = merits[home] * (
+                    0.7 + 0.3 * self.chance.fraction() if self.retracing.scatters else 1.0
+                )
                 if merit > most:
                     best, most = home, merit
             self._candidates, taken = append(self._candidates, best), taken | only(best)
@@ -174,30 +186,49 @@ class Router:
             merits[home] = merit if replaces else merits[home] + merit
             homes &= homes - 1
 
-    def _list_options(self, value: Value, terms: Terms) -> None:
+    def _stays_stored(self, value: Value, region: list[Visit]) -> bool:
+        """Whether it is stored wherever it enters the region, and not written there. That halves the options."""
+        values = self.values
+        for visit in region:
+            for number in range(visit.first_mention, visit.mention_end):
+                if values.mentions[number].kind != READS:
+                    return False
+            for block in self.blocks.predecessors[visit.block]:
+                before = values.visits[values.visit_in(value, block)]
+                if before.stamp != self._stamp and not before.leg.exit & STORED:
+                    return False
+        return True
+
+    def _list_options(self, value: Value, terms: Terms, stays_stored: bool) -> None:
         """A node's first option is the one that it is held to, if it must be: as close as can be to what it had."""
         count = len(self._former)
         self._counts, self._places = filled(count, 0), filled(count * MAX_OPTIONS, NOWHERE)
         may_spill = terms.may_spill and not value.is_constant
         for node in range(count):
             available, former = self._available[node], self._former[node]
-            stored = former & STORED if may_spill else NOWHERE
+            stored = STORED if stays_stored else former & STORED if may_spill else NOWHERE
             homes: i64 = 0
             for position in range(-2, len(self._candidates)):
-                home = terms.claimed if position == -2 else home_of(former) if position == -1 else self._candidates[position]
-                if home != NONE and available & only(home) and homes < _WIDTH:
+                home = (
+                    terms.claimed
+                    if position == -2
+                    else home_of(former)
+                    if position == -1
+                    else self._candidates[position]
+                )
+                if home != NONE and available & only(home) and homes < terms.width:
                     available, homes = available & ~only(home), homes + 1
                     self._add_option(node, in_home(home) | stored)
-                    if may_spill:
+                    if may_spill and not stays_stored:
                         self._add_option(node, in_home(home) | (STORED - stored))
                 if position == -1:
-                    if self._may_be_nowhere[node] or not may_spill:
+                    if not stays_stored and (self._may_be_nowhere[node] or not may_spill):
                         self._add_option(node, NOWHERE)
-                    if may_spill:
+                    if may_spill or stays_stored:
                         self._add_option(node, STORED)
             # With none of the candidates to be had, any home is better than none.
             if not homes and available:
-                self._add_option(node, in_home(lowest(available)))
+                self._add_option(node, in_home(lowest(available)) | stored)
         self.elimination.begin(self._counts)
 
     def _add_option(self, node: i64, place: Place) -> None:
@@ -247,7 +278,7 @@ class Router:
         if node == NONE:
             return
         for block in self.blocks.successors[visit.block]:
-            number = self._successor(value, block)
+            number = self.values.entering(value, block)
             if number == NONE:
                 continue
             after = visits[number]

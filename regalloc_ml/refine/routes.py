@@ -143,7 +143,9 @@ class Mention:
 @final
 @mypyc_attr(acyclic=True)
 class Visit:
-    def __init__(self, number: i64, value: VirtReg, block: Block, is_live_in: bool, is_live_out: bool) -> None:
+    def __init__(
+        self, number: i64, value: VirtReg, block: Block, is_live_in: bool, is_live_out: bool
+    ) -> None:
         self.number = number
         self.value = value
         self.block = block
@@ -172,7 +174,9 @@ class Visit:
 @final
 @mypyc_attr(acyclic=True)
 class Value:
-    def __init__(self, number: VirtReg, register_class: ClassId, homes: HomeSet, spill: Form, reload: Form) -> None:
+    def __init__(
+        self, number: VirtReg, register_class: ClassId, homes: HomeSet, spill: Form, reload: Form
+    ) -> None:
         self.number = number
         self.register_class = register_class
         self.homes = homes

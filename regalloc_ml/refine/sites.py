@@ -1,6 +1,5 @@
 """The places where the routes cost something, and a draw among them by what could be gained there."""
 
-import math
 from typing import final
 
 from librt.vecs import append, vec
@@ -29,7 +28,6 @@ class Sites:
         self._cumulative = vec[float]()
         # By visit: the attempts at its sites since the last that gained.
         self._failures = vec[float]([0.0] * len(self.values.visits))
-        self.prologue_failures = 0.0
 
     def _find(self) -> None:
         ledger, timeline = self.ledger, self.ledger.timeline
@@ -60,7 +58,9 @@ class Sites:
     def _could_vanish(self, mention: Mention) -> bool:
         """A copy cannot, if its source lives on beside it, or if its two sides have no home in common."""
         if mention.partner == NONE:
-            return 0 <= mention.fixed_partner < ELSEWHERE and (mention.allowed >> mention.fixed_partner) & 1 != 0
+            return (
+                0 <= mention.fixed_partner < ELSEWHERE and (mention.allowed >> mention.fixed_partner) & 1 != 0
+            )
         partner = self.values.mentions[mention.partner]
         source = mention if mention.kind == READS else partner
         return mention.allowed & partner.allowed != 0 and not (source.is_live_after and source.kind == READS)
@@ -72,8 +72,7 @@ class Sites:
             costs[self.values.visits[self.visit[site]].value] += self.cost[site]
         return costs
 
-    def uses_memory(self, value: Value) -> bool:
-        """Or is rematerialized."""
+    def leaves_registers(self, value: Value) -> bool:
         for number in range(value.first_visit, value.visit_end):
             records = self.values.visits[number].leg.records
             for at in range(0, len(records), RECORD):
@@ -81,14 +80,14 @@ class Sites:
                     return True
         return False
 
-    def gather(self) -> float:
-        """Prepare `draw`. Returns the weight of all sites together."""
+    def gather(self, patience: float) -> float:
+        """Prepare `draw`. Returns the weight of all sites that have failed less often than `patience`."""
         self._find()
         self._cumulative, total = vec[float](capacity=len(self.cost)), 0.0
         for site in range(len(self.cost)):
             failures = self._failures[self.visit[site]]
-            if failures < T.patience:
-                total += math.pow(self.cost[site], T.power) / (1.0 + failures / T.decay)
+            if failures < patience:
+                total += self.cost[site] / (1.0 + failures / T.decay)
             self._cumulative = append(self._cumulative, total)
         return total
 

@@ -98,7 +98,10 @@ class Sweep:
         return min(price, self.late_stored_price) if self.late & homes else price
 
     def _enter(self, stretch: Stretch) -> None:
-        stretch.unstored_price, stretch.unstored_homes = self.unstored_price, self.unstored_homes & stretch.early
+        stretch.unstored_price, stretch.unstored_homes = (
+            self.unstored_price,
+            self.unstored_homes & stretch.early,
+        )
         stretch.stored_price, stretch.stored_homes = self.stored_price, self.stored_homes & stretch.early
         stretch.slot_price, stretch.nowhere_price = self.slot_price, self.nowhere_price
         self.cross(stretch)
@@ -116,11 +119,16 @@ class Sweep:
         price, homes = self.after_spilling(stretch)
         self.slot_price, self.nowhere_price = min(stretch.slot_price, price), stretch.nowhere_price
         self.stored_price, self.stored_homes = self._travel(stretch, price, homes)
-        self.unstored_price, self.unstored_homes = self._travel(stretch, stretch.unstored_price, stretch.unstored_homes)
+        self.unstored_price, self.unstored_homes = self._travel(
+            stretch, stretch.unstored_price, stretch.unstored_homes
+        )
         self.late = stretch.late
-        self.late_unstored_price = min(self.unstored_price + self.copy_price, self.nowhere_price + stretch.source_price)
+        self.late_unstored_price = min(
+            self.unstored_price + self.copy_price, self.nowhere_price + stretch.source_price
+        )
         self.late_stored_price = min(
-            self.stored_price + self.copy_price, self.slot_price + min(self.reload_price, stretch.source_price)
+            self.stored_price + self.copy_price,
+            self.slot_price + min(self.reload_price, stretch.source_price),
         )
 
     def _travel(self, stretch: Stretch, price: i64, homes: HomeSet) -> tuple[i64, HomeSet]:
@@ -140,7 +148,11 @@ class Sweep:
 
     def serve(self, mention: Mention, wanted: HomeSet, is_stored: bool) -> tuple[i64, HomeSet]:
         """The least price of serving a mention in one of some homes, and those that have it."""
-        price, homes = (self.stored_price, self.stored_homes) if is_stored else (self.unstored_price, self.unstored_homes)
+        price, homes = (
+            (self.stored_price, self.stored_homes)
+            if is_stored
+            else (self.unstored_price, self.unstored_homes)
+        )
         late_price = self.late_stored_price if is_stored else self.late_unstored_price
         homes, late = homes & wanted, self.late & wanted
         liked_price = price if homes & mention.liked else IMPOSSIBLE
@@ -167,7 +179,9 @@ class Sweep:
             last_stored = self.serve(mention, mention.serving, True)[0]
         folded = self.slot_price + min(mention.slot_fold_price, mention.source_fold_price)
         self.slot_price = min(last_stored, folded)
-        self.nowhere_price = min(min(self.slot_price, last_unstored), self.nowhere_price + mention.source_fold_price)
+        self.nowhere_price = min(
+            min(self.slot_price, last_unstored), self.nowhere_price + mention.source_fold_price
+        )
         self.unstored_price, self.unstored_homes = unstored, unstored_homes
         self.stored_price, self.stored_homes = stored, stored_homes
 
@@ -187,5 +201,7 @@ class Sweep:
             price, homes = before, mention.liked
         self.unstored_price = self.stored_price = price
         self.unstored_homes, self.stored_homes = homes, homes if mention.is_undefined else i64(0)
-        self.slot_price = before if mention.is_undefined else min(before + mention.slot_fold_price, IMPOSSIBLE)
+        self.slot_price = (
+            before if mention.is_undefined else min(before + mention.slot_fold_price, IMPOSSIBLE)
+        )
         self.nowhere_price = min(min(price, self.slot_price), before + mention.erasing_price)

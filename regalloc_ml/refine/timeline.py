@@ -1,8 +1,8 @@
 """The function as a line of steps, and what the registers are taken for along it, whatever the routes.
 
 A step is a block boundary, an input instruction, or one that the allocator added for a pinned value. Step t has two
-points: 2t, where it reads, and 2t + 1, where it has written. A boundary's are one block's exit and the next one's entry.
-Gap t lies before step t, and is where a route's own instructions go.
+points: 2t, where it reads, and 2t + 1, where it has written. A boundary's are one block's exit and the next one's
+entry. Gap t lies before step t, and is where a route's own instructions go.
 """
 
 from typing import TypeAlias, final
@@ -79,7 +79,12 @@ class Timeline:
         last = first
         while last < end and not flags[self.row[last]] & TERMINATOR:
             last += 1
-        self.start[block], self.end[block], self.first_gap[block], self.last_gap[block] = start, end, first, last
+        self.start[block], self.end[block], self.first_gap[block], self.last_gap[block] = (
+            start,
+            end,
+            first,
+            last,
+        )
         may_throw = False
         for successor in blocks.successors[block]:
             may_throw = may_throw or blocks.flags[successor] & LANDING_PAD != 0
@@ -107,10 +112,11 @@ class Timeline:
                     known = self.copy_lasts[step]
                     self.copy_lasts[step] = last if known == NONE else min(known, last)
         for row in self.row:
+            if code.flags[row] & IDENTITY:
+                continue
             for operand in range(code.first_operand[row], code.operand_end[row]):
                 if code.virtual[operand] == NONE and code.operand_flags[operand] & DEF:
-                    if not code.flags[row] & IDENTITY:
-                        self.always_written |= self.homes.overlapped[code.physical[operand]]
+                    self.always_written |= self.homes.overlapped[code.physical[operand]]
 
     def fix(self, first: Point, last: Point, homes: HomeSet) -> None:
         fixed = self.fixed

@@ -14,7 +14,7 @@ from regalloc_ml.machine.flags import (
     SUBREG_TO_REG,
     TIED,
 )
-from regalloc_ml.machine.numbers import NONE, Operand, Row, VirtReg, filled, sort
+from regalloc_ml.machine.numbers import NONE, Block, Operand, Row, VirtReg, filled, sort
 from regalloc_ml.refine.folds import find_folds
 from regalloc_ml.refine.homes import MAX_HOMES
 from regalloc_ml.refine.lifetime import LIVE_IN, LIVE_OUT, Lifetime
@@ -30,7 +30,7 @@ _UNREACHED: Final[Row] = -2
 
 @final
 class Values:
-    """A value that turns out unfit is pinned on the way. That makes no step, unless it has added instructions."""
+    """A value that turns out unfit is pinned on the way."""
 
     def __init__(self, pinning: Pinning, timeline: Timeline, prices: Prices) -> None:
         self.function, self.pinning, self.timeline, self.prices = pinning.function, pinning, timeline, prices
@@ -46,7 +46,7 @@ class Values:
         self._focused: VirtReg = NONE
 
     def describe(self) -> None:
-        pinning = self.pinning
+        pinning, source = self.pinning, self.function.code
         for number in range(len(pinning.is_pinned)):
             widest = pinning.widest_class[number]
             homes = pinning.homes.of_class(widest)
@@ -55,16 +55,15 @@ class Values:
             if not pinning.is_pinned[number] and not (self._add_mentions(value) and self._add_visits(value)):
                 self._withdraw(value)
         for row in range(self.function.row_count):
-            if self.function.code.flags[row] & (COPY | SUBREG_TO_REG):
-                first = self.function.code.first_operand[row]
+            first = source.first_operand[row]
+            if source.flags[row] & (COPY | SUBREG_TO_REG) and first + 1 < source.operand_end[row]:
                 self._pair(row, first, first + 1)
                 self._pair(row, first + 1, first)
 
     def _withdraw(self, value: Value) -> None:
         for operand in self.function.code.operands_of(value.number):
             self.mention_of[operand] = NONE
-        while len(self.mentions) > value.first_mention:
-            self.mentions.pop()
+        del self.mentions[value.first_mention :]
         value.mention_end = value.first_mention
         self.pinning.is_pinned[value.number] = 1
         self.unfit = append(self.unfit, value.number)
@@ -147,15 +146,14 @@ class Values:
             for at in range(number - 1, visit.first_mention - 1, -1):
                 mentions[at].is_live_after = is_live
                 is_live = mentions[at].kind != WRITES
-                if timeline.throwing_call[block] != NONE and mentions[at].kind != READS:
-                    if mentions[at].step >= timeline.throwing_call[block] and self._is_caught(block):
-                        while len(self.visits) > first_visit:
-                            self.visits.pop()
-                        return False
+                is_after_throw = NONE < timeline.throwing_call[block] <= mentions[at].step
+                if is_after_throw and mentions[at].kind != READS and self._is_caught(block):
+                    del self.visits[first_visit:]
+                    return False
         value.first_visit, value.visit_end = first_visit, len(self.visits)
         return True
 
-    def _is_caught(self, block: i64) -> bool:
+    def _is_caught(self, block: Block) -> bool:
         blocks = self.function.blocks
         for successor in blocks.successors[block]:
             if blocks.flags[successor] & LANDING_PAD and self.lifetime.flags[successor] & LIVE_IN:
@@ -164,7 +162,7 @@ class Values:
 
     def _pair(self, row: Row, own: Operand, other: Operand) -> None:
         code = self.timeline.code
-        if own >= self.function.code.operand_end[row] or self.mention_of[own] == NONE:
+        if self.mention_of[own] == NONE:
             return
         mention = self.mentions[self.mention_of[own]]
         mention.copy_price = self.prices.of_missed_copy(row)
@@ -172,7 +170,9 @@ class Values:
         if mention.partner == NONE:
             register = self.function.code.physical[other]
             if not register and code.form[row] == row:
-                register = code.physical[code.first_operand[row] + other - self.function.code.first_operand[row]]
+                register = code.physical[
+                    code.first_operand[row] + other - self.function.code.first_operand[row]
+                ]
             home = self.pinning.homes.of_register[register]
             mention.fixed_partner = ELSEWHERE if home == NONE else home
 
@@ -184,10 +184,15 @@ class Values:
             for number in range(value.first_visit, value.visit_end):
                 self._visit_at[self.visits[number].block] = number
 
-    def visit_in(self, value: Value, block: i64) -> i64:
+    def visit_in(self, value: Value, block: Block) -> i64:
         """The number of the focused value's visit, or NONE."""
         number = self._visit_at[block]
         return number if value.first_visit <= number < value.visit_end else NONE
+
+    def entering(self, value: Value, block: Block) -> i64:
+        """The same, but only if the value is live into the block."""
+        number = self.visit_in(value, block)
+        return number if number != NONE and self.visits[number].is_live_in else NONE
 
     def detail(self, value: Value) -> None:
         """The value must be in focus."""
@@ -215,7 +220,9 @@ class Values:
                 writes += 1
                 row = self.timeline.row[mention.step]
                 mention.is_erasable = mention.kind == WRITES and is_repeatable(self.function, row)
-                mention.is_undefined = mention.is_erasable and self.function.code.flags[row] & IMPLICIT_DEF != 0
+                mention.is_undefined = (
+                    mention.is_erasable and self.function.code.flags[row] & IMPLICIT_DEF != 0
+                )
                 source = row if mention.is_erasable else source
         count = value.visit_end - value.first_visit
         if writes == 1 or source == NONE:
@@ -227,8 +234,8 @@ class Values:
             leaving = self._source_after(visit, sources[waiting[taken]])
             taken += 1
             for block in self.function.blocks.successors[visit.block]:
-                number = self.visit_in(value, block)
-                if leaving != _UNREACHED and number != NONE and self.visits[number].is_live_in:
+                number = self.entering(value, block)
+                if leaving != _UNREACHED and number != NONE:
                     at = number - value.first_visit
                     merged = leaving if sources[at] == _UNREACHED or sources[at] == leaving else NONE
                     if merged != sources[at]:
@@ -241,10 +248,9 @@ class Values:
         # A handler sees the value where it is during the call.
         if timeline.throwing_call[block] != NONE:
             for successor in self.function.blocks.successors[block]:
-                number = self.visit_in(value, successor)
-                if self.function.blocks.flags[successor] & LANDING_PAD and number != NONE:
-                    if self.visits[number].is_live_in:
-                        last_gap = min(last_gap, timeline.throwing_call[block])
+                is_handler = self.function.blocks.flags[successor] & LANDING_PAD != 0
+                if is_handler and self.entering(value, successor) != NONE:
+                    last_gap = min(last_gap, timeline.throwing_call[block])
         before = timeline.start[block]
         for number in range(visit.first_mention, visit.mention_end):
             mention = self.mentions[number]
@@ -259,7 +265,9 @@ class Values:
         if visit.is_live_out:
             visit.stretch = self._stretch(value, block, before, timeline.end[block], last_gap, source)
 
-    def _stretch(self, value: Value, block: i64, before: Step, step: Step, last_gap: Step, source: Row) -> Stretch:
+    def _stretch(
+        self, value: Value, block: Block, before: Step, step: Step, last_gap: Step, source: Row
+    ) -> Stretch:
         first_gap = max(before + 1, self.timeline.first_gap[block])
         stretch = Stretch(2 * before + 1, 2 * step, first_gap, min(step, last_gap))
         stretch.source = source
