@@ -19,7 +19,7 @@ from regalloc_ml.edits import EditsError, write_edits
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.apply.session import Answer, Session
 from regalloc_ml.llvm.backend import apply_job
-from regalloc_ml.llvm.jobs import job_from_origin
+from regalloc_ml.llvm.jobs import LLC, job_from_origin
 from regalloc_ml.machine.function import Function
 from regalloc_ml.refine import DEFAULT_EFFORT, Refinement, refine
 from regalloc_ml.scoring.score import ScoreWeights
@@ -52,7 +52,8 @@ def final_work(path: Path, edits: dict[bytes, bytes]) -> dict[str, float]:
     """By name. A function without an edit list gets LLVM's own allocation."""
     job = job_from_origin(read_trace(path).origin, path)
     if edits:
-        job = dataclasses.replace(job, flags=(*job.flags, "-verify-machineinstrs"))
+        prefix = () if job.compiler == LLC else ("-mllvm",)
+        job = dataclasses.replace(job, flags=(*job.flags, *prefix, "-verify-machineinstrs"))
     session = Session(
         lambda request: Answer(request.digest, edits.get(request.digest, b"")), keeps_records=True
     )

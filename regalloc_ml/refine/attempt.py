@@ -64,7 +64,7 @@ class Attempt:
         `chances` is how often a value that finds no good route may displace others in its turn.
         """
         self._chances, done = chances, 0
-        while done < len(self.jobs) <= _MAX_VALUES and self._lay(done, ceiling):
+        while done < len(self.jobs) <= int(T.c) and self._lay(done, ceiling):
             done += 1
         for job in self.jobs:
             self.router.freedom.is_protected[job.value.number] = 0
@@ -92,6 +92,8 @@ class Attempt:
         if not legs:
             return False
         if terms.claimed != NONE:
+            if position == 0 and len(self.jobs) == 1 and self.router.cost >= job.refund and self.chance.fraction() < T.power:
+                return False
             self._displace(legs, terms)
         for at in range(len(legs)):
             ledger.lay(job.region[at], legs[at])

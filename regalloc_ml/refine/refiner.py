@@ -95,6 +95,8 @@ def refine(
     """
     if not 1 <= effort <= MAX_EFFORT:
         raise RegallocError(f"the effort of refining must be from 1 to {MAX_EFFORT:,}, not {effort}")
+    if len(allocated.assignment) != len(allocated.register_class):
+        raise RegallocError(f"{function.name} is not allocated, so there is nothing to refine")
     before = price(function, allocated, weights).score
     note = why_left_alone(function)
     prices, keeps_size = (

@@ -49,6 +49,8 @@ class Router:
         # By block: what the router takes a price there to cost.
         self.weight = ledger.weight
         self.is_biased = False
+        # Of the last route, with what breaks its ties.
+        self.cost = 0.0
         self._stamp: i64 = 0
         self._candidates = vec[Home]()
         self._merits = vec[float]([0.0] * MAX_HOMES)
@@ -88,7 +90,7 @@ class Router:
             self._price_block(value, visit)
             if visit.is_live_out or visit.is_live_in:
                 self._price_edges(value, visit)
-        cost = self._local_cost + (self.elimination.solve() if len(self._former) else 0.0)
+        cost = self.cost = self._local_cost + (self.elimination.solve() if len(self._former) else 0.0)
         legs: list[Leg] = []
         if cost < min(bound, FORBIDDEN / 2):
             self.retracing.claimed = i64(0) if terms.claimed == NONE else only(terms.claimed)

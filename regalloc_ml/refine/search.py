@@ -119,6 +119,9 @@ class Search:
         value, terms = self.values.all[visit.value], self._draw_terms(site)
         is_local = terms.last_claimed - terms.first_claimed < _UNBOUNDED
         reach = attempt.reach if is_local else i64(int(T.lead_reach))
+        # Now and then it may go as far as it likes, as an interpreter's loop asks. Long values do so more seldom.
+        if not is_local and chance.fraction() * float(value.visit_end - value.first_visit) < T.b:
+            reach = _UNBOUNDED
         liked, partner = sites.liked(site), sites.partner(site)
         attempt.begin()
         region = attempt.regions.around(value, [visit], terms.claimed_frequency, reach)

@@ -25,10 +25,10 @@ class Tuning:
         self.decay = 4.0
         self.vacate = 0.3
         self.scatter = 0.5
-        self.power = 1.0
+        self.power = 0.0
         self.a = 0.75
-        self.b = 0.0
-        self.c = 0.0
+        self.b = 8.0
+        self.c = 16.0
         self.d = 10.0
         self.stats: dict[str, float] = {}
 
