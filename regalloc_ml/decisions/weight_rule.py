@@ -1,0 +1,61 @@
+"""A fixed rule for spill weights, which needs no observation."""
+
+import math
+from typing import Final, final
+
+from regalloc_ml.features.usage import Usage
+from regalloc_ml.greedy.advisors import Advisor, RangeAdvisor
+from regalloc_ml.greedy.state import State
+from regalloc_ml.greedy.weights import SIZE_PADDING
+from regalloc_ml.liveness.ranges import LiveInterval
+
+_LOG_OF_TWO: Final = 0.6931471805599453
+# However little its copies and writes count, a range keeps this much of its weight.
+_LEAST_SHARE: Final = 0.05
+
+
+@final
+class WeightRule(RangeAdvisor):
+    """Without arguments, it leaves LLVM's weights as they are.
+
+    Args:
+        size: How much of LLVM's division by the range's size to undo. At 1, its uses alone count.
+        piece, remat: Doublings for a range that was split from another, and for one that can be recomputed.
+        copies, writes: Multiply what the copies that give it a hint count, and what its writes count.
+    """
+
+    def __init__(
+        self,
+        size: float = 0.0,
+        piece: float = 0.0,
+        remat: float = 0.0,
+        copies: float = 1.0,
+        writes: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self._size = size
+        self._piece = piece
+        self._remat = remat
+        self._copies = copies
+        self._writes = writes
+
+    def fork(self) -> Advisor:
+        return WeightRule(self._size, self._piece, self._remat, self._copies, self._writes)
+
+    def advise(self, state: State, interval: LiveInterval) -> float:
+        self.decisions += 1
+        doublings = self._piece if interval.original != interval.register else 0.0
+        if self._size:
+            padded = 1.0 + float(state.intervals.size(interval)) / SIZE_PADDING
+            doublings += self._size * math.log(padded) / _LOG_OF_TWO
+        if self._remat or self._copies != 1.0 or self._writes != 1.0:
+            usage = Usage(state, interval)
+            if usage.is_rematerializable:
+                doublings += self._remat
+            writes = usage.writes + usage.updates
+            # LLVM counts the write of an induction variable three times.
+            total = usage.reads + usage.updates + writes + 2.0 * usage.induction
+            change = (self._copies - 1.0) * usage.hints + (self._writes - 1.0) * writes
+            if total:
+                doublings += math.log(max(1.0 + change / total, _LEAST_SHARE)) / _LOG_OF_TWO
+        return doublings

@@ -1,0 +1,160 @@
+"""Which values to reroute, in which order, and what to let them take from the others."""
+
+import math
+from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from regalloc_ml.machine.numbers import NONE, VirtReg
+from regalloc_ml.refine.freedom import Terms
+from regalloc_ml.refine.homes import MAX_HOMES, only
+from regalloc_ml.refine.keeper import Keeper
+from regalloc_ml.refine.moves import DISPLACED, REROUTED
+from regalloc_ml.refine.routes import Value
+from regalloc_ml.refine.sites import Sites
+from regalloc_ml.refine.trimming import Trimming
+from regalloc_ml.refine.tuning import T
+
+# A claim covers the blocks that run at least such a share as often as its site, and so many points to either side.
+_SHARES: Final = (0.0, 0.02, 0.2, 0.5, 0.9)
+_UNBOUNDED: Final = 1 << 40
+_WINDOWS: Final = (_UNBOUNDED, _UNBOUNDED, _UNBOUNDED, 16, 60, 200)
+# So many legs after the best allocation, the search goes back to it.
+_MAX_DETOUR: Final = 4096
+# What the router adds to each block's frequency where size counts: as a rule, and to count little else.
+_SIZE_BIAS: Final = 1.0
+_STRONG_SIZE_BIAS: Final = 1e12
+
+
+def _open_one(terms: Terms, value: Value) -> bool:
+    """Allow one more callee-saved home, if there is any."""
+    unopened = terms.banned & value.homes
+    terms.banned &= ~(unopened & -unopened)
+    return unopened != 0
+
+
+@final
+class Search:
+    def __init__(self, keeper: Keeper) -> None:
+        self.keeper, self.ledger, self.chance = keeper, keeper.ledger, keeper.chance
+        self.values, self.attempt = self.ledger.values, keeper.attempt
+        self.sites = Sites(self.ledger, self.chance)
+        self.trimming = Trimming(keeper)
+        if keeper.keeps_size:
+            keeper.router.bias_toward_size(_SIZE_BIAS)
+
+    def _reroute(self, value: Value, terms: Terms, slack: float) -> bool:
+        self.attempt.begin()
+        self.attempt.lift(value, self.attempt.regions.whole(value), terms)
+        return self.keeper.conclude(REROUTED, NONE, slack, 0)
+
+    def replace_stand_ins(self, provisional: list[Value]) -> vec[VirtReg]:
+        """At any cost. Returns the values for which that fails."""
+        keeper, misfits = self.keeper, vec[VirtReg]()
+        costs = self.sites.cost_by_value()
+        for value in sorted(provisional, key=lambda value: -costs[value.number]):
+            terms = keeper.terms()
+            terms.may_spill = self.ledger.prologue.slot_bytes != 0
+            if not self._reroute(value, terms, math.inf) and not self._reroute_somehow(value, terms):
+                misfits = append(misfits, value.number)
+            keeper.commit()
+        return misfits
+
+    def _reroute_somehow(self, value: Value, terms: Terms) -> bool:
+        if not self.keeper.keeps_size:
+            return self._reroute(value, Terms(), math.inf)
+        self.keeper.router.bias_toward_size(_STRONG_SIZE_BIAS)
+        is_routed = self._reroute(value, terms, math.inf)
+        self.keeper.router.bias_toward_size(_SIZE_BIAS)
+        return is_routed
+
+    def descend(self, skips_routed: bool) -> None:
+        """Reroute each value that costs something through what is free, and then with one more callee-saved home."""
+        keeper, costs = self.keeper, self.sites.cost_by_value()
+        costly = [value for value in self.values.all if costs[value.number] > keeper.rounding]
+        for value in sorted(costly, key=lambda value: -costs[value.number]):
+            if not keeper.budget():
+                return
+            if not (skips_routed and keeper.is_routed[value.number]):
+                self._reroute(value, keeper.terms(), -keeper.rounding)
+            terms = keeper.terms()
+            if _open_one(terms, value) and self.sites.leaves_registers(value):
+                self._reroute(value, terms, -keeper.rounding)
+
+    def explore(self, patience: float) -> None:
+        """Simulated annealing, until the budget is spent or every site has failed `patience` times in a row."""
+        keeper, chance, sites = self.keeper, self.chance, self.sites
+        budget, prologue_failures = float(keeper.budget()), 0.0
+        self.attempt.reach = int(T.reach)
+        while keeper.budget():
+            weight, share = sites.gather(patience), 0.0
+            if self.trimming.vacatable() and prologue_failures < 2 * patience:
+                share = T.vacate * self.ledger.prologue.cost() / (1.0 + prologue_failures / T.decay)
+            if weight + share <= keeper.rounding:
+                break
+            # Finding the sites takes time in proportion to the function, so they serve for as many attempts.
+            for _ in range(4 + len(self.values.visits) // 64):
+                if not keeper.budget():
+                    break
+                keeper.router.retracing.scatters = chance.fraction() < T.scatter
+                heat = T.heat * float(keeper.budget()) / budget * chance.fraction()
+                to_beat = keeper.total - keeper.rounding
+                if chance.fraction() * (weight + share) < share:
+                    self.trimming.try_one(int(T.chances) + 1, heat)
+                    prologue_failures = 0.0 if keeper.total < to_beat else prologue_failures + 1.0
+                else:
+                    site = sites.draw()
+                    self._displace(site, heat)
+                    sites.note(site, keeper.total < to_beat)
+            if self.ledger.mark() > _MAX_DETOUR:
+                keeper.return_to_best()
+        keeper.router.retracing.scatters = False
+        keeper.return_to_best()
+
+    def _displace(self, site: i64, heat: float) -> None:
+        """Let the site's value claim a home around it. The move may cost `heat` times the site's cost more."""
+        chance, sites, attempt = self.chance, self.sites, self.attempt
+        visit = self.values.visits[sites.visit[site]]
+        value, terms = self.values.all[visit.value], self._draw_terms(site)
+        is_local = terms.last_claimed - terms.first_claimed < _UNBOUNDED
+        reach = attempt.reach if is_local else i64(int(T.lead_reach))
+        # Now and then it may go as far as it likes, as an interpreter's loop asks. Long values do so more seldom.
+        if not is_local and chance.fraction() * float(value.visit_end - value.first_visit) < T.b:
+            reach = _UNBOUNDED
+        liked, partner = sites.liked(site), sites.partner(site)
+        attempt.begin()
+        region = attempt.regions.around(value, [visit], terms.claimed_frequency, reach)
+        attempt.lift(value, region, terms)
+        if partner != NONE and chance.fraction() < T.web:
+            other = self.values.all[partner]
+            self.values.focus(other)
+            seed = self.values.visits[self.values.visit_in(other, visit.block)]
+            attempt.lift(
+                other, attempt.regions.around(other, [seed], terms.claimed_frequency, attempt.reach), terms
+            )
+        if (
+            0 <= liked < MAX_HOMES
+            and value.homes & ~terms.banned & only(liked)
+            and chance.fraction() < T.liked
+        ):
+            terms.claimed = liked
+        else:
+            terms.claimed = attempt.claims.cheapest(value, region, terms)
+        self.keeper.conclude(
+            DISPLACED, terms.claimed, self.keeper.rounding + heat * sites.cost[site], int(T.chances)
+        )
+
+    def _draw_terms(self, site: i64) -> Terms:
+        chance, terms, visit = self.chance, self.keeper.terms(), self.values.visits[self.sites.visit[site]]
+        if chance.fraction() < T.opening:
+            _open_one(terms, self.values.all[visit.value])
+        if chance.below(8) == 0:
+            terms.prologue_runs = 1.0
+        if chance.fraction() < T.a:
+            terms.width -= 1
+        frequency = self.values.function.blocks.relative_frequency[visit.block]
+        terms.claimed_frequency = frequency * _SHARES[chance.below(len(_SHARES))]
+        point, window = 2 * self.sites.step[site], _WINDOWS[chance.below(len(_WINDOWS))]
+        terms.first_claimed, terms.last_claimed = point - window, point + window
+        return terms
