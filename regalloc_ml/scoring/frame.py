@@ -2,60 +2,25 @@
 """The price of the prologue and the epilogue: what they execute, and how often.
 
 What they execute depends on the callee-saved registers that are written and on the bytes of spill slots. How often
-depends on the blocks that name such a register or a slot. Both add to what the input needs anyway, for its calls
-and its stack objects. A trace does not record those objects, but an instruction that addresses one lacks a base
-register.
+depends on the blocks that name such a register or a slot. Both add to what the input needs anyway.
 """
 
-import functools
 from typing import Final, final
 
-from librt.vecs import append, extend, vec
+from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.flags import (
-    ASM_GOTO_TARGET,
-    CALL,
-    DEF,
-    IMPLICIT,
-    INLINE_ASM,
-    LANDING_PAD,
-    MAY_LOAD,
-    MAY_STORE,
-    RESERVED,
-    TERMINATOR,
-    TIED,
-)
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, Block, PhysReg, Row, filled
+from regalloc_ml.machine.numbers import NONE, Block, PhysReg
 from regalloc_ml.scoring.banks import Banks, banks_of, count_bits
+from regalloc_ml.scoring.stack_use import StackUse
 from regalloc_ml.scoring.wrapping import ShrinkWrapping
 
-# What an opcode's name tells. The first two count the operands that are data rather than an address.
-_STORES_NO_REGISTER: Final = 0
-_STORES_REGISTER: Final = 1
-_TAKES_ADDRESS: Final = 2
-_NEVER_IN_FRAME: Final = 3
-
-_STACK_POINTERS: Final = ("rsp", "sp", "x2")
 _WORD: Final = 8
 # An x86-64 function that calls nothing may use so many bytes below the stack pointer.
 _RED_ZONE: Final = 128
 # Stack objects are taken to fill more than any padding, and to fit in the red zone.
 _OBJECT_BYTES: Final = 32
-
-
-def _role(name: str, is_x86: bool) -> i64:
-    if name.startswith("LEA64") or name == "ADDXri" or name == "ADDI":
-        return _TAKES_ADDRESS
-    if name.startswith(("LOAD", "Pseudo", "PUSH", "POP", "REP")):
-        return _NEVER_IN_FRAME
-    return _STORES_REGISTER if not is_x86 or "mr" in name else _STORES_NO_REGISTER
-
-
-@functools.lru_cache(maxsize=16)
-def _roles(names: tuple[str, ...], is_x86: bool) -> list[int]:
-    return [_role(name, is_x86) for name in names]
 
 
 @final
@@ -73,15 +38,14 @@ class Frame:
         self._is_x86 = function.target == "x86-64"
         self._is_aarch64 = function.target == "aarch64"
         self._is_riscv = function.target == "riscv64"
-        # What the input needs under any allocation.
-        self._has_calls = False
-        self._object_bytes: i64 = 0
-        self._saved: i64 = 0
-        self._needy = vec[Block]()
-        self._accesses_memory = filled(len(function.blocks.start), 0)
-        self._wrapping: ShrinkWrapping | None = None
-        self._read_input()
+        use = StackUse(function, self.banks, self.clobbered)
+        self._has_calls = use.has_calls
+        self._object_bytes: i64 = _OBJECT_BYTES if use.has_objects else 0
+        self._saved = use.written & self.banks.callee_saved
+        self._needy = use.needy
+        self._suspects = use.suspects
         self._top = self._dominator(NONE, self._needy)
+        self._wrapping: ShrinkWrapping | None = None
 
     def saves(self, physical: PhysReg) -> i64:
         """The registers that the prologue must save if this one is written; 0 for none."""
@@ -126,7 +90,7 @@ class Frame:
             return 1.0
         wrapping = self._wrapping
         if wrapping is None:
-            wrapping = self._wrapping = ShrinkWrapping(blocks, self._accesses_memory)
+            wrapping = self._wrapping = ShrinkWrapping(blocks, self._suspects)
         return min(blocks.relative_frequency[wrapping.prologue(extend(self._needy[:], needy), top)], 1.0)
 
     def _dominator(self, top: Block, needy: vec[Block]) -> Block:
@@ -136,52 +100,3 @@ class Frame:
             if top == NONE:
                 return blocks.layout[0]
         return top
-
-    def _read_input(self) -> None:
-        function, code = self._function, self._function.code
-        roles = _roles(tuple(function.forms.opcode_names), self._is_x86)
-        for block in function.blocks.layout:
-            is_needy = function.blocks.flags[block] & (LANDING_PAD | ASM_GOTO_TARGET) != 0
-            for row in range(function.blocks.start[block] + 1, function.blocks.end[block]):
-                form, flags = code.form[row], code.flags[row]
-                if form == NONE:
-                    continue
-                if flags & (MAY_LOAD | MAY_STORE):
-                    self._accesses_memory[block] = 1
-                for operand in range(code.first_operand[row], code.operand_end[row]):
-                    if code.operand_flags[operand] & DEF:
-                        self._saved |= self.saves(code.physical[operand])
-                if flags & (CALL | TERMINATOR) == CALL:
-                    self._has_calls = is_needy = True
-                    if function.forms.mask[form] != NONE:
-                        self._saved |= self.clobbered[function.forms.mask[form]] & self.banks.callee_saved
-                elif not flags & (TERMINATOR | INLINE_ASM) and self._is_in_frame(
-                    row, roles[function.forms.opcode[form]]
-                ):
-                    is_needy = True
-                    # A load alone may be that of an argument, which lies in the caller's frame.
-                    if flags & (MAY_LOAD | MAY_STORE) != MAY_LOAD:
-                        self._object_bytes = _OBJECT_BYTES
-            if is_needy:
-                self._needy = append(self._needy, block)
-
-    def _is_in_frame(self, row: Row, role: i64) -> bool:
-        code, registers = self._function.code, self._function.registers
-        flags = code.flags[row]
-        if role == _NEVER_IN_FRAME or not (flags & (MAY_LOAD | MAY_STORE) or role == _TAKES_ADDRESS):
-            return False
-        bases: i64 = -role if flags & MAY_STORE else 0
-        for operand in range(code.first_operand[row], code.operand_end[row]):
-            if code.operand_flags[operand] & (DEF | IMPLICIT) or (
-                self._is_x86 and code.operand_flags[operand] & TIED
-            ):
-                continue
-            physical, constraint = code.physical[operand], code.constraint[operand]
-            if registers.flags[physical] & RESERVED and registers.names[physical] in _STACK_POINTERS:
-                return True
-            is_index = (
-                self._is_x86 and constraint != NONE and registers.classes[constraint].name == "GR64_NOSP"
-            )
-            if role == _TAKES_ADDRESS or not is_index:
-                bases += 1
-        return bases <= 0

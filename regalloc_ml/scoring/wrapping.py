@@ -2,13 +2,13 @@
 """Predict shrink-wrapping: the block that the prologue moves to, where only part of a function needs the frame.
 
 The prologue must dominate all blocks that need the frame, and the epilogue must post-dominate them. Each must
-enclose the other, and neither may lie in a loop. Failing that, LLVM can still give the paths through the
-prologue a return block of their own.
+enclose the other, and neither may lie in a loop. LLVM then tries to do better, or to do it at all, by splitting the
+epilogue's block: the paths that have needed the frame get a copy of their own.
 """
 
 from typing import final
 
-from librt.vecs import append, pop, vec
+from librt.vecs import append, extend, pop, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.blocks import Blocks
@@ -61,36 +61,57 @@ class PostDominators:
         return first
 
 
+def _reached(starts: vec[Block], neighbours: vec[vec[Block]]) -> vec[i64]:
+    """By block: 1 if it is among the starts, or can be reached from one."""
+    is_reached = filled(len(neighbours), 0)
+    waiting = starts[:]
+    for block in starts:
+        is_reached[block] = 1
+    while len(waiting):
+        block = waiting[len(waiting) - 1]
+        waiting = pop(waiting)[0]
+        for other in neighbours[block]:
+            if not is_reached[other]:
+                is_reached[other] = 1
+                waiting = append(waiting, other)
+    return is_reached
+
+
+def _any_of(blocks: vec[Block], flags: vec[i64]) -> bool:
+    for block in blocks:
+        if flags[block]:
+            return True
+    return False
+
+
 @final
 class ShrinkWrapping:
-    """`accesses_memory` is by block. Once the frame exists, LLVM takes any access to be one into it."""
+    """`suspects` are the blocks that access memory which, for all that LLVM knows, may lie in the frame."""
 
-    def __init__(self, blocks: Blocks, accesses_memory: vec[i64]) -> None:
+    def __init__(self, blocks: Blocks, suspects: vec[Block]) -> None:
         self._blocks = blocks
         self._entry = blocks.layout[0]
         self._after = PostDominators(blocks)
-        self._accesses_memory = accesses_memory
-        self._precedes_access = filled(len(blocks.start), 0)
-        waiting = vec[Block]([block for block in blocks.layout if accesses_memory[block]])
-        while len(waiting):
-            block = waiting[len(waiting) - 1]
-            waiting = pop(waiting)[0]
-            for other in blocks.predecessors[block]:
-                if not self._precedes_access[other]:
-                    self._precedes_access[other] = 1
-                    waiting = append(waiting, other)
-        # By block, once known: whether all paths out of what it dominates lead straight to the one return.
-        self._is_closed = filled(len(blocks.start), NONE)
+        self._suspects = suspects
+        self._leads_to_suspect = _reached(suspects, blocks.predecessors)
+        # The exit that all paths end in, or else the last block that they share.
+        self._last = self._entry
+        while self._after.parent[self._last] != NONE and self._after.parent[self._last] != self._after.root:
+            self._last = self._after.parent[self._last]
 
     def prologue(self, needy: vec[Block], top: Block) -> Block:
         """`top` is the nearest block that dominates all the needy ones."""
         bottom = top
         for block in needy:
             bottom = self._after.common(bottom, block)
-        enclosing = self._enclosing(top, bottom)
-        return enclosing if enclosing != self._entry else self._with_own_return(top)
+        save, restore = self._enclosing(top, bottom)
+        if restore == NONE or save == restore or restore in needy or restore in self._suspects:
+            return save
+        later = self._with_split_epilogue(extend(needy[:], self._suspects), restore)
+        return save if later == NONE else later
 
-    def _enclosing(self, save: Block, restore: Block) -> Block:
+    def _enclosing(self, save: Block, restore: Block) -> tuple[Block, Block]:
+        """The blocks of the prologue and the epilogue. The second is NONE if there are several."""
         blocks, after = self._blocks, self._after
         while save != NONE and save != self._entry and restore != after.root:
             if not blocks.dominates(save, restore):
@@ -99,34 +120,25 @@ class ShrinkWrapping:
                 restore = after.common(restore, save)
             elif blocks.loop_depth[save] > blocks.loop_depth[restore]:
                 save = blocks.immediate_dominator[save]
-            elif blocks.loop_depth[restore] or self._precedes_access[restore]:
+            elif blocks.loop_depth[restore] or _any_of(blocks.successors[restore], self._leads_to_suspect):
                 restore = after.parent[restore]
             else:
-                return save
-        return self._entry
+                return save, restore
+        return self._entry, NONE if len(blocks.successors[self._last]) else self._last
 
-    def _with_own_return(self, save: Block) -> Block:
-        blocks, after = self._blocks, self._after
-        last = self._entry
-        while after.parent[last] != NONE and after.parent[last] != after.root:
-            last = after.parent[last]
-        if len(blocks.successors[last]) or self._accesses_memory[last]:
-            return self._entry
-        while save != NONE and save != self._entry:
-            if self._is_closed[save] == NONE:
-                self._is_closed[save] = (
-                    1 if not blocks.loop_depth[save] and self._leads_only_to(save, last) else 0
-                )
-            if self._is_closed[save]:
-                return save
-            save = blocks.immediate_dominator[save]
-        return self._entry
-
-    def _leads_only_to(self, top: Block, last: Block) -> bool:
+    def _with_split_epilogue(self, dirty: vec[Block], restore: Block) -> Block:
+        """A block that lies on all the dirty paths to `restore`, and on none of the clean ones; or NONE."""
         blocks = self._blocks
-        for block in blocks.layout:
-            if blocks.dominates(top, block):
-                for other in blocks.successors[block]:
-                    if other != last and not blocks.dominates(top, other):
-                        return False
-        return True
+        is_dirty = _reached(dirty, blocks.successors)
+        clean = vec[Block]()
+        save: Block = NONE
+        for block in blocks.predecessors[restore]:
+            if not is_dirty[block]:
+                clean = append(clean, block)
+            else:
+                save = block if save == NONE else blocks.common_dominator(save, block)
+        while save != NONE and _any_of(blocks.predecessors[save], is_dirty):
+            save = blocks.immediate_dominator[save]
+        if save == NONE or len(clean) == 0 or _any_of(clean, _reached(vec[Block]([save]), blocks.successors)):
+            return NONE
+        return save
