@@ -50,7 +50,7 @@ class Measured(NamedTuple):
 def allocations(function: Function, strategies: int) -> list[Outcome]:
     start, agent = prepare(function), Agent(None, SETTINGS)
     fixed = [run_strategy(start, agent, each).outcome for each in (HEURISTIC, *FOR_WORK[:strategies])]
-    return [*fixed, best_of(start, SETTINGS, len(FOR_WORK))]
+    return [*fixed, best_of(start, SETTINGS, len(FOR_WORK))[1]]
 
 
 def measure_module(path: Path, strategies: int) -> dict[str, Measured]:

@@ -141,7 +141,7 @@ def measure(functions: Sequence[Function], arguments: argparse.Namespace) -> Non
         print(f"{name}: {len(functions)} functions, {decides.sum()} with a decision")
         for count in sorted({1, 2, 4, len(portfolio_for(settings))}):
             started = time.process_time()
-            scores = [best_of(prepare(function), settings, count).score for function in functions]
+            scores = [best_of(prepare(function), settings, count)[1].score for function in functions]
             took = time.process_time() - started
             ratios = np.array(
                 [log_ratio(score, own.score) for score, own in zip(scores, baselines, strict=True)]

@@ -1,7 +1,7 @@
 """The advisors of the shipped decisions that LLVM does not ask."""
 
 from collections.abc import Callable
-from typing import final
+from typing import Any, final
 
 from mypy_extensions import i64
 
@@ -10,10 +10,16 @@ from regalloc_ml.decisions.asker import Asker
 from regalloc_ml.decisions.weight_rule import WeightRule
 from regalloc_ml.features.ranges import observe_spill_weight
 from regalloc_ml.features.splits import observe_callee_saved, observe_hint_split, observe_split
-from regalloc_ml.greedy.advisors import Advisor, SplitAdvisor
+from regalloc_ml.greedy.advisors import Advisor, RefiningAdvisor, SplitAdvisor
+from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.split.rules import CalleeSavedRule, HintSplitRule, SplitRule
+from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.numbers import PhysReg
+from regalloc_ml.refine.agenda import STOP, Agenda
+from regalloc_ml.refine.refiner import refine_by
+from regalloc_ml.refine.search import Search
 
 
 @final
@@ -42,6 +48,52 @@ class AskingSplitAdvisor(SplitAdvisor):
         column: i64 = self._default.choose(planner, physical) if answer is None else answer
         asker.tell(observation, column)
         return column
+
+
+@final
+class AskingRefiningAdvisor(RefiningAdvisor):
+    """The default is to stop at once, which leaves greedy's allocation."""
+
+    def __init__(self, asker: Asker | None) -> None:
+        super().__init__()
+        self.asker = asker
+
+    def fork(self) -> Advisor:
+        return AskingRefiningAdvisor(self.asker)
+
+    def improve(self, state: State, weights: Any) -> Code:
+        asker, function = self.asker, state.function
+        if asker is None or not asker.is_heard():
+            return state.code
+        keeps_size = function.optimizes_for_size
+        return refine_by(
+            function, state.code, weights, keeps_size, lambda search: self._lead(state, search)
+        ).code
+
+    def _lead(self, state: State, search: Search) -> bool:
+        asker, agenda = self.asker, Agenda(search)
+        assert asker is not None
+        extras = asker.extras
+        # Extra features describe the dearest value as the input has it.
+        start = state if extras is None else prepare(state.function, state.options)
+        while agenda.is_open():
+            observation = agenda.observe()
+            if extras is not None and agenda.waiting:
+                observation += extras.observe_range(start, start.intervals.get(agenda.waiting[0].number))
+            elif extras is not None:
+                observation += bytes(4 * len(asker.layout.extras))
+            answer = asker.ask(state, self.decisions, observation)
+            self.decisions += 1
+            column: i64 = STOP if answer is None else answer
+            asker.tell(observation, column)
+            if column == STOP:
+                break
+            agenda.carry_out(column)
+        return agenda.turns > 0
+
+
+def refining_advisor(asker: Asker | None) -> Advisor:
+    return AskingRefiningAdvisor(asker)
 
 
 def spill_weight_advisor(asker: Asker | None) -> Advisor:

@@ -107,7 +107,7 @@ class Episode:
                 chosen[kind] = make_advisor(self._make_asker(kind, state.function, listener, events))
         if is_shared and not self.pause:
             state = state.copy()
-        self.allocator = Allocator(state, Advisors(chosen), agent.passes, events)
+        self.allocator = Allocator(state, Advisors(chosen, agent.settings.weights), agent.passes, events)
         # Set while the allocator runs: any exception but a pause leaves it in the middle of a step.
         self._is_broken = False
         self._outcome: Outcome | None = None

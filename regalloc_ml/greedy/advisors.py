@@ -13,6 +13,7 @@ from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
+from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.numbers import PhysReg, VirtReg
 
 
@@ -55,12 +56,20 @@ class SplitAdvisor(Advisor):
         raise NotImplementedError
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class RefiningAdvisor(Advisor):
+    def improve(self, state: State, weights: Any) -> Code:
+        """The state's code, which has been rewritten, or code that costs less under the weights."""
+        raise NotImplementedError
+
+
 @final
 class Advisors:
-    """An advisor for each kind of decision, by the kind's name."""
+    """An advisor for each kind of decision, by the kind's name. `weights` is the cost model, for refining."""
 
-    def __init__(self, by_kind: dict[str, Any]) -> None:
+    def __init__(self, by_kind: dict[str, Any], weights: Any = None) -> None:
         self.by_kind = by_kind
+        self.weights = weights
         self.eviction: EvictionAdvisor = by_kind["evict"]
         # From 0 to 2^32-1. The highest leaves the queue first, and of equals the lowest register.
         self.priority: RangeAdvisor = by_kind["priority"]
@@ -69,6 +78,7 @@ class Advisors:
         self.split: SplitAdvisor | None = by_kind.get("split")
         self.callee_saved: SplitAdvisor | None = by_kind.get("callee_saved")
         self.hint_split: SplitAdvisor | None = by_kind.get("hint_split")
+        self.refining: RefiningAdvisor | None = by_kind.get("refine")
 
     def advise(self, kind: str, state: State, interval: LiveInterval) -> float:
         advisor: RangeAdvisor = self.by_kind[kind]
@@ -80,4 +90,4 @@ class Advisors:
         for kind, advisor in self.by_kind.items():
             clone = clones[kind] = advisor.fork()
             clone.decisions = advisor.decisions
-        return Advisors(clones)
+        return Advisors(clones, self.weights)

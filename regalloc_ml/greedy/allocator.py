@@ -10,7 +10,8 @@ Ranges leave a priority queue one at a time. Each tries, in turn, to
 5. recolor its neighbours.
 
 Advisors rank the ranges and choose the evictions. Where there are advisors for them, they also scale each new
-range's weight, choose how to split, and say whether a free register is worth a missed hint or a save in the prologue.
+range's weight, choose how to split, say whether a free register is worth a missed hint or a save in the prologue, and
+refine the result.
 
 Nearly any answers lead to an end. A range only moves on through the stages; a piece is either smaller than
 its parent or at a later stage; and a range evicts only ranges of a lower cascade, which then take its own. The
@@ -107,7 +108,7 @@ class Allocator(Selector):
         return Allocator(self.state.copy(), self.advisors.fork(), self.passes, None, self.mergeable.copy())
 
     def step(self) -> bool:
-        """Queue a range that is arriving, else deal with the next in the queue, else run a pass. False at the end."""
+        """Queue an arriving range, else place the next in the queue, else run a pass or refine. False at the end."""
         state = self.state
         if len(state.arrivals):
             self._receive()
@@ -122,6 +123,9 @@ class Allocator(Selector):
             if self.events is not None:
                 self.events.pass_ran(state.finished_passes)
             state.finished_passes += 1
+        elif self.advisors.refining is not None and state.refined is None:
+            rewrite(state)
+            state.refined = self.advisors.refining.improve(state, self.advisors.weights)
         else:
             return False
         state.steps += 1
@@ -181,6 +185,8 @@ class Allocator(Selector):
     def finish(self) -> Code:
         """Run to the end, and return the rewritten code."""
         self.run()
+        if self.state.refined is not None:
+            return self.state.refined
         rewrite(self.state)
         return self.state.code
 

@@ -11,6 +11,7 @@ from regalloc_ml.liveness.indexes import SlotIndexes
 from regalloc_ml.liveness.intervals import LiveIntervals
 from regalloc_ml.liveness.matrix import LiveRegisterMatrix
 from regalloc_ml.liveness.ranges import STAGE_NEW, LiveInterval
+from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CALLEE_SAVED_ALIAS
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import (
@@ -64,6 +65,8 @@ class State:
         self.current: VirtReg = NONE
         self.steps: i64 = 0
         self.finished_passes: i64 = 0
+        # The result, if refining has had its step. Copies share it, since it is never changed.
+        self.refined: Code | None = None
         self.initial_register_count: i64 = 0
         self.next_cascade: i64 = 1
         # LLVM has no stage yet for the registers from this one on, and ignores it when they fall into pieces.
@@ -99,6 +102,7 @@ class State:
         clone.current = self.current
         clone.steps = self.steps
         clone.finished_passes = self.finished_passes
+        clone.refined = self.refined
         clone.initial_register_count = self.initial_register_count
         clone.next_cascade = self.next_cascade
         clone.staged_count = self.staged_count

@@ -12,9 +12,15 @@ from regalloc_ml.refine.homes import only
 from regalloc_ml.refine.regions import Regions
 from regalloc_ml.refine.router import Router
 from regalloc_ml.refine.routes import LIFTED, RECORD, RUN, Leg, Value, Visit
-from regalloc_ml.refine.tuning import T
 
 _MAX_VALUES: Final = 16
+# How many visits around those that it loses a displaced value may change.
+REACH: Final = 8
+# A value that waits to be laid is expected to cost at least this share of what it did.
+_OPTIMISM: Final = 0.8
+# Shares of the frequency where a value lost its home: it claims blocks above the first, and moves above the second.
+_CLAIMED_SHARE: Final = 0.5
+_MOVED_SHARE: Final = 0.1
 
 
 @final
@@ -40,8 +46,6 @@ class Attempt:
         self.regions = Regions(self.values)
         self.claims = Claims(self.ledger, self.chance)
         self.jobs: list[Job] = []
-        # How many visits around those that it loses a displaced value may change.
-        self.reach: i64 = 16
         self._mark: i64 = 0
         self._cost = 0.0
         self._chances: i64 = 0
@@ -64,7 +68,7 @@ class Attempt:
         `chances` is how often a value that finds no good route may displace others in its turn.
         """
         self._chances, done = chances, 0
-        while done < len(self.jobs) <= int(T.c) and self._lay(done, ceiling):
+        while done < len(self.jobs) <= _MAX_VALUES and self._lay(done, ceiling):
             done += 1
         for job in self.jobs:
             self.router.freedom.is_protected[job.value.number] = 0
@@ -77,7 +81,7 @@ class Attempt:
         job, ledger = self.jobs[position], self.ledger
         bound = ceiling - ledger.total()
         for later in range(position + 1, len(self.jobs)):
-            bound -= min(self.jobs[later].refund, T.optimism * self.jobs[later].refund)
+            bound -= min(self.jobs[later].refund, _OPTIMISM * self.jobs[later].refund)
         # The router's own costs include what breaks its ties.
         bound += (
             math.inf if self.router.is_biased else 1e-3 * (abs(bound) + abs(job.refund)) + self._crumb(job)
@@ -92,8 +96,6 @@ class Attempt:
         if not legs:
             return False
         if terms.claimed != NONE:
-            if position == 0 and len(self.jobs) == 1 and self.router.cost >= job.refund and self.chance.fraction() < T.power:
-                return False
             self._displace(legs, terms)
         for at in range(len(legs)):
             ledger.lay(job.region[at], legs[at])
@@ -110,7 +112,7 @@ class Attempt:
 
     def _further_claim(self, job: Job) -> Terms:
         terms, visit = job.terms.without_claim(), self.values.visits[job.lost_visit]
-        terms.claimed_frequency = self.values.function.blocks.relative_frequency[visit.block] * T.chain_theta
+        terms.claimed_frequency = self.values.function.blocks.relative_frequency[visit.block] * _CLAIMED_SHARE
         self.values.focus(job.value)
         terms.claimed = self.claims.cheapest(job.value, job.region, terms)
         return terms
@@ -141,5 +143,5 @@ class Attempt:
         for visit in seeds:
             coldest = visit if frequencies[visit.block] < frequencies[coldest.block] else coldest
             hottest = visit if frequencies[visit.block] > frequencies[hottest.block] else hottest
-        region = self.regions.around(value, seeds, T.loser_theta * frequencies[coldest.block], self.reach)
+        region = self.regions.around(value, seeds, _MOVED_SHARE * frequencies[coldest.block], REACH)
         self.lift(value, region, terms).lost_visit = hottest.number

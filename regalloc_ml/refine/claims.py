@@ -1,7 +1,7 @@
 """Guess which home a value could take from the others with the least harm."""
 
 import math
-from typing import final
+from typing import Final, final
 
 from librt.vecs import vec
 
@@ -11,7 +11,13 @@ from regalloc_ml.refine.freedom import Terms
 from regalloc_ml.refine.homes import MAX_HOMES, Home, HomeSet, lowest
 from regalloc_ml.refine.ledger import Ledger
 from regalloc_ml.refine.routes import Value, Visit
-from regalloc_ml.refine.tuning import T
+
+# The harm of a use that has another home to go to, and of a fixed register in the way. One that has none is 1.
+_EASY_HARM: Final = 0.4
+_FIXED_HARM: Final = 3.0
+# So that the noise also tells harmless homes apart.
+_LEAST_HARM: Final = 0.1
+_NOISE: Final = 2.0
 
 
 @final
@@ -46,14 +52,14 @@ class Claims:
                 closed |= blocked[point]
                 # An instruction that needs the home can easily be given another while any is free.
                 is_full = not wanted & ~(ledger.occupied[point] | blocked[point])
-                self._add(ledger.needed[point] & wanted, frequency * (1.0 if is_full else T.easy))
-            self._add(closed & wanted, T.closed * frequency)
+                self._add(ledger.needed[point] & wanted, frequency * (1.0 if is_full else _EASY_HARM))
+            self._add(closed & wanted, _FIXED_HARM * frequency)
         best, least = NONE, math.inf
         while wanted:
             home = lowest(wanted)
             wanted &= wanted - 1
-            noise = 1.0 + T.noise * self.chance.fraction()
-            guess = (harm[home] + T.floor * hottest) * noise * noise
+            noise = 1.0 + _NOISE * self.chance.fraction()
+            guess = (harm[home] + _LEAST_HARM * hottest) * noise * noise
             if guess < least:
                 best, least = home, guess
         return best

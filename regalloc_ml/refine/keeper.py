@@ -12,7 +12,6 @@ from regalloc_ml.refine.homes import Home
 from regalloc_ml.refine.ledger import Ledger
 from regalloc_ml.refine.moves import Move
 from regalloc_ml.refine.router import Router
-from regalloc_ml.refine.tuning import T
 from regalloc_ml.support.signals import heed_signals
 
 # A change of the cost by less than this share of it is rounding.
@@ -61,10 +60,7 @@ class Keeper:
         """Finish the attempt, and keep it if it costs less than `slack` more."""
         ledger, attempt = self.ledger, self.attempt
         heed_signals()
-        before = self.steps()
         is_cheap = attempt.finish(self.total + slack, chances)
-        T.count(kind + " n", 1.0)
-        T.count(kind + " steps", float(self.steps() - before))
         if not is_cheap or (self.keeps_size and ledger.total_size() > self._size):
             attempt.undo()
             return False

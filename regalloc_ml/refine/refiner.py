@@ -22,6 +22,7 @@ It ends because every attempt spends steps of a budget, which is the function's 
 on its being right: the result must pass the checker and cost less under the model itself, or the input is returned.
 """
 
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from librt.vecs import extend, vec
@@ -43,7 +44,6 @@ from regalloc_ml.refine.prologue import Prologue
 from regalloc_ml.refine.rewriting import Rewriting, RewritingError
 from regalloc_ml.refine.search import Search
 from regalloc_ml.refine.timeline import Timeline
-from regalloc_ml.refine.tuning import T
 from regalloc_ml.refine.values import Values
 from regalloc_ml.scoring.models import price
 from regalloc_ml.scoring.score import ScoreWeights
@@ -55,6 +55,13 @@ MAX_EFFORT: Final = 1_000_000
 
 # Each start pins the values that the one before could not describe.
 _MAX_STARTS: Final = 5
+# Budgets, in steps for each instruction: a pass over the values, one over the prologue, and a unit of effort.
+_PASS_STEPS: Final = 60
+_TRIMMING_STEPS: Final = 10
+_SEARCH_STEPS: Final = 50
+# A function counts as so much longer, since the shortest still need a few attempts.
+_EXTRA_LENGTH: Final = 60
+_LEAST_PATIENCE: Final = 12.0
 
 
 class Refinement(NamedTuple):
@@ -97,12 +104,20 @@ def refine(
         raise RegallocError(f"the effort of refining must be from 1 to {MAX_EFFORT:,}, not {effort}")
     if len(allocated.assignment) != len(allocated.register_class):
         raise RegallocError(f"{function.name} is not allocated, so there is nothing to refine")
+    keeps_size = function.optimizes_for_size if keep_size is None else keep_size
+    return refine_by(function, allocated, weights, keeps_size, lambda search: _improve(search, effort))
+
+
+def refine_by(
+    function: Function,
+    allocated: Code,
+    weights: ScoreWeights | WorkWeights,
+    keeps_size: bool,
+    improve: Callable[[Search], bool],
+) -> Refinement:
+    """`improve` makes the moves, or returns False to leave the allocation as it is."""
     before = price(function, allocated, weights).score
-    note = why_left_alone(function)
-    prices, keeps_size = (
-        Prices(function, weights),
-        function.optimizes_for_size if keep_size is None else keep_size,
-    )
+    note, prices = why_left_alone(function), Prices(function, weights)
     pinned = vec[VirtReg]()
     for _ in range(0 if note else _MAX_STARTS):
         pinning = Pinning(function, allocated, homes_of(function.registers))
@@ -117,26 +132,31 @@ def refine(
             search = Search(Keeper(adoption.ledger, keeps_size))
             misfits = search.replace_stand_ins(adoption.provisional)
             if not len(misfits):
-                _improve(search, effort)
+                if not improve(search):
+                    return Refinement(allocated, before, before, (), search.keeper.steps(), "")
                 return _conclude(adoption, search.keeper, weights, before)
-        T.count("restart", 1.0)
         pinned = extend(pinned, misfits)
     return Refinement(
         allocated, before, before, (), 0, note or "its allocation cannot be described by routes"
     )
 
 
-def _improve(search: Search, effort: i64) -> None:
-    keeper, length = search.keeper, len(search.ledger.timeline.row) + int(T.base)
-    keeper.grant(length * int(T.first))
+def pass_budget(search: Search) -> i64:
+    return (len(search.ledger.timeline.row) + _EXTRA_LENGTH) * _PASS_STEPS
+
+
+def _improve(search: Search, effort: i64) -> bool:
+    keeper, length = search.keeper, len(search.ledger.timeline.row) + _EXTRA_LENGTH
+    keeper.grant(pass_budget(search))
     search.descend(True)
-    keeper.grant(keeper.budget() + length * int(T.d))
+    keeper.grant(keeper.budget() + length * _TRIMMING_STEPS)
     search.trimming.run_pass()
     if effort > 1:
-        keeper.grant(length * (effort - 1) * int(T.per_step))
-        search.explore(T.patience + 2.0 * float(effort))
-        keeper.grant(length * int(T.first))
+        keeper.grant(length * (effort - 1) * _SEARCH_STEPS)
+        search.explore(_LEAST_PATIENCE + 2.0 * float(effort))
+        keeper.grant(pass_budget(search))
         search.descend(False)
+    return True
 
 
 def _conclude(

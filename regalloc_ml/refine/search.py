@@ -7,14 +7,14 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.numbers import NONE, VirtReg
+from regalloc_ml.refine.attempt import REACH
 from regalloc_ml.refine.freedom import Terms
 from regalloc_ml.refine.homes import MAX_HOMES, only
 from regalloc_ml.refine.keeper import Keeper
 from regalloc_ml.refine.moves import DISPLACED, REROUTED
 from regalloc_ml.refine.routes import Value
-from regalloc_ml.refine.sites import Sites
+from regalloc_ml.refine.sites import Sites, discouraged
 from regalloc_ml.refine.trimming import Trimming
-from regalloc_ml.refine.tuning import T
 
 # A claim covers the blocks that run at least such a share as often as its site, and so many points to either side.
 _SHARES: Final = (0.0, 0.02, 0.2, 0.5, 0.9)
@@ -25,6 +25,21 @@ _MAX_DETOUR: Final = 4096
 # What the router adds to each block's frequency where size counts: as a rule, and to count little else.
 _SIZE_BIAS: Final = 1.0
 _STRONG_SIZE_BIAS: Final = 1e12
+# At first, a move may cost up to this share of its site's cost more. That falls to 0 with the budget.
+_TEMPERATURE: Final = 0.1
+# The share of the prologue's cost with which it competes against the sites.
+_PROLOGUE_SHARE: Final = 0.3
+# How many visits around its site a value may change, if its claim has no window.
+_WIDE_REACH: Final = 32
+# A value of at most so many visits may change them all, as an interpreter's loop asks. A longer one does more seldom.
+_SHORT_VALUE: Final = 8.0
+# The chances that an attempt breaks ties at random, takes the other side of a copy along, claims the home that would
+# remove that copy, may open a callee-saved register, and weighs one home fewer at the ends of blocks.
+_SCATTERS: Final = 0.5
+_TAKES_PARTNER: Final = 0.3
+_CLAIMS_LIKED: Final = 0.6
+_OPENS: Final = 0.3
+_NARROWS: Final = 0.75
 
 
 def _open_one(terms: Terms, value: Value) -> bool:
@@ -69,39 +84,45 @@ class Search:
         self.keeper.router.bias_toward_size(_SIZE_BIAS)
         return is_routed
 
+    def costly_values(self, costs: vec[float]) -> list[Value]:
+        """The dearest first."""
+        costly = [value for value in self.values.all if costs[value.number] > self.keeper.rounding]
+        return sorted(costly, key=lambda value: -costs[value.number])
+
     def descend(self, skips_routed: bool) -> None:
-        """Reroute each value that costs something through what is free, and then with one more callee-saved home."""
-        keeper, costs = self.keeper, self.sites.cost_by_value()
-        costly = [value for value in self.values.all if costs[value.number] > keeper.rounding]
-        for value in sorted(costly, key=lambda value: -costs[value.number]):
-            if not keeper.budget():
+        for value in self.costly_values(self.sites.cost_by_value()):
+            if not self.keeper.budget():
                 return
-            if not (skips_routed and keeper.is_routed[value.number]):
-                self._reroute(value, keeper.terms(), -keeper.rounding)
-            terms = keeper.terms()
-            if _open_one(terms, value) and self.sites.leaves_registers(value):
-                self._reroute(value, terms, -keeper.rounding)
+            self.improve(value, skips_routed)
+
+    def improve(self, value: Value, skips_routed: bool) -> None:
+        """Reroute it through what is free, and then with one more callee-saved home."""
+        keeper = self.keeper
+        if not (skips_routed and keeper.is_routed[value.number]):
+            self._reroute(value, keeper.terms(), -keeper.rounding)
+        terms = keeper.terms()
+        if _open_one(terms, value) and self.sites.leaves_registers(value):
+            self._reroute(value, terms, -keeper.rounding)
 
     def explore(self, patience: float) -> None:
         """Simulated annealing, until the budget is spent or every site has failed `patience` times in a row."""
         keeper, chance, sites = self.keeper, self.chance, self.sites
         budget, prologue_failures = float(keeper.budget()), 0.0
-        self.attempt.reach = int(T.reach)
         while keeper.budget():
             weight, share = sites.gather(patience), 0.0
             if self.trimming.vacatable() and prologue_failures < 2 * patience:
-                share = T.vacate * self.ledger.prologue.cost() / (1.0 + prologue_failures / T.decay)
+                share = discouraged(_PROLOGUE_SHARE * self.ledger.prologue.cost(), prologue_failures)
             if weight + share <= keeper.rounding:
                 break
             # Finding the sites takes time in proportion to the function, so they serve for as many attempts.
             for _ in range(4 + len(self.values.visits) // 64):
                 if not keeper.budget():
                     break
-                keeper.router.retracing.scatters = chance.fraction() < T.scatter
-                heat = T.heat * float(keeper.budget()) / budget * chance.fraction()
+                keeper.router.retracing.scatters = chance.fraction() < _SCATTERS
+                heat = _TEMPERATURE * float(keeper.budget()) / budget * chance.fraction()
                 to_beat = keeper.total - keeper.rounding
                 if chance.fraction() * (weight + share) < share:
-                    self.trimming.try_one(int(T.chances) + 1, heat)
+                    self.trimming.try_one(2, heat)
                     prologue_failures = 0.0 if keeper.total < to_beat else prologue_failures + 1.0
                 else:
                     site = sites.draw()
@@ -118,40 +139,35 @@ class Search:
         visit = self.values.visits[sites.visit[site]]
         value, terms = self.values.all[visit.value], self._draw_terms(site)
         is_local = terms.last_claimed - terms.first_claimed < _UNBOUNDED
-        reach = attempt.reach if is_local else i64(int(T.lead_reach))
-        # Now and then it may go as far as it likes, as an interpreter's loop asks. Long values do so more seldom.
-        if not is_local and chance.fraction() * float(value.visit_end - value.first_visit) < T.b:
+        reach = i64(REACH if is_local else _WIDE_REACH)
+        if not is_local and chance.fraction() * float(value.visit_end - value.first_visit) < _SHORT_VALUE:
             reach = _UNBOUNDED
         liked, partner = sites.liked(site), sites.partner(site)
         attempt.begin()
         region = attempt.regions.around(value, [visit], terms.claimed_frequency, reach)
         attempt.lift(value, region, terms)
-        if partner != NONE and chance.fraction() < T.web:
+        if partner != NONE and chance.fraction() < _TAKES_PARTNER:
             other = self.values.all[partner]
             self.values.focus(other)
             seed = self.values.visits[self.values.visit_in(other, visit.block)]
-            attempt.lift(
-                other, attempt.regions.around(other, [seed], terms.claimed_frequency, attempt.reach), terms
-            )
+            attempt.lift(other, attempt.regions.around(other, [seed], terms.claimed_frequency, REACH), terms)
         if (
             0 <= liked < MAX_HOMES
             and value.homes & ~terms.banned & only(liked)
-            and chance.fraction() < T.liked
+            and chance.fraction() < _CLAIMS_LIKED
         ):
             terms.claimed = liked
         else:
             terms.claimed = attempt.claims.cheapest(value, region, terms)
-        self.keeper.conclude(
-            DISPLACED, terms.claimed, self.keeper.rounding + heat * sites.cost[site], int(T.chances)
-        )
+        self.keeper.conclude(DISPLACED, terms.claimed, self.keeper.rounding + heat * sites.cost[site], 1)
 
     def _draw_terms(self, site: i64) -> Terms:
         chance, terms, visit = self.chance, self.keeper.terms(), self.values.visits[self.sites.visit[site]]
-        if chance.fraction() < T.opening:
+        if chance.fraction() < _OPENS:
             _open_one(terms, self.values.all[visit.value])
         if chance.below(8) == 0:
             terms.prologue_runs = 1.0
-        if chance.fraction() < T.a:
+        if chance.fraction() < _NARROWS:
             terms.width -= 1
         frequency = self.values.function.blocks.relative_frequency[visit.block]
         terms.claimed_frequency = frequency * _SHARES[chance.below(len(_SHARES))]

@@ -1,6 +1,6 @@
 """The places where the routes cost something, and a draw among them by what could be gained there."""
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -11,8 +11,14 @@ from regalloc_ml.refine.homes import Home
 from regalloc_ml.refine.ledger import Ledger
 from regalloc_ml.refine.routes import COPY_TO, ERASED, READS, RECORD, RUN, SERVE, Mention, Value
 from regalloc_ml.refine.timeline import Step
-from regalloc_ml.refine.tuning import T
 from regalloc_ml.refine.values import ELSEWHERE
+
+_FAILURES_TO_HALVE: Final = 4.0
+
+
+def discouraged(weight: float, failures: float) -> float:
+    """What has failed often is drawn more seldom."""
+    return weight / (1.0 + failures / _FAILURES_TO_HALVE)
 
 
 @final
@@ -87,7 +93,7 @@ class Sites:
         for site in range(len(self.cost)):
             failures = self._failures[self.visit[site]]
             if failures < patience:
-                total += self.cost[site] / (1.0 + failures / T.decay)
+                total += discouraged(self.cost[site], failures)
             self._cumulative = append(self._cumulative, total)
         return total
 

@@ -60,7 +60,7 @@ def _share(function: Function) -> float:
         return 1.0
     blocks = function.blocks
     executed = sum(
-        (blocks.end[block] - blocks.start[block]) * blocks.relative_frequency[block]
+        float(blocks.end[block] - blocks.start[block]) * blocks.relative_frequency[block]
         for block in blocks.layout
     )
     heat = function.entry_count * executed / function.row_count

@@ -141,8 +141,8 @@ def portfolio_for(settings: Settings) -> tuple[Strategy, ...]:
     return FOR_WORK if isinstance(settings.weights, WorkWeights) else FOR_SCORE
 
 
-def best_of(start: State, settings: Settings, count: int) -> Outcome:
-    """The cheapest allocation by the heuristic and the first `count` strategies; of equals, the earliest.
+def best_of(start: State, settings: Settings, count: int) -> tuple[Outcome, Outcome]:
+    """The heuristic's allocation, and the cheapest by it and the first `count` strategies; of equals, the earliest.
 
     Any but the heuristic's has passed the checker. LLVM's own faults leave out spill code, and would else win.
 
@@ -158,5 +158,5 @@ def best_of(start: State, settings: Settings, count: int) -> Outcome:
                 check(start.function, outcome.code, cautious=True)
             except CheckError:
                 continue
-            return outcome
-    return heuristic
+            return heuristic, outcome
+    return heuristic, heuristic

@@ -33,7 +33,11 @@ def _require_classes_and_use_lists(function, code, rows):
     registers, uses = function.registers, {}
     for operand in (operand for row in rows for operand in _operands(code, row)):
         register = code.virtual[operand]
-        own, whole, index = code.register_class[register], code.assignment[register], code.subregister[operand]
+        own, whole, index = (
+            code.register_class[register],
+            code.assignment[register],
+            code.subregister[operand],
+        )
         assert whole in registers.classes[own].members
         assert registers.constrain(own, code.constraint[operand], index) == own
         assert code.physical[operand] == registers.subregister(whole, index)

@@ -28,7 +28,9 @@ def solve(counts, edges, seed):
 
     def cost_of(choice):
         pairs = zip(edges, tables, strict=True)
-        between = sum(table[choice[first] * counts[second] + choice[second]] for (first, second), table in pairs)
+        between = sum(
+            table[choice[first] * counts[second] + choice[second]] for (first, second), table in pairs
+        )
         return between + sum(own[node][option] for node, option in enumerate(choice))
 
     found = elimination.solve()

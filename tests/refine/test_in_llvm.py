@@ -19,9 +19,15 @@ POLICY = f"{ROOT / 'tests/helpers/refining.py'}:POLICY"
 @pytest.mark.parametrize("target", TARGET_FLAGS)
 def test_final_work_falls(target, tmp_path, capsys):
     folder = ROOT / "tests/programs"
-    capture([*sorted(folder.glob("*.c")), folder / "exceptions.cpp"], tmp_path, [*TARGET_FLAGS[target], "-O2", "-g"])
+    capture(
+        [*sorted(folder.glob("*.c")), folder / "exceptions.cpp"],
+        tmp_path,
+        [*TARGET_FLAGS[target], "-O2", "-g"],
+    )
     capsys.readouterr()
-    results = [result for path in find_traces([tmp_path]) for result in measure(path, [2], WorkWeights(), True)[0]]
+    results = [
+        result for path in find_traces([tmp_path]) for result in measure(path, [2], WorkWeights(), True)[0]
+    ]
     assert capsys.readouterr().out == ""
     assert not [result.note for result in results if "rejected" in result.note]
     assert math.prod(result.ratio for result in results) < 0.9

@@ -43,7 +43,11 @@ def test_random_functions(seed):
 @pytest.mark.parametrize("weights", [ScoreWeights(), WorkWeights()], ids=["score", "work"])
 @pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])
 def test_real_functions_gain(target, weights):
-    functions = [function for name in ("graph", "parser") for function in read_trace(ROOT / f"traces/{target}/{name}.trace")]
+    functions = [
+        function
+        for name in ("graph", "parser")
+        for function in read_trace(ROOT / f"traces/{target}/{name}.trace")
+    ]
     refinements = [kept_promises(function, allocate(function), weights, 2) for function in functions]
     assert math.prod(each.after / each.before for each in refinements if each.before) < 0.98
 

@@ -139,7 +139,9 @@ def test_only_the_search_moves_a_value_that_costs_nothing():
     assert refined(function, code, ScoreWeights(), 1).code is code
     refinement = refined(function, code, ScoreWeights(), 2)
     assert blocks_with_copies(refinement.code) == []
-    assert [(move.kind, move.values, move.register) for move in refinement.moves] == [(DISPLACED, (0, 1), "r0")]
+    assert [(move.kind, move.values, move.register) for move in refinement.moves] == [
+        (DISPLACED, (0, 1), "r0")
+    ]
 
 
 def test_a_handler_finds_its_value_where_it_was_during_the_call():

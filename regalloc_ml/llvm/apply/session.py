@@ -48,7 +48,7 @@ class Request(NamedTuple):
 class Answer(NamedTuple):
     """An edit list and the digest that it carries. An empty list stands for LLVM's own allocation.
 
-    With the `weights` of an instruction, a read and a write, the compiler takes the list only if its final work is less.
+    With the `weights` of an instruction, a read and a write, the compiler takes it only if its final work is less.
     """
 
     digest: bytes
