@@ -161,15 +161,12 @@ def check_debug(arguments: argparse.Namespace, scratch: Path) -> None:
 def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
     plugin("x86-64", scratch / "policy.so")
     launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc"]
-    ways: dict[str, tuple[list[str], list[str]]] = {
-        "stock": ([], []),
-        "-fplugin": ([], [f"-fplugin={scratch / 'policy.so'}"]),
-        **{
-            f"cc, {route}": ([*launcher, "--route", route, "--"], [])
-            for route in ("plugin", "apply", "channel")
-        },
-        **{policy: ([*launcher, "--policy", policy, "--"], []) for policy in arguments.policy or ()},
-    }
+    ways: dict[str, tuple[list[str], list[str]]] = {"stock": ([], [])}
+    if arguments.policy:
+        ways |= {policy: ([*launcher, "--policy", policy, "--"], []) for policy in arguments.policy}
+    else:
+        ways["-fplugin"] = ([], [f"-fplugin={scratch / 'policy.so'}"])
+        ways |= {f"cc, {route}": ([*launcher, "--route", route, "--"], []) for route in ("plugin", "apply")}
     seconds: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for number, (project, command) in enumerate(source_commands(arguments, "x86-64")):
         for name, (before, after) in ways.items():
@@ -275,7 +272,7 @@ def main() -> None:
     parser.add_argument("--target", action="append", choices=TARGET_FLAGS, help="repeatable; default: x86-64")
     parser.add_argument("--split", action="append", choices=SPLITS, help="repeatable; default: validation")
     parser.add_argument("--project", action="append", help="repeatable; default: all")
-    parser.add_argument("--policy", action="append", help="for `objects`, only these; for `time`, these too")
+    parser.add_argument("--policy", action="append", help="repeatable; these in place of the check's own")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         checks[arguments.check](arguments, Path(scratch))

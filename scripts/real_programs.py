@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import random
 import resource
 import shutil
 import subprocess
@@ -44,8 +45,10 @@ class Executed(NamedTuple):
 
 
 class Build(NamedTuple):
-    binary: Path
+    folder: Path
     executed: Executed
+    # The bytes of code in its objects.
+    code_size: int
     # CPU time of the compiler and of `regalloc-ml cc`, for all sources.
     compile_seconds: float
 
@@ -92,13 +95,12 @@ class Sources:
 class Program(Sources):
     """Everything it makes stays in its folder and is made once, so a run that is stopped resumes."""
 
-    def __init__(self, name: str, output: Path, corpus: Path) -> None:
+    def __init__(self, name: str, output: Path, corpus: Path, has_profile: bool) -> None:
         if not shutil.which("valgrind"):
             raise RegallocError("counting needs valgrind (Debian: apt install valgrind)")
-        super().__init__(name, output / name, corpus)
-        self.traces = self.folder / "traces"
-        self.flags.append(f"-fprofile-use={self._profile()}")
-        self._capture()
+        super().__init__(name, output / ("profiled" if has_profile else "plain") / name, corpus)
+        profile = self._profile()
+        self.flags += [f"-fprofile-use={profile}"] * has_profile
 
     def _profile(self) -> Path:
         """Also keeps this build's output on the measured input, which every other build must repeat."""
@@ -116,29 +118,40 @@ class Program(Sources):
             timed([merge, "merge", raw, "-o", profile], self.folder)
         return profile
 
-    def _capture(self) -> None:
-        if not self.traces.exists():
+    def capture(self) -> Path:
+        traces = self.folder / "traces"
+        if not traces.exists():
             partial = self.folder / "partial-traces"
             for result in capture(list(self.files.values()), partial, self.flags):
                 if result.error:
                     raise RegallocError(result.error)
-            partial.rename(self.traces)
+            partial.rename(traces)
+        return traces
 
     def build(self, label: str, policy: str) -> Build:
         """Compile with stock clang, check the output, and count."""
         folder = self.folder / "builds" / label
-        binary, record = folder / self.name, folder / "build.json"
+        record, objects = folder / "build.json", [f"{key}.o" for key in self.files]
         if not record.exists():
             print(f"building {self.name} under {label}", file=sys.stderr)
             folder.mkdir(parents=True, exist_ok=True)
             seconds = sum(
                 self._compile(source, folder / f"{key}.o", policy) for key, source in self.files.items()
             )
-            timed([self._clang, *(f"{key}.o" for key in self.files), "-lm", "-o", binary], folder)
+            timed([self._clang, *objects, "-lm", "-o", self.name], folder)
             with atomic_write(record) as stream:
-                stream.write(json.dumps([self._count(binary), seconds]).encode())
+                stream.write(json.dumps([self._count(folder / self.name), seconds]).encode())
         executed, seconds = json.loads(record.read_text())
-        return Build(binary, Executed(*executed), seconds)
+        sections = timed([find_toolchain().llc.with_name("llvm-size"), "-A", *objects], folder)[0].stdout
+        size = sum(int(line.split()[1]) for line in sections.splitlines() if line.startswith(".text"))
+        return Build(folder, Executed(*executed), size, seconds)
+
+    def link(self, build: Build, order: int) -> Path:
+        """With the objects in the order that this number stands for."""
+        objects = random.Random(order).sample([f"{key}.o" for key in self.files], len(self.files))
+        binary = build.folder / f"order-{order:03}"
+        timed([self._clang, *objects, "-lm", "-o", binary], build.folder)
+        return binary
 
     def _compile(self, source: Path, target: Path, policy: str) -> float:
         launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc", "--policy", policy, "--"]

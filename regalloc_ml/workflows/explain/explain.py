@@ -127,8 +127,10 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
         history = observe(start, agent, name)
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
-    history.searched = _searched(start, agent, history)
     if history.searched:
+        notes.append(f"Under {name}, the score and the code are after refining. The picture is of greedy alone.")
+    elif searched := _searched(start, agent, history):
+        history.searched = searched
         notes.append(
             f"Under {name}, the score and the code are the search's. The counts, decisions and picture are of greedy "
             f"alone, which scores {format_score(history.outcome.score)}."

@@ -57,10 +57,12 @@ class _Observer(Events):
             for each in state.intervals.all
             if each.physical and not state.is_unused(each.register)
         }
+        refined = history.Searched(outcome.score, outcome.code, (), "") if outcome.code is not state.code else None
         return history.History(
             policy,
             self.episode.agent,
-            outcome,
+            # The events name greedy's rows.
+            outcome._replace(code=state.code),
             self.evictions,
             self.priorities,
             self.others,
@@ -71,6 +73,7 @@ class _Observer(Events):
             assigned,
             self.on_stack,
             self.answers,
+            refined,
         )
 
     # Decisions.

@@ -1,0 +1,104 @@
+"""The shipped kinds that LLVM does not ask: each is logged, forked, answered from Python and explained."""
+
+import numpy as np
+import pytest
+
+import regalloc_ml as ra
+from regalloc_ml.decisions.registry import OPTIONAL
+from regalloc_ml.scoring.work import estimate_work
+from regalloc_ml.support.files import bundled
+
+TRACES = bundled("traces")
+PARSER = TRACES / "x86-64" / "parser.trace"
+WORK = ra.WorkWeights()
+CHOICES = [kind for kind in OPTIONAL if kind != "spill_weight"]
+
+
+def other_answer(seen):
+    return seen.legal[-1] if "mask" in seen else 4.0 * (seen["li_size"] % 3 - 1)
+
+
+def questions(function, kind):
+    heard = []
+    agent = ra.Agent(None, ra.Settings(decisions=[kind]))
+    ra.run_episode(function, agent, lambda asked, *_: heard.append(asked))
+    return heard.count(kind)
+
+
+@pytest.fixture(scope="module")
+def functions():
+    return [each for path in ra.find_traces([TRACES / "x86-64"]) for each in ra.read_trace(path)]
+
+
+def test_these_are_shipped():
+    assert OPTIONAL == ("callee_saved", "hint_split", "refine", "spill_weight", "split")
+
+
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])
+def test_the_default_answers_are_llvms(target):
+    agent, heard = ra.Agent(None, ra.Settings(decisions=OPTIONAL)), set()
+    for path in ra.find_traces([TRACES / target]):
+        for function in ra.read_trace(path):
+            own = ra.run_episode(function)
+            asked = ra.run_episode(function, agent, lambda kind, *_: heard.add(kind))
+            assert (asked.score, list(asked.code.physical)) == (own.score, list(own.code.physical))
+    assert heard >= set(OPTIONAL)
+
+
+@pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])
+def test_random_answers_to_all_give_valid_code(target):
+    results = list(ra.allocate([TRACES / target], "random", settings=ra.Settings(decisions=OPTIONAL), workers=1))
+    assert results and all(result.valid for result in results)
+
+
+@pytest.mark.parametrize("kind", OPTIONAL)
+def test_an_advisors_answers_change_the_code_and_are_logged(kind, tmp_path):
+    advisor, settings = ra.Advisor(**{kind: other_answer}), ra.Settings(features=["loop_depth"])
+    figures = ra.compare([TRACES / "x86-64"], [advisor], workers=1).figures(advisor.name)
+    assert figures.wins + figures.losses > 0
+    ra.collect([TRACES / "x86-64"], tmp_path, advisor, settings=settings, workers=1)
+    logged = [function for path in tmp_path.rglob(f"*.{kind}.log") for function in ra.Reader(path)]
+    answer = ra.Settings(decisions=[kind]).kinds[kind].answers.spec.name
+    assert any(function.records[answer].any() for function in logged)
+    for function in logged:
+        assert all(np.isfinite(function.records[name]).all() for name in function.records.dtype.names)
+
+
+@pytest.mark.parametrize("kind", CHOICES)
+def test_a_fork_ends_as_a_whole_episode_with_that_answer_does(kind, functions):
+    function = min((each for each in functions if questions(each, kind)), key=lambda each: abs(each.row_count - 150))
+    settings = ra.Settings(weights=WORK, decisions=[kind])
+    episode = ra.Episode(function, ra.Agent(ra.Advisor(**{kind: other_answer}), settings), [kind])
+    assert episode.decision
+    while episode.decision:
+        ordinal, column = episode.decision.ordinal, episode.legal_columns()[0]
+        once = ra.Advisor(
+            **{kind: lambda seen, at=ordinal, column=column: column if seen.ordinal == at else other_answer(seen)}
+        )
+        assert episode.fork().finish(column).score == ra.run_episode(function, ra.Agent(once, settings)).score
+        episode.answer()
+
+
+@pytest.mark.parametrize("kind", OPTIONAL)
+def test_it_is_explained(kind, functions):
+    path, function = next(
+        (path, each)
+        for path in ra.find_traces([TRACES / "x86-64"])
+        for each in ra.read_trace(path)
+        if questions(each, kind)
+    )
+    advisor = ra.Advisor(**{kind: other_answer})
+    explanation = ra.explain(path, function.name, advisor, budget=20)
+    (history,) = explanation.histories
+    assert {each.kind for each in history.others} == {kind}
+    assert history.score == ra.run_episode(function, advisor).score
+    assert function.name in str(explanation)
+
+
+def test_refining_in_any_order_makes_no_function_worse(functions):
+    agent = ra.Agent(ra.Advisor(refine=lambda seen: seen.legal[-1]), ra.Settings(weights=WORK))
+    ratios = [
+        ra.run_episode(each, agent).score / estimate_work(each, ra.run_episode(each).code).cost(WORK).score
+        for each in functions
+    ]
+    assert max(ratios) <= 1 and min(ratios) < 0.9

@@ -1,0 +1,108 @@
+"""`--policy search`, in the twin and in the compiler."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from cc_runs import SOURCES, cc, run
+from check_execution import SAME, Platform, check_program, missing_part
+
+import regalloc_ml as ra
+from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS
+from regalloc_ml.search.portfolio import FOR_WORK, best_of, run_strategy
+from regalloc_ml.support.files import bundled
+
+TRACES = bundled("traces")
+PARSER = TRACES / "x86-64" / "parser.trace"
+WORK = ra.Settings(weights=ra.WorkWeights())
+
+
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_it_lowers_work_and_makes_no_function_worse(target):
+    comparison = ra.compare([TRACES / target], ["search:1", "search:4"], settings=WORK, workers=1)
+    light, heavier = comparison.figures("search:1"), comparison.figures("search:4")
+    assert heavier.geomean < light.geomean < 0
+    assert light.losses == heavier.losses == 0
+
+
+def test_leaving_out_strategies_that_would_retrace_a_run_loses_little():
+    agent, found, possible = ra.Agent(None, WORK), 0.0, 0.0
+    for function in ra.read_trace(PARSER):
+        start = prepare(function)
+        heuristic, best = best_of(start, WORK, len(FOR_WORK))
+        scores = [run_strategy(start, agent, each).outcome.score for each in FOR_WORK]
+        assert heuristic.score == ra.run_episode(function, agent).score
+        found, possible = found + best.score, possible + min(heuristic.score, *scores)
+    assert found == pytest.approx(possible, rel=0.002)
+
+
+@pytest.mark.parametrize("name", ["search:0", "search:-1", "search:x", "search:", "search:1.5", "search:99999"])
+def test_a_bad_effort_is_refused(name):
+    with pytest.raises(ra.RegallocError, match="effort"):
+        ra.resolve_policy(name)
+
+
+def test_what_the_profile_never_ran_is_left_alone():
+    function, agent = ra.read_trace(PARSER).function("main"), ra.Agent(ra.resolve_policy("search"), WORK)
+    own = ra.run_episode(function, ra.Agent(None, WORK)).score
+    assert ra.run_episode(function, agent).score < own
+    function.entry_count = 0
+    assert ra.run_episode(function, agent).score == own
+
+
+def test_explain_shows_the_moves_and_what_they_saved():
+    explanation = ra.explain(PARSER, "main", ["heuristic", "search"], settings=WORK, budget=0)
+    own, searched = explanation.histories
+    assert searched.score == ra.run_episode(explanation.function, ra.Agent(ra.resolve_policy("search"), WORK)).score
+    assert searched.score < own.score and sum(move.saved for move in searched.moves) > 0
+    assert all(move.kind in str(explanation) for move in searched.moves[:1])
+
+
+def test_it_has_no_decisions_to_log(tmp_path):
+    with pytest.raises(ra.RegallocError, match="search"):
+        ra.collect([PARSER], tmp_path, "search")
+
+
+@pytest.mark.llvm
+def test_the_compiler_takes_only_what_lowers_final_work(tmp_path):
+    ra.capture([SOURCES / "parser.c", SOURCES / "sparse.c"], tmp_path, ["-O2"])
+    figures = ra.compare([tmp_path], ["search"], backend="llvm", settings=WORK, workers=1).figures("search")
+    assert figures.wins and not figures.losses
+
+
+def test_every_run_gives_the_same_bytes(llvm, tmp_path):
+    command = [llvm.clang, "-O2", "-mllvm", "-verify-machineinstrs", "-c", SOURCES / "parser.c", "-o"]
+    run(*command, tmp_path / "stock.o", check=True)
+    for name in ("first.o", "second.o"):
+        result = cc("search", *command, tmp_path / name, flags=["--strict"])
+        assert (result.returncode, result.stderr) == (0, "")
+    stock, first, second = (Path(tmp_path, f"{name}.o").read_bytes() for name in ("stock", "first", "second"))
+    assert stock != first == second
+
+
+@pytest.mark.parametrize("level", ["-Os", "-Oz"])
+@pytest.mark.parametrize(
+    "target", [pytest.param(target, marks=pytest.mark.needs(f"{target} headers")) for target in TARGET_FLAGS]
+)
+def test_code_that_is_optimized_for_size_does_not_grow(llvm, tmp_path, target, level):
+    def size():
+        sections = run(llvm.llc.with_name("llvm-size"), "-A", tmp_path / "a.o", check=True).stdout
+        return sum(int(line.split()[1]) for line in sections.splitlines() if line.startswith(".text"))
+
+    for source in ("parser.c", "sparse.c"):
+        words = [llvm.clang, *TARGET_FLAGS[target], level, "-c", SOURCES / source, "-o", tmp_path / "a.o"]
+        subprocess.run(words, check=True)
+        stock = size()
+        assert ra.launch(list(map(str, words)), "search:2", strict=True) == 0
+        assert size() <= stock
+
+
+@pytest.mark.parametrize("kind", ["csmith", "exceptions"])
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_a_program_computes_the_same(llvm, target, kind):
+    where = Platform(str(llvm.clang), target)
+    if missing := missing_part(where, kind):
+        pytest.skip(missing)
+    (result,) = check_program(where, kind, 7, ["search"])
+    assert result.verdict == SAME and result.served > 0
