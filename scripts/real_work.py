@@ -86,7 +86,11 @@ def main() -> None:
     add("--corpus", type=Path, default=Path("corpus"), help="for downloads and sources; default: corpus")
     add("--output", type=Path, help="default: CORPUS/real-work")
     add("--program", action="append", choices=PROGRAMS, help="repeatable; default: all")
-    add("--policy", action="append", help=f"repeatable, or `{TUNE}` for a plan; default: {', '.join(POLICIES)}")
+    add(
+        "--policy",
+        action="append",
+        help=f"repeatable, or `{TUNE}` for a plan; default: {', '.join(POLICIES)}",
+    )
     add("--no-profile", action="store_true", help="build all, the stock one too, without a profile")
     add("--orders", type=int, default=8, help="link orders to time; default: 8")
     add("--rounds", type=int, default=5, help="runs in each order, of which the fastest counts; default: 5")

@@ -1,5 +1,6 @@
 """What a worker does for `tune`: search one function, and make its entry in the plan."""
 
+import copy
 import hashlib
 import time
 from collections.abc import Callable
@@ -61,8 +62,10 @@ class SearchTask:
             )
 
         def entry() -> Entry:
-            standings.enter_trial(search.best)
-            return standings.entry(spent + search.episodes, _record(search.best.steering))
+            # When this is called depends on the clock, and the result must not.
+            interim = copy.copy(standings)
+            interim.enter_trial(search.best)
+            return interim.entry(spent + search.episodes, _record(search.best.steering))
 
         if search.best.meets_decision:
             steering = _steering(earlier.search) if earlier and earlier.episodes else None

@@ -110,7 +110,8 @@ def _saving(
     def rank(entry: Entry) -> tuple[str, bool, str]:
         return entry.name, entry.trace not in current, entry.trace
 
-    due, is_saved = time.monotonic() + _SAVE_SECONDS, True
+    # Entries may have been pruned, or have become the current ones again.
+    due, is_saved = time.monotonic() + _SAVE_SECONDS, not plan
 
     def save() -> None:
         nonlocal due, is_saved
@@ -128,8 +129,6 @@ def _saving(
 
     try:
         yield enter
-        # Entries may have been pruned, or have become the current ones again.
-        is_saved = is_saved and not plan
     finally:
         if not is_saved:
             with uninterrupted():
@@ -217,7 +216,7 @@ def tune(
         replaced = {key: entry.trace for key, entry in earlier.items()}
         _deal_with_dead(plan, plan.keys() - set(replaced.values()), prune and not errors, reporter)
         priced = {key: entry for key, entry in earlier.items() if is_priced_by(entry, settings)}
-        budgets = [budget] * len(functions)
+        budgets = [int(budget)] * len(functions)
         if seconds is not None:
             heats = [result for _, result in pool.map(_heat, map(Work, functions.values()))]
             measured = [(0.0, 1.0) if isinstance(heat, Failure) else heat for heat in heats]

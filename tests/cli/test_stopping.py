@@ -120,6 +120,9 @@ def test_the_allocators_loop_lets_signal_handlers_run():
     assert state.steps > 100 and all(entered & set(range(at, at + 8)) for at in range(state.steps - 8))
 
 
+# Its manifest and its two tables.
+PLAN_FILES = 3
+
 # Searches without end, and leaves a sign once the caller has a better allocation than the heuristic's.
 ENDLESS_TUNE = """
 import contextlib, sys
@@ -129,8 +132,8 @@ from regalloc_ml.workflows import tune
 saving = tune._saving
 
 @contextlib.contextmanager
-def watched(plan, folder):
-    with saving(plan, folder) as enter:
+def watched(*arguments):
+    with saving(*arguments) as enter:
         def watch(entry):
             enter(entry)
             open("signs/improved", "w").close()
@@ -150,7 +153,7 @@ def test_a_stopped_search_keeps_its_best_so_far(workers, number):
         wait_until(lambda: os.listdir("signs") or process.poll() is not None)
         os.killpg(process.pid, number)
         assert ending(process)[0] == 128 + number
-    assert os.listdir("plan") == ["plan.json"]
+    assert len(os.listdir("plan")) == PLAN_FILES
     (entry,) = load_plan(Path("plan"))
     (result,) = allocate(["one.trace"], "plan", workers=1)
     assert result.valid and not result.mismatch and result.score == entry.score < entry.heuristic_score

@@ -47,7 +47,9 @@ def test_the_default_answers_are_llvms(target):
 
 @pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])
 def test_random_answers_to_all_give_valid_code(target):
-    results = list(ra.allocate([TRACES / target], "random", settings=ra.Settings(decisions=OPTIONAL), workers=1))
+    results = list(
+        ra.allocate([TRACES / target], "random", settings=ra.Settings(decisions=OPTIONAL), workers=1)
+    )
     assert results and all(result.valid for result in results)
 
 
@@ -66,14 +68,20 @@ def test_an_advisors_answers_change_the_code_and_are_logged(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", CHOICES)
 def test_a_fork_ends_as_a_whole_episode_with_that_answer_does(kind, functions):
-    function = min((each for each in functions if questions(each, kind)), key=lambda each: abs(each.row_count - 150))
+    function = min(
+        (each for each in functions if questions(each, kind)), key=lambda each: abs(each.row_count - 150)
+    )
     settings = ra.Settings(weights=WORK, decisions=[kind])
     episode = ra.Episode(function, ra.Agent(ra.Advisor(**{kind: other_answer}), settings), [kind])
     assert episode.decision
     while episode.decision:
         ordinal, column = episode.decision.ordinal, episode.legal_columns()[0]
         once = ra.Advisor(
-            **{kind: lambda seen, at=ordinal, column=column: column if seen.ordinal == at else other_answer(seen)}
+            **{
+                kind: lambda seen, at=ordinal, column=column: (
+                    column if seen.ordinal == at else other_answer(seen)
+                )
+            }
         )
         assert episode.fork().finish(column).score == ra.run_episode(function, ra.Agent(once, settings)).score
         episode.answer()

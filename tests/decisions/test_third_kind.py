@@ -65,10 +65,10 @@ def test_it_has_an_environment():
     assert (env.action_space.n, reward, info["score"]) == (rehome.HOMES, 0, info["baseline"])
 
 
-def test_a_stock_compiler_cannot_ask_it(llvm, tmp_path):
-    source = bundled("traces") / "src" / "hash.c"
+def test_it_reaches_a_stock_compiler_but_not_by_the_channel(llvm, tmp_path):
+    command = [str(llvm.clang), "-O2", "-c", str(bundled("traces") / "src" / "hash.c"), "-o"]
+    for name, policy in (("own.o", "heuristic"), ("moved.o", ra.Advisor(rehome=last_home))):
+        assert ra.launch([*command, str(tmp_path / name)], policy, strict=True) == 0
+    assert (tmp_path / "own.o").read_bytes() != (tmp_path / "moved.o").read_bytes()
     with pytest.raises(ra.RegallocError, match="no channel for rehoming"):
-        ra.launch(
-            [str(llvm.clang), "-O2", "-c", str(source), "-o", str(tmp_path / "a.o")],
-            ra.Advisor(rehome=last_home),
-        )
+        ra.launch([*command, str(tmp_path / "a.o")], ra.Advisor(rehome=last_home), route="channel")

@@ -122,7 +122,7 @@ def test_finishing_a_fork_leaves_its_parent_on_its_plan(tmp_path):
     trace = bundled("traces") / "x86-64" / "hash.trace"
     tune([trace], tmp_path, budget=8, workers=1)
     function, plan = read_trace(trace).function("absorb_blocks"), resolve_policy(tmp_path)
-    planned = run_episode(function, plan).score
+    planned = Episode(function, plan, ()).finish().score
     episode = Episode(function, plan)
     episode.answer(skip=2)
     assert episode.fork().finish(episode.legal_columns()[0]).score != planned

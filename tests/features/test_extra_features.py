@@ -15,8 +15,8 @@ from regalloc_ml import (
     Reader,
     RegallocError,
     Settings,
-    compare,
     feature,
+    plugin,
     run_episode,
 )
 from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
@@ -57,7 +57,7 @@ def test_observing_them_changes_no_allocation():
     assert allocation(observed) == allocation(run_episode(function))
 
 
-def test_a_frozen_policy_switches_its_feature_on_and_is_twin_only(tmp_path):
+def test_a_frozen_policy_switches_its_feature_on_and_cannot_become_a_plugin(tmp_path):
     save_policy(smallest("spill_cost"), tmp_path / "policy")
     frozen = load_policy(tmp_path / "policy")
     assert frozen.twin_only_features == ("spill_cost",)
@@ -66,8 +66,8 @@ def test_a_frozen_policy_switches_its_feature_on_and_is_twin_only(tmp_path):
     )
     function = crowded().build()
     assert allocation(run_episode(function, frozen)) == allocation(run_episode(function, by_hand))
-    with pytest.raises(RegallocError, match="only in the twin: LLVM lacks spill_cost"):
-        compare(toy_corpus(tmp_path), [frozen], backend="llvm")
+    with pytest.raises(RegallocError, match="spill_cost"):
+        plugin(frozen, tmp_path / "policy.so")
 
 
 def test_a_users_feature_flows_from_gin_to_logs_and_frozen_policies(tmp_path):

@@ -66,7 +66,9 @@ def test_the_bundle_is_small_and_meets_decisions_on_every_target():
 def test_the_plugin_and_the_twin_agree_on_every_bit():
     header = (PACKAGE / "llvm" / "plugin" / "Flags.h").read_text()
     found = re.findall(r"^  (\w+) = (1 << )?(\d+),", header, re.MULTILINE)
-    stored = {name: value for name, value in vars(flags).items() if name.isupper()}
+    stored = {
+        name: value for name, value in vars(flags).items() if name.isupper() and not name.endswith("_FLAGS")
+    }
     del stored["BOUNDARY"], stored["IDENTITY"], stored["IN_SLOT"], stored["IN_FRAME"], stored["PLACE_SHIFT"]
     assert {name: 1 << int(number) if shift else int(number) for name, shift, number in found} == stored
 

@@ -47,6 +47,7 @@ def mock_clang(body):
     path = Path("mock-clang").absolute()
     path.write_text(
         "#!/bin/sh\n"
+        '[ "$1" = --version ] && exit\n'
         'for word; do case "$word" in -regalloc-evict-*) base="${word#*=}";; esac; done\n'
         f"{body}\n"
     )

@@ -169,9 +169,9 @@ def test_the_build_gets_what_tune_reports_by_every_route(llvm, plan):
     assert dict(zip(built["function"], built["score"], strict=True)) == pytest.approx(reported)
     command = [llvm.clang, X86, "-O2", *VERIFY, "-c", SPARSE]
     ra.plugin(plan, "plan.so")
-    objects = {
-        compiled(command, plan, route=route, strict=True)[0] for route in ("auto", "plugin", "channel")
-    }
+    objects = {compiled(command, plan, route=route, strict=True)[0] for route in ("auto", "plugin")}
+    (note,) = compiled(command, plan, route="channel")[1]
+    assert "only greedy's answers" in note
     assert objects == {compiled([*command, "-fplugin=./plan.so"])[0]} != {compiled(command)[0]}
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from regalloc_ml import Agent, RegallocError, Settings, WorkWeights, compare, read_trace, run_episode
+from regalloc_ml import Agent, Settings, WorkWeights, compare, read_trace, run_episode
 from regalloc_ml.cli.main import main
 from regalloc_ml.scoring.work import estimate_work
 from regalloc_ml.support.files import bundled
@@ -69,7 +69,7 @@ def test_compare_splits_it_into_its_own_parts(capsys):
 
 def test_tune_lowers_it(tmp_path):
     tuning = tune([SPARSE], tmp_path, 16, settings=WORK, workers=1)
-    figures = compare([SPARSE], [tmp_path], settings=WORK, workers=1).figures(str(tmp_path))
+    figures = compare([SPARSE], [tmp_path], settings=WORK, workers=1).figures(str(tmp_path), "all")
     assert figures.geomean == pytest.approx(-tuning.gain) and figures.wins and not figures.losses
 
 
@@ -97,6 +97,10 @@ def test_a_binding_that_cannot_work_is_refused(capsys, flags, cause):
     assert cause in capsys.readouterr().err
 
 
-def test_the_compiler_cannot_count_it():
-    with pytest.raises(RegallocError, match="twin backend"):
-        compare([SPARSE], ["linear"], backend="llvm", settings=WORK)
+@pytest.mark.llvm
+def test_it_predicts_the_final_work_that_the_compiler_counts():
+    predicted, final = (
+        compare([SPARSE], ["random"], backend=backend, settings=WORK, workers=1).scores("random")
+        for backend in ("twin", "llvm")
+    )
+    assert list(predicted) != list(final) and predicted == pytest.approx(final, rel=0.1)

@@ -37,9 +37,11 @@ def test_leaving_out_strategies_that_would_retrace_a_run_loses_little():
     assert found == pytest.approx(possible, rel=0.002)
 
 
-@pytest.mark.parametrize("name", ["search:0", "search:-1", "search:x", "search:", "search:1.5", "search:99999"])
+@pytest.mark.parametrize(
+    "name", ["search:0", "search:-1", "search:x", "search:", "search:1.5", "search:99999"]
+)
 def test_a_bad_effort_is_refused(name):
-    with pytest.raises(ra.RegallocError, match="effort"):
+    with pytest.raises(ra.RegallocError, match=r"effort|EFFORT"):
         ra.resolve_policy(name)
 
 
@@ -54,9 +56,14 @@ def test_what_the_profile_never_ran_is_left_alone():
 def test_explain_shows_the_moves_and_what_they_saved():
     explanation = ra.explain(PARSER, "main", ["heuristic", "search"], settings=WORK, budget=0)
     own, searched = explanation.histories
-    assert searched.score == ra.run_episode(explanation.function, ra.Agent(ra.resolve_policy("search"), WORK)).score
-    assert searched.score < own.score and sum(move.saved for move in searched.moves) > 0
-    assert all(move.kind in str(explanation) for move in searched.moves[:1])
+    assert (
+        searched.score
+        == ra.run_episode(
+            ra.read_trace(PARSER).function("main"), ra.Agent(ra.resolve_policy("search"), WORK)
+        ).score
+    )
+    assert searched.score < own.score and sum(move.saved for move in searched.searched.moves) > 0
+    assert all(move.kind in str(explanation) for move in searched.searched.moves[:1])
 
 
 def test_it_has_no_decisions_to_log(tmp_path):

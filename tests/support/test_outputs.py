@@ -71,7 +71,8 @@ def test_a_second_run_is_refused_until_the_first_is_killed():
         assert ending(first)[0] == -signal.SIGKILL
     Path(f"plan/.{first.pid}-0123456789ab.partial").touch()
     tune(PARSER, "plan", 0, workers=1)
-    assert os.listdir("plan") == ["plan.json"] and len(load_plan(Path("plan"))) == len(read_trace(PARSER))
+    assert sorted(path.suffix for path in Path("plan").iterdir()) == [".json", ".table", ".table"]
+    assert len(load_plan(Path("plan"))) == len(read_trace(PARSER))
 
 
 def test_the_lock_excludes_while_its_file_comes_and_goes():
@@ -170,7 +171,7 @@ def test_a_policy_is_not_put_where_a_plan_would_hide_it(no_work, write):
     save_plan([], Path("plan"))
     with pytest.raises(RegallocError, match="plan holds a plan"):
         write(Path("plan"))
-    assert os.listdir("plan") == ["plan.json"]
+    assert sorted(path.suffix for path in Path("plan").iterdir()) == [".json", ".table", ".table"]
 
 
 @pytest.mark.parametrize(

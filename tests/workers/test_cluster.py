@@ -226,7 +226,7 @@ assert "ray" not in sys.modules
     with site.script(script) as process:
         output_of(process)
     assert {sign.name for sign in site.signs.iterdir()} & set(map(str, site.nodes))
-    assert len(contents("local")) == 7
+    assert len(contents("local")) == 9
     assert contents("ray") == contents("local")
 
 

@@ -184,9 +184,15 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     assert "<table>" in comparison._repr_html_()
 
 
-def test_the_compiler_refuses_what_it_cannot_do():
-    with pytest.raises(RegallocError, match="only the score's weights"):
-        compare(PARSER, ["linear"], backend="llvm", settings=Settings(Options(register_limit=8)))
+@pytest.mark.llvm
+def test_the_compiler_follows_what_if_settings():
+    twin, built = (
+        compare(PARSER, ["linear"], backend=backend, settings=Settings(Options(register_limit=10))).scores(
+            "linear"
+        )
+        for backend in ("twin", "llvm")
+    )
+    assert built == pytest.approx(twin) != compare(PARSER, ["linear"]).scores("linear")
 
 
 @pytest.mark.llvm

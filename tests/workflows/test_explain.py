@@ -8,7 +8,17 @@ import pytest
 from episode_samples import ROOT, allocation, crowded, network, write_module
 from random_functions import random_function, tight_function
 
-from regalloc_ml import Advisor, Agent, Options, Settings, explain, read_trace, resolve_policy, run_episode
+from regalloc_ml import (
+    Advisor,
+    Agent,
+    Episode,
+    Options,
+    Settings,
+    explain,
+    read_trace,
+    resolve_policy,
+    run_episode,
+)
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.machine import flags
@@ -181,7 +191,7 @@ def test_each_other_answer_scores_what_a_whole_episode_with_it_does(kind, reques
     for decision in filter(lambda each: each["tried"], record["evictions"]):
         for candidate in decision["candidates"]:
             other = agent.with_runners({"evict": _Overridden(own, decision["decision"], candidate["column"])})
-            assert candidate["score"] == run_episode(function, other).score
+            assert candidate["score"] == Episode(function, other, ()).finish().score
             scores.add(candidate["score"])
     assert len(scores) > 2
     assert any("is a plan" in note for note in record["notes"]) == (kind == "plan")
@@ -190,7 +200,7 @@ def test_each_other_answer_scores_what_a_whole_episode_with_it_does(kind, reques
 def test_a_function_that_the_plan_lacks_is_called_so(plan):
     policy = resolve_policy(plan)
     for name, fits in (("cut_chunks", True), ("grow", False), ("cut_chunks", True)):
-        (note,) = explain(HASH, name, policy).notes
+        (note,) = (note for note in explain(HASH, name, policy).notes if "is a plan" in note)
         assert ("does not fit" not in note) == fits
 
 

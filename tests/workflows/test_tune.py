@@ -8,7 +8,7 @@ import pytest
 
 from regalloc_ml.cli.main import main
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import run_episode
+from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.launcher import launch
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
@@ -43,13 +43,19 @@ def scores(traces, policy):
     return {result.function: result.score for result in results}
 
 
+def answered_scores(plan):
+    """By greedy under the plan's answers, without refining."""
+    policy = resolve_policy(plan)
+    return {function.name: Episode(function, policy, ()).finish().score for function in read_trace(SPARSE)}
+
+
 def test_a_plan_gains_never_loses_and_replays_exactly(plan):
     entries = load_plan(plan)
     assert {entry.name: entry.score for entry in entries} == scores(SPARSE, plan)
     assert {entry.name: entry.heuristic_score for entry in entries} == scores(SPARSE, "heuristic")
     assert all(entry.score <= entry.heuristic_score for entry in entries)
     assert sum(entry.score < entry.heuristic_score for entry in entries) >= 3
-    assert {entry.episodes for entry in entries} == {0, 24}
+    assert {entry.episodes for entry in entries} == {24}
 
 
 def test_forked_episodes_score_as_fresh_ones_do(monkeypatch):
@@ -72,10 +78,11 @@ def test_forked_episodes_score_as_fresh_ones_do(monkeypatch):
 def test_one_episode_starts_from_both_the_heuristic_and_the_shipped_policy(tmp_path):
     entries = tune([SPARSE], tmp_path, 1, workers=1).searched
     own, shipped = scores(SPARSE, "heuristic"), scores(SPARSE, "x86-64")
-    assert {entry.name: entry.score for entry in entries} == {
-        entry.name: min(own[entry.name], shipped[entry.name]) for entry in entries
-    }
-    assert any(entry.score < entry.heuristic_score for entry in entries)
+    deciding = [function.name for function in read_trace(SPARSE) if run_episode(function).decisions]
+    answered = answered_scores(tmp_path)
+    assert [answered[name] for name in deciding] == [min(own[name], shipped[name]) for name in deciding]
+    assert all(entry.score <= answered[entry.name] for entry in entries)
+    assert any(entry.score < answered[entry.name] < entry.heuristic_score for entry in entries)
 
 
 def test_the_plan_does_not_depend_on_the_workers(plan, tmp_path):
@@ -104,7 +111,7 @@ def test_a_later_run_resumes_improves_and_drops_nothing(plan, tmp_path):
 
 
 def test_time_goes_to_the_hot_functions():
-    hot, cold, slow, undecided = share_time([(900, 0.01), (100, 0.01), (100, 0.05), (0, 0.01)], 10)
+    hot, cold, slow, undecided = share_time([(900, 0.01), (100, 0.01), (100, 0.05), (0, 0.01)], 15)
     assert (hot, cold, slow, undecided) == (300, 100, 20, 0)
 
 
@@ -131,7 +138,8 @@ def test_the_best_trajectories_become_training_logs(plan, tmp_path):
     collect([SPARSE], tmp_path, policy=plan, workers=1)
     logged = list(Reader(tmp_path / "sparse.evict.log"))
     rewards = {function.name: function.rewards[-1] for function in logged if len(function.records)}
-    assert rewards == pytest.approx({entry.name: entry.score for entry in load_plan(plan) if entry.episodes})
+    answered = answered_scores(plan)
+    assert len(rewards) > 3 and rewards == pytest.approx({name: answered[name] for name in rewards})
 
 
 def test_the_first_version_still_replays():
@@ -175,11 +183,10 @@ def test_the_command_prints_each_function(tmp_path, capsys):
 
 
 @pytest.mark.llvm
-def test_the_compiler_reaches_the_plans_scores(plan):
+def test_the_compiler_reaches_the_scores_of_the_plans_answers(plan):
     agreements = list(fidelity([SPARSE], [resolve_policy(plan)], workers=1))
     assert [item.difference for item in agreements] == [None] * len(agreements)
-    expected = {entry.name: entry.score for entry in load_plan(plan)}
-    assert {item.function: item.llvm_score for item in agreements} == pytest.approx(expected)
+    assert {item.function: item.llvm_score for item in agreements} == pytest.approx(answered_scores(plan))
 
 
 @pytest.mark.parametrize(("level", "matches"), [("-O2", True), ("-Os", False)])

@@ -62,8 +62,8 @@ inline StringRef findHazard(const MachineFunction &MF) {
   bool IsAArch64 = MF.getTarget().getTargetTriple().isAArch64();
   StringRef Cause;
   anyInstruction(MF, [&](const MachineInstr &MI, StringRef Opcode) {
-    if (MI.getOpcode() == TargetOpcode::INLINEASM_BR && any_of(MI.all_defs(), [](const MachineOperand &MO) {
-          return MO.getReg().isVirtual() || !MO.isDead();
+    if (MI.getOpcode() == TargetOpcode::INLINEASM_BR && any_of(MI.all_defs(), [&](const MachineOperand &MO) {
+          return MO.getReg().isVirtual() || (!MO.isDead() && MF.getRegInfo().isAllocatable(MO.getReg()));
         }))
       Cause = "it has an `asm goto` with outputs, which LLVM may spill on only one of its paths";
     else if (MI.getOpcode() == TargetOpcode::STATEPOINT && MI.getParent()->hasEHPadSuccessor())

@@ -29,8 +29,8 @@ inline flags::ScoreKind scoreKind(const MachineInstr &MI, function_ref<bool()> I
 }
 
 inline Record describeScore(const MachineFunction &MF, const MachineBlockFrequencyInfo &Frequencies) {
-  // Both by kind. The weights are float32 in LLVM.
-  constexpr std::array<float, 7> Weights{0, 0.2f, 4, 1, 5, 0.2f, 1};
+  // Both by kind.
+  constexpr std::array<double, 7> Weights{0, 0.2, 4, 1, 5, 0.2, 1};
   std::array<double, Weights.size()> Counts{};
   const TargetInstrInfo &TII = *MF.getSubtarget().getInstrInfo();
   for (const MachineBasicBlock &Block : MF) {

@@ -2,7 +2,7 @@
 
 from regalloc_ml.llvm.channel.guard import run_guarded
 from regalloc_ml.llvm.channel.silence import explain_silence
-from regalloc_ml.policy.planned import mismatch_note, take_mismatches
+from regalloc_ml.policy.planned import PlanPolicy, mismatch_note, take_mismatches
 from regalloc_ml.workflows.cc.call import Call
 
 
@@ -21,6 +21,10 @@ def run_over_channel(call: Call) -> int:
         call.note_target()
     if (mismatches := take_mismatches(policy)) and compilation.decisions:
         call.note(f"note: {mismatch_note(policy.name, mismatches)}")
+    elif isinstance(policy, PlanPolicy) and policy.plan.allocations and compilation.decisions:
+        call.note(
+            f"note: the channel carries only greedy's answers from {policy.name}, and not what refining gained"
+        )
     if call.verbose:
         call.note(f"route channel: {policy.describe()} {call.describe_decisions(compilation.decisions)}")
     return compilation.status

@@ -128,7 +128,9 @@ def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
     if history.searched:
-        notes.append(f"Under {name}, the score and the code are after refining. The picture is of greedy alone.")
+        notes.append(
+            f"Under {name}, the score and the code are after refining. The picture is of greedy alone."
+        )
     elif searched := _searched(start, agent, history):
         history.searched = searched
         notes.append(
