@@ -13,7 +13,7 @@ from regalloc_ml.cli.main import main
 @pytest.mark.filterwarnings("ignore:Glyph")
 def test_the_report_has_the_figures_plots_and_functions_as_text(tmp_path):
     write_module(toy_corpus(tmp_path) / "<b>$a$" / "<i>.trace", crowded(HOSTILE, 9))
-    wasteful = Advisor(spill_weight=lambda seen: -seen["read_frequency"] / 4, name="<script>$^$")
+    wasteful = Advisor(split=lambda seen: seen.legal[-1], name="<script>$^$")
     comparison = compare(
         tmp_path, [wasteful, "heuristic"], settings=Settings(weights=WorkWeights()), workers=1
     )
