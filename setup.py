@@ -6,6 +6,7 @@ With REGALLOC_ML_UNCOMPILED=1, or without a C compiler, the same source is insta
 import os
 import runpy
 import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -16,6 +17,8 @@ from setuptools.command.build_py import build_py
 
 PACKAGE = Path("regalloc_ml")
 COMPILED = runpy.run_path(str(PACKAGE / "support" / "compiled.py"))
+# The first lets all cores compile the one large C file. Bounds checks make small methods look too large to inline.
+GCC_FLAGS = ["-flto=auto", "--param=max-inline-insns-auto=80"]
 
 
 class BuildWithData(build_py):
@@ -34,6 +37,10 @@ class BuildWithFingerprint(build_ext):
         (folder / COMPILED["FINGERPRINT_FILE"]).write_text(COMPILED["fingerprint"](PACKAGE))
 
 
+def is_gcc(compiler):
+    return b"Free Software Foundation" in subprocess.run([compiler, "--version"], capture_output=True).stdout
+
+
 def extensions():
     compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc").split()[0]
     if os.environ.get("REGALLOC_ML_UNCOMPILED") == "1" or not shutil.which(compiler):
@@ -48,9 +55,11 @@ def extensions():
         debug_level="0",
         group_name="regalloc_ml.compiled",
     )
+    flags = GCC_FLAGS if is_gcc(compiler) else []
     for module in modules:
         # A fused multiply-add would round differently from LLVM.
-        module.extra_compile_args = [*module.extra_compile_args, "-ffp-contract=off"]
+        module.extra_compile_args = [*module.extra_compile_args, "-ffp-contract=off", *flags]
+        module.extra_link_args = [*module.extra_link_args, "-ffp-contract=off", *flags]
     return modules
 
 

@@ -6,6 +6,7 @@ The traces must have been captured from bitcode that is still there, as scripts/
 """
 
 import argparse
+import functools
 import random
 import re
 import resource
@@ -35,7 +36,10 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.refine import refine
+from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.trace.files import find_traces, read_trace
+from regalloc_ml.workflows.capture import capture
 
 _TIMED_PASS = re.compile(r"^(.*%\))\s+(?:Greedy Register Allocator|Virtual Register Rewriter)( #\d+)?$", re.M)
 
@@ -117,7 +121,7 @@ class Benchmark:
 
     def heuristic(self) -> Iterator[Pair]:
         agent = Agent()
-        allocating = checking = greedy = 0.0
+        allocating = checking = refining = greedy = 0.0
         # Module by module, so that both sides meet the same load on the machine.
         for path in self.paths:
             greedy += greedy_seconds(self.llc(path, "-time-passes"))
@@ -126,16 +130,21 @@ class Benchmark:
                 allocating += outcome.seconds
                 started = time.process_time()
                 check(function, outcome.code)
-                checking += time.process_time() - started
+                checked = time.process_time()
+                refine(function, outcome.code, WorkWeights(), 1)
+                checking, refining = checking + checked - started, refining + time.process_time() - checked
         yield Pair("Allocate and score, against greedy and the rewriter", allocating, greedy)
+        yield Pair("One pass of refining, against the same", refining, greedy)
         yield Pair("Checker, against allocation", checking, allocating)
 
     def whole(self) -> Iterator[Pair]:
-        commands = [
-            (compiler_command(job, find_toolchain(), self.scratch), job.directory)
-            for job in (job_from_origin(read_trace(path).origin, path) for path in self.paths)
-        ]
-        llc = cpu_seconds(lambda: [subprocess.run(words, cwd=place, check=True) for words, place in commands])
+        llc = capturing = 0.0
+        for path in self.paths:
+            job = job_from_origin(read_trace(path).origin, path)
+            command, inputs = compiler_command(job, find_toolchain(), self.scratch), [job.directory / job.source]
+            llc += cpu_seconds(functools.partial(subprocess.run, command, cwd=job.directory, check=True))
+            capturing += cpu_seconds(functools.partial(capture, inputs, self.scratch / "traces", job.flags))
+        yield Pair("Capture, against llc", capturing, llc)
         for policy in ([], ["--policy", "heuristic"]):
             ours = cpu_seconds(allocate_command(self.places, "--nocheck", "--workers", "1", *policy))
             yield Pair(" ".join(["allocate --nocheck --workers 1", *policy]) + ", against llc", ours, llc)

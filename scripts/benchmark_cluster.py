@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Final
 from unittest import mock
 
-from loopback_cluster import ADDRESS, LoopbackCluster
+from namespace_cluster import ADDRESS, NamespaceCluster
 
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.support.cores import usable_cores
@@ -208,9 +208,9 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             measure(arguments.traces, arguments.pairs, arguments.only or WORKLOADS, Path(scratch))
         return 0
-    with LoopbackCluster() as cluster:
+    with NamespaceCluster() as cluster:
         for cpus in (0, usable_cores() // 2, usable_cores() - usable_cores() // 2):
-            cluster.add_node(cpus)
+            cluster.add_node(cpus, is_apart=False)
         status: int = cluster.start([sys.executable, __file__, "--inside", *sys.argv[1:]]).wait()
         return status
 

@@ -66,9 +66,11 @@ class AskingRefiningAdvisor(RefiningAdvisor):
         if asker is None or not asker.is_heard():
             return state.code
         keeps_size = function.optimizes_for_size
-        return refine_by(
+        refinement = refine_by(
             function, state.code, weights, keeps_size, lambda search: self._lead(state, search)
-        ).code
+        )
+        self.moves = refinement.moves
+        return refinement.code
 
     def _lead(self, state: State, search: Search) -> bool:
         asker, agenda = self.asker, Agenda(search)

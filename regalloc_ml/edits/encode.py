@@ -62,6 +62,10 @@ def _changed_ranges(function: Function, code: Code) -> vec[i64]:
     return ranges
 
 
+def _with(items: vec[i64], first: i64, second: i64, third: i64) -> vec[i64]:
+    return append(append(append(items, first), second), third)
+
+
 def _packed(numbers: vec[i64]) -> bytes:
     writer = BytesWriter()
     for number in numbers:
@@ -88,7 +92,7 @@ class _Encoder:
         registers = vec[i64]()
         for register in range(len(code.register_class)):
             physical = NO_REGISTER if code.first_use[register] == NONE else code.assignment[register]
-            registers = extend(registers, [code.register_class[register], physical, code.original[register]])
+            registers = _with(registers, code.register_class[register], physical, code.original[register])
         writer = ColumnWriter()
         writer.raw(function.digest)
         writer.numbers(
@@ -166,29 +170,22 @@ class _Encoder:
             recipe = Recipe(RENAME) if form == row == place else find_recipe(function, code, row)
             opcode = self.opcodes.setdefault(function.forms.name(form), len(self.opcodes))
         slot = NONE if form == NONE or code.slot[row] == NONE else self.slots[code.slot[row]]
-        self.edits = extend(
-            self.edits, [recipe.action, place, i64(row != place), form, opcode, code.origin[row]]
-        )
-        self.edits = extend(
-            self.edits, [i64(recipe.falls_back), recipe.positions, code.folded_load[row], slot]
+        edits = _with(self.edits, recipe.action, place, i64(row != place))
+        edits = _with(
+            _with(edits, form, opcode, code.origin[row]),
+            i64(recipe.falls_back),
+            recipe.positions,
+            code.folded_load[row],
         )
         # Each new form of an instruction gets new operands, so theirs is the order in which the forms were made.
-        self.edits = extend(self.edits, [recipe.register_class, first, end - first])
+        self.edits = append(_with(edits, slot, recipe.register_class, first), end - first)
         for operand in range(first, end):
             flags = code.operand_flags[operand]
             if flags & (IN_SLOT | IN_FRAME):
                 raise EditsError("an operand of its inline assembly or of a stack map goes to memory")
             register = -code.physical[operand] if code.virtual[operand] == NONE else code.virtual[operand]
-            self.operands = extend(
-                self.operands,
-                [
-                    register,
-                    flags,
-                    code.subregister[operand],
-                    code.constraint[operand],
-                    code.operand_origin[operand],
-                ],
-            )
+            operands = _with(self.operands, register, flags, code.subregister[operand])
+            self.operands = append(append(operands, code.constraint[operand]), code.operand_origin[operand])
 
     def _renumbered_ranges(self) -> vec[i64]:
         ranges = self.ranges

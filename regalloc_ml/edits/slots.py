@@ -13,13 +13,14 @@ from mypy_extensions import i64
 from regalloc_ml.edits.layout import DERIVE, MAKE_SPILL
 from regalloc_ml.edits.recipes import find_recipe
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, DEF, LANDING_PAD, TIED
+from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, DEF, IMPLICIT_DEF, LANDING_PAD, TIED
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, Row, SpillSlot, filled
 
 _READS: Final = 1
 _WRITES: Final = 2
 _LEAVES_EARLY: Final = 4
+_UNDEFINES: Final = 8
 _REGISTER_SLOT: Final = 2
 _DEAD_SLOT: Final = 3
 
@@ -44,6 +45,19 @@ def _access(function: Function, code: Code, row: Row) -> i64:
     return access
 
 
+def _undefined_slot(function: Function, row: Row, slots: vec[SpillSlot]) -> SpillSlot:
+    """The slot of the register that an IMPLICIT_DEF of the input defines whole, or NONE."""
+    source = function.code
+    if row >= function.row_count or not source.flags[row] & IMPLICIT_DEF:
+        return NONE
+    operand = source.first_operand[row]
+    return (
+        NONE
+        if source.virtual[operand] == NONE or source.operand_reads(operand)
+        else slots[source.virtual[operand]]
+    )
+
+
 def _bit(slot: SpillSlot) -> int:
     return 1 << int(slot)
 
@@ -53,25 +67,36 @@ class _Slots:
     def __init__(self, function: Function, code: Code) -> None:
         self.blocks, self.code = function.blocks, code
         count = len(self.blocks.start)
-        # By block: pairs of a row and its access, the last row first.
-        self.accesses: list[list[tuple[int, int]]] = [[] for _ in range(count)]
+        # By block: a row, its access and its slot, the last row first.
+        self.accesses: list[list[tuple[int, int, int]]] = [[] for _ in range(count)]
         self.written = [0] * count
         self.written_before = [0] * count
         self.live_in = [0] * count
         self.segments = vec[i64]()
         # By slot: where its open segment ends, or NONE.
         self.ends = filled(len(code.slot_size), NONE)
+        # By register. Greedy keeps nothing but its owner in a slot, so the slot is of no use once that is undefined.
+        owned = filled(len(code.register_class), NONE)
+        for slot in range(len(code.slot_owner) if len(code.live_segments) else 0):
+            owned[code.slot_owner[slot]] = slot
         for block in self.blocks.layout:
-            row = code.preceding(self.blocks.end[block])
+            row = code.previous[self.blocks.end[block]]
             while row != self.blocks.start[block]:
-                access = _LEAVES_EARLY if code.flags[row] & (CALL | ASM_GOTO) else i64(0)
-                if code.slot[row] != NONE:
-                    access |= _access(function, code, row)
-                if access & _WRITES:
-                    self.written[block] |= _bit(code.slot[row])
-                if access:
-                    self.accesses[block].append((row, access))
-                row = code.preceding(row)
+                self._note(function, block, row, _undefined_slot(function, row, owned))
+                row = code.previous[row]
+
+    def _note(self, function: Function, block: Block, row: Row, undefined: SpillSlot) -> None:
+        code = self.code
+        if code.is_instruction(row):
+            access = _LEAVES_EARLY if code.flags[row] & (CALL | ASM_GOTO) else i64(0)
+            if code.slot[row] != NONE:
+                access |= _access(function, code, row)
+            if access & _WRITES:
+                self.written[block] |= _bit(code.slot[row])
+            if access:
+                self.accesses[block].append((row, access, code.slot[row]))
+        if undefined != NONE:
+            self.accesses[block].append((row, _UNDEFINES, undefined))
 
     def solve(self) -> vec[i64]:
         layout = self.blocks.layout
@@ -104,20 +129,22 @@ class _Slots:
 
     def _live_into(self, block: Block) -> int:
         live, early = self._live_after(block, False), self._live_after(block, True)
-        for row, access in self.accesses[block]:
+        for _, access, slot in self.accesses[block]:
             if access & _LEAVES_EARLY:
                 live |= early
             if access & _READS:
-                live |= _bit(self.code.slot[row])
-            elif access & _WRITES:
-                live &= ~_bit(self.code.slot[row])
+                live |= _bit(slot)
+            elif access & (_WRITES | _UNDEFINES):
+                live &= ~_bit(slot)
         return live & self.written_before[block]
 
     def _add_segments(self, block: Block) -> None:
         ends, early = self.ends, self._live_after(block, True)
         self._open(self._live_after(block, False), 4 * self.blocks.end[block])
-        for row, access in self.accesses[block]:
-            slot, index = self.code.slot[row], 4 * row + _REGISTER_SLOT
+        for row, access, slot in self.accesses[block]:
+            index = 4 * row + _REGISTER_SLOT
+            if access & _UNDEFINES:
+                ends[slot] = NONE
             if access & _LEAVES_EARLY:
                 self._open(early, index)
             if access & _WRITES:
@@ -125,10 +152,10 @@ class _Slots:
                 ends[slot] = NONE
             if access & _READS and ends[slot] == NONE:
                 ends[slot] = index
-        for slot in range(len(ends)):
-            if ends[slot] != NONE and self.live_in[block] & _bit(slot):
-                self._add(slot, 4 * self.blocks.start[block], ends[slot])
-            ends[slot] = NONE
+        for other in range(len(ends)):
+            if ends[other] != NONE and self.live_in[block] & _bit(other):
+                self._add(other, 4 * self.blocks.start[block], ends[other])
+            ends[other] = NONE
 
     def _open(self, slots: int, end: i64) -> None:
         while slots:

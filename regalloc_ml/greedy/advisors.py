@@ -58,6 +58,11 @@ class SplitAdvisor(Advisor):
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class RefiningAdvisor(Advisor):
+    def __init__(self) -> None:
+        super().__init__()
+        # What `improve` did.
+        self.moves: tuple[Any, ...] = ()
+
     def improve(self, state: State, weights: Any) -> Code:
         """The state's code, which has been rewritten, or code that costs less under the weights."""
         raise NotImplementedError

@@ -28,6 +28,7 @@ REGISTER_SLOT: Final = 2
 DEAD_SLOT: Final = 3
 INSTRUCTION_DISTANCE: Final = 16
 
+INDEX_BITS: Final = 63
 _ORDER_SHIFT: Final = 23
 _ROW_MASK: Final = (1 << 21) - 1
 # One step of the allocator inserts only a few rows into one gap, so it cannot use up a gap of this size.
@@ -87,7 +88,7 @@ class SlotIndexes:
         return clone
 
     def respace(self) -> None:
-        """Spread the orders evenly. Every index held elsewhere must then go through `refresh`."""
+        """Spread the orders evenly. Every index held elsewhere must then go through `refreshed`."""
         gap: i64 = (1 << 40) // len(self.base)
         order: i64 = 0
         row: Row = 0
@@ -96,14 +97,6 @@ class SlotIndexes:
             order += gap
             row = self.code.next[row]
         self.is_crowded = False
-
-    def refresh(self, indexes: vec[SlotIndex], first: i64, stride: i64) -> None:
-        """Bring one field of a flat list up to date, in place."""
-        base = self.base
-        position = first
-        while position < len(indexes):
-            indexes[position] = base[row_of(indexes[position])] | indexes[position] & 3
-            position += stride
 
     def refreshed(self, indexes: vec[SlotIndex]) -> vec[SlotIndex]:
         """An up-to-date copy. A trace's slots are indexes without an order, so it reads those too."""

@@ -1,19 +1,21 @@
-# LLVM's counterpart: LiveRegMatrix in LiveRegMatrix.cpp, and LiveIntervalUnion.cpp.
+# LLVM's counterpart: LiveRegMatrix in LiveRegMatrix.cpp.
 """What occupies each register unit: assigned virtual registers, fixed ranges and the masks of calls."""
 
-from typing import Final, final
+from typing import final
 
-from librt.vecs import append, extend, vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.liveness.indexes import is_block_slot, row_of
 from regalloc_ml.liveness.intervals import LiveIntervals
 from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval, LiveRange, advance, find_segment
+from regalloc_ml.liveness.unions import Unions
 from regalloc_ml.machine.flags import COPY, LIVE_THROUGH
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import (
     NO_REGISTER,
     NONE,
+    Block,
     PhysReg,
     SlotIndex,
     Value,
@@ -22,42 +24,27 @@ from regalloc_ml.machine.numbers import (
     truncated,
 )
 
-# In a union, a segment's third field is the virtual register that it belongs to.
-OWNER: Final = 2
-
-
-def overlaps(first: vec[i64], second: vec[i64]) -> bool:
-    if len(first) == 0:
-        return False
-    here: i64 = 0
-    there = find_segment(second, first[0])
-    while there < len(second):
-        here = advance(first, here, second[there + START])
-        if here == len(first):
-            return False
-        if first[here + START] < second[there + END]:
-            return True
-        there = advance(second, there, first[here + START])
-    return False
-
 
 @final
 class LiveRegisterMatrix:
     """Only covering units have unions, and a fixed range that equals its cover's is left out."""
 
-    def __init__(self, function: Function, intervals: LiveIntervals) -> None:
+    def __init__(self, function: Function, intervals: LiveIntervals, unions: Unions) -> None:
         self.function = function
         self.registers = function.registers
         self.indexes = intervals.indexes
         self.intervals = intervals.all
         count = self.registers.unit_count
-        # By unit, as segments. Empty lists are shared, which is safe because they have no room to append in.
-        self.unions = vec[vec[i64]]([vec[i64]()] * count)
+        self.unions = unions
+        # By unit, as segments.
         self.fixed = vec[vec[i64]]([vec[i64]()] * count)
         # By unit: grows with every change, so that caches can tell when they are stale.
         self.versions = filled(count, 0)
+        self.fixed_version: i64 = 0
         self.clobber_slots = vec[SlotIndex]()
         self.clobber_masks = vec[i64]()
+        # By block, once it has been asked for: its first call.
+        self._first_clobbers = vec[i64]()
         self.unit_ends = vec[i64]()
         self._met = vec[VirtReg]()
         self._masks_owner: VirtReg = NONE
@@ -65,7 +52,9 @@ class LiveRegisterMatrix:
 
     @staticmethod
     def initial(function: Function, intervals: LiveIntervals) -> "LiveRegisterMatrix":
-        matrix = LiveRegisterMatrix(function, intervals)
+        matrix = LiveRegisterMatrix(
+            function, intervals, Unions(function.registers.unit_count, function.row_count)
+        )
         liveness, indexes = function.liveness, intervals.indexes
         for number in range(len(liveness.fixed_units)):
             matrix.fixed[liveness.fixed_units[number]] = indexes.refreshed(liveness.fixed_segments[number])
@@ -80,10 +69,7 @@ class LiveRegisterMatrix:
         return matrix
 
     def copy(self, intervals: LiveIntervals) -> "LiveRegisterMatrix":
-        clone = LiveRegisterMatrix(self.function, intervals)
-        for unit in range(len(self.unions)):
-            if len(self.unions[unit]):
-                clone.unions[unit] = self.unions[unit][:]
+        clone = LiveRegisterMatrix(self.function, intervals, self.unions.copy())
         # These are replaced, never changed in place.
         clone.fixed = self.fixed[:]
         clone.clobber_slots = self.clobber_slots
@@ -91,51 +77,23 @@ class LiveRegisterMatrix:
         return clone
 
     def refresh(self) -> None:
-        for unit in range(len(self.unions)):
-            self.indexes.refresh(self.unions[unit], START, SEGMENT)
-            self.indexes.refresh(self.unions[unit], END, SEGMENT)
+        self.unions = self.unions.refreshed(self.indexes)
+        for unit in range(len(self.fixed)):
             self.fixed[unit] = self.indexes.refreshed(self.fixed[unit])
             self.versions[unit] += 1
         self.clobber_slots = self.indexes.refreshed(self.clobber_slots)
+        self.fixed_version += 1
 
     def assign(self, interval: LiveInterval, physical: PhysReg) -> None:
         interval.physical = physical
-        segments = interval.segments
         for unit in self.registers.covering_units[physical]:
             self.versions[unit] += 1
-            # Merge from the back, into the room that appending makes.
-            union = self.unions[unit]
-            old = len(union) - SEGMENT
-            union = extend(union, segments)
-            self.unions[unit] = union
-            free = len(union) - SEGMENT
-            for at in range(len(segments) - SEGMENT, -1, -3):
-                start = segments[at + START]
-                while old >= 0 and union[old + START] > start:
-                    union[free + START] = union[old + START]
-                    union[free + END] = union[old + END]
-                    union[free + OWNER] = union[old + OWNER]
-                    old -= SEGMENT
-                    free -= SEGMENT
-                union[free + START] = start
-                union[free + END] = segments[at + END]
-                union[free + OWNER] = interval.register
-                free -= SEGMENT
+            self.unions.add(unit, interval.segments, interval.register)
 
     def unassign(self, interval: LiveInterval) -> None:
-        register = interval.register
         for unit in self.registers.covering_units[interval.physical]:
             self.versions[unit] += 1
-            union = self.unions[unit]
-            kept: i64 = 0
-            for at in range(0, len(union), SEGMENT):
-                if union[at + OWNER] != register:
-                    if kept != at:
-                        union[kept + START] = union[at + START]
-                        union[kept + END] = union[at + END]
-                        union[kept + OWNER] = union[at + OWNER]
-                    kept += SEGMENT
-            self.unions[unit] = truncated(union, kept)
+            self.unions.remove(unit, interval.segments, interval.register)
         interval.physical = NO_REGISTER
 
     def remove_fixed_definition(self, physical: PhysReg, index: SlotIndex) -> None:
@@ -144,10 +102,11 @@ class LiveRegisterMatrix:
             if fixed.is_live_at(index):
                 fixed.remove_value(fixed.value_at(index))
                 self.fixed[unit] = fixed.segments
+                self.fixed_version += 1
 
     def is_used(self, physical: PhysReg) -> bool:
         for unit in self.registers.covering_units[physical]:
-            if len(self.unions[unit]):
+            if self.unions.is_used(unit):
                 return True
         return False
 
@@ -165,7 +124,7 @@ class LiveRegisterMatrix:
     def is_occupied(self, segments: vec[i64], physical: PhysReg) -> bool:
         """Whether an assigned virtual register is in the way."""
         for unit in self.registers.covering_units[physical]:
-            if overlaps(segments, self.unions[unit]):
+            if self.unions.overlaps(unit, segments):
                 return True
         return False
 
@@ -182,7 +141,7 @@ class LiveRegisterMatrix:
             cover = self.registers.cover[unit]
             if cover != scanned:
                 scanned = cover
-                self._scan(interval.segments, self.unions[cover], limit)
+                self._met = self.unions.owners_met(cover, interval.segments, limit, truncated(self._met, 0))
                 if len(self._met) >= limit:
                     self.unit_ends = truncated(self.unit_ends, 0)
                     break
@@ -191,22 +150,6 @@ class LiveRegisterMatrix:
                     found = append(found, owner)
             self.unit_ends = append(self.unit_ends, len(found))
         return found
-
-    def _scan(self, segments: vec[i64], union: vec[i64], limit: i64) -> None:
-        met = truncated(self._met, 0)
-        here: i64 = 0
-        there = find_segment(union, segments[0]) if len(segments) else len(union)
-        while there < len(union) and len(met) < limit:
-            here = advance(segments, here, union[there + START])
-            if here == len(segments):
-                break
-            if segments[here + START] >= union[there + END]:
-                there = advance(union, there, segments[here + START])
-                continue
-            if union[there + OWNER] not in met:
-                met = append(met, union[there + OWNER])
-            there += SEGMENT
-        self._met = met
 
     def first_clobber_from(self, index: SlotIndex) -> i64:
         slots = self.clobber_slots
@@ -219,6 +162,14 @@ class LiveRegisterMatrix:
             else:
                 high = middle
         return low
+
+    def first_clobber_in(self, block: Block) -> i64:
+        """Or the first after it."""
+        if len(self._first_clobbers) == 0:
+            self._first_clobbers = filled(len(self.function.blocks.start), NONE)
+        if self._first_clobbers[block] == NONE:
+            self._first_clobbers[block] = self.first_clobber_from(self.indexes.block_start(block))
+        return self._first_clobbers[block]
 
     def forget_masks(self) -> None:
         """Call after live ranges have changed."""

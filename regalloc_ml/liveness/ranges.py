@@ -38,32 +38,47 @@ STAGE_SPILL: Final = 4
 STAGE_DONE: Final = 5  # Made by the spiller: it can neither be evicted nor spilled.
 
 
-def find_segment(segments: vec[i64], index: SlotIndex, start: i64 = 0) -> i64:
-    """The offset of the first segment, from `start` on, that ends after `index`; else the list's length."""
-    high = len(segments)
-    if start == high or segments[start + END] > index:
-        return start
-    if segments[high - SEGMENT + END] <= index:
-        return high
-    low = start // SEGMENT + 1
-    high = high // SEGMENT - 1
-    while low < high:
-        middle = (low + high) >> 1
-        if segments[middle * SEGMENT + END] > index:
-            high = middle
-        else:
-            low = middle + 1
-    return low * SEGMENT
+def _bisect(segments: vec[i64], index: SlotIndex, low: i64, high: i64) -> i64:
+    """`find_segment`, given that the segment at offset `low` ends too early, and that at `high` does not."""
+    count = (high - low) // SEGMENT
+    while count > 1:
+        half = count >> 1
+        middle = low + half * SEGMENT
+        low = middle if segments[middle + END] <= index else low
+        count -= half
+    return low + SEGMENT
+
+
+def find_segment(segments: vec[i64], index: SlotIndex) -> i64:
+    """The offset of the first segment that ends after `index`; else the list's length."""
+    if len(segments) == 0 or segments[END] > index:
+        return 0
+    return _bisect(segments, index, 0, len(segments))
 
 
 def advance(segments: vec[i64], at: i64, index: SlotIndex) -> i64:
-    """Like `find_segment`, for an answer that is probably near `at`."""
-    near = min(at + 4 * SEGMENT, len(segments))
-    while at < near:
-        if segments[at + END] > index:
-            return at
-        at += SEGMENT
-    return find_segment(segments, index, at)
+    """Like `find_segment`, from offset `at` on, in a time that depends only on how far it has to go."""
+    if at == len(segments) or segments[at + END] > index:
+        return at
+    stride: i64 = SEGMENT
+    while at + stride < len(segments) and segments[at + stride + END] <= index:
+        at += stride
+        stride *= 2
+    return _bisect(segments, index, at, min(at + stride, len(segments)))
+
+
+def find_near(segments: vec[i64], guess: i64, index: SlotIndex) -> i64:
+    """Like `find_segment`, and fast if the answer is near the offset `guess`, which may be out of date."""
+    high, stride = min(guess, len(segments)), i64(SEGMENT)
+    if high == 0 or segments[high - SEGMENT + END] <= index:
+        return advance(segments, high, index)
+    high -= SEGMENT
+    while high >= stride and segments[high - stride + END] > index:
+        high -= stride
+        stride *= 2
+    if high >= stride:
+        return _bisect(segments, index, high - stride, high)
+    return i64(0) if segments[END] > index else _bisect(segments, index, 0, high)
 
 
 @mypyc_attr(acyclic=True)

@@ -26,6 +26,8 @@ NO_REGISTER: Final[PhysReg] = 0
 NO_HINT: Final[Hint] = 0x1_0000_0000
 INFINITY: Final = float("inf")
 MAX_FREQUENCY: Final[u64] = 0xFFFF_FFFF_FFFF_FFFF
+# Popping more than so many items takes longer than making a new vec.
+_FEW: Final = 6
 
 
 def physical_hint(physical: PhysReg) -> Hint:
@@ -64,15 +66,20 @@ def filled(count: i64, value: i64) -> vec[i64]:
 
 
 def truncated(items: vec[i64], length: i64) -> vec[i64]:
-    """Shorten in place, keeping the capacity."""
+    """Shorten, in place or not, and keep room for as many as it had."""
+    if length == 0 and len(items) > _FEW:
+        return vec[i64](capacity=len(items))
     while len(items) > length:
         items = pop(items)[0]
     return items
 
 
 def sort(items: vec[i64]) -> None:
+    sort_first(items, len(items))
+
+
+def sort_first(items: vec[i64], count: i64) -> None:
     """Shell sort, in place: the lists are short or nearly sorted."""
-    count = len(items)
     stride: i64 = 1
     while stride < count // 9:
         stride = stride * 3 + 1

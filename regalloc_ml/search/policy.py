@@ -63,5 +63,5 @@ def _share(function: Function) -> float:
         float(blocks.end[block] - blocks.start[block]) * blocks.relative_frequency[block]
         for block in blocks.layout
     )
-    heat = function.entry_count * executed / function.row_count
+    heat = function.entry_count * executed / float(function.row_count)
     return next(share for least, share in _SHARES_BY_HEAT if heat >= least)

@@ -39,7 +39,7 @@ def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
     records = pack_records(trace.stored)
     if len(records) > MAX_RECORD_BYTES:
         raise TraceError(f"its trace would pass the limit of {MAX_RECORD_BYTES >> 20} MiB; split the module")
-    frame = zstandard.ZstdCompressor(level=9, write_checksum=True).compress(records)
+    frame = zstandard.ZstdCompressor(level=5, write_checksum=True).compress(records)
     with atomic_write(Path(path)) as stream:
         stream.write(_PREFIX.pack(_MAGIC, VERSION, len(header)) + header + frame)
 

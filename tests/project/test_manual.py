@@ -17,7 +17,7 @@ import regalloc_ml
 from regalloc_ml.cli.main import main
 from regalloc_ml.policy.plan import load_plan
 
-PAGES = ["api", "compare", "decisions", "development", "explain", "features", "logs", "policies"]
+PAGES = ["api", "compare", "decisions", "development", "explain", "features", "logs", "policies", "refine"]
 
 
 def run_page(page, with_llvm):

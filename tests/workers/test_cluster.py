@@ -1,4 +1,4 @@
-"""The commands on a real Ray cluster, in a network namespace that has loopback alone.
+"""The commands on a real Ray cluster, in network namespaces that are joined to each other alone.
 
 The head has no CPUs. The other nodes see none of the tests' files, and have no TensorFlow and no compiler.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 from episode_samples import PARSER
-from loopback_cluster import ADDRESS, LoopbackCluster, NoNamespaceError
+from namespace_cluster import ADDRESS, NamespaceCluster, NoNamespaceError
 from policy_samples import random_model
 
 import regalloc_ml
@@ -52,6 +52,7 @@ class Site:
         self.signs = shared / "signs"
         # By default the head takes a quarter of a minute to give a node up.
         checks = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "500"}
+        checks["RAY_health_check_timeout_ms"] = "3000"
         self.head = cluster.add_node(cpus=0, **checks)
         self.last, self.nodes = self.head, []
         for name in ("bin", "lacking"):
@@ -66,12 +67,15 @@ class Site:
             NODE=str(self.last + 1),
             PATH=str(self.shared / "bin"),
             PYTHONPATH=os.pathsep.join(map(str, filter(None, folders))),
-            REGALLOC_ML_CACHE=str(self.shared / "cache"),
         )
         self.nodes.append(self.last)
 
     def kill_node(self, node):
         self.cluster.kill_node(node)
+        self.nodes.remove(node)
+
+    def cut_link(self, node):
+        self.cluster.cut_link(node)
         self.nodes.remove(node)
 
     def have_nodes(self, count):
@@ -150,7 +154,7 @@ def _site(tmp_path_factory):
     if importlib.util.find_spec("ray") is None:
         pytest.skip("needs Ray: pip install '.[ray]'")
     try:
-        cluster = LoopbackCluster(hidden=[tmp_path_factory.getbasetemp()])
+        cluster = NamespaceCluster(hidden=[tmp_path_factory.getbasetemp()])
     except NoNamespaceError as error:
         pytest.skip(str(error))
     with tempfile.TemporaryDirectory(dir="/tmp") as shared, cluster:
@@ -250,7 +254,7 @@ except KeyboardInterrupt:
         wait_until(lambda: site.workers() == 0, 20)
 
 
-def test_training_loses_a_node_and_then_its_driver_and_ends_as_the_local_run_does(site):
+def test_training_loses_a_link_and_then_its_driver_and_ends_as_the_local_run_does(site):
     if importlib.util.find_spec("tensorflow") is None:
         pytest.skip("needs TensorFlow: pip install '.[train]'")
     from training_samples import FEW, last_checkpoint, run
@@ -286,9 +290,10 @@ def test_training_loses_a_node_and_then_its_driver_and_ends_as_the_local_run_doe
         # Stopped, so that the run cannot get far ahead of this test.
         signal_driver(process, signal.SIGSTOP)
         wait_until(lambda: site.workers() == 2)
-        site.kill_node(site.nodes[0])
+        site.cut_link(cut := site.nodes[0])
         signal_driver(process, signal.SIGCONT)
         assert 8 in numbers(process.stdout), process.stderr.read()
+        site.cluster.kill_node(cut)
         signal_driver(process, signal.SIGKILL)
     wait_until(lambda: site.workers() == 0, 20)
     with site.running(command) as process:
@@ -300,6 +305,30 @@ def test_training_loses_a_node_and_then_its_driver_and_ends_as_the_local_run_doe
         load_policy(last_checkpoint(Path("ray"))).models == load_policy(last_checkpoint(Path("local"))).models
     )
     assert load_policy(Path("ray")).models == load_policy(Path("local")).models
+
+
+def test_tune_loses_a_link_and_writes_the_local_plan(site):
+    site.have_nodes(2)
+    script = f"""
+import regalloc_ml
+from regalloc_ml.workflows import tune
+class Interrupted(tune.SearchTask):
+    def __call__(self, *arguments):
+        (signs / os.environ["NODE"]).touch()
+        while not (signs.parent / "cut").exists():
+            time.sleep(0.1)
+        return super().__call__(*arguments)
+regalloc_ml.tune({str(SPARSE)!r}, "local", 8, workers=1)
+tune.SearchTask = Interrupted
+regalloc_ml.tune({str(SPARSE)!r}, "ray", 8, ray_address=address)
+"""
+    with site.script(script) as process:
+        site.cut_link(cut := site.held_node(process))
+        (site.shared / "cut").touch()
+        output_of(process)
+    site.cluster.kill_node(cut)
+    assert len(contents("local")) == 3
+    assert contents("ray") == contents("local")
 
 
 def test_collect_loses_a_node_in_the_middle_of_a_batch_and_writes_the_local_logs(site):

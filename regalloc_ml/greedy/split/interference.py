@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import dead_slot
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, advance, find_segment
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, advance, find_near, find_segment
 from regalloc_ml.machine.numbers import NONE, Block, PhysReg, SlotIndex, filled
 
 
@@ -25,39 +25,56 @@ class BlockInterference:
         self.last = filled(count, NONE)
         self._computed_at = filled(count, NONE)
         self._version: i64 = 0
+        # The same for fixed ranges and calls alone, which seldom change.
+        self._first_fixed = filled(count, NONE)
+        self._last_fixed = filled(count, NONE)
+        self._fixed_at = filled(count, NONE)
+        self._units = state.registers.covering_units[physical]
+        # Where the last search of a union ended. Blocks tend to be asked about in order.
+        self._cursor: i64 = 0
 
     def revalidate(self) -> None:
         self._version = 0
-        for unit in self.state.registers.covering_units[self.physical]:
+        for unit in self._units:
             self._version += self.state.matrix.versions[unit]
 
     def first_in(self, block: Block) -> SlotIndex:
         """NONE if the register is free throughout."""
         if self._computed_at[block] != self._version:
-            self._computed_at[block] = self._version
             self._compute(block)
         return self._first[block]
 
     def _compute(self, block: Block) -> None:
-        matrix = self.state.matrix
-        start, stop = self.state.indexes.block_start(block), self.state.indexes.block_end(block)
-        self._first[block] = NONE
-        self.last[block] = NONE
+        self._computed_at[block] = self._version
         if not self.physical:
             return
-        for unit in self.state.registers.units[self.physical]:
-            self._include_segments(block, matrix.unions[unit], start, stop)
-            self._include_segments(block, matrix.fixed[unit], start, stop)
-        call = matrix.first_clobber_from(start)
+        matrix, indexes = self.state.matrix, self.state.indexes
+        start, stop = indexes.block_start(block), indexes.block_end(block)
+        if self._fixed_at[block] != matrix.fixed_version:
+            self._fixed_at[block] = matrix.fixed_version
+            self._compute_fixed(block, start, stop)
+        self._first[block], self.last[block] = self._first_fixed[block], self._last_fixed[block]
+        for unit in self._units:
+            for chunk in range(matrix.unions.chunk_at(unit, start), matrix.unions.chunk_at(unit, stop) + 1):
+                union = matrix.unions.chunks[chunk]
+                self._cursor = find_near(union, self._cursor, start)
+                self._include_segments(block, union, self._cursor, stop)
+
+    def _compute_fixed(self, block: Block, start: SlotIndex, stop: SlotIndex) -> None:
+        state, matrix = self.state, self.state.matrix
+        self._first[block] = self.last[block] = NONE
+        for unit in state.registers.units[self.physical]:
+            fixed = matrix.fixed[unit]
+            if len(fixed):
+                self._include_segments(block, fixed, find_segment(fixed, start), stop)
+        call = matrix.first_clobber_in(block)
         while call < len(matrix.clobber_slots) and matrix.clobber_slots[call] < stop:
-            if not self.state.function.preserves(matrix.clobber_masks[call], self.physical):
+            if not state.function.preserves(matrix.clobber_masks[call], self.physical):
                 self._include(block, matrix.clobber_slots[call], dead_slot(matrix.clobber_slots[call]))
             call += 1
+        self._first_fixed[block], self._last_fixed[block] = self._first[block], self.last[block]
 
-    def _include_segments(self, block: Block, segments: vec[i64], start: SlotIndex, stop: SlotIndex) -> None:
-        if len(segments) == 0:
-            return
-        first = find_segment(segments, start)
+    def _include_segments(self, block: Block, segments: vec[i64], first: i64, stop: SlotIndex) -> None:
         if first < len(segments) and segments[first + START] < stop:
             last = advance(segments, first, stop)
             if last == len(segments) or segments[last + START] >= stop:

@@ -16,8 +16,8 @@ from regalloc_ml.liveness.indexes import (
     dead_slot,
     same_instruction,
 )
-from regalloc_ml.liveness.matrix import OWNER, overlaps
 from regalloc_ml.liveness.ranges import END, SEGMENT, STAGE_SPLIT_AGAIN, START, find_segment
+from regalloc_ml.liveness.unions import OWNER
 from regalloc_ml.machine.numbers import INFINITY, NONE, filled, float32
 
 # A later candidate must be better by this margin, which keeps rounding from deciding.
@@ -44,14 +44,19 @@ class LocalSearch:
         self._frequency = float32(float32(float(blocks.frequency[self.part.block])) * per_entry)
 
     def search(self, order: AllocationOrder) -> bool:
-        has_call = self._gaps_with_calls()
+        has_call, unions = self._gaps_with_calls(), self.state.matrix.unions
         for physical in order.registers:
             is_clobbered = self.state.matrix.is_clobbered(self.interval, physical)
             for gap in range(self.gap_count):
                 self._weights[gap] = INFINITY if is_clobbered and has_call[gap] else 0.0
             for unit in self.state.registers.units[physical]:
-                if overlaps(self.interval.segments, self.state.matrix.unions[unit]):
-                    self._raise_gaps(self.state.matrix.unions[unit], False)
+                if unions.overlaps(unit, self.interval.segments):
+                    first, last = (
+                        unions.chunk_at(unit, base_of(self.interval.begin())),
+                        unions.chunk_at(unit, dead_slot(self.interval.end())),
+                    )
+                    for chunk in range(first, last + 1):
+                        self._raise_gaps(unions.chunks[chunk], False)
                 self._raise_gaps(self.state.matrix.fixed[unit], True)
             self._slide_window()
         return self.first != NONE

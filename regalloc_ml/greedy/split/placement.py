@@ -8,7 +8,7 @@ on their other side. Nodes follow the weighted vote of bias and neighbours until
 
 from typing import Final, final
 
-from librt.vecs import append, pop, vec
+from librt.vecs import append, vec
 from mypy_extensions import i64, u64
 
 from regalloc_ml.machine.blocks import Blocks
@@ -19,7 +19,7 @@ from regalloc_ml.machine.numbers import (
     Partition,
     add_frequencies,
     filled,
-    sort,
+    sort_first,
     truncated,
 )
 
@@ -96,33 +96,45 @@ class SpillPlacement:
         self.recently_positive = vec[i64]()
 
         count = bundles.count
+        self._reluctance = vec[u64](
+            [blocks.entry_frequency >> 4 if len(own) > _LARGE_BUNDLE else u64(0) for own in bundles.blocks]
+        )
         self._stamp: i64 = 0
         self._active_at = filled(count, NONE)
-        self._active = vec[i64]()
         self._value = filled(count, 0)  # 1 for a register, -1 for the stack.
         self._toward_register = vec[u64]([0] * count)
         self._toward_stack = vec[u64]([0] * count)
-        self._link_total = vec[u64]([0] * count)
-        self._first_link = filled(count, NONE)
         # Links are chained in the order of their making, which decides the order of updates.
+        self._first_link = filled(count, NONE)
+        self._last_link = filled(count, NONE)
         self._link_count: i64 = 0
         self._link_node = filled(2 * len(blocks.start), 0)
         self._link_next = filled(2 * len(blocks.start), 0)
         self._link_weight = vec[u64]([0] * (2 * len(blocks.start)))
-        self._pending = vec[i64]()
+        # By node: the weight of all its links and, until that saturates, of those to the nodes of each value. With
+        # these a vote takes no longer at a switch's bundle than at any other.
+        self._link_total = vec[u64]([0] * count)
+        self._by_value = vec[u64]([0] * (3 * count))
+        # Two stacks, each with a node at most once.
+        self._active = filled(count, 0)
+        self._active_count: i64 = 0
+        self._pending = filled(count, 0)
+        self._pending_count: i64 = 0
         self._pending_at = filled(count, NONE)
 
     def reset(self) -> None:
         self._stamp += 1
-        self._link_count = 0
-        self._active = truncated(self._active, 0)
-        self._pending = truncated(self._pending, 0)
+        self._link_count = self._active_count = self._pending_count = 0
 
     def is_positive(self, node: i64) -> bool:
         return self._active_at[node] == self._stamp and self._value[node] > 0
 
     def positive_nodes(self) -> vec[i64]:
-        return vec[i64]([node for node in self._active if self._value[node] > 0])
+        nodes = vec[i64](capacity=self._active_count)
+        for position in range(self._active_count):
+            if self._value[self._active[position]] > 0:
+                nodes = append(nodes, self._active[position])
+        return nodes
 
     def constrain(self, block: Block, on_entry: i64, on_exit: i64) -> None:
         bias = self.bias
@@ -148,8 +160,9 @@ class SpillPlacement:
     def seed(self) -> bool:
         """Let every node vote once. False if none wants a register."""
         self.recently_positive = truncated(self.recently_positive, 0)
-        sort(self._active)
-        for node in self._active:
+        sort_first(self._active, self._active_count)
+        for position in range(self._active_count):
+            node = self._active[position]
             self._update(node)
             most = add_frequencies(self._toward_register[node], self._link_total[node])
             if self._value[node] > 0 and self._toward_stack[node] < most:
@@ -159,10 +172,10 @@ class SpillPlacement:
     def settle(self) -> None:
         self.recently_positive = truncated(self.recently_positive, 0)
         budget = 10 * self.bundles.count
-        while budget and len(self._pending):
+        while budget and self._pending_count:
             budget -= 1
-            node = self._pending[len(self._pending) - 1]
-            self._pending = pop(self._pending)[0]
+            self._pending_count -= 1
+            node = self._pending[self._pending_count]
             self._pending_at[node] = NONE
             if self._update(node) and self._value[node] > 0:
                 self.recently_positive = append(self.recently_positive, node)
@@ -170,19 +183,23 @@ class SpillPlacement:
     def _schedule(self, node: i64) -> None:
         if self._pending_at[node] != self._stamp:
             self._pending_at[node] = self._stamp
-            self._pending = append(self._pending, node)
+            self._pending[self._pending_count] = node
+            self._pending_count += 1
 
     def _activate(self, node: i64) -> None:
         self._schedule(node)
-        if self._active_at[node] == self._stamp:
-            return
+        if self._active_at[node] != self._stamp:
+            self._start_node(node)
+
+    def _start_node(self, node: i64) -> None:
         self._active_at[node] = self._stamp
-        self._active = append(self._active, node)
+        self._active[self._active_count] = node
+        self._active_count += 1
         self._value[node] = 0
         self._toward_register[node] = 0
-        is_large = len(self.bundles.blocks[node]) > _LARGE_BUNDLE
-        self._toward_stack[node] = self.blocks.entry_frequency >> 4 if is_large else u64(0)
+        self._toward_stack[node] = self._reluctance[node]
         self._link_total[node] = self._threshold
+        self._by_value[3 * node] = self._by_value[3 * node + 1] = self._by_value[3 * node + 2] = 0
         self._first_link[node] = NONE
 
     def _vote(self, node: i64, wish: i64, frequency: u64) -> None:
@@ -197,48 +214,55 @@ class SpillPlacement:
             self._toward_stack[node] = MAX_FREQUENCY
 
     def _add_link(self, node: i64, other: i64, weight: u64) -> None:
-        self._link_total[node] = add_frequencies(self._link_total[node], weight)
-        last: i64 = NONE
-        link = self._first_link[node]
-        while link != NONE:
-            if self._link_node[link] == other:
-                self._link_weight[link] = add_frequencies(self._link_weight[link], weight)
-                return
-            last, link = link, self._link_next[link]
+        """Two links to one node vote as one with both weights would."""
+        total = self._link_total[node] = add_frequencies(self._link_total[node], weight)
+        if total != MAX_FREQUENCY:
+            self._by_value[3 * node + 1 + self._value[other]] += weight
         link = self._link_count
         self._link_count += 1
         self._link_node[link] = other
         self._link_next[link] = NONE
         self._link_weight[link] = weight
-        if last == NONE:
+        if self._first_link[node] == NONE:
             self._first_link[node] = link
         else:
-            self._link_next[last] = link
+            self._link_next[self._last_link[node]] = link
+        self._last_link[node] = link
 
     def _update(self, node: i64) -> bool:
         """True if the node changed its mind about the register, in which case dissenting neighbours vote again."""
-        for_stack, for_register = self._toward_stack[node], self._toward_register[node]
-        link = self._first_link[node]
-        while link != NONE:
-            vote, weight = self._value[self._link_node[link]], self._link_weight[link]
-            if vote < 0:
-                for_stack = add_frequencies(for_stack, weight)
-            elif vote > 0:
-                for_register = add_frequencies(for_register, weight)
-            link = self._link_next[link]
-
+        to_stack, to_register = self._by_value[3 * node], self._by_value[3 * node + 2]
+        if self._link_total[node] == MAX_FREQUENCY:
+            to_stack, to_register = self._weight_of_links(node, -1), self._weight_of_links(node, 1)
+        for_stack = add_frequencies(self._toward_stack[node], to_stack)
+        for_register = add_frequencies(self._toward_register[node], to_register)
         value: i64 = 0
         if for_stack >= add_frequencies(for_register, self._threshold):
             value = -1
         elif for_register >= add_frequencies(for_stack, self._threshold):
             value = 1
-        was_positive = self._value[node] > 0
+        return value != self._value[node] and self._change(node, value)
+
+    def _change(self, node: i64, value: i64) -> bool:
+        former = self._value[node]
         self._value[node] = value
-        if was_positive == (value > 0):
-            return False
+        has_turned = value > 0 or former > 0
         link = self._first_link[node]
         while link != NONE:
-            if self._value[self._link_node[link]] != value:
-                self._schedule(self._link_node[link])
+            other, weight = self._link_node[link], self._link_weight[link]
+            if self._link_total[other] != MAX_FREQUENCY:
+                self._by_value[3 * other + 1 + former] -= weight
+                self._by_value[3 * other + 1 + value] += weight
+            if has_turned and self._value[other] != value:
+                self._schedule(other)
             link = self._link_next[link]
-        return True
+        return has_turned
+
+    def _weight_of_links(self, node: i64, value: i64) -> u64:
+        total: u64 = 0
+        link = self._first_link[node]
+        while link != NONE:
+            if self._value[self._link_node[link]] == value:
+                total = add_frequencies(total, self._link_weight[link])
+            link = self._link_next[link]
+        return total

@@ -16,12 +16,20 @@ from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, filled
 class RegionCut:
     """Opens a piece for each region. Where two claim a bundle, the earlier gets it."""
 
-    def __init__(self, editor: SplitEditor, bundles: EdgeBundles, regions: list[Region]) -> None:
-        self.editor = editor
+    def __init__(self, bundles: EdgeBundles) -> None:
         self.bundles = bundles
-        # Region n has piece n + 1.
+        # Of the last cut. Region n has piece n + 1.
         self.regions: list[Region] = []
+        # By bundle and by block. Cuts share these, so that one takes no longer in a large function.
         self._piece = filled(bundles.count, COMPLEMENT)
+        self._done_at = filled(len(bundles.entry), 0)
+        self._stamp: i64 = 0
+
+    def _open_pieces(self, editor: SplitEditor, regions: list[Region]) -> None:
+        for region in self.regions:
+            for bundle in region.bundles:
+                self._piece[bundle] = COMPLEMENT
+        self.regions = []
         for region in regions:
             piece: i64 = NONE
             for bundle in region.bundles:
@@ -31,8 +39,8 @@ class RegionCut:
                         self.regions.append(region)
                     self._piece[bundle] = piece
 
-    def cut(self) -> None:
-        editor = self.editor
+    def cut(self, editor: SplitEditor, regions: list[Region]) -> None:
+        self._open_pieces(editor, regions)
         for part in editor.analysis.use_blocks:
             block = part.block
             incoming = self._piece[self.bundles.entry[block]] if part.is_live_in else COMPLEMENT
@@ -48,13 +56,13 @@ class RegionCut:
             elif editor.analysis.is_worth_isolating(part):
                 editor.isolate_block(part)
 
-        is_done = filled(len(self.bundles.entry), 0)
+        self._stamp += 1
         for region in self.regions:
             for block in region.through:
                 incoming = self._piece[self.bundles.entry[block]]
                 outgoing = self._piece[self.bundles.exit[block]]
-                if (incoming or outgoing) and not is_done[block]:
-                    is_done[block] = 1
+                if (incoming or outgoing) and self._done_at[block] != self._stamp:
+                    self._done_at[block] = self._stamp
                     first, last = self._first(incoming, block), self._last(outgoing, block)
                     editor.split_through(block, incoming, first, outgoing, last)
 

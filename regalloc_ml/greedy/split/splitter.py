@@ -37,6 +37,7 @@ class Splitter:
         self.state = queue.state
         self.planner = SplitPlanner(self.state, insert_points)
         self.analysis = self.planner.analysis
+        self._region_cut = RegionCut(self.planner.bundles)
         self._finisher = SplitFinisher(weigher)
         self._spill_mode = self.state.registers.llvm_option("split-spill-mode", _SPEED)
 
@@ -70,15 +71,14 @@ class Splitter:
 
     def _cut(self, regions: list[Region], mode: i64, created: list[LiveInterval]) -> None:
         editor = self._editor(created, mode != _PARTITION)
-        cut = RegionCut(editor, self.planner.bundles, regions)
-        cut.cut()
+        self._region_cut.cut(editor, regions)
         sources = self._finisher.finish(editor, hoists_only_if_colder=mode == _SPEED)
         for number in range(len(sources)):
             interval = editor.edit.get(number)
             stage: i64 = STAGE_NEW
             if sources[number] == COMPLEMENT:
                 stage = STAGE_SPILL
-            elif sources[number] <= len(cut.regions):
+            elif sources[number] <= len(self._region_cut.regions):
                 # A piece as wide as its parent could be cut the same way for ever, so it moves on a stage.
                 is_smaller = self.analysis.count_live_blocks(interval) < self.analysis.live_block_count
                 stage = STAGE_NEW if is_smaller else STAGE_SPLIT_AGAIN

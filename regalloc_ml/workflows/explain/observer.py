@@ -57,9 +57,9 @@ class _Observer(Events):
             for each in state.intervals.all
             if each.physical and not state.is_unused(each.register)
         }
-        refined = (
-            history.Searched(outcome.score, outcome.code, (), "") if outcome.code is not state.code else None
-        )
+        refining, refined = self.episode.allocator.advisors.refining, None
+        if refining and outcome.code is not state.code:
+            refined = history.Searched(outcome.score, outcome.code, refining.moves, "score")
         return history.History(
             policy,
             self.episode.agent,

@@ -8,15 +8,27 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.greedy.state import State
-from regalloc_ml.report.explain.history import Eviction, History, OtherDecision
+from regalloc_ml.report.explain.history import SPLIT, Eviction, History, OtherDecision
 from regalloc_ml.report.explain.ranges import burden
 from regalloc_ml.report.formats import counted
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 
-# An episode's time grows with its rows and decisions. The default budget is so many in all: a few seconds.
+# An episode's time grows with its rows and decisions, and each split may look at all blocks. The default budget is so
+# much in all: a few seconds.
 _DEFAULT_WORK: Final = 1_500_000
-_EVICTION_WORK: Final = 3
+_CHOICE_WORK: Final = 3
+_BLOCK_WORK: Final = 1 / 16
+# One eviction has about so many other answers, and they are tried all or none.
+_LEAST_BUDGET: Final = 8
+
+
+def _default_budget(start: State, history: History) -> int:
+    choices = len(history.evictions) + len(history.others)
+    work = start.function.row_count + len(history.priorities) + _CHOICE_WORK * choices
+    splits = sum(event.kind == SPLIT for event in history.events)
+    budget = int(_DEFAULT_WORK / (work + _BLOCK_WORK * splits * len(start.blocks.layout)))
+    return budget if budget >= _LEAST_BUDGET else 0
 
 
 def try_other_answers(
@@ -27,10 +39,7 @@ def try_other_answers(
     The evictions in `first` are tried whatever they take. While episodes are left, so are those that led to the most
     spill code, and then the choices of other kinds, in order.
     """
-    if budget is None:
-        work = start.function.row_count + len(history.priorities)
-        choices = len(history.evictions) + len(history.others)
-        budget = max(_DEFAULT_WORK // (work + _EVICTION_WORK * choices), 1)
+    budget = _default_budget(start, history) if budget is None else budget
     blame = [0.0] * len(history.evictions)
     for added in history.added:
         for ordinal in added.event.decisions():
