@@ -141,7 +141,10 @@ class Benchmark:
         llc = capturing = 0.0
         for path in self.paths:
             job = job_from_origin(read_trace(path).origin, path)
-            command, inputs = compiler_command(job, find_toolchain(), self.scratch), [job.directory / job.source]
+            command, inputs = (
+                compiler_command(job, find_toolchain(), self.scratch),
+                [job.directory / job.source],
+            )
             llc += cpu_seconds(functools.partial(subprocess.run, command, cwd=job.directory, check=True))
             capturing += cpu_seconds(functools.partial(capture, inputs, self.scratch / "traces", job.flags))
         yield Pair("Capture, against llc", capturing, llc)
