@@ -14,7 +14,7 @@ from typing import NamedTuple
 from regalloc_ml.llvm.capture.inputs import blame, list_jobs
 from regalloc_ml.llvm.capture.trace_folder import TraceFolder
 from regalloc_ml.llvm.jobs import OBJECT_NAME, Job, compiler_command, failure_message, job_origin
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
+from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
 from regalloc_ml.support.cores import check_workers, usable_cores
 from regalloc_ml.support.errors import RegallocError
@@ -96,18 +96,28 @@ def capture(
 def _capture_job(toolchain: Toolchain, plugin: Path, folder: Path, job: Job) -> Trace | Failure:
     try:
         origin = job_origin(job, toolchain, folder)
-        return convert(_compile(toolchain, plugin, job), module=job.module, origin=origin)
+        try:
+            raw = _compile(toolchain, plugin, job, "capture,score,discard")
+        except RegallocError:
+            # This is slower, but a function that crashes its probes then loses no other.
+            raw = _compile(toolchain, plugin, job, "capture,score")
+        return convert(raw, module=job.module, origin=origin)
     except (RegallocError, OSError) as error:
         return Failure(blame(job.source, error))
 
 
-def _compile(toolchain: Toolchain, plugin: Path, job: Job) -> bytes:
+def _compile(toolchain: Toolchain, plugin: Path, job: Job, passes: str) -> bytes:
     """The plugin's raw output, which is empty for a module without functions."""
     # A file, not a pipe: a killed compiler's children could hold a pipe open.
     with supervise() as outer, tempfile.TemporaryFile() as messages:
         scratch, raw = outer.folder, outer.folder / "capture.raw"
         command = compiler_command(job, toolchain, scratch, plugin=plugin)
-        environment = {**os.environ, CAPTURE_VARIABLE: str(raw), "TMPDIR": str(scratch)}
+        environment = {
+            **os.environ,
+            CAPTURE_VARIABLE: str(raw),
+            PASSES_VARIABLE: passes,
+            "TMPDIR": str(scratch),
+        }
         with supervise() as inner:
             process, ended = inner.start(
                 command, environment, job.directory, messages, messages, subprocess.DEVNULL

@@ -1,7 +1,8 @@
 // The pass that describes each function as greedy receives it.
 //
 // Asking the target about folds changes the function, so it works in a forked child, and the compiler's own output
-// stays what it would be without the plugin.
+// stays what it would be without the plugin. Forking takes longer than all the rest, so where nobody wants that output,
+// it works in place if greedy cannot notice.
 #pragma once
 
 #include "Child.h"
@@ -31,6 +32,19 @@ inline bool needsEarlierRun(const MachineFunction &MF) {
   });
 }
 
+// Probing leaves unused registers and slots. Only a slot that realigns the stack, or a scalable one, makes the target
+// reserve other registers.
+inline bool probingChangesGreedy(const MachineFunction &MF) {
+  const MachineRegisterInfo &MRI = MF.getRegInfo();
+  const TargetRegisterInfo &TRI = *MRI.getTargetRegisterInfo();
+  for (unsigned Index = 0; Index < MRI.getNumVirtRegs(); ++Index)
+    if (Register Reg = Register::index2VirtReg(Index); !MRI.reg_nodbg_empty(Reg))
+      if (TRI.getSpillAlign(*MRI.getRegClass(Reg)) > MF.getSubtarget().getFrameLowering()->getStackAlign())
+        return true;
+  return MF.getTarget().getTargetTriple().isAArch64() &&
+         usesClass(MF, [](StringRef Name) { return Name.starts_with("Z") || Name.starts_with("P"); });
+}
+
 // What the two instances of the capture pass share.
 struct ModuleState {
   std::shared_ptr<Host> Link;
@@ -38,6 +52,8 @@ struct ModuleState {
   bool HasEarlierRun = false;
   // llc was given machine code, which unlike the compiler's own may break the rules.
   bool IsMachineInput = false;
+  // Only the records are wanted, and the host tries again without this if the compiler fails.
+  bool IsDisposable = false;
   VariablesByRegister Variables;
 };
 
@@ -85,7 +101,9 @@ private:
     auto Known = State->RegisterFiles.find(Key);
     bool IsNew = Known == State->RegisterFiles.end();
     int Number = IsNew ? State->RegisterFiles.size() : Known->second;
-    Expected<std::string> Records = runInChild([&] { return describe(MF, Number, IsNew); });
+    auto Describe = [&] { return describe(MF, Number, IsNew); };
+    bool InPlace = State->IsDisposable && !State->IsMachineInput && !State->HasEarlierRun && !probingChangesGreedy(MF);
+    Expected<std::string> Records = InPlace ? Describe() : runInChild(Describe);
     if (Records && IsNew)
       State->RegisterFiles[Key] = Number;
     State->Link->tell(Whole, Records ? *Records : Refuse(toString(Records.takeError())));

@@ -1,6 +1,7 @@
 // The library that regalloc-ml itself loads into a stock llc, clang or lld. REGALLOC_ML_PASSES chooses among:
 //
 //   capture   describe each function as greedy receives it
+//   discard   with capture: the compiler's own output is not wanted
 //   apply     ask the host for the function's allocation, and apply it, if need be after a trial
 //   score     LLVM's score after the rewrite
 //   work      the final work of the finished machine code
@@ -84,6 +85,7 @@ void addCapture(TargetPassConfig &Config, const Triple &Target, std::shared_ptr<
   auto State = std::make_shared<ModuleState>();
   State->Link = std::move(Link);
   State->IsMachineInput = TargetPassConfig::hasLimitedCodeGenPipeline();
+  State->IsDisposable = isWanted("discard");
   if (Target.isAArch64())
     return insertAfter(Config, lastPassBeforeGreedy(Target), new CapturePass(Place::Only, State));
   insertAfter(Config, "machine-scheduler", new CapturePass(Place::AfterScheduler, State));
