@@ -75,14 +75,17 @@ def test_all_routes_give_the_same_object(module, target):
         assert ours == compiled(command, policy, route="channel") != stock
 
 
-def test_debug_information_changes_no_code_and_keeps_its_locations(llvm, module):
+@pytest.mark.parametrize(
+    "target", [pytest.param(target, marks=pytest.mark.needs(f"{target} headers")) for target in ("x86-64", "aarch64")]
+)
+def test_debug_information_changes_no_code_and_keeps_its_locations(llvm, module, target):
     def inspect(*arguments, **options):
         compiled(*arguments, **options)
         code = run(llvm.llc.with_name("llvm-objdump"), "-d", "out.o", check=True).stdout
         statistics = json.loads(run(llvm.llc.with_name("llvm-dwarfdump"), "--statistics", "out.o").stdout)
         return code, statistics["sum_all_variables(#bytes in parent scope covered by DW_AT_location)"]
 
-    stock, ours = inspect(module("x86-64", "-g")), inspect(module("x86-64", "-g"), "heuristic", route="apply")
+    stock, ours = inspect(module(target, "-g")), inspect(module(target, "-g"), "heuristic", route="apply")
     assert ours[0] == stock[0] and ours[1] >= 0.995 * stock[1] > 0
 
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "Builder.h"
+#include "SlotContent.h"
 #include "Digest.h"
 
 #include "llvm/CodeGen/LiveDebugVariables.h"
@@ -63,6 +64,7 @@ public:
       replace(Edit, MI, Own);
     computeIntervals();
     fillSlots();
+    moveVariables();
     State.Matrix.invalidateVirtRegs();
     return all_of(Assignments, [&](auto Pair) {
       bool IsFree = Pair.second && State.Matrix.checkInterference(*Pair.first, Pair.second) == LiveRegMatrix::IK_Free;
@@ -144,6 +146,14 @@ private:
            });
   }
 
+  // Whether an input row that follows an edit, once it is edited too, names the register that the edit defines.
+  bool readsResultOf(int Row, size_t Number) const {
+    for (size_t Later = Number + 1; Later < List.Rows.size() && List.Rows[Later].Row <= Row; ++Later)
+      if (List.Rows[Later].Row == Row && !List.Rows[Later].IsNew && !Operands[Number].empty())
+        return any_of(Operands[Later], [&](auto &Operand) { return Operand.Reg == Operands[Number][0].Reg; });
+    return false;
+  }
+
   // While every input instruction is still there to go by.
   void insertNewRows() {
     int Place = -1;
@@ -156,8 +166,8 @@ private:
       while (!Input[Next] && Rows[Next] != Indexes.getMBBEndIdx(&Block))
         ++Next;
       Block.insert(Input[Next] ? Input[Next]->getIterator() : Block.instr_end(), MI);
-      // A value that is recomputed for one reader belongs to that reader's line.
-      if (Edit.Action == DERIVE && Input[Next] && Input[Next]->getDebugLoc() && !Input[Next]->isTerminator())
+      // A value that is recomputed for one reader belongs to that reader's line, or like it to none.
+      if (Edit.Action == DERIVE && Input[Next] && readsResultOf(Next, &Edit - List.Rows.data()))
         MI->setDebugLoc(Input[Next]->getDebugLoc());
       bool FollowsGap = IsFirst && !Input[Place] && Rows[Place] != Indexes.getMBBStartIdx(&Block);
       Rows.push_back(Indexes.insertMachineInstrInMaps(*MI, FollowsGap));
@@ -260,7 +270,6 @@ private:
   }
 
   void computeIntervals() {
-    MapVector<Register, SmallVector<Register>> Pieces;
     ArrayRef<Edits::Range> Rest = List.Ranges;
     for (auto [Number, Reg, Described] : enumerate(Registers, List.Registers)) {
       ArrayRef<Edits::Range> Listed = Rest.take_while([Own = int(Number)](auto &Range) { return Range.Reg == Own; });
@@ -288,8 +297,6 @@ private:
       }
     }
     State.Assignment.grow();
-    for (auto &[Original, Parts] : Pieces)
-      State.Variables.splitRegister(Original, Parts, LIS);
   }
 
   void fillSlots() {
@@ -309,6 +316,26 @@ private:
     }
   }
 
+  // A variable that is in a register and in its slot is said to be in the slot, as greedy has it: that lasts longer.
+  void moveVariables() {
+    std::vector<SmallVector<const MachineInstr *>> Accesses(Slots.size());
+    if (MF.getFunction().getSubprogram() && !MF.useDebugInstrRef())
+      for (auto [Edit, MI] : zip(List.Rows, Built))
+        if (Edit.Slot >= 0 && Edit.Action > ERASE)
+          Accesses[Edit.Slot].push_back(MI);
+    for (auto [Slot, Index, Own] : zip(List.Slots, Slots, Accesses))
+      if (!Own.empty()) {
+        Register Stored = MRI.cloneVirtualRegister(Registers[Slot.Owner]);
+        findSlotContent(LIS.createEmptyInterval(Stored), State.Stacks.getInterval(Index), Own, LIS);
+        State.Assignment.grow();
+        State.Assignment.assignVirt2StackSlot(Stored, Index);
+        State.Variables.splitRegister(Registers[Slot.Owner], Stored, LIS);
+        LIS.removeInterval(Stored);
+      }
+    for (auto &[Original, Parts] : Pieces)
+      State.Variables.splitRegister(Original, Parts, LIS);
+  }
+
   MachineFunction &MF;
   MachineRegisterInfo &MRI;
   const TargetInstrInfo &TII;
@@ -326,6 +353,8 @@ private:
   std::vector<MachineInstr *> Built;
   std::vector<ArrayRef<Edits::Operand>> Operands;
   DenseSet<Register> Changed;
+  // By original register.
+  MapVector<Register, SmallVector<Register>> Pieces;
   std::vector<std::pair<LiveInterval *, MCRegister>> Assignments;
 };
 
