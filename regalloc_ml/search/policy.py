@@ -24,7 +24,7 @@ MAX_EFFORT: Final = 10_000
 OTHER_STRATEGY: Final = "ran greedy another way"
 
 # In the profile's run, a function's average instruction runs at least so often: this part of the effort is spent.
-_SHARES_BY_HEAT: Final = ((1e6, 8.0), (1e4, 2.0), (1e2, 0.5), (0.0, 0.0))
+_SHARES_BY_HEAT: Final = ((1e6, 16.0), (1e4, 8.0), (1e3, 2.0), (1e2, 0.5), (0.0, 0.0))
 
 
 class SearchPolicy(Policy):
