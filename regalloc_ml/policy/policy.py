@@ -98,6 +98,14 @@ class Policy:
         kinds = map(find_kind, dict.fromkeys([*BUILT_IN, *self.decisions]))
         return f"{self.name} ({', '.join(f'{kind.noun}: {self.engine(kind.name)}' for kind in kinds)})"
 
+    def weights_note(self, weights: "Weights") -> str | None:
+        """A remark if it is judged by another cost model than the one that it lowers."""
+        if self.cost_model(weights) is weights:
+            return None
+        return (
+            f"{self.name} lowers executed work, and LLVM's score may rise; `--gin_file work` shows that work"
+        )
+
     def target_note(self, target: str | None) -> str | None:
         """What to tell a user who runs the policy on a target that it was not trained for."""
         if target is None or self.trained_for in (None, target):

@@ -79,6 +79,8 @@ def allocate(
             chosen = agents[target].policy
             if chosen.name not in names.values():
                 reporter.note(f"policy {chosen.describe()}")
+                if note := chosen.weights_note(agents[target].settings.weights):
+                    reporter.note(note)
             if note := chosen.target_note(target):
                 reporter.note(note)
             names[target] = chosen.name

@@ -172,6 +172,7 @@ def compare(
     for target in targets:
         # A policy that does not fit fails here, once, and its C is compiled before the workers want it.
         notes += [agent.policy.target_note(target or None) for agent in task.agents[target]]
+        notes += [agent.policy.weights_note(settings.weights) for agent in task.agents[target]]
     for note in filter(None, dict.fromkeys(notes)):
         reporter.note(note)
 

@@ -110,3 +110,16 @@ def test_refining_in_any_order_makes_no_function_worse(functions):
         for each in functions
     ]
     assert max(ratios) <= 1 and min(ratios) < 0.9
+
+
+@pytest.mark.parametrize("kind", OPTIONAL)
+def test_it_has_an_environment(kind):
+    pytest.importorskip("gymnasium")
+    env = ra.DecisionEnv(kind, [TRACES / "x86-64"])
+    observation, _ = env.reset(seed=0)
+    done = False
+    while not done:
+        assert env.observation_space.contains(observation)
+        action = np.flatnonzero(observation["mask"])[-1] if kind in CHOICES else env.action_space.high
+        observation, _, done, _, info = env.step(action)
+    assert info["score"] > 0

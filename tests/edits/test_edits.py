@@ -5,6 +5,7 @@ import re
 import pytest
 from librt.vecs import vec
 from mypy_extensions import i64
+from random_functions import random_function
 
 import regalloc_ml as ra
 from regalloc_ml.edits import EditsError, layout
@@ -99,3 +100,26 @@ def test_the_plugin_reads_the_same_layout():
         assert getattr(layout, "EDIT" + re.sub("[A-Z]", r"_\g<0>", field).upper()) == number
     sizes = (layout.EDIT_FIELDS, layout.OPERAND_FIELDS, layout.REGISTER_FIELDS, layout.RANGE_FIELDS)
     assert tuple(len(fields[name]) for name in ("Edit", "Operand", "VirtualRegister", "Range")) == sizes
+
+
+def test_a_slot_is_needed_only_where_greedy_occupied_it():
+    """Else slots would share memory otherwise than in LLVM. That ends at a value that is undefined."""
+    needed = 0
+    for seed in range(150):
+        function = random_function(seed)
+        code, places, row = ra.run_episode(function).code, {}, 0
+        while row != NONE:
+            places[row], row = 4 * len(places), code.next[row]
+
+        def points(triples, places=places):
+            numbers = iter(triples)
+            return {
+                (slot, point)
+                for slot, start, end in zip(numbers, numbers, numbers, strict=True)
+                for point in range(places[start >> 2] + (start & 3), places[end >> 2] + (end & 3))
+            }
+
+        own = points(needed_segments(function, code))
+        assert own <= points(code.slot_segments), seed
+        needed += len(own)
+    assert needed

@@ -76,7 +76,8 @@ def test_all_routes_give_the_same_object(module, target):
 
 
 @pytest.mark.parametrize(
-    "target", [pytest.param(target, marks=pytest.mark.needs(f"{target} headers")) for target in ("x86-64", "aarch64")]
+    "target",
+    [pytest.param(target, marks=pytest.mark.needs(f"{target} headers")) for target in ("x86-64", "aarch64")],
 )
 def test_debug_information_changes_no_code_and_keeps_its_locations(llvm, module, target):
     def inspect(*arguments, **options):

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from regalloc_ml import Agent, Settings, WorkWeights, compare, read_trace, run_episode
+from regalloc_ml import Agent, Settings, WorkWeights, capture, compare, read_trace, run_episode
 from regalloc_ml.cli.main import main
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.scoring.work import estimate_work
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.builder import FunctionBuilder
@@ -104,3 +105,24 @@ def test_it_predicts_the_final_work_that_the_compiler_counts():
         for backend in ("twin", "llvm")
     )
     assert list(predicted) != list(final) and predicted == pytest.approx(final, rel=0.1)
+
+
+FRAMES = """
+long work(long);
+long aligns(long a) { return work(a) + 1; }
+long saves_one(long a) { return work(a) + a; }
+long saves_four(long a, long b, long c, long d) { return ((work(a) ^ a) * b | c) - d; }
+long wraps(long a, long b) { if (__builtin_expect(a > 0, 1)) return b; return work(a) * b; }
+"""
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_it_prices_alignment_pairs_and_shrink_wrapping_as_they_come_out(target, tmp_path):
+    (tmp_path / "frames.c").write_text(FRAMES)
+    capture([tmp_path / "frames.c"], tmp_path, [*TARGET_FLAGS[target], "-O2"])
+    predicted, final = (
+        compare([tmp_path], ["random"], backend=backend, settings=WORK, workers=1).scores("heuristic", "all")
+        for backend in ("twin", "llvm")
+    )
+    assert len(final) == 4 and predicted == pytest.approx(final, abs=1.01)

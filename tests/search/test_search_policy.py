@@ -66,6 +66,13 @@ def test_explain_shows_the_moves_and_what_they_saved():
     assert all(move.kind in str(explanation) for move in searched.searched.moves[:1])
 
 
+@pytest.mark.parametrize("settings", [None, WORK])
+def test_a_note_says_when_it_is_judged_by_the_score(settings):
+    notes = []
+    ra.compare([PARSER], ["search:1"], settings=settings, workers=1, on_note=notes.append)
+    assert ["lowers executed work" in note for note in notes] == [True] * (settings is None)
+
+
 def test_it_has_no_decisions_to_log(tmp_path):
     with pytest.raises(ra.RegallocError, match="search"):
         ra.collect([PARSER], tmp_path, "search")

@@ -8,6 +8,7 @@ import rehome
 from training_samples import FEW, last_checkpoint, run
 
 import regalloc_ml as ra
+from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
@@ -68,6 +69,21 @@ def test_a_method_trains_it_and_the_saved_policy_answers_it(tmp_path, stage, wor
     assert last.decisions == REHOME
     assert last.models["rehome"].layers != first.models["rehome"].layers
     assert any(answer for _, answer in answers(last, "rehome")), "the default is always column 0"
+
+
+def test_the_shipped_kinds_train_together(tmp_path):
+    run(
+        tmp_path,
+        Ppo(decisions=OPTIONAL, rounds=1, functions=16),
+        settings=ra.Settings(weights=ra.WorkWeights()),
+    )
+    first, last = (
+        load_policy(tmp_path / "checkpoints" / "round-000000"),
+        load_policy(last_checkpoint(tmp_path)),
+    )
+    assert set(last.decisions) == set(OPTIONAL)
+    assert all(last.models[kind].layers != first.models[kind].layers for kind in OPTIONAL)
+    assert all(result.valid for result in ra.allocate(FEW, last, workers=1))
 
 
 def test_forking_learns_it_and_the_result_is_exported(tmp_path):
