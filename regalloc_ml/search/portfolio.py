@@ -17,6 +17,7 @@ from regalloc_ml.greedy.advisors import Advisor
 from regalloc_ml.greedy.allocator import AllocationError
 from regalloc_ml.greedy.split.rules import CalleeSavedRule, HintSplitRule, SplitRule
 from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.function import Function
 from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.search.steered import BY_HEURISTIC, SteeredPriorityAdvisor, Steering
 from regalloc_ml.support.numbers import check_number
@@ -137,6 +138,15 @@ def try_strategies(start: State, settings: Settings, strategies: Sequence[Strate
             yield runs[-1].outcome
 
 
+def is_right(function: Function, outcome: Outcome) -> bool:
+    """LLVM's own faults leave out spill code, and would win if they were not checked."""
+    try:
+        check(function, outcome.code, cautious=True)
+    except CheckError:
+        return False
+    return True
+
+
 def portfolio_for(settings: Settings) -> tuple[Strategy, ...]:
     return FOR_WORK if isinstance(settings.weights, WorkWeights) else FOR_SCORE
 
@@ -144,7 +154,7 @@ def portfolio_for(settings: Settings) -> tuple[Strategy, ...]:
 def best_of(start: State, settings: Settings, count: int) -> tuple[Outcome, Outcome]:
     """The heuristic's allocation, and the cheapest by it and the first `count` strategies; of equals, the earliest.
 
-    Any but the heuristic's has passed the checker. LLVM's own faults leave out spill code, and would else win.
+    Any but the heuristic's has passed the checker.
 
     Args:
         start: What `prepare` made of the function. It is left unchanged.
@@ -153,10 +163,6 @@ def best_of(start: State, settings: Settings, count: int) -> tuple[Outcome, Outc
     check_number("the count of strategies", count, whole=True)
     heuristic, *others = try_strategies(start, settings, portfolio_for(settings)[:count])
     for outcome in sorted(others, key=lambda each: each.score):
-        if outcome.score < heuristic.score:
-            try:
-                check(start.function, outcome.code, cautious=True)
-            except CheckError:
-                continue
+        if outcome.score < heuristic.score and is_right(start.function, outcome):
             return heuristic, outcome
     return heuristic, heuristic

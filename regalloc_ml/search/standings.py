@@ -13,14 +13,15 @@ from regalloc_ml.policy.plan import Plan
 from regalloc_ml.policy.plan_entry import Entry, recorded_moves
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.refine import Move, refine
+from regalloc_ml.refine.refiner import MAX_EFFORT
 from regalloc_ml.scoring.models import price
 from regalloc_ml.search.policy import other_strategy
-from regalloc_ml.search.portfolio import best_of
+from regalloc_ml.search.portfolio import is_right, portfolio_for, try_strategies
 from regalloc_ml.search.trial import Trial
 from regalloc_ml.trace.module import StoredFunction
 
-# Refining takes about as long as the episodes do.
-_EPISODES_PER_EFFORT: Final = 4
+# Rounds of refining: how many of the best allocations go on, and for how many episodes each gets a unit of effort.
+_ROUNDS: Final = ((12, 64), (4, 16), (2, 8), (1, 2))
 _EPISODES_PER_STRATEGY: Final = 4
 
 
@@ -68,15 +69,18 @@ class Standings:
             self._enter_steps(trial.steps())
 
     def refine(self, episodes: int) -> None:
-        """Each source's allocation gets one pass, and the best of those the whole effort."""
-        strategies = 0 if self._function.optimizes_for_size else episodes // _EPISODES_PER_STRATEGY
-        _, best = best_of(self._start, self._settings, strategies)
-        by_score = {
-            each.score: each for each in (self._from_greedy(best.score, best.code), *self._candidates())
-        }
-        self._others += [self._refined(each, 1) for each in by_score.values()]
-        if (effort := episodes // _EPISODES_PER_EFFORT) > 1:
-            self._others.append(self._refined(min(self._candidates(), key=lambda each: each.score), effort))
+        """All allocations get a little effort, and ever fewer of the best get more."""
+        count = 0 if self._function.optimizes_for_size else episodes // _EPISODES_PER_STRATEGY
+        outcomes = try_strategies(self._start, self._settings, portfolio_for(self._settings)[:count])
+        fixed = [
+            self._from_greedy(each.score, each.code) for each in outcomes if is_right(self._function, each)
+        ]
+        field = list({each.score: each for each in (*fixed, *self._candidates())}.values())
+        for number, (kept, episodes_per_effort) in enumerate(_ROUNDS):
+            if (effort := episodes // episodes_per_effort) > 1 or number == 0:
+                best = sorted(field, key=lambda each: each.score)[:kept]
+                field = [self._refined(each, min(max(effort, 1), MAX_EFFORT)) for each in best]
+        self._others += field
 
     def entry(self, episodes: int, record: dict[str, Any]) -> Entry:
         """`record` is what the race goes on from. Of equal scores, LLVM's own allocation wins."""

@@ -37,7 +37,7 @@ _SAVE_SECONDS: Final = 10.0
 _SAVE_SHARE: Final = 0.02
 _MAX_TIMED_EPISODES: Final = 20_000
 # A search episode, with its share of refining, takes about this many times as long as a plain one.
-_SEARCH_OVERHEAD: Final = 3.0
+_SEARCH_OVERHEAD: Final = 4.0
 
 
 class Tuning(NamedTuple):
