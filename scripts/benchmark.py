@@ -243,6 +243,8 @@ def main() -> None:
         benchmark = Benchmark(arguments.traces, FrozenPolicy(policy.name, [model]), Path(scratch))
         for measure in arguments.measure or MEASURES:
             for name, ours, theirs, unit in getattr(benchmark, measure)():
+                if not theirs:
+                    sys.exit("LLVM's passes were not timed: capture from bitcode, so that llc compiles it")
                 ratios = f"{ours / theirs:.3f} of its time, {theirs / ours:.2f} times as fast"
                 print(f"{name}: {ours:.2f} {unit} to {theirs:.2f} {unit}; {ratios}", flush=True)
 

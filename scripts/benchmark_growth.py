@@ -8,6 +8,7 @@ live from the first nest to the last, which is the hard case for splitting.
 
 import argparse
 import json
+import math
 import os
 import random
 import subprocess
@@ -22,6 +23,7 @@ from regalloc_ml.trace.files import find_traces, read_trace
 from regalloc_ml.workflows.capture import capture
 
 _SHARED, _LOCAL = 10, 8
+_ROUNDS = 3
 # Strength reduction would take far longer than all the rest.
 _LLC_FLAGS = ("-O2", "-disable-lsr")
 
@@ -68,10 +70,13 @@ def measure_function(nests: int, scratch: Path) -> tuple[int, float, float, floa
     (captured,) = capture([bitcode], scratch, _LLC_FLAGS)
     assert captured.trace, captured.error
     timing = [str(toolchain.llc), *_LLC_FLAGS, "-time-passes", "-filetype=null", str(bitcode)]
-    report = subprocess.run(timing, check=True, capture_output=True, text=True).stderr
-    line, megabytes = run_measured("allocate", captured.trace, "--json")
-    rows = read_trace(captured.trace).stored[0].rows
-    return rows, json.loads(line)["seconds"], greedy_seconds(report), megabytes
+    ours = theirs = math.inf
+    # Each side has only one short run in a round, which a busy machine can double.
+    for _ in range(_ROUNDS):
+        report = subprocess.run(timing, check=True, capture_output=True, text=True).stderr
+        line, megabytes = run_measured("allocate", captured.trace, "--json")
+        ours, theirs = min(ours, json.loads(line)["seconds"]), min(theirs, greedy_seconds(report))
+    return read_trace(captured.trace).stored[0].rows, ours, theirs, megabytes
 
 
 def function_growth(paths: list[Path], scratch: Path) -> None:

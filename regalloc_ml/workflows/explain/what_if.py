@@ -16,7 +16,7 @@ from regalloc_ml.support.reporter import Reporter
 
 # An episode's time grows with its rows and decisions, and each split may look at all blocks. The default budget is so
 # much in all: a few seconds.
-_DEFAULT_WORK: Final = 1_500_000
+_DEFAULT_WORK: Final = 1_000_000
 _CHOICE_WORK: Final = 3
 _BLOCK_WORK: Final = 1 / 16
 # One eviction has about so many other answers, and they are tried all or none.
