@@ -17,8 +17,14 @@ from setuptools.command.build_py import build_py
 
 PACKAGE = Path("regalloc_ml")
 COMPILED = runpy.run_path(str(PACKAGE / "support" / "compiled.py"))
-# The first lets all cores compile the one large C file. Bounds checks make small methods look too large to inline.
-GCC_FLAGS = ["-flto=auto", "--param=max-inline-insns-auto=80"]
+GCC_FLAGS = [
+    # This warning alone takes minutes over the one large C file.
+    "-Wno-misleading-indentation",
+    # So that all cores compile that file.
+    "-flto=auto",
+    # Bounds checks make small methods look too large to inline.
+    "--param=max-inline-insns-auto=80",
+]
 
 
 class BuildWithData(build_py):
