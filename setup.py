@@ -48,6 +48,9 @@ def is_gcc(compiler):
 
 
 def extensions():
+    # An install runs this file twice for its metadata alone, and mypyc takes a minute each time.
+    if {"egg_info", "dist_info", "sdist"} & set(sys.argv[1:]):
+        return []
     compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc").split()[0]
     if os.environ.get("REGALLOC_ML_UNCOMPILED") == "1" or not shutil.which(compiler):
         print("regalloc-ml: installing uncompiled, which is much slower", file=sys.stderr)
