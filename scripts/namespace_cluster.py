@@ -153,7 +153,7 @@ def _be_node(number: int, request: dict[str, Any], hidden: list[str]) -> None:
         _connect("uplink", number)
         home = Path.home()
         copies = {path: path.read_bytes() for path in (home / ".ray" / "auth_token", *home.glob("*.yaml"))}
-        for folder in (*hidden, home, "/dev/shm"):
+        for folder in (*hidden, str(home), "/dev/shm"):
             subprocess.run(["mount", "-t", "tmpfs", "own", folder], check=True)
         (home / ".ray").mkdir()
         for path, content in copies.items():
