@@ -25,7 +25,7 @@ _LEAST_BUDGET: Final = 8
 
 def _default_budget(start: State, history: History) -> int:
     choices = len(history.evictions) + len(history.others)
-    work = start.function.row_count + len(history.priorities) + _CHOICE_WORK * choices
+    work = float(start.function.row_count) + len(history.priorities) + _CHOICE_WORK * choices
     splits = sum(event.kind == SPLIT for event in history.events)
     budget = int(_DEFAULT_WORK / (work + _BLOCK_WORK * splits * float(len(start.blocks.layout))))
     return budget if budget >= _LEAST_BUDGET else 0
