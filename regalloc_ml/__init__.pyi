@@ -21,8 +21,10 @@ from .episode.episode import Outcome as Outcome
 from .episode.episode import run_episode as run_episode
 from .episode.settings import Settings as Settings
 from .features.column import Column as Column
+from .features.observation import Observation as Observation
 from .features.tensor_spec import Feature as Feature
 from .features.tensor_spec import TensorSpec as TensorSpec
+from .features.view import View as View
 from .greedy.options import Options as Options
 from .logs.dataframe import read_dataframe as read_dataframe
 from .logs.reader import Reader as Reader
@@ -32,7 +34,6 @@ from .machine.function import Function as Function
 from .machine.printer import format_function as format_function
 from .policy.policy import Policy as Policy
 from .policy.python import Advisor as Advisor
-from .policy.python import Observation as Observation
 from .policy.registry import resolve_policy as resolve_policy
 from .policy.sampled import Sampling as Sampling
 from .report.allocation import Allocation as Allocation
@@ -48,7 +49,9 @@ from .trace.builder import FunctionBuilder as FunctionBuilder
 from .trace.files import find_traces as find_traces
 from .trace.files import read_trace as read_trace
 from .trace.module import Trace as Trace
+from .training.attention import attention as attention
 from .training.config import Cloning as Cloning
+from .training.config import Custom as Custom
 from .training.config import Data as Data
 from .training.config import Evolution as Evolution
 from .training.config import Forking as Forking
@@ -57,6 +60,8 @@ from .training.config import Ppo as Ppo
 from .training.config import Stage as Stage
 from .training.config import Training as Training
 from .training.loop import train as train
+from .training.methods.method import GradientMethod as GradientMethod
+from .training.methods.method import Method as Method
 from .training.run import Round as Round
 from .workflows.allocate import allocate as allocate
 from .workflows.capture import CaptureResult as CaptureResult
@@ -65,6 +70,8 @@ from .workflows.cc.launch import launch as launch
 from .workflows.collect.collect import Collected as Collected
 from .workflows.collect.collect import collect as collect
 from .workflows.compare import compare as compare
+from .workflows.corpus.build import CorpusProject as CorpusProject
+from .workflows.corpus.build import corpus as corpus
 from .workflows.explain.explain import explain as explain
 from .workflows.explain.importance import FeatureImportance as FeatureImportance
 from .workflows.explain.importance import Importance as Importance

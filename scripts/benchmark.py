@@ -172,7 +172,7 @@ class Benchmark:
         import numpy as np
         import tensorflow as tf
 
-        from regalloc_ml.policy.python import record_type
+        from regalloc_ml.features.observation import record_type
         from regalloc_ml.training.export.graph import TFLITE, write_saved_model, write_tflite
 
         model = self.network.models[EVICT]

@@ -32,6 +32,7 @@ PROGRAM: Final = "regalloc-ml"
 
 COMMANDS: Final = {
     "capture": "Write traces of C, C++ or LLVM IR, with your LLVM 22",
+    "corpus": "Download and capture the standard corpus",
     "allocate": "Allocate, check and score traces under a policy",
     "collect": "Write MLGO training logs of traces under a policy",
     "compare": "Score traces under several policies, side by side",

@@ -23,7 +23,8 @@ from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.report.formats import format_change, format_share
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo, Training
+from regalloc_ml.training.attention import attention
+from regalloc_ml.training.config import Cloning, Custom, Data, Evolution, Forking, Networks, Ppo, Training
 from regalloc_ml.training.run_folder import Progress, progress_of
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
     """With the operative gin config, which repeats the run."""
     import gin
 
-    for kind in (Cloning, Ppo, Evolution, Forking):
+    for kind in (Cloning, Ppo, Evolution, Forking, Custom, attention):
         gin.external_configurable(kind)
     data, networks = gin.external_configurable(Data), gin.external_configurable(Networks)
     make = gin.external_configurable(Training, denylist=["data", "networks"])
@@ -89,7 +90,10 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
     except (RegallocError, ValueError, TypeError) as error:
         # gin appends the configurables that it was calling.
         raise RegallocError(str(error).partition("\n")[0]) from None
-    return training, settings, f"{gin.operative_config_str()}\n{settings_as_gin()}"
+    # A factory or a method has not been called yet, so gin does not count its bindings as operative.
+    own = [*vars(training.networks).values(), *(getattr(stage, "method", None) for stage in training.stages)]
+    bindings = gin.config_str() if any(map(callable, own)) else gin.operative_config_str()
+    return training, settings, f"{bindings}\n{settings_as_gin()}"
 
 
 def _verdict(output: Path, start: str | None, best: Progress) -> str:

@@ -51,7 +51,8 @@ class AskingEvictionAdvisor(EvictionAdvisor):
         observation = observer.observe(state, interval, order)
         if asker.extras is not None:
             observation += asker.extras.observe_registers(state, interval, order, observer)
-        answer = asker.ask(state, self.decisions, observation)
+        asker.registers = order.registers
+        answer = asker.ask(state, self.decisions, observation, interval.register)
         self.decisions += 1
         self._is_capped = answer is not None
         if answer is None:
@@ -74,24 +75,24 @@ class AskingRangeAdvisor(RangeAdvisor):
         super().__init__()
         self.asker = asker
         self._observe = observe
-        self._default = default
+        self.default = default
         self._is_choice = asker.layout.kind.answers.spec.type == INT64
 
     def fork(self) -> Advisor:
-        return AskingRangeAdvisor(self.asker, self._observe, self._default)
+        return AskingRangeAdvisor(self.asker, self._observe, self.default)
 
     def advise(self, state: State, interval: LiveInterval) -> float:
         asker = self.asker
         if not asker.is_heard():
             self.decisions += 1
-            return self._default.advise(state, interval)
+            return self.default.advise(state, interval)
         observation = self._observe(state, interval)
         if asker.extras is not None:
             observation += asker.extras.observe_range(state, interval)
-        answer: Any = asker.ask(state, self.decisions, observation)
+        answer: Any = asker.ask(state, self.decisions, observation, interval.register)
         self.decisions += 1
         if answer is None:
-            answer = self._default.advise(state, interval)
+            answer = self.default.advise(state, interval)
             if self._is_choice:
                 answer = int(answer)
         asker.tell(observation, answer)

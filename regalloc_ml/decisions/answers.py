@@ -44,6 +44,9 @@ class Choice:
     def __reduce__(self) -> tuple[Any, ...]:
         return Choice, (self.spec.name, self.columns)
 
+    def __repr__(self) -> str:
+        return f"Choice({self.spec.name!r}, columns={self.columns})"
+
     def encode(self, answer: Any) -> bytes:
         return struct.pack("=q", answer)
 
@@ -73,6 +76,10 @@ class Number:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Number, (self.spec.name, self.low, self.high, self.scale, self.offset)
+
+    def __repr__(self) -> str:
+        bounds = f"low={self.low}, high={self.high}"
+        return f"Number({self.spec.name!r}, {bounds}, scale={self.scale}, offset={self.offset})"
 
     def encode(self, answer: Any) -> bytes:
         return struct.pack("=f", answer)

@@ -3,23 +3,24 @@
 from collections.abc import Callable
 from typing import Any, final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from regalloc_ml.decisions.answers import Domain, ModelError
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.runner import Runner
-from regalloc_ml.features.column import ExtraObserver
+from regalloc_ml.features.column import ExtraObserver, Scene
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import NONE, PhysReg, VirtReg
 
 # Hears each decision as it is carried out: its kind, the observation and the answer.
 Listener = Callable[[str, bytes, float], None]
 
 
 class Pause(Exception):
-    """Breaks the allocator's step off. The arguments are the decision's kind, ordinal and observation."""
+    """Breaks the allocator's step off. The arguments are the decision's kind, ordinal, observation and scene."""
 
 
 @final
@@ -61,7 +62,7 @@ class Layout:
         kind: DecisionKind,
         signature: tuple[TensorSpec, ...],
         columns: int,
-        extras: list[Callable[[Any], Any]],
+        extras: list[tuple[Callable[[Any], Any], int]],
     ) -> None:
         self.kind = kind
         self.name: str = kind.name
@@ -97,6 +98,9 @@ class Asker:
         self.runner = runner
         self.extras = ExtraObserver(layout.extras) if layout.extras else None
         self._answer: Callable[[bytes], Any] | None = None if runner is None else runner.answer
+        self._shows_scene = runner is not None and runner.reads_scene
+        # Those that the columns of the latest eviction stand for.
+        self.registers = vec[PhysReg]()
         self._listener = listener
         self._events = events
 
@@ -116,14 +120,14 @@ class Asker:
             or len(script.pauses) > 0
         )
 
-    def ask(self, state: State, ordinal: i64, observation: bytes) -> Any:
-        """A legal answer, or None for the default."""
-        answer = self._find_answer(state, ordinal, observation)
+    def ask(self, state: State, ordinal: i64, observation: bytes, subject: VirtReg) -> Any:
+        """A legal answer, or None for the default. `subject` is the range in question, or NONE."""
+        answer = self._find_answer(state, ordinal, observation, subject)
         if self._events is not None:
             self._events.answered(self.layout.name, ordinal, observation, answer)
         return answer
 
-    def _find_answer(self, state: State, ordinal: i64, observation: bytes) -> Any:
+    def _find_answer(self, state: State, ordinal: i64, observation: bytes, subject: VirtReg) -> Any:
         script, runner, give = self.script, self.runner, self._answer
         answer: Any = None
         if script.position < len(script.answers):
@@ -134,8 +138,10 @@ class Asker:
             may_pause = len(script.pauses) > 0
             if may_pause and self.layout.name in script.pauses:
                 if script.skip == 0:
-                    raise Pause(self.layout.name, ordinal, observation)
+                    raise Pause(self.layout.name, ordinal, observation, Scene(state, subject, self.registers))
                 script.skip -= 1
+            if self._shows_scene and runner is not None:
+                runner.show(Scene(state, subject, self.registers).view)
             if give is not None:
                 answer = self.layout.accept(state.function.name, ordinal, observation, give)
             if not may_pause:

@@ -16,7 +16,7 @@ from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.split.rules import CalleeSavedRule, HintSplitRule, SplitRule
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.numbers import PhysReg
+from regalloc_ml.machine.numbers import NONE, PhysReg
 from regalloc_ml.refine.agenda import STOP, Agenda
 from regalloc_ml.refine.refiner import refine_by
 from regalloc_ml.refine.search import Search
@@ -30,22 +30,22 @@ class AskingSplitAdvisor(SplitAdvisor):
         super().__init__()
         self.asker = asker
         self._observe = observe
-        self._default = default
+        self.default = default
 
     def fork(self) -> Advisor:
-        return AskingSplitAdvisor(self.asker, self._observe, self._default)
+        return AskingSplitAdvisor(self.asker, self._observe, self.default)
 
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
         asker = self.asker
         if not asker.is_heard():
             self.decisions += 1
-            return self._default.choose(planner, physical)
+            return self.default.choose(planner, physical)
         observation = self._observe(planner, physical)
         if asker.extras is not None:
             observation += asker.extras.observe_range(planner.state, planner.analysis.interval)
-        answer = asker.ask(planner.state, self.decisions, observation)
+        answer = asker.ask(planner.state, self.decisions, observation, planner.analysis.interval.register)
         self.decisions += 1
-        column: i64 = self._default.choose(planner, physical) if answer is None else answer
+        column: i64 = self.default.choose(planner, physical) if answer is None else answer
         asker.tell(observation, column)
         return column
 
@@ -83,8 +83,9 @@ class AskingRefiningAdvisor(RefiningAdvisor):
             if extras is not None and agenda.waiting:
                 observation += extras.observe_range(start, start.intervals.get(agenda.waiting[0].number))
             elif extras is not None:
-                observation += bytes(4 * len(asker.layout.extras))
-            answer = asker.ask(state, self.decisions, observation)
+                observation += extras.observe_nothing()
+            dearest: i64 = agenda.waiting[0].number if agenda.waiting else NONE
+            answer = asker.ask(state, self.decisions, observation, dearest)
             self.decisions += 1
             column: i64 = STOP if answer is None else answer
             asker.tell(observation, column)

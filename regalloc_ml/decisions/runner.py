@@ -1,16 +1,24 @@
 """What the twin and the compiler's channel ask of a policy: an answer for each observation of one kind."""
 
 import copy
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
+    from regalloc_ml.features.view import View
     from regalloc_ml.machine.function import Function
 
 
 class Runner:
     """It may keep its place within a function. Whoever asks checks the answers."""
+
+    # Whether to call `show`.
+    reads_scene = False
+
+    def show(self, view: Callable[[], "View"]) -> None:
+        """Called in the twin before each `answer`. The function holds until that returns."""
 
     def begin_function(self, name: str) -> None:
         """Called before the first decision of each run of greedy."""

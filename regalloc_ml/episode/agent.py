@@ -29,7 +29,7 @@ class Agent:
                 kind,
                 settings.signature(name),
                 kind.columns(settings.columns),
-                [extra.compute for extra in settings.extras if extra.is_for(name)],
+                [extra.computation() for extra in settings.extras if extra.is_for(name)],
             )
             for name, kind in settings.kinds.items()
         }
@@ -40,6 +40,9 @@ class Agent:
             if (runner := self.policy.runner(name, self.layouts[name].signature))
         }
         self.passes = [*LLVM_PASSES, *filter(None, (kind.finishing_pass for kind in settings.kinds.values()))]
+
+    def __repr__(self) -> str:
+        return f"<Agent of {self.policy.name}, asked for {', '.join(self.layouts)}>"
 
     def with_runners(self, runners: Mapping[str, Runner]) -> Self:
         """A copy in which these answer their kinds of decision."""

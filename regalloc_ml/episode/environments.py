@@ -1,11 +1,12 @@
 """A Gymnasium environment for each decision. An episode allocates one function.
 
 The reward is 0 until the last step, which gets MLGO's `1 - (score + 0.01) / (baseline + 0.01)`; the baseline
-is the heuristic's score.
+is the heuristic's score. Version 0 keeps the first release's values, and version 1 gives `Observation.arrays`.
 """
 
+import copy
 import dataclasses
-from typing import Any, Final, cast
+from typing import Any, Final, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +14,16 @@ from numpy.typing import NDArray
 from regalloc_ml.decisions.answers import Choice, ModelError
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.observation import Observation, record_type
 from regalloc_ml.features.tensor_spec import MASK
+from regalloc_ml.features.view import View
 from regalloc_ml.network.model import FLOAT32_MAX
 from regalloc_ml.policy.policy import HEURISTIC, Policy
-from regalloc_ml.policy.python import record_type
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
@@ -35,6 +38,10 @@ Features = dict[str, NDArray[Any]]
 _REWARD_OFFSET: Final = 0.01
 
 
+class _NoRenderingError(RegallocError, TypeError):
+    pass
+
+
 class DecisionEnv(gymnasium.Env[Features, Any]):
     """The action is a column for a choice, and for a number one from 0 to 1, which spans its bounds or saturates.
 
@@ -45,6 +52,9 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         settings: What episodes run with.
         strict: Generic agents, and Gymnasium's own checker, know no masks. So a masked action is replaced by the
             policy's answer and flagged in `info["masked_action"]`; with `strict`, it is an error.
+        version: In 0, infinity is the largest float32 and the final observation is all zeros, its mask too. In 1,
+            infinity is -1, and the final observation repeats the last decision's.
+        render_mode: None, since there is nothing to draw.
     """
 
     def __init__(
@@ -54,8 +64,16 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         policy: Policy | str = HEURISTIC,
         settings: Settings | None = None,
         strict: bool = False,
+        *,
+        version: int = 0,
+        render_mode: None = None,
     ) -> None:
-        self.kind, self._strict = decision, strict
+        if version not in (0, 1):
+            raise RegallocError(f"the environments have the versions 0 and 1, not {version!r}")
+        if render_mode is not None:
+            # Stable-Baselines3 asks for a picture first, and tries again without after a TypeError.
+            raise _NoRenderingError(f"an environment draws nothing, so render_mode cannot be {render_mode!r}")
+        self.kind, self._strict, self.version = decision, strict, version
         settings = settings or Settings()
         if decision not in settings.kinds:
             settings = dataclasses.replace(settings, decisions=(*settings.decisions, decision))
@@ -73,9 +91,51 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         self._number = 0
         # It may be forked, to look ahead.
         self.episode: Episode | None = None
+        self._given: list[Any] = []
         self._features = self._arrays(bytes(self._layout.itemsize))
-        boxes: dict[str, Any] = {name: _box(array) for name, array in self._features.items()}
+        boxes: dict[str, Any] = {name: _box(array, version) for name, array in self._features.items()}
         self.observation_space = cast("spaces.Space[Features]", spaces.Dict(boxes))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {self.kind}, version {self.version}, of {len(self._functions):,} functions>"
+
+    def __copy__(self) -> Self:
+        """An independent one at the same step, which shares only the functions and the policy."""
+        clone = object.__new__(type(self))
+        shared = {name: vars(self)[name] for name in ("_agent", "_functions")}
+        own = {name: value for name, value in vars(self).items() if name not in (*shared, "episode")}
+        vars(clone).update(shared | copy.deepcopy(own), episode=self.episode and self.episode.fork())
+        return clone
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An allocation in progress cannot be pickled, but its answers lead back to it."""
+        return vars(self) | {
+            "_agent": (self._agent.policy, self._agent.settings),
+            "episode": bool(self.episode),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _agent=Agent(*state["_agent"]), episode=None)
+        if state["episode"]:
+            self.episode = self._begin(self._number)
+            for answer in self._given:
+                self.episode.answer(answer)
+
+    def _begin(self, number: int) -> Episode:
+        return Episode(self._functions[number].function.decode(), self._agent, [self.kind])
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """True for each legal column. `info["action_mask"]` has it as `action_space.sample` takes it."""
+        if not isinstance(self._answers, Choice):
+            raise RegallocError(f"the answer to `{self.kind}` is a number, so it has no mask")
+        return self._features[MASK].astype(bool)
+
+    def view(self) -> View:
+        """The code, the live ranges and their interference at the open decision."""
+        return self._running().view()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -87,9 +147,9 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         for number in map(int, self.np_random.permutation(len(self._functions))):
             stored = self._functions[number].function
             if number not in self._undecided and wanted in (None, stored.name):
-                episode = Episode(stored.decode(), self._agent, [self.kind])
+                episode = self._begin(number)
                 if episode.decision is not None:
-                    self.episode, self._number = episode, number
+                    self.episode, self._number, self._given = episode, number, []
                     self._features = self._arrays(episode.decision.observation)
                     return self._features, self._info()
                 self._undecided.add(number)
@@ -113,7 +173,9 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
 
     def _answer(self, answer: Any, **info: Any) -> tuple[Features, float, bool, bool, dict[str, Any]]:
         episode = self._running()
-        if decision := episode.answer(answer):
+        decision = episode.answer(answer)
+        self._given.append(answer)
+        if decision:
             self._features = self._arrays(decision.observation)
             return self._features, 0.0, False, False, self._info() | info
         if self._number not in self._baselines:
@@ -121,7 +183,9 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
             self._baselines[self._number] = run_episode(function, Agent(None, self._agent.settings)).score
         score, baseline = episode.finish().score, self._baselines[self._number]
         reward = 1 - (score + _REWARD_OFFSET) / (baseline + _REWARD_OFFSET)
-        self._features = self._arrays(bytes(self._layout.itemsize))
+        self._features = (
+            copy.deepcopy(self._features) if self.version else self._arrays(bytes(self._layout.itemsize))
+        )
         return (
             self._features,
             reward,
@@ -138,15 +202,17 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         return {"module": work.label.module, "function": work.function.name, **mask}
 
     def _arrays(self, observation: bytes) -> Features:
-        """A space cannot hold NaN, which stands for the largest weight, and so becomes 1."""
-        record = np.frombuffer(observation, self._layout)
-        return {name: np.nan_to_num(record[name].reshape(-1), nan=1.0) for name in self._layout.names or ()}
+        seen = Observation(observation, self._layout, "", 0)
+        if self.version:
+            return seen.arrays()
+        return {name: np.nan_to_num(np.atleast_1d(values), nan=1.0) for name, values in seen.items()}
 
 
-def _box(array: NDArray[Any]) -> spaces.Box:
+def _box(array: NDArray[Any], version: int) -> spaces.Box:
     if array.dtype == np.float32:
         return spaces.Box(-FLOAT32_MAX, FLOAT32_MAX, array.shape, np.float32)
-    return spaces.Box(0, 2**32, array.shape, np.int64)
+    # A declared kind's integers may be negative.
+    return spaces.Box(-(2**32) if version else 0, 2**32, array.shape, np.int64)
 
 
 class EvictionEnv(DecisionEnv):
@@ -158,22 +224,37 @@ class EvictionEnv(DecisionEnv):
         policy: Policy | str = HEURISTIC,
         settings: Settings | None = None,
         strict: bool = False,
+        *,
+        version: int = 0,
+        render_mode: None = None,
     ) -> None:
-        super().__init__(EVICT, traces, policy, settings, strict)
-
-    def action_masks(self) -> NDArray[np.bool_]:
-        """True for each legal column. `info["action_mask"]` has it as `action_space.sample` takes it."""
-        return self._features[MASK].astype(bool)
+        super().__init__(EVICT, traces, policy, settings, strict, version=version, render_mode=render_mode)
 
 
 class PriorityEnv(DecisionEnv):
     """A `DecisionEnv` for `PRIORITY`, with its other arguments. The highest leaves the queue first."""
 
     def __init__(
-        self, traces: Places = (), policy: Policy | str = HEURISTIC, settings: Settings | None = None
+        self,
+        traces: Places = (),
+        policy: Policy | str = HEURISTIC,
+        settings: Settings | None = None,
+        *,
+        version: int = 0,
+        render_mode: None = None,
     ) -> None:
-        super().__init__(PRIORITY, traces, policy, settings)
+        super().__init__(PRIORITY, traces, policy, settings, version=version, render_mode=render_mode)
 
 
-gymnasium.register("RegallocEviction-v0", f"{__name__}:EvictionEnv")
-gymnasium.register("RegallocPriority-v0", f"{__name__}:PriorityEnv")
+def _register() -> None:
+    for name in ("Eviction", "Priority"):
+        gymnasium.register(f"Regalloc{name}-v0", f"{__name__}:{name}Env")
+        gymnasium.register(f"Regalloc{name}-v1", f"{__name__}:{name}Env", kwargs={"version": 1})
+    general = f"{__name__}:DecisionEnv"
+    gymnasium.register("RegallocDecision-v1", general, kwargs={"version": 1})
+    for kind in OPTIONAL:
+        name = kind.title().replace("_", "")
+        gymnasium.register(f"Regalloc{name}-v1", general, kwargs={"decision": kind, "version": 1})
+
+
+_register()

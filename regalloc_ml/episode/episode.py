@@ -26,7 +26,8 @@ from regalloc_ml.scoring.score import Counts, count_instructions
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
-    from regalloc_ml.policy.python import Observation
+    from regalloc_ml.features.observation import Observation
+    from regalloc_ml.features.view import View
 
 
 class Decision(NamedTuple):
@@ -41,6 +42,9 @@ class Decision(NamedTuple):
     kind: str
     ordinal: int
     observation: bytes
+
+    def __repr__(self) -> str:
+        return f"Decision(kind={self.kind!r}, ordinal={self.ordinal}, observation=<{len(self.observation)} bytes>)"
 
 
 class Outcome(NamedTuple):
@@ -73,6 +77,7 @@ class Episode:
         agent: By default the heuristic.
         pause: Kinds of decision. With none, nothing runs before `run_to` or `finish`.
         advisors: By kind, to ask in place of the agent. They see the allocator's state rather than observations.
+            A listener hears those of priorities, weights and splits too.
         listener: Hears each decision's kind, observation and answer as it is carried out.
         events: Hears what the allocator does. Like `listener`, it cannot go with pauses, and forks lack it.
     """
@@ -103,8 +108,12 @@ class Episode:
         self._askers: dict[str, Asker] = {}
         chosen = dict(advisors or {})
         for kind, make_advisor in agent.advisor_factories.items():
-            if kind not in chosen:
-                chosen[kind] = make_advisor(self._make_asker(kind, state.function, listener, events))
+            if kind not in chosen or listener:
+                asking: Any = make_advisor(self._make_asker(kind, state.function, listener, events))
+                if kind not in chosen:
+                    chosen[kind] = asking
+                elif hasattr(asking, "default") and kind not in agent.runners:
+                    asking.default, chosen[kind] = chosen[kind], asking
         if is_shared and not self.pause:
             state = state.copy()
         self.allocator = Allocator(state, Advisors(chosen, agent.settings.weights), agent.passes, events)
@@ -118,6 +127,12 @@ class Episode:
         self._seconds = time.process_time() - started
         if self.pause:
             self._advance(0)
+
+    def __repr__(self) -> str:
+        place = "finished" if self._outcome else "at no decision"
+        if self.decision:
+            place = f"at {self.decision.kind} decision {self.decision.ordinal}"
+        return f"<Episode of {self._name!r} under {self.agent.policy.name}, {place}>"
 
     def _make_asker(
         self, kind: str, function: Function, listener: Listener | None, events: Events | None
@@ -145,10 +160,28 @@ class Episode:
 
     def features(self) -> "Observation":
         """The open decision's observation, by name."""
-        from regalloc_ml.policy.python import Observation, record_type
+        from regalloc_ml.features.observation import Observation, record_type
 
-        kind, ordinal, observation = self._open()
-        return Observation(observation, record_type(self.agent.layouts[kind].signature), self._name, ordinal)
+        decision = self._open()
+
+        def view() -> "View":
+            if self.decision is not decision:
+                raise RegallocError("the decision has been answered, so it is too late for its view")
+            return self.view()
+
+        layout = record_type(self.agent.layouts[decision.kind].signature)
+        return Observation(decision.observation, layout, self._name, decision.ordinal, view)
+
+    def view(self) -> "View":
+        """The code, the live ranges and their interference at the open decision."""
+        self._open()
+        # The episode itself waits at the start of the step, so a fork goes on to the question.
+        try:
+            self.fork().allocator.run()
+        except Pause as pause:
+            view: View = pause.args[-1].view()
+            return view
+        raise AssertionError("a fork meets the same decision")
 
     def answer(self, value: float | None = None, skip: int = 0) -> Decision | None:
         """Answer the open decision, run to the next pause, and return that.
@@ -216,8 +249,12 @@ class Episode:
         kind, ordinal, observation = self._open()
         asker = self._askers[kind]
         # The runner itself moves on only when the answer is carried out.
-        give = asker.runner.fork().answer if value is None and asker.runner else lambda _: value
-        return asker.layout.accept(self._name, ordinal, observation, give)
+        runner = asker.runner.fork() if value is None and asker.runner else None
+        if runner:
+            runner.show(self.view)
+        return asker.layout.accept(
+            self._name, ordinal, observation, runner.answer if runner else lambda _: value
+        )
 
     def _continue_from(self, allocator: Allocator) -> None:
         self.allocator = allocator.fork()
@@ -230,7 +267,7 @@ class Episode:
         try:
             self.allocator.run()
         except Pause as pause:
-            self.decision = Decision(*pause.args)
+            self.decision = Decision(*pause.args[:-1])
             self._rewind_step(self.decision.kind)
         finally:
             self._seconds += time.process_time() - started

@@ -99,7 +99,9 @@ class Settings:
         """The tensors of an observation of one kind of decision, such as `EVICT`."""
         kind = self.kinds.get(decision) or find_kind(decision)
         extras = (
-            Feature(extra.name, FLOAT, extra.meaning, kind.has_register_columns).spec(self.columns)
+            Feature(extra.name, FLOAT, extra.meaning, kind.has_register_columns, extra.shape).spec(
+                self.columns
+            )
             for extra in self.extras
             if extra.is_for(decision)
         )

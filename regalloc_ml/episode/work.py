@@ -113,4 +113,4 @@ def _declarations(policy: Policy) -> Iterator[Callable[[], object]]:
 
 
 def _declare(extra: ExtraFeature) -> None:
-    feature(extra.name, extra.meaning, extra.decisions)(extra.compute)
+    feature(extra.name, extra.meaning, extra.decisions, extra.shape)(extra.compute)

@@ -10,9 +10,33 @@ from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import LiveInterval
-from regalloc_ml.machine.numbers import INFINITY, NO_REGISTER, PhysReg, Row
+from regalloc_ml.machine.numbers import INFINITY, NO_REGISTER, PhysReg, Row, VirtReg
 
 _FLOAT32_MAX: Final = 3.4028234663852886e38
+
+
+@final
+class Scene:
+    """Where a decision stands. It holds only until that is answered.
+
+    Attributes:
+        subject: The range that it is about, or NONE.
+        registers: Those that the first columns of an eviction stand for.
+    """
+
+    def __init__(self, state: State, subject: VirtReg, registers: vec[PhysReg]) -> None:
+        self.state = state
+        self.subject = subject
+        self.registers = registers
+        self._view: Any = None
+
+    def view(self) -> Any:
+        if self._view is None:
+            # Late, since it needs NumPy.
+            from regalloc_ml.features.view import view_of
+
+            self._view = view_of(self.state, self.subject, list(self.registers))
+        return self._view
 
 
 @final
@@ -34,12 +58,22 @@ class Column:
         register: PhysReg,
         ranges: list[LiveInterval],
         cache: dict[Any, Any],
+        scene: Scene | None = None,
     ) -> None:
+        self._scene = scene or Scene(state, candidate.register, vec[PhysReg]())
         self.state = state
         self.candidate = candidate
         self.register = register
         self.ranges = ranges
         self.cache = cache
+
+    def __repr__(self) -> str:
+        where = self.state.registers.names[self.register] if self.register else "the candidate"
+        return f"<Column for {where}: ranges {[interval.register for interval in self.ranges]}>"
+
+    def view(self) -> Any:
+        """The allocation so far as a `View`, which is the same object for all columns of a decision."""
+        return self._scene.view()
 
     def rows(self, interval: LiveInterval) -> vec[Row]:
         """The instructions that read or write a range, each once."""
@@ -54,9 +88,14 @@ class Column:
 
 @final
 class ExtraObserver:
-    """Computes some extra features throughout one episode."""
+    """Computes some extra features throughout one episode.
 
-    def __init__(self, computations: list[Callable[[Column], Any]]) -> None:
+    Args:
+        computations: Each feature's function, and how many numbers it has in a column. With 0 it gives a plain
+            number, and otherwise their bytes.
+    """
+
+    def __init__(self, computations: list[tuple[Callable[[Column], Any], int]]) -> None:
         self._computations = computations
         self._cache: dict[Any, Any] = {}
 
@@ -64,21 +103,28 @@ class ExtraObserver:
         self, state: State, interval: LiveInterval, order: AllocationOrder, observer: EvictionObserver
     ) -> bytes:
         """For the candidates that the observer has just found. Masked columns hold 0."""
+        scene = Scene(state, interval.register, order.registers)
         columns: list[Column | None] = [None] * observer.columns
         for candidate in range(len(observer.legal)):
             ranges = [state.intervals.all[register] for register in observer.members(candidate)]
             number = observer.legal[candidate]
             physical = NO_REGISTER if number == observer.columns - 1 else order.registers[number]
-            columns[number] = Column(state, interval, physical, ranges, self._cache)
+            columns[number] = Column(state, interval, physical, ranges, self._cache, scene)
         return self._tensors(columns)
 
     def observe_range(self, state: State, interval: LiveInterval) -> bytes:
         return self._tensors([Column(state, interval, NO_REGISTER, [interval], self._cache)])
 
+    def observe_nothing(self) -> bytes:
+        return self._tensors([None])
+
     def _tensors(self, columns: list[Column | None]) -> bytes:
         writer = BytesWriter()
-        for compute in self._computations:
+        for compute, count in self._computations:
             for column in columns:
-                value = 0.0 if column is None else float(compute(column))
-                write_f32_le(writer, value * INFINITY if abs(value) > _FLOAT32_MAX else value)
+                if count:
+                    writer.write(bytes(4 * count) if column is None else compute(column))
+                else:
+                    value = 0.0 if column is None else float(compute(column))
+                    write_f32_le(writer, value * INFINITY if abs(value) > _FLOAT32_MAX else value)
         return writer.getvalue()

@@ -1,18 +1,22 @@
 """Features that LLVM lacks. `@feature` declares one, and `Settings.features` switches it on.
 
-Each is a float32 that follows LLVM's tensors in the observation, and is not normalized.
+Each is a float32, or an array of them, that follows LLVM's tensors in the observation, and is not normalized.
 """
 
 import importlib
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from regalloc_ml.features.tensor_spec import flattened
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_code import is_reference, load_reference
 
 if TYPE_CHECKING:
     from regalloc_ml.features.column import Column
+
+Computation = Callable[["Column"], Any]
 
 _shipped: dict[str, "ExtraFeature"] = {}
 _declared: dict[str, "ExtraFeature"] = {}
@@ -22,9 +26,17 @@ _declared: dict[str, "ExtraFeature"] = {}
 class ExtraFeature:
     name: str
     meaning: str
-    compute: Callable[["Column"], float]
+    compute: Computation = field(repr=False)
     # None for every kind.
     decisions: tuple[str, ...] | None = None
+    shape: tuple[int, ...] = ()
+
+    def computation(self) -> tuple[Computation, int]:
+        """As `ExtraObserver` takes it."""
+        return (self._compute_bytes, math.prod(self.shape)) if self.shape else (self.compute, 0)
+
+    def _compute_bytes(self, column: "Column") -> bytes:
+        return bytes(flattened(self.name, self.compute(column), self.shape).astype("float32"))
 
     def is_for(self, decision: str) -> bool:
         return self.decisions is None or decision in self.decisions
@@ -33,19 +45,25 @@ class ExtraFeature:
         # Compiled functions cannot be pickled, but every worker has the shipped ones.
         if _shipped.get(self.name) is self:
             return find_feature, (self.name,)
-        return ExtraFeature, (self.name, self.meaning, self.compute, self.decisions)
+        return ExtraFeature, (self.name, self.meaning, self.compute, self.decisions, self.shape)
 
 
-def shipped(name: str, meaning: str) -> Callable[[Callable[["Column"], float]], ExtraFeature]:
+def shipped(
+    name: str, meaning: str, decisions: tuple[str, ...] | None = None
+) -> Callable[[Computation], ExtraFeature]:
     """Like `feature`, for those in `features/shipped.py`."""
-    return declaration(name, meaning, None, _shipped)
+    return declaration(name, meaning, decisions, (), _shipped)
 
 
 def declaration(
-    name: str, meaning: str, decisions: tuple[str, ...] | None, table: dict[str, ExtraFeature] = _declared
-) -> Callable[[Callable[["Column"], float]], ExtraFeature]:
-    def declare(compute: Callable[["Column"], float]) -> ExtraFeature:
-        table[name] = ExtraFeature(name, meaning, compute, decisions)
+    name: str,
+    meaning: str,
+    decisions: tuple[str, ...] | None,
+    shape: tuple[int, ...],
+    table: dict[str, ExtraFeature] = _declared,
+) -> Callable[[Computation], ExtraFeature]:
+    def declare(compute: Computation) -> ExtraFeature:
+        table[name] = ExtraFeature(name, meaning, compute, decisions, shape)
         return table[name]
 
     return declare

@@ -4,6 +4,9 @@ from typing import Final
 
 from regalloc_ml.features.tensor_spec import FLOAT, INT64, Feature
 
+# In these features, this number stands for an infinite weight.
+CAPPED_WEIGHTS: Final = {"use_density": 1e9, "heaviest_rival": 1e9}
+
 # As `ranges.write_range` writes them.
 RANGE_FEATURES: Final = tuple(
     Feature(name, element, meaning, per_column=False)

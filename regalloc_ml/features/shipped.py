@@ -5,10 +5,12 @@ from mypy_extensions import i64
 
 from regalloc_ml.features.column import Column
 from regalloc_ml.features.extra import shipped
+from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import END, SEGMENT, START
-from regalloc_ml.machine.numbers import NONE, ClassId, filled
+from regalloc_ml.machine.numbers import NONE, Block, ClassId, filled
+from regalloc_ml.scoring.frame import Frame
 
 
 @shipped("loop_depth", "depth of the deepest loop that reads or writes one of the ranges")
@@ -64,6 +66,51 @@ def spill_cost(column: Column) -> float:
             if code.writes(row, interval.register):
                 cost += frequency
     return cost
+
+
+@shipped("hint_is_placed", "1 if the range's best hint stands for a register by now", ("priority",))
+def hint_is_placed(column: Column) -> float:
+    hints = column.candidate.hints
+    return 1.0 if len(hints) and column.state.resolve_hint(hints[0]) else 0.0
+
+
+@shipped("within_block", "1 if the range lies within one block", ("priority",))
+def within_block(column: Column) -> float:
+    return 1.0 if column.state.intervals.is_local(column.candidate) else 0.0
+
+
+@shipped("slots_to_end", "slots from the range's start to the function's end", ("priority",))
+def slots_to_end(column: Column) -> float:
+    indexes, interval = column.state.indexes, column.candidate
+    if interval.is_empty():
+        return 0.0
+    return float(indexes.position(indexes.last()) - indexes.position(interval.begin()))
+
+
+@shipped("copy_cost", "frequency of the copies that give the ranges a hint", ("evict", "priority"))
+def copy_cost(column: Column) -> float:
+    cost = 0.0
+    for interval in column.ranges:
+        cost += Usage(column.state, interval).hints
+    return cost
+
+
+@shipped("least_prologue_runs", "frequency of the prologue under any allocation", ("callee_saved",))
+def least_prologue_runs(column: Column) -> float:
+    return _frame(column).frequency(vec[Block]())
+
+
+@shipped("prologue_runs", "frequency of the prologue if the range alone needs it", ("callee_saved",))
+def prologue_runs(column: Column) -> float:
+    block = column.state.code.block
+    return _frame(column).frequency(vec[Block]([block[row] for row in column.rows(column.candidate)]))
+
+
+def _frame(column: Column) -> Frame:
+    if "frame" not in column.cache:
+        column.cache["frame"] = Frame(column.state.function)
+    frame: Frame = column.cache["frame"]
+    return frame
 
 
 def _most_live_by_block(state: State, register_class: ClassId) -> vec[i64]:

@@ -38,6 +38,20 @@ class TensorSpec(NamedTuple):
         """Bytes in an observation."""
         return math.prod(self.shape) * ELEMENT_SIZES[self.type]
 
+    @property
+    def numpy_type(self) -> str:
+        return "float32" if self.type == FLOAT else self.type.removesuffix("_t")
+
+    @property
+    def columns(self) -> int:
+        """How many answers it describes; 1 if it describes the decision as a whole."""
+        return math.prod(self.shape[:2])
+
+    @property
+    def inner_shape(self) -> tuple[int, ...]:
+        """That of what it holds for each column, which is () for a number."""
+        return self.shape[2:]
+
     def describe(self) -> str:
         return f"{self.type}{list(self.shape)}"
 
@@ -53,12 +67,24 @@ def locate(signature: Sequence[TensorSpec], name: str) -> tuple[int, TensorSpec]
 
 
 def pack(signature: Sequence[TensorSpec], values: Mapping[str, Any]) -> bytes:
-    """An observation from each feature's number, or its sequence of numbers."""
+    """An observation from each feature's number, or its nested sequences of numbers."""
     parts = []
     for spec in signature:
         own = values[spec.name] if len(spec.shape) > 1 else [values[spec.name]]
+        if spec.inner_shape:
+            own = flattened(spec.name, own, spec.shape[1 if spec.columns > 1 else 2 :])
         parts.append(struct.pack(f"={math.prod(spec.shape)}{'f' if spec.type == FLOAT else 'q'}", *own))
     return b"".join(parts)
+
+
+def flattened(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """What a feature has given, as one NumPy vector."""
+    import numpy as np
+
+    array = np.asarray(value)
+    if array.shape != shape:
+        raise RegallocError(f"the feature {name!r} has the shape {shape}, but its value has {array.shape}")
+    return array.ravel()
 
 
 class Feature(NamedTuple):
@@ -69,15 +95,18 @@ class Feature(NamedTuple):
         type: `float` or `int64_t`.
         meaning: For the reader.
         per_column: Whether it has a value for every answer that could be chosen, or only one.
+        shape: Of each such value; () for a number.
     """
 
     name: str
     type: str
     meaning: str
     per_column: bool = True
+    shape: tuple[int, ...] = ()
 
     def spec(self, columns: int = LLVM_COLUMNS) -> TensorSpec:
-        return TensorSpec(self.name, self.type, (1, columns) if self.per_column else (1,))
+        outer = (1, columns) if self.per_column else (1, 1) if self.shape else (1,)
+        return TensorSpec(self.name, self.type, (*outer, *self.shape))
 
 
 REWARD: Final = TensorSpec("reward", FLOAT, (1,))

@@ -46,7 +46,7 @@ def why_not_linkable(policy: Policy) -> str | None:
     if not isinstance(policy, FrozenPolicy) or not all(
         isinstance(each, DenseNetwork) for each in policy.models.values()
     ):
-        return "it is neither a frozen network nor a plan"
+        return "it is neither a frozen dense network nor a plan"
     if others := [find_kind(name).noun for name in policy.decisions if name not in WITH_CHANNEL]:
         return f"LLVM does not ask its {others[0]} decisions"
     if policy.twin_only_features:

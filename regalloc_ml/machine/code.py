@@ -72,6 +72,18 @@ class Code:
         # start and an end, each 4 * row + 0..3. They are in no order, and may overlap.
         self.slot_segments = vec[i64]()
 
+    def __repr__(self) -> str:
+        stage = "allocated" if len(self.assignment) else "not allocated"
+        return f"<Code of {self.count_instructions()} instructions, {stage}; format_function prints it>"
+
+    def count_instructions(self) -> i64:
+        count: i64 = 0
+        row: Row = 0 if len(self.form) else NONE
+        while row != NONE:
+            count += 1 if self.is_instruction(row) else 0
+            row = self.next[row]
+        return count
+
     def copy(self) -> "Code":
         clone = Code()
         clone.form = self.form[:]

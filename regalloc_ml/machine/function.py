@@ -116,6 +116,10 @@ class Function:
         self.entry_count: int | None = None
         self.digest = b""
 
+    def __repr__(self) -> str:
+        size = f"{self.code.count_instructions()} instructions in {len(self.blocks.layout)} blocks"
+        return f"<Function {self.name!r} for {self.target}: {size}>"
+
     @property
     def target(self) -> str:
         return self.registers.target

@@ -3,14 +3,15 @@
 `xp` is NumPy, or a namespace with the same functions on TensorFlow's tensors.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec
-from regalloc_ml.network.layers import CANDIDATE, COLUMN, DIFFERENCE, POSITIONS, Input, Layer
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Input, Layer
 
 Array = Any
 Floats = NDArray[np.float32]
@@ -19,12 +20,8 @@ Flags = NDArray[np.bool_]
 Records = NDArray[np.void]
 
 
-def numpy_type(spec: TensorSpec) -> str:
-    return "float32" if spec.type == FLOAT else spec.type.removesuffix("_t")
-
-
 def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
-    return np.dtype([(spec.name, numpy_type(spec), spec.shape) for spec in signature])
+    return np.dtype([(spec.name, spec.numpy_type, spec.shape) for spec in signature])
 
 
 def as_records(observations: bytes, signature: Sequence[TensorSpec]) -> Records:
@@ -41,33 +38,38 @@ def layer_arrays(layer: Layer) -> tuple[Floats, Floats]:
     return kernel.reshape(-1, layer.width), bias
 
 
-def raw_values(item: Input, table: Callable[[str], Array], columns: int) -> Array:
-    """An input before preprocessing. Like `table(feature)`, its last axis has every column, or one for all."""
-    if item.feature in POSITIONS:
-        numbers = np.arange(columns)
-        return np.asarray(numbers if item.feature == COLUMN else numbers == columns - 1, np.float32)
-    values = table(item.feature)
-    if item.view == DIFFERENCE:
-        return values - values[..., -1:]
-    return values[..., -1:] if item.view == CANDIDATE else values
+class RowReader:
+    """Finds the raw value of each input for each column.
 
+    An observation's table is `constants` and then its `tensors`, as floats. By column and input, the value is the
+    table's entry at `places` minus that at `subtracted`.
+    """
 
-def raw_rows(inputs: Sequence[Input], records: Records, mask: Flags) -> Floats:
-    """A row of raw inputs for each true entry of the mask."""
-    (decisions, columns), places = np.nonzero(mask), np.flatnonzero(mask)
-    rows = np.empty((len(inputs), len(decisions)), np.float32)
+    def __init__(self, inputs: Sequence[Input], signature: Sequence[TensorSpec], columns: int) -> None:
+        # Each is its own place, 0 and 1 among them.
+        self.constants = np.arange(max(columns, 2), dtype=np.float32)
+        read = {item.tensor for item in inputs}
+        self.tensors = [spec for spec in signature if spec.name in read]
+        numbers, start = np.arange(columns), len(self.constants)
+        firsts = {COLUMN: numbers, IS_CANDIDATE: (numbers == columns - 1).astype(np.intp)}
+        for spec in self.tensors:
+            firsts[spec.name] = start + numbers * (math.prod(spec.inner_shape) if spec.columns > 1 else 0)
+            start += math.prod(spec.shape)
+        own = np.stack([firsts[item.tensor] + item.element for item in inputs], axis=1)
+        views = np.array([item.view for item in inputs])
+        self.places = np.where(views == CANDIDATE, own[-1], own)
+        self.subtracted = np.where(views == DIFFERENCE, own[-1], 0)
 
-    tables = {
-        feature: records[feature].reshape(len(records), -1).astype(np.float32, copy=False)
-        for feature in {item.feature for item in inputs}.difference(POSITIONS)
-    }
-    with np.errstate(all="ignore"):
-        for row, item in zip(rows, inputs, strict=True):
-            values = raw_values(item, tables.__getitem__, mask.shape[1])
-            row[:] = values.take(
-                columns if values.ndim == 1 else places if values.shape[1] > 1 else decisions
-            )
-    return rows.T
+    def rows(self, records: Records, mask: Flags) -> Floats:
+        """One for each true entry of the mask."""
+        parts = [np.broadcast_to(self.constants, (len(records), len(self.constants)))]
+        parts += [records[spec.name].reshape(len(records), math.prod(spec.shape)) for spec in self.tensors]
+        decisions, columns = np.nonzero(mask)
+        with np.errstate(all="ignore"):
+            table = np.concatenate(parts, axis=1, dtype=np.float32)
+            rows: Floats = table.take(self.places[columns] + table.shape[1] * decisions[:, None])
+            rows -= table[:, self.subtracted][decisions]
+        return rows
 
 
 def preprocessing(xp: Any, inputs: Sequence[Input]) -> Callable[[Array], Array]:

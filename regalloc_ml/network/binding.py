@@ -16,6 +16,9 @@ class Source(NamedTuple):
     type: str
     offset: int
     per_column: bool
+    # How many numbers it has in a column, and which of them is meant.
+    stride: int = 1
+    element: int = 0
 
 
 class Architecture(NamedTuple):
@@ -27,12 +30,11 @@ class Architecture(NamedTuple):
     mask: Source | None
     # For each input, its tensor or one of `POSITIONS`, and its view.
     inputs: tuple[tuple[Source | str, str], ...]
-    widths: tuple[int, ...]
+    widths: tuple[int, ...] = ()
 
 
 def bind(
     inputs: Sequence[Input],
-    widths: Sequence[int],
     made_for: Sequence[TensorSpec],
     signature: Sequence[TensorSpec],
     is_choice: bool,
@@ -41,21 +43,23 @@ def bind(
     columns = Mask(signature).columns if is_choice else 1
     expected = {spec.name: spec for spec in made_for}
 
-    def find(feature: str) -> Source | str:
-        if feature in POSITIONS:
-            return feature
+    def find(item: Input) -> Source | str:
+        if item.feature in POSITIONS:
+            return item.feature
+        feature = item.tensor
         (offset, found), wanted = locate(signature, feature), expected[feature]
-        per_column = math.prod(wanted.shape) > 1
-        if found.type != wanted.type or math.prod(found.shape) != (columns if per_column else 1):
+        per_column = wanted.columns > 1
+        fitting = (wanted.type, columns if per_column else 1, wanted.inner_shape)
+        if (found.type, found.columns, found.inner_shape) != fitting:
             raise RegallocError(
                 f"the feature {feature!r} is {wanted.describe()} in the model "
                 f"but {found.describe()} in the observation"
             )
-        return Source(found.type, offset, per_column)
+        return Source(found.type, offset, per_column, math.prod(found.inner_shape), item.element)
 
     mask = Source(INT64, Mask(signature).offset, True) if is_choice else None
-    sources = tuple((find(item.feature), item.view) for item in inputs)
-    return Architecture(sum(spec.size for spec in signature), columns, mask, sources, tuple(widths))
+    sources = tuple((find(item), item.view) for item in inputs)
+    return Architecture(sum(spec.size for spec in signature), columns, mask, sources)
 
 
 def size_error(observation: bytes, expected: int) -> RegallocError:

@@ -218,8 +218,12 @@ def _steps(inputs: int, widths: Sequence[int]) -> tuple[list[str], int]:
 def _raw_value(source: Source | str, view: str, dialect: Dialect) -> str:
     if isinstance(source, str):
         return {IS_CANDIDATE: "(float)(column == COLUMNS - 1)", COLUMN: "(float)column"}[source]
-    own = f"(float){dialect.load(source, 'column' if source.per_column else '0')}"
-    candidate = f"(float){dialect.load(source, '(COLUMNS - 1)')}"
+
+    def load(column: str) -> str:
+        index = column if source.stride == 1 else f"({column} * {source.stride} + {source.element})"
+        return f"(float){dialect.load(source, index)}"
+
+    own, candidate = load("column" if source.per_column else "0"), load("(COLUMNS - 1)")
     return {CANDIDATE: candidate, DIFFERENCE: f"{own} - {candidate}"}.get(view, own)
 
 

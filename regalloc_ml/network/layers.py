@@ -1,6 +1,7 @@
 """The parts of a dense network, as plain data: its inputs and its layers."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
@@ -25,6 +26,8 @@ MAX_WIDTH: Final = 1024
 MAX_LAYERS: Final = 16
 MAX_PARAMETERS: Final = 500_000
 
+_ELEMENT: Final = re.compile(r"(.+)\[([0-9]{1,9})\]")
+
 
 class Input(NamedTuple):
     """One input of the network, and how it is made from a feature.
@@ -42,6 +45,20 @@ class Input(NamedTuple):
     roots: int = 0
     shift: float = 0.0
     scale: float = 1.0
+
+    @property
+    def tensor(self) -> str:
+        return match[1] if (match := _ELEMENT.fullmatch(self.feature)) else self.feature
+
+    @property
+    def element(self) -> int:
+        return int(match[2]) if (match := _ELEMENT.fullmatch(self.feature)) else 0
+
+
+def elements(spec: TensorSpec) -> list[str]:
+    """What inputs call a tensor's numbers: its name, or for one with a shape `name[0]` and so on, row by row."""
+    count = math.prod(spec.inner_shape)
+    return [f"{spec.name}[{index}]" for index in range(count)] if spec.inner_shape else [spec.name]
 
 
 class Layer(NamedTuple):
@@ -61,13 +78,11 @@ def dense(kernel: Iterable[Iterable[float]], bias: Iterable[float]) -> Layer:
 
 
 def check_inputs(inputs: Sequence[Input], signature: Sequence[TensorSpec], is_choice: bool) -> None:
-    if not 1 <= len(inputs) <= MAX_WIDTH:
-        raise RegallocError(f"a model takes 1 to {MAX_WIDTH} inputs, not {len(inputs)}")
-    specs = {spec.name: spec for spec in signature if spec.name not in POSITIONS}
+    specs = {name: spec for spec in signature if spec.name not in POSITIONS for name in elements(spec)}
     for item in inputs:
         if item.feature not in specs and not (is_choice and item.feature in POSITIONS):
             raise RegallocError(f"the input {item.feature!r} is not in the model's signature")
-        _check_input(item, is_choice and item.feature in specs and math.prod(specs[item.feature].shape) > 1)
+        _check_input(item, is_choice and item.feature in specs and specs[item.feature].columns > 1)
 
 
 def _check_input(item: Input, per_column: bool) -> None:
@@ -84,6 +99,8 @@ def _check_input(item: Input, per_column: bool) -> None:
 
 
 def check_layers(layers: Sequence[Layer], width: int) -> None:
+    if not 1 <= width <= MAX_WIDTH:
+        raise RegallocError(f"a model takes 1 to {MAX_WIDTH} inputs, not {width}")
     if not 1 <= len(layers) <= MAX_LAYERS:
         raise RegallocError(f"a model has 1 to {MAX_LAYERS} layers, not {len(layers)}")
     parameters = sum(len(layer.kernel) + len(layer.bias) for layer in layers) // 4

@@ -58,7 +58,7 @@ def _build(source: str, flags: list[str]) -> bytes:
             library = supervisor.folder / "policy.so"
             command = [compiler, *flags, "-x", "c", "-", "-o", str(library)]
             # Should `cc` be a script that calls `regalloc-ml cc`, that call must not come back here.
-            if run_supervised(command, source.encode(), **{RUNNER_VARIABLE: "numpy"}).returncode == 0:
+            if run_supervised(command, source.encode(), None, **{RUNNER_VARIABLE: "numpy"}).returncode == 0:
                 return library.read_bytes()
     raise _NoCompilerError
 

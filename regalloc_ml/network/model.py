@@ -1,4 +1,4 @@
-"""What a frozen policy asks of a model, whatever its format. The dense network is the first kind."""
+"""What a frozen policy asks of a model, whatever its format."""
 
 import array
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from regalloc_ml.support.errors import RegallocError
 FLOAT32_MAX: Final = 3.4028234663852886e38
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model(ABC):
     """Answers one kind of decision. It is picklable.
 
@@ -51,9 +51,14 @@ class Model(ABC):
     def identity(self) -> str:
         """Equal for two models only if they give the same answers."""
 
-    @abstractmethod
     def to_json(self) -> dict[str, object]:
         """Its entry in `policy.json`."""
+        raise RegallocError(
+            "a model from elsewhere stays in its own files; distil it into a network to store it"
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {self.decision}, of {len(self.features)} features>"
 
 
 class MisfitError(RegallocError):

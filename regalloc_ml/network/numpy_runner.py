@@ -1,6 +1,6 @@
-"""The runner that needs no C compiler, and repeats the generated code's arithmetic step for step."""
+"""The runner that needs no C compiler. For a dense network it repeats the generated code's arithmetic step for step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +11,20 @@ from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.network import arrays
 from regalloc_ml.network.arrays import Flags, Floats
 from regalloc_ml.network.binding import size_error
-from regalloc_ml.network.layers import Input, Layer
+from regalloc_ml.network.layers import Layer
+from regalloc_ml.network.rows import RowNetwork
+
+# From a decision's preprocessed rows and its mask, to an output for each row.
+Outputs = Callable[[Floats, Flags], Any]
 
 
 class NumpyRunner(Runner):
-    """`ending` is a number's scale, offset and bounds. A choice has none."""
-
-    def __init__(
-        self,
-        signature: Sequence[TensorSpec],
-        inputs: Sequence[Input],
-        layers: Sequence[Layer],
-        ending: Sequence[float],
-    ) -> None:
+    def __init__(self, model: RowNetwork, signature: Sequence[TensorSpec], outputs: Outputs) -> None:
         self._type = arrays.record_type(signature)
-        self._inputs = inputs
-        self._preprocess = arrays.preprocessing(np, inputs)
-        self._layers = list(map(arrays.layer_arrays, layers))
-        self._ending = list(map(np.float32, ending))
+        self._reader = arrays.RowReader(model.inputs, signature, model.bind(signature).columns)
+        self._preprocess = arrays.preprocessing(np, model.inputs)
+        self._outputs = outputs
+        self._ending = list(map(np.float32, model.ending))
 
     def fork(self) -> Self:
         return self
@@ -51,8 +47,7 @@ class NumpyRunner(Runner):
         records = np.frombuffer(observation, self._type)
         mask = arrays.legal_mask(records, is_choice=not self._ending)
         with np.errstate(all="ignore"):
-            rows = self._preprocess(arrays.raw_rows(self._inputs, records, mask))
-            outputs = arrays.forward(rows, self._layers, _affine, lambda values: np.maximum(values, 0))
+            outputs = self._outputs(self._preprocess(self._reader.rows(records, mask)), mask)
             if self._ending:
                 scale, offset, low, high = self._ending
                 outputs = outputs * scale + offset
@@ -60,6 +55,11 @@ class NumpyRunner(Runner):
         if np.isnan(outputs).any():
             raise nan_error()
         return mask[0], outputs
+
+
+def dense_outputs(layers: Sequence[Layer]) -> Outputs:
+    unpacked = list(map(arrays.layer_arrays, layers))
+    return lambda rows, mask: arrays.forward(rows, unpacked, _affine, lambda values: np.maximum(values, 0))
 
 
 def _affine(rows: Floats, kernel: Floats, bias: Floats) -> Any:

@@ -8,7 +8,9 @@ import re
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.network.dense import DenseNetwork, json_field
+from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.keras_network import KerasNetwork
+from regalloc_ml.network.rows import RowNetwork, json_field
 from regalloc_ml.policy.folder import MANIFEST as MANIFEST
 from regalloc_ml.policy.folder import check_free_for_policy
 from regalloc_ml.policy.policy import FrozenPolicy
@@ -17,7 +19,8 @@ from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json
 
 FORMAT: Final = "regalloc-ml policy"
-VERSION: Final = 1
+# Version 2 adds Keras models. A policy without one is written as version 1, which every release reads.
+VERSION: Final = 2
 MAX_FILE_SIZE: Final = 16 * 2**20
 
 
@@ -40,7 +43,7 @@ def save_policy(policy: FrozenPolicy, folder: Path, overwrite: bool = False) -> 
         raise RegallocError(f"{folder} already holds a policy")
     document = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if any(isinstance(each, KerasNetwork) for each in policy.models.values()) else 1,
         "target": policy.trained_for,
         "origin": policy.origin,
         "models": {decision: policy.models[decision].to_json() for decision in policy.decisions},
@@ -65,11 +68,18 @@ def _parse_policy(document: object, name: str) -> FrozenPolicy:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise RegallocError(f"not a frozen policy: `format` is not {FORMAT!r}")
     version = json_field(document, "version", int)
-    if version != VERSION:
-        raise RegallocError(f"the policy has format version {version}, but this regalloc-ml reads {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise RegallocError(
+            f"the policy has format version {version}, but this regalloc-ml reads up to {VERSION}"
+        )
     target = None if document.get("target") is None else json_field(document, "target", str)
-    models = [DenseNetwork.from_json(*entry) for entry in json_field(document, "models", dict).items()]
+    models = [_parse_model(*entry) for entry in json_field(document, "models", dict).items()]
     policy = FrozenPolicy(name, models, target, json_field(document, "origin", dict))
     for model in models:
         model.bind(model.signature)
     return policy
+
+
+def _parse_model(decision: str, document: object) -> RowNetwork:
+    has_graph = isinstance(document, dict) and "graph" in document
+    return (KerasNetwork if has_graph else DenseNetwork).from_json(decision, document)

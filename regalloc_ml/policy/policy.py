@@ -1,7 +1,7 @@
 """A policy says who answers each kind of decision. It is picklable; the runners that it makes are not."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,7 +17,9 @@ from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
     from regalloc_ml.features.extra import ExtraFeature
+    from regalloc_ml.greedy.advisors import Advisor
     from regalloc_ml.greedy.options import Options
+    from regalloc_ml.greedy.state import State
     from regalloc_ml.machine.code import Code
     from regalloc_ml.machine.function import Function
     from regalloc_ml.refine import Move
@@ -58,6 +60,10 @@ class Policy:
     searches: bool = False
     file: Path | None = None
 
+    def __repr__(self) -> str:
+        answers = f", for {', '.join(self.decisions)}" if self.decisions else ""
+        return f"<{type(self).__name__} {self.name!r}{answers}>"
+
     @property
     def is_heuristic(self) -> bool:
         return not self.decisions and not self.searches
@@ -65,6 +71,10 @@ class Policy:
     def finish(self, function: "Function", options: "Options", weights: "Weights") -> Finished | None:
         """A whole allocation, from a policy that has more to give than answers. Episodes that pause do not ask."""
         return None
+
+    def as_teacher(self, start: "State", kinds: Collection[str]) -> "tuple[Policy, dict[str, Advisor]]":
+        """Who answers these kinds in an episode that a network learns from, and which rules replace LLVM's there."""
+        return self, {}
 
     def cost_model(self, weights: "Weights") -> "Weights":
         """What `finish` lowers, where the settings have these weights. Its moves are priced by it."""
@@ -84,7 +94,7 @@ class Policy:
         return self.runner(PRIORITY, signature)
 
     def engine(self, decision: str) -> str:
-        """What really answers a kind of decision: `heuristic`, `random`, `python`, `native` or `numpy`."""
+        """What really answers a kind of decision: `heuristic`, `random`, `python`, or a model's, such as `native`."""
         return HEURISTIC
 
     def identity(self) -> str:

@@ -2,65 +2,19 @@
 
 import hashlib
 import marshal
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat, SupportsIndex
-
-import numpy as np
-from numpy.typing import NDArray
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.extra import ExtraFeature, find_feature
-from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
+from regalloc_ml.features.observation import Observation as Observation
+from regalloc_ml.features.observation import ViewMaker, record_type
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.support.errors import RegallocError
-
-
-def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
-    """An observation as a NumPy record: a vector for each feature with columns, a number for the others."""
-    fields = []
-    for spec in signature:
-        count = math.prod(spec.shape)
-        element = "float32" if spec.type == FLOAT else spec.type.removesuffix("_t")
-        fields.append((spec.name, element, (count,) if count > 1 else ()))
-    return np.dtype(fields)
-
-
-class Observation(Mapping[str, Any]):
-    """One decision's features by name: read-only arrays with an entry for each column, or numbers."""
-
-    def __init__(self, raw: bytes, layout: np.dtype[np.void], function: str, ordinal: int) -> None:
-        self._record = np.frombuffer(raw, layout)[0]
-        self._names: tuple[str, ...] = layout.names or ()
-        self.function = function
-        # Counts the function's decisions of this kind, from 0.
-        self.ordinal = ordinal
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
-            raise KeyError(f"there is no feature {name!r}; those switched on are {', '.join(self._names)}")
-        return self._record[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    @property
-    def legal(self) -> list[int]:
-        """The columns that may be answered; for an eviction, in allocation order."""
-        mask: NDArray[np.int64] = self["mask"]
-        return [int(column) for column in np.flatnonzero(mask)]
-
-    @property
-    def candidate(self) -> int:
-        """The column of the range being allocated. Answering it evicts nothing, and is not always legal."""
-        return len(self["mask"]) - 1
-
 
 # None leaves the decision to the heuristic, which only the twin can do.
 AnswerFunction = Callable[[Observation], SupportsIndex | SupportsFloat | None]
@@ -113,10 +67,16 @@ class Advisor(Policy):
 
 
 class _PythonRunner(Runner):
+    reads_scene = True
+
     def __init__(self, function: Callable[[Observation], Any], signature: Sequence[TensorSpec]) -> None:
         self._function = function
         self._layout = record_type(signature)
+        self._view: ViewMaker | None = None
         self.begin_function("")
+
+    def show(self, view: ViewMaker) -> None:
+        self._view = view
 
     def begin_function(self, name: str) -> None:
         self._name = name
@@ -124,7 +84,11 @@ class _PythonRunner(Runner):
 
     def answer(self, observation: bytes) -> Any:
         self.ordinal += 1
-        return self._function(Observation(observation, self._layout, self._name, self.ordinal - 1))
+        seen = Observation(observation, self._layout, self._name, self.ordinal - 1, self._view)
+        try:
+            return self._function(seen)
+        finally:
+            self._view = seen.make_view = None
 
     def overhear(self, observation: bytes, answer: Any) -> None:
         self.ordinal += 1

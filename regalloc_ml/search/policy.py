@@ -4,16 +4,24 @@ It lowers executed work whatever the score is, since that is what reaches a prog
 in time, so every run gives the same code.
 """
 
+import math
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Final
 
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.greedy.advisors import Advisor
+from regalloc_ml.greedy.allocator import AllocationError, prepare
 from regalloc_ml.greedy.options import Options
+from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.function import Function
+from regalloc_ml.policy import python
 from regalloc_ml.policy.policy import Finished, Policy
 from regalloc_ml.refine import Move, refine
+from regalloc_ml.refine.agenda import STOP
 from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.portfolio import best_of
+from regalloc_ml.search.portfolio import FOR_WORK, HEURISTIC, Strategy, best_of
 from regalloc_ml.support.numbers import check_number
 
 if TYPE_CHECKING:
@@ -46,6 +54,26 @@ class SearchPolicy(Policy):
         refined = refine(function, best.code, settings.weights, effort)
         moves = (*other_strategy(heuristic.score - best.score), *refined.moves)
         return Finished(refined.code, heuristic.decisions, moves)
+
+    def as_teacher(self, start: State, kinds: Collection[str]) -> tuple[Policy, dict[str, Advisor]]:
+        """The best of its strategies, each cut down to the kinds that the student has; and the dearest value first."""
+        agent = Agent(None, Settings(start.options, WorkWeights()))
+
+        def rules(strategy: Strategy) -> dict[str, Advisor]:
+            return {kind: rule for kind, rule in strategy.advisors().items() if kind in kinds}
+
+        def cost(strategy: Strategy) -> float:
+            try:
+                return Episode(start, agent, (), advisors=rules(strategy)).finish().score
+            except AllocationError:
+                return math.inf
+
+        refiner = (
+            python.Advisor(refine=lambda seen: (seen.legal[1:] or [STOP])[0])
+            if "refine" in kinds
+            else Policy()
+        )
+        return refiner, rules(min((*FOR_WORK[: self.effort // 2], HEURISTIC), key=cost))
 
     def cost_model(self, weights: "Weights") -> WorkWeights:
         return weights if isinstance(weights, WorkWeights) else WorkWeights()

@@ -80,6 +80,13 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise
 
 
+def write_if_changed(path: Path, content: bytes) -> None:
+    """A file that would not change keeps its time, so nothing that depends on it is made again."""
+    if not path.is_file() or path.read_bytes() != content:
+        with atomic_write(path) as stream:
+            stream.write(content)
+
+
 def is_stream(path: Path) -> bool:
     """A device, a pipe or /dev/stdout, which a rename would replace instead of writing to."""
     if path.is_char_device() or path.is_fifo():

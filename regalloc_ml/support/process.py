@@ -98,7 +98,7 @@ def run_to_end(command: Sequence[str], env: Mapping[str, str] | None, cwd: Path 
 
 
 def run_supervised(
-    command: Sequence[str], given: bytes = b"", **variables: str
+    command: Sequence[str], given: bytes = b"", cwd: Path | None = None, **variables: str
 ) -> "subprocess.CompletedProcess[bytes]":
     """Run a program on this input and keep its output. Its temporary files go with it."""
     with supervise() as supervisor:
@@ -106,7 +106,7 @@ def run_supervised(
         source.write_bytes(given)
         environment = {**os.environ, "TMPDIR": str(supervisor.folder), **variables}
         with source.open("rb") as stdin, output.open("wb") as stdout, errors.open("wb") as stderr:
-            process, ended = supervisor.start(command, environment, None, stdout, stderr, stdin)
+            process, ended = supervisor.start(command, environment, cwd, stdout, stderr, stdin)
         os.read(ended, 1)
         captured = output.read_bytes(), errors.read_bytes()
     return subprocess.CompletedProcess(command, process.returncode, *captured)

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -14,8 +15,11 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.network.keras_network import Factory
 from regalloc_ml.network.layers import MAX_LAYERS, MAX_WIDTH
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.user_code import is_reference, load_reference
 
 # A description ends the sentence "Class.field must be".
 Whole = Annotated[int, Meta(ge=0, description="a whole number of 0 or more")]
@@ -41,16 +45,19 @@ class _Checked:
 
     def __post_init__(self) -> None:
         for item in dataclasses.fields(self):
-            value = _plain(getattr(self, item.name))
-            bare = getattr(item.type, "__origin__", None)
-            if tuple in (bare, typing.get_origin(bare)) and not isinstance(value, tuple):
-                value = (value,)
-            object.__setattr__(self, item.name, value)
-            if rules := getattr(item.type, "__metadata__", None):
-                try:
-                    msgspec.convert(value, item.type)
-                except msgspec.ValidationError:
-                    self._require(False, f"{item.name} must be {rules[-1].description}, not {value!r:.80}")
+            self._check(item.name, item.type)
+
+    def _check(self, name: str, annotation: Any) -> None:
+        value = _plain(getattr(self, name))
+        bare = getattr(annotation, "__origin__", None)
+        if tuple in (bare, typing.get_origin(bare)) and not isinstance(value, tuple):
+            value = (value,)
+        object.__setattr__(self, name, value)
+        if rules := getattr(annotation, "__metadata__", None):
+            try:
+                msgspec.convert(value, annotation)
+            except msgspec.ValidationError:
+                self._require(False, f"{name} must be {rules[-1].description}, not {value!r:.80}")
 
     def _require(self, condition: bool, message: str) -> None:
         if not condition:
@@ -82,7 +89,9 @@ class Data(_Checked):
 
 @dataclass(frozen=True)
 class Networks(_Checked):
-    """The hidden layers of a network that the starting policy does not have.
+    """Each network that the starting policy does not have: its hidden layers' widths, or a Keras model factory.
+
+    A factory is a function or `file.py:name`. It takes Keras inputs by name, and gives a model or its output.
 
     Attributes:
         evict: For eviction.
@@ -90,12 +99,31 @@ class Networks(_Checked):
         other: For every other kind of decision.
     """
 
-    evict: Widths = (64, 32)
-    priority: Widths = (16,)
-    other: Widths = (32,)
+    evict: Widths | Factory | str = (64, 32)
+    priority: Widths | Factory | str = (16,)
+    other: Widths | Factory | str = (32,)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not _is_code(value):
+                self._check(name, Widths)
+
+    def design(self, decision: str) -> Widths | Factory | str:
+        return {EVICT: self.evict, PRIORITY: self.priority}.get(decision, self.other)
 
     def widths(self, decision: str) -> tuple[int, ...]:
-        return {EVICT: self.evict, PRIORITY: self.priority}.get(decision, self.other)
+        return design if isinstance(design := self.design(decision), tuple) else ()
+
+    def factory(self, decision: str) -> Factory | None:
+        return None if isinstance(design := self.design(decision), tuple) else loaded(design)
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) or (isinstance(value, str) and is_reference(value))
+
+
+def loaded(code: object) -> Any:
+    return load_reference(code) if isinstance(code, str) else code
 
 
 @dataclass(frozen=True)
@@ -126,13 +154,14 @@ class Stage(_Checked):
 
 @dataclass(frozen=True)
 class Cloning(Stage):
-    """Imitate logged answers.
+    """Imitate logged answers, or a teacher's.
 
     Attributes:
         rounds, learning_rate: As in `Stage`, with other defaults.
-        logs: Files or folders; without any, the default's answers on the training functions.
+        logs: Files or folders; without any, the teacher's answers on the training functions.
         steps: Batches in a round.
         batch_size: Decisions in a batch.
+        teacher: Any policy, or its name; by default the heuristic.
     """
 
     rounds: Count = 5
@@ -140,6 +169,13 @@ class Cloning(Stage):
     logs: Texts = ()
     steps: Count = 300
     batch_size: Count = 128
+    teacher: Policy | str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.teacher, Policy):
+            self._check("teacher", Text)
+        self._require(not (self.logs and self.teacher), "logs and teacher exclude each other")
 
 
 @dataclass(frozen=True)
@@ -215,6 +251,26 @@ class Forking(Stage):
                 isinstance(kind.answers, Choice), f"decisions must be a choice: a {kind.noun} has no columns"
             )
         self._require(len(self.decisions) == 1, "decisions takes one kind; give each a stage of its own")
+
+
+@dataclass(frozen=True)
+class Custom(Stage):
+    """A method of your own.
+
+    Attributes:
+        method: A subclass of `Method` or `GradientMethod`, or its `file.py:name`.
+        options: For it to read, as `self.stage.options`.
+    """
+
+    method: type | str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(
+            _is_code(self.method), f"method must be a class or file.py:name, not {self.method!r:.80}"
+        )
+        self._require(isinstance(self.options, Mapping), f"options must be a dict, not {self.options!r:.80}")
 
 
 @dataclass(frozen=True)

@@ -91,10 +91,10 @@ class Corpus:
             results.append(result)
         return results
 
-    def cost(self, models: Models) -> float:
-        """The mean `log_ratio` to the heuristic, over the functions that meet a decision."""
-        results = self.map(Score(models, self.settings), self.deciding)
-        pairs = zip(results, self.deciding, strict=True)
+    def cost(self, models: Models, members: Sequence[Member] | None = None) -> float:
+        """The mean `log_ratio` to the heuristic; by default over the functions that meet a decision."""
+        members = self.deciding if members is None else members
+        pairs = zip(self.map(Score(models, self.settings), members), members, strict=True)
         return float(np.mean([log_ratio(score, member.score) for score, member in pairs]))
 
 

@@ -1,4 +1,4 @@
-"""Decisions with their answers, a function at a time: from training logs, or from the heuristic."""
+"""Decisions with their answers, a function at a time: from training logs, or from a teacher."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,9 +13,12 @@ from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.network.arrays import Records, as_records, legal_mask, record_type
+from regalloc_ml.policy.policy import HEURISTIC, Policy
+from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.config import Cloning, Stage
 from regalloc_ml.training.corpus import Corpus
-from regalloc_ml.training.tasks import Record
+from regalloc_ml.training.tasks import Teach
 
 _FUNCTIONS_AT_ONCE: Final = 64
 
@@ -28,7 +31,10 @@ class Demonstration(NamedTuple):
 class Demonstrations:
     """A source that is streamed, since logs may be far larger than memory."""
 
-    def __init__(self, decision: str, corpus: Corpus, logs: Sequence[str] = ()) -> None:
+    def __init__(self, decision: str, corpus: Corpus, stage: Stage | None = None) -> None:
+        """Only `Cloning` names a source. Otherwise it is the heuristic."""
+        logs, teacher = (stage.logs, stage.teacher) if isinstance(stage, Cloning) else ((), None)
+        self.teacher = teacher if isinstance(teacher, Policy) else resolve_policy(teacher or HEURISTIC)
         self.decision = decision
         self.answers = find_kind(decision).answers
         self.corpus = corpus
@@ -39,7 +45,7 @@ class Demonstrations:
         """Without end, and in random order."""
         while True:
             is_empty = True
-            for demonstration in self._from_logs(random) if self.paths else self._from_heuristic(random):
+            for demonstration in self._from_logs(random) if self.paths else self._from_teacher(random):
                 if len(demonstration.answers):
                     is_empty = False
                     yield demonstration
@@ -55,8 +61,8 @@ class Demonstrations:
         functions = functions if self.paths else min(functions, 2 * len(self.corpus.deciding))
         return as_records(b"".join(next(stream).records.tobytes() for _ in range(functions)), self.signature)
 
-    def _from_heuristic(self, random: np.random.Generator) -> Iterator[Demonstration]:
-        task = Record({}, self.corpus.settings, [self.decision])
+    def _from_teacher(self, random: np.random.Generator) -> Iterator[Demonstration]:
+        task = Teach({}, self.corpus.settings, [self.decision], teacher=self.teacher)
         for trajectory in self.corpus.map(task, self.corpus.draw(_FUNCTIONS_AT_ONCE, random)):
             records = as_records(trajectory.observations[self.decision], self.signature)
             yield Demonstration(records, np.array(trajectory.answers[self.decision], np.float64))

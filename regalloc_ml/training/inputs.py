@@ -1,6 +1,5 @@
 """Fit a network's inputs to observations, and turn observations into the rows that the network reads."""
 
-import math
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
@@ -10,16 +9,18 @@ from numpy.typing import NDArray
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec
-from regalloc_ml.network.arrays import Flags, Floats, Records, legal_mask, preprocessing, raw_rows
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, OWN, Input
+from regalloc_ml.network.arrays import Flags, Floats, Records, RowReader, legal_mask, preprocessing
+from regalloc_ml.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, OWN, Input, elements
 from regalloc_ml.network.model import FLOAT32_MAX
+from regalloc_ml.network.rows import RowNetwork
 
 # An integer with no more values than this is a category, such as a stage.
 _CATEGORIES: Final = 8
 # However rare a value is, it stays within this many units of the others.
 _WIDEST_SPREAD: Final = 6.0
 _NARROWEST_DEVIATION: Final = 1e-6
+# So many decisions stay in the processor's cache.
+_CHUNK: Final = 128
 
 
 class Choices(NamedTuple):
@@ -42,14 +43,12 @@ class Choices(NamedTuple):
         return np.concatenate([[0], np.cumsum(self.mask.sum(axis=1))])
 
 
-def preprocess(model: DenseNetwork, records: Records, mask: Flags | None = None) -> Choices:
+def preprocess(model: RowNetwork, records: Records, mask: Flags | None = None) -> Choices:
     """The same float32 steps as a runner takes, for the columns in `mask`: by default the legal ones."""
     mask = legal_mask(records, model.is_choice) if mask is None else mask
-    rows = raw_rows(model.inputs, records, mask)
-    # One input at a time stays in the processor's cache.
-    for item, values in zip(model.inputs, rows.T, strict=True):
-        values[:] = preprocessing(np, [item])(values)
-    return Choices(np.ascontiguousarray(rows), mask)
+    reader, steps = RowReader(model.inputs, model.signature, mask.shape[1]), preprocessing(np, model.inputs)
+    chunks = (slice(start, start + _CHUNK) for start in range(0, len(records) or 1, _CHUNK))
+    return Choices(np.concatenate([steps(reader.rows(records[each], mask[each])) for each in chunks]), mask)
 
 
 def fit_inputs(kind: DecisionKind, features: Sequence[TensorSpec], records: Records) -> tuple[Input, ...]:
@@ -58,11 +57,13 @@ def fit_inputs(kind: DecisionKind, features: Sequence[TensorSpec], records: Reco
     mask = legal_mask(records, is_choice)
 
     def raw(item: Input) -> Floats:
-        return raw_rows([item], records, mask)[:, 0]
+        return RowReader([item], features, mask.shape[1]).rows(records, mask)[:, 0]
 
     inputs = []
     for spec in features:
-        if spec.name != MASK or not is_choice:
+        if spec.inner_shape:
+            wanted = list(map(Input, elements(spec)))
+        elif spec.name != MASK or not is_choice:
             wanted = _views(spec, raw(Input(spec.name)), kind.has_register_columns)
         # In place of the mask, which is 1 in every row, a network learns which row is which.
         elif kind.has_register_columns:
@@ -78,7 +79,7 @@ def _views(spec: TensorSpec, own: Floats, has_candidate: bool) -> list[Input]:
     """Weights span many powers of ten, and the small ones decide: four roots act as a logarithm."""
     name = spec.name
     is_category = spec.type != FLOAT and own.max() - own.min() <= _CATEGORIES
-    if has_candidate and math.prod(spec.shape) > 1:
+    if has_candidate and spec.columns > 1:
         if is_category:
             return [Input(name), Input(name, CANDIDATE)]
         plain = [Input(name, view, roots=roots) for view in (OWN, CANDIDATE) for roots in (1, 4)]

@@ -40,6 +40,6 @@ def train(
                     yield run.conclude(method, {}, validates=True)
                 for number in range(finished + 1, stage.rounds + 1):
                     method.set_rate(stage.learning_rate * (1 - (number - 1) / stage.rounds))
-                    metrics = method.run_round(run.begin_round())
+                    metrics = method.advance(run.begin_round())
                     validates = number % stage.validate_every == 0 or number == stage.rounds
                     yield run.conclude(method, metrics, validates)

@@ -1,4 +1,4 @@
-"""A dense network with Keras's variables and optimizer, and back."""
+"""A network with Keras's variables and optimizer, and back."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,10 +11,13 @@ from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.network.arrays import Records, forward, layer_arrays
 from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.keras_network import KerasNetwork
 from regalloc_ml.network.layers import Layer
+from regalloc_ml.network.rows import RowNetwork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import keras, tf
 from regalloc_ml.training.inputs import fit_inputs
+from regalloc_ml.training.keras_models import KerasBody
 
 Tensor = Any
 
@@ -40,8 +43,10 @@ def new_model(
     return DenseNetwork(decision, signature, inputs, layers)
 
 
-def widened(model: DenseNetwork, signature: tuple[TensorSpec, ...], records: Records) -> DenseNetwork:
+def widened(model: RowNetwork, signature: tuple[TensorSpec, ...], records: Records) -> RowNetwork:
     """The model with inputs for the features that it has not met. Their weights start at zero."""
+    if not isinstance(model, DenseNetwork):
+        raise RegallocError(f"the Keras model for {model.decision} was made for other features or columns")
     model.bind(signature)
     known = {spec.name for spec in model.signature}
     added = fit_inputs(
@@ -62,21 +67,21 @@ def adam(variables: Sequence[Any], weight_decay: float) -> Any:
 class Network:
     """Reads preprocessed rows: the preprocessing is fitted, not trained."""
 
-    def __init__(self, model: DenseNetwork, weight_decay: float = 0.0) -> None:
+    def __init__(self, model: RowNetwork, weight_decay: float = 0.0) -> None:
         self.model = model
-        self.variables = [keras.Variable(array) for layer in model.layers for array in layer_arrays(layer)]
-        self.layers = list(zip(self.variables[::2], self.variables[1::2], strict=True))
+        self._body = KerasBody(model) if isinstance(model, KerasNetwork) else _DenseBody(model)
+        self.variables = self._body.variables
         self.adam = adam(self.variables, weight_decay)
 
-    def outputs(self, rows: Tensor) -> Tensor:
-        return forward(
-            rows, self.layers, lambda x, kernel, bias: tf.nn.bias_add(tf.matmul(x, kernel), bias), tf.nn.relu
-        )
+    def outputs(self, rows: Tensor, mask: Tensor = None) -> Tensor:
+        """For each row of `Choices`. A number needs no mask."""
+        return self._body.outputs(rows, tf.ones(tf.shape(rows)[:1], tf.bool) if mask is None else mask)
 
-    def log_probabilities(self, rows: Tensor, mask: Tensor) -> Tensor:
-        """For each decision and column of `Choices`."""
-        logits = tf.scatter_nd(tf.where(mask), self.outputs(rows), tf.shape(mask, tf.int64))
-        return tf.nn.log_softmax(tf.where(mask, logits, _MASKED))
+    def log_probabilities(self, rows: Tensor, mask: Tensor, among: Tensor = True) -> Tensor:
+        """For each decision and column of `Choices`, of which `among` may leave out more."""
+        outputs = self.outputs(rows, mask if self.model.is_choice else None)
+        logits = tf.scatter_nd(tf.where(mask), outputs, tf.shape(mask, tf.int64))
+        return tf.nn.log_softmax(tf.where(mask & among, logits, _MASKED))
 
     def descent(self, loss: Callable[..., dict[str, Tensor]]) -> Callable[..., dict[str, Tensor]]:
         """A function that takes one step down `loss(*batch)["loss"]`, and returns all of its metrics."""
@@ -90,11 +95,23 @@ class Network:
         traced: Callable[..., dict[str, Tensor]] = tf.function(step, reduce_retracing=True)
         return traced
 
-    def freeze(self) -> DenseNetwork:
-        if not all(np.isfinite(variable.numpy()).all() for variable in self.variables):
+    def freeze(self) -> RowNetwork:
+        weights = np.concatenate([variable.numpy().ravel() for variable in self.variables], dtype=np.float32)
+        if not np.isfinite(weights).all():
             raise RegallocError(f"the {self.model.decision} network has diverged; lower the learning rate")
-        layers = (Layer(kernel.numpy().tobytes(), bias.numpy().tobytes()) for kernel, bias in self.layers)
-        return replace(self.model, layers=tuple(layers))
+        return self.model.with_weights(weights.tobytes())
+
+
+class _DenseBody:
+    def __init__(self, model: RowNetwork) -> None:
+        assert isinstance(model, DenseNetwork)
+        self.variables = [keras.Variable(array) for layer in model.layers for array in layer_arrays(layer)]
+
+    def outputs(self, rows: Tensor, mask: Tensor) -> Tensor:
+        layers = list(zip(self.variables[::2], self.variables[1::2], strict=True))
+        return forward(
+            rows, layers, lambda x, kernel, bias: tf.nn.bias_add(tf.matmul(x, kernel), bias), tf.nn.relu
+        )
 
 
 def entropy(log_probabilities: Tensor) -> Tensor:

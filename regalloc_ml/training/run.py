@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import inspect
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -16,14 +17,26 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy
+from regalloc_ml.network.keras_network import KerasNetwork
+from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
-from regalloc_ml.training.config import Cloning, Evolution, Forking, Networks, Ppo, Stage, Training
+from regalloc_ml.training.config import (
+    Cloning,
+    Custom,
+    Evolution,
+    Forking,
+    Networks,
+    Ppo,
+    Stage,
+    Training,
+    loaded,
+)
 from regalloc_ml.training.corpus import Corpus, load_corpora
 from regalloc_ml.training.curves import Curves
 from regalloc_ml.training.demonstrations import Demonstrations
+from regalloc_ml.training.keras_models import KerasBody, new_keras_network
 from regalloc_ml.training.methods.cloning import CloningMethod
 from regalloc_ml.training.methods.evolution import EvolutionMethod
 from regalloc_ml.training.methods.forking import ForkingMethod
@@ -43,6 +56,8 @@ METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] 
 
 # The preprocessing is fitted to the decisions of this many functions.
 _FITTED_FUNCTIONS: Final = 512
+# A Keras model is compared with its graph on this many decisions.
+_CHECKED: Final = 16
 
 
 class Round(NamedTuple):
@@ -89,11 +104,14 @@ class Run:
         self._total = at.rounds - at.stage_rounds + sum(stage.rounds for stage in training.stages[at.stage :])
 
         start = checkpoint.policy if checkpoint else _starting_policy(training.start)
-        self._start = networks_of(start) if start else {}
+        networks = networks_of(start) if start else {}
+        for stage in training.stages:
+            _method_of(stage)
         # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
         settings = Agent(start, settings).settings
         corpus, validation = load_corpora(training.data, pool, settings, reporter, training.decisions)
         self._corpus, self._validation = corpus, validation
+        self._start = _with_factories(networks, training.networks, corpus)
         self._record |= {
             "corpus fingerprint": corpus.fingerprint(),
             "validation fingerprint": validation.fingerprint(),
@@ -102,9 +120,11 @@ class Run:
             f"{len(corpus.deciding)} training and {len(validation.deciding)} validation functions meet a decision"
         )
         for stage in training.stages:
-            # Logs that do not fit are refused now, and not an hour into the run.
-            for decision in stage.decisions if isinstance(stage, Cloning) and stage.logs else ():
-                _demonstrations(stage, decision, corpus).sample(1, np.random.default_rng(0))
+            # Logs or a teacher that do not fit are refused now, and not an hour into the run.
+            for decision in (
+                stage.decisions if isinstance(stage, Cloning) and (stage.logs or stage.teacher) else ()
+            ):
+                Demonstrations(decision, corpus, stage).sample(1, np.random.default_rng(0))
 
     @contextlib.contextmanager
     def claimed(self, gin_config: str) -> Iterator[None]:
@@ -121,7 +141,7 @@ class Run:
         models: Models = self._start
         for index, stage in list(enumerate(self._training.stages))[self._at.stage :]:
             if self._checkpoint and index == self._checkpoint.progress.stage:
-                method = METHODS[type(stage)](stage, models, self._corpus)
+                method = _method_of(stage)(stage, models, self._corpus)
                 try:
                     method.restore(self._checkpoint.state)
                 except StateError as error:
@@ -129,7 +149,7 @@ class Run:
             else:
                 self._at = replace(self._at, stage=index, stage_rounds=0)
                 models = _completed(models, stage, self._training.networks, self._corpus, self._generator())
-                method = METHODS[type(stage)](stage, models, self._corpus)
+                method = _method_of(stage)(stage, models, self._corpus)
             yield stage, method, self._at.stage_rounds
             models = method.models
 
@@ -143,7 +163,11 @@ class Run:
 
     def conclude(self, method: Method[Any], metrics: Metrics, validates: bool) -> Round:
         """Keep a round's metrics; and if it validates, its checkpoint."""
-        name, number, self.is_new = type(method.stage).__name__.lower(), self._at.rounds, False
+        name, number, self.is_new = (
+            type(method).__name__.lower().removesuffix("method"),
+            self._at.rounds,
+            False,
+        )
         self._curves.add(number, {f"{name}/{key}": value for key, value in metrics.items()})
         if not validates:
             return Round(name, number, self._total, time.monotonic() - self._started, metrics)
@@ -164,7 +188,10 @@ def _record(training: Training, settings: Settings) -> dict[str, Any]:
     record = {
         "seed": training.seed,
         "start": training.start,
-        "networks": {name: training.networks.widths(name) for name in (EVICT, PRIORITY, *training.decisions)},
+        "networks": {
+            name: _described(training.networks.design(name))
+            for name in (EVICT, PRIORITY, *training.decisions)
+        },
         "options": dataclasses.asdict(settings.options),
         "score weights": dataclasses.asdict(settings.weights),
         "columns": settings.columns,
@@ -174,9 +201,20 @@ def _record(training: Training, settings: Settings) -> dict[str, Any]:
     if settings.decisions:
         record["declared decisions"] = [find_kind(kind).name for kind in settings.decisions]
     for number, stage in enumerate(training.stages, 1):
-        fields = dataclasses.asdict(stage)
-        record |= {f"stage {number} {name}": value for name, value in fields.items() if name != "rounds"}
+        fields = {name: _described(value) for name, value in vars(stage).items() if name != "rounds"}
+        record |= {f"stage {number} {name}": value for name, value in fields.items()}
     return record
+
+
+def _described(value: Any) -> Any:
+    """As JSON. Code is known by its name."""
+    if isinstance(value, Mapping):
+        return {str(key): _described(each) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        return list(map(_described, value))
+    if isinstance(value, str | int | float | None):
+        return value
+    return value.name if isinstance(value, Policy) else getattr(value, "__name__", type(value).__name__)
 
 
 def _fits(checkpoint: Checkpoint, training: Training) -> bool:
@@ -193,8 +231,28 @@ def _starting_policy(start: str | None) -> FrozenPolicy | None:
     return None
 
 
-def _demonstrations(stage: Stage, decision: str, corpus: Corpus) -> Demonstrations:
-    return Demonstrations(decision, corpus, stage.logs if isinstance(stage, Cloning) else ())
+def _method_of(stage: Stage) -> Callable[[Any, Models, Corpus], Method[Any]]:
+    if not isinstance(stage, Custom):
+        return METHODS[type(stage)]
+    method = loaded(stage.method)
+    if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
+        raise RegallocError(
+            f"Custom.method: {_described(stage.method)} must be a Method with `run_round`, "
+            "or a GradientMethod that also has `loss`"
+        )
+    return method
+
+
+def _with_factories(models: Models, networks: Networks, corpus: Corpus) -> Models:
+    """A stored Keras model has only its graph, which must be what the factory makes today."""
+    models = dict(models)
+    for name, model in models.items():
+        if isinstance(model, KerasNetwork) and (factory := networks.factory(name)):
+            models[name] = model = dataclasses.replace(model, factory=factory)
+            if model.signature == corpus.settings.signature(name):
+                records = Demonstrations(name, corpus).sample(_CHECKED, np.random.default_rng(0))
+                KerasBody(model).check(model, records[:_CHECKED])
+    return models
 
 
 def _completed(
@@ -205,10 +263,13 @@ def _completed(
     for decision in stage.decisions:
         signature = corpus.settings.signature(decision)
         if decision not in models or models[decision].signature != signature:
-            records = _demonstrations(stage, decision, corpus).sample(_FITTED_FUNCTIONS, random)
-            models[decision] = (
-                widened(models[decision], signature, records)
-                if decision in models
-                else new_model(decision, signature, records, networks.widths(decision), random)
-            )
+            records = Demonstrations(decision, corpus, stage).sample(_FITTED_FUNCTIONS, random)
+            if decision in models:
+                models[decision] = widened(models[decision], signature, records)
+            elif factory := networks.factory(decision):
+                model = new_keras_network(decision, signature, records, factory, int(random.integers(2**31)))
+                KerasBody(model).check(model, records[:_CHECKED])
+                models[decision] = model
+            else:
+                models[decision] = new_model(decision, signature, records, networks.widths(decision), random)
     return models

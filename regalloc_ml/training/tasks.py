@@ -2,25 +2,26 @@
 
 import dataclasses
 import functools
+import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
 
+from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Listener
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident
 from regalloc_ml.network.arrays import Floats
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import Layer
+from regalloc_ml.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.sampled import Sampling
 from regalloc_ml.support.errors import RegallocError
 
-Models = Mapping[str, DenseNetwork]
+Models = Mapping[str, RowNetwork]
 
 # As in MLGO's reward, this keeps a score of zero from dividing.
 _SCORE_FLOOR: Final = 0.01
@@ -50,11 +51,13 @@ def _policy(models: Models) -> Policy:
     return FrozenPolicy("in training", list(models.values())) if models else Policy()
 
 
-def networks_of(policy: FrozenPolicy) -> dict[str, DenseNetwork]:
-    """Only this kind of model can be trained and exported."""
-    networks = {name: model for name, model in policy.models.items() if isinstance(model, DenseNetwork)}
+def networks_of(policy: FrozenPolicy) -> dict[str, RowNetwork]:
+    """Only this kind of model can be trained."""
+    networks = {name: model for name, model in policy.models.items() if isinstance(model, RowNetwork)}
     if others := policy.models.keys() - networks.keys():
-        raise RegallocError(f"the {min(others)} model of the policy {policy.name} is no dense network")
+        raise RegallocError(
+            f"the {min(others)} model of the policy {policy.name} is from elsewhere; distil it with Cloning.teacher"
+        )
     return networks
 
 
@@ -99,8 +102,7 @@ class Record(_Task):
             if decision in heard:
                 heard[decision].append((observation, answer))
 
-        agent = self.agent if seed is None else self._sampling(Sampling(seed, deviation=self.deviation))
-        trajectory = Trajectory(self.start(resident, agent, listen).finish().score, {}, {})
+        trajectory = Trajectory(self._episode(resident, seed, listen).finish().score, {}, {})
         for decision, pairs in heard.items():
             if self.samples and len(pairs) > self.samples:
                 first = (seed or 0) % len(pairs)
@@ -109,29 +111,54 @@ class Record(_Task):
             trajectory.answers[decision] = [answer for _, answer in pairs]
         return trajectory
 
+    def _episode(self, resident: Resident, seed: int | None, listener: Listener) -> Episode:
+        agent = self.agent if seed is None else self._sampling(Sampling(seed, deviation=self.deviation))
+        return self.start(resident, agent, listener)
+
     def _sampling(self, sampling: Sampling) -> Agent:
         return self.agent.with_runners(
             {name: sampling.around(self.models[name], self.agent.runners[name]) for name in self.decisions}
         )
 
 
+@dataclasses.dataclass
+class Teach(Record):
+    """An episode of any policy, as one with the settings' features would have seen it."""
+
+    teacher: Policy = dataclasses.field(default_factory=Policy)
+
+    @functools.cached_property
+    def _teacher_agent(self) -> Agent:
+        return Agent(self.teacher, self.settings)
+
+    def _episode(self, resident: Resident, seed: int | None, listener: Listener) -> Episode:
+        start, layouts = resident.prepared(self.settings.options), self.agent.layouts
+        policy, rules = self.teacher.as_teacher(start, layouts.keys())
+        sizes = {name: sum(spec.size for spec in layout.signature) for name, layout in layouts.items()}
+
+        def listen(decision: str, observation: bytes, answer: float) -> None:
+            if decision in self.decisions:
+                # A rule may name a way that comes to the same as the first legal one.
+                if isinstance(mask := layouts[decision].domain, Mask) and not mask.allows(
+                    observation, int(answer)
+                ):
+                    answer = mask.legal_columns(observation)[0]
+                # The teacher's own features come last.
+                listener(decision, observation[: sizes[decision]], answer)
+
+        agent = self._teacher_agent if policy is self.teacher else Agent(policy, self.settings)
+        return Episode(start, agent, (), advisors=rules, listener=listen)
+
+
 def flatten(models: Models, decisions: Sequence[str]) -> Floats:
     """All weights of these decisions' networks."""
-    parts = (part for decision in decisions for layer in models[decision].layers for part in layer)
-    return np.frombuffer(b"".join(parts), np.float32)
+    return np.frombuffer(b"".join(models[decision].weights for decision in decisions), np.float32)
 
 
-def unflatten(models: Models, decisions: Sequence[str], weights: Floats) -> dict[str, DenseNetwork]:
+def unflatten(models: Models, decisions: Sequence[str], weights: Floats) -> dict[str, RowNetwork]:
     """These decisions' models, with other weights."""
-    raw, start, changed = weights.astype(np.float32).tobytes(), 0, {}
-    for decision in decisions:
-        layers = []
-        for kernel, bias in models[decision].layers:
-            middle, end = start + len(kernel), start + len(kernel) + len(bias)
-            layers.append(Layer(raw[start:middle], raw[middle:end]))
-            start = end
-        changed[decision] = dataclasses.replace(models[decision], layers=tuple(layers))
-    return changed
+    take = io.BytesIO(weights.astype(np.float32).tobytes()).read
+    return {name: models[name].with_weights(take(len(models[name].weights))) for name in decisions}
 
 
 def direction(seed: int, size: int) -> Floats:

@@ -11,6 +11,7 @@ from regalloc_ml.decisions.registry import find_kind, known_kinds
 from regalloc_ml.episode.corpus import Places
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.folder import check_free_for_policy
+from regalloc_ml.policy.foreign import SAVED_MODEL, TFLITE_FILE
 from regalloc_ml.policy.frozen import MANIFEST, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.registry import resolve_policy
@@ -93,7 +94,7 @@ def _write(
             reporter.note(f"LLVM does not ask for {kind.noun} decisions")
     if policy.twin_only_features:
         reporter.note(f"LLVM lacks features that the export reads: {', '.join(policy.twin_only_features)}")
-    runners = {"saved_model.pb": graph.run_saved_model, graph.TFLITE: graph.run_tflite}
+    runners = {SAVED_MODEL: graph.run_saved_model, TFLITE_FILE: graph.run_tflite}
     if cpp.find_compiler():
         runners[cpp.SOURCE] = cpp.run_cpp
     else:

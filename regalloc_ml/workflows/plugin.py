@@ -10,7 +10,7 @@ from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.files import write_if_changed
 from regalloc_ml.support.outputs import check_writable
 
 
@@ -30,8 +30,6 @@ def plugin(policy: Policy | str | os.PathLike[str], output: str | os.PathLike[st
         )
     check_writable(path)
     library = link_policy(find_toolchain(), chosen)
-    if not path.is_file() or path.read_bytes() != library:
-        with atomic_write(path) as stream:
-            stream.write(library)
+    write_if_changed(path, library)
     options = [f"-load={path.absolute()}", f"{IDENTITY_OPTION}={hashlib.sha256(library).hexdigest()[:32]}"]
     return [word for option in options for word in ("-Xlinker", "-mllvm", "-Xlinker", option)]

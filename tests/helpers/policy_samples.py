@@ -8,7 +8,6 @@ import numpy as np
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.network.arrays import numpy_type
 from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.network.layers import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, dense
 
@@ -17,7 +16,7 @@ def observation(signature: Sequence[TensorSpec], **features: object) -> bytes:
     """Zeros, except for the features given: each a number, or a dictionary by column."""
     tensors = []
     for spec in signature:
-        tensor = np.zeros(spec.shape, numpy_type(spec)).ravel()
+        tensor = np.zeros(spec.shape, spec.numpy_type).ravel()
         values = features.get(spec.name, 0)
         for column, value in values.items() if isinstance(values, dict) else [(slice(None), values)]:
             tensor[column] = value
@@ -37,7 +36,7 @@ def random_observation(signature: Sequence[TensorSpec], random: np.random.Genera
             values = np.where(random.random(spec.shape) < 0.05, odd, random.normal(size=spec.shape))
         else:
             values = random.integers(0, 7, spec.shape)
-        tensors.append(values.astype(numpy_type(spec)).tobytes())
+        tensors.append(values.astype(spec.numpy_type).tobytes())
     return b"".join(tensors)
 
 

@@ -5,8 +5,8 @@ from typing import Any, Final, NamedTuple
 
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Outcome
+from regalloc_ml.features.observation import Observation
 from regalloc_ml.machine.code import Code
-from regalloc_ml.policy.python import Observation
 from regalloc_ml.refine import Move
 
 # What happens to a range.

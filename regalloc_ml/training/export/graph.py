@@ -1,29 +1,25 @@
-"""A model as a SavedModel for LLVM's release mode, and as TFLite for its development mode.
-
-The graph holds constants only. With Keras's variables, TFLite converts without an error and answers wrongly.
-"""
+"""A model as a SavedModel for LLVM's release mode, and as TFLite for its development mode."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Final
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.spec_json import spec_to_json
 from regalloc_ml.features.tensor_spec import MASK
-from regalloc_ml.network.arrays import Records, forward, layer_arrays, numpy_type, preprocessing, raw_values
+from regalloc_ml.network.arrays import Records, RowReader, forward, layer_arrays, preprocessing
 from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.network.graphs import SIGNATURE
+from regalloc_ml.policy.foreign import OUTPUT_SPEC, TFLITE_FILE
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.export.conversion import to_tflite
 from regalloc_ml.training.framework import quiet, tf
 from regalloc_ml.training.network import Tensor
-
-SIGNATURE: Final = "action"
-TFLITE: Final = "model.tflite"
-OUTPUT_SPEC: Final = "output_spec.json"
 
 # NumPy's functions, in operators that both TFLite and XLA have.
 _TENSORS: Final = SimpleNamespace(
@@ -34,7 +30,7 @@ _TENSORS: Final = SimpleNamespace(
 
 
 def write_saved_model(model: DenseNetwork, folder: Path) -> None:
-    specs = {spec.name: tf.TensorSpec(spec.shape, numpy_type(spec), spec.name) for spec in model.signature}
+    specs = {spec.name: tf.TensorSpec(spec.shape, spec.numpy_type, spec.name) for spec in model.signature}
     action = tf.function(
         lambda tensors: {find_kind(model.decision).answers.spec.name: _answer(model, tensors)},
         autograph=False,
@@ -44,9 +40,7 @@ def write_saved_model(model: DenseNetwork, folder: Path) -> None:
 
 def write_tflite(model: DenseNetwork, folder: Path) -> None:
     """Convert the SavedModel in the folder."""
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), signature_keys=[SIGNATURE])
-    with quiet():
-        (folder / TFLITE).write_bytes(converter.convert())
+    (folder / TFLITE_FILE).write_bytes(to_tflite(folder))
     # LLVM silently takes output 0 for a name that it cannot find, so the name comes from the file itself.
     (output,) = _interpreter(folder).get_output_details()
     name, _, port = output["name"].rpartition(":")
@@ -77,7 +71,7 @@ def run_tflite(model: DenseNetwork, folder: Path, records: Records) -> list[floa
     outputs = {detail["name"]: detail["index"] for detail in interpreter.get_output_details()}
     output = "{name}:{port}".format(**json.loads((folder / OUTPUT_SPEC).read_bytes())[0]["tensor_spec"])
     if strangers := sorted(inputs.keys() - features.keys()) + sorted({output} - outputs.keys()):
-        raise RegallocError(f"{TFLITE}: LLVM would not find the tensor {strangers[0]}")
+        raise RegallocError(f"{TFLITE_FILE}: LLVM would not find the tensor {strangers[0]}")
     answers = []
     for record in records:
         for name, index in inputs.items():
@@ -88,9 +82,8 @@ def run_tflite(model: DenseNetwork, folder: Path, records: Records) -> list[floa
 
 
 def _interpreter(folder: Path) -> Any:
-    # It warns that it has moved to another package, which would be one more dependency.
-    with quiet(), warnings.catch_warnings(action="ignore"):
-        interpreter = tf.lite.Interpreter(model_path=str(folder / TFLITE), num_threads=1)
+    interpreter = Interpreter(model_path=str(folder / TFLITE_FILE), num_threads=1)
+    with quiet():
         interpreter.allocate_tensors()
     return interpreter
 
@@ -98,11 +91,10 @@ def _interpreter(folder: Path) -> Any:
 def _answer(model: DenseNetwork, tensors: Mapping[str, Tensor]) -> Tensor:
     columns = model.bind(model.signature).columns
 
-    def table(feature: str) -> Tensor:
-        return tf.cast(tf.reshape(tensors[feature], [-1]), tf.float32)
-
-    raw = [raw_values(item, table, columns) for item in model.inputs]
-    rows = tf.stack([each if each.shape[0] == columns else tf.tile(each, [columns]) for each in raw], axis=1)
+    reader = RowReader(model.inputs, model.signature, columns)
+    parts = [tf.cast(tf.reshape(tensors[spec.name], [-1]), tf.float32) for spec in reader.tensors]
+    table = tf.concat([reader.constants, *parts], 0)
+    rows = tf.gather(table, reader.places) - tf.gather(table, reader.subtracted)
     layers = list(map(layer_arrays, model.layers))
     outputs = forward(preprocessing(_TENSORS, model.inputs)(rows), layers, _affine, tf.nn.relu)
     if not model.is_choice:

@@ -30,9 +30,12 @@ class Probes:
     """Observations that the policy meets on some traces, and the frozen model's answers to them."""
 
     def __init__(self, policy: FrozenPolicy, decision: str, settings: Settings, traces: Places = ()) -> None:
-        self.model = dataclasses.replace(
-            networks_of(policy)[decision], signature=settings.signature(decision)
-        )
+        if not isinstance(model := policy.models[decision], DenseNetwork):
+            raise RegallocError(
+                f"only dense networks can be exported, and the {decision} model of {policy.name} is none; "
+                "distil it into one with Cloning.teacher"
+            )
+        self.model = dataclasses.replace(model, signature=settings.signature(decision))
         logged = _logged(policy, decision, settings, traces)
         altered = logged[::_ALTERED_EVERY]
         parts = [logged, _unbounded(self.model, altered, np.nan), _unbounded(self.model, altered, np.inf)]
@@ -109,8 +112,8 @@ def _tied(records: Records, chosen: Sequence[int]) -> Records:
     changed = records.copy()
     columns = changed["mask"].shape[-1]
     for name in changed.dtype.names or ():
-        if changed[name].shape[-1] == columns:
+        if changed[name].shape[2:3] == (columns,):
             for tensor, column in zip(changed[name], chosen, strict=True):
                 if column < columns - 1:
-                    tensor[..., (column + 1) % (columns - 1)] = tensor[..., column]
+                    tensor[:, (column + 1) % (columns - 1)] = tensor[:, column]
     return changed

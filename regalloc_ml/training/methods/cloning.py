@@ -31,7 +31,7 @@ _Batch = tuple[NDArray[Any], ...]
 class CloningMethod(GradientMethod[Cloning]):
     def __init__(self, stage: Cloning, models: Models, corpus: Corpus) -> None:
         super().__init__(stage, models, corpus)
-        self.sources = {name: Demonstrations(name, corpus, stage.logs) for name in stage.decisions}
+        self.sources = {name: Demonstrations(name, corpus, stage) for name in stage.decisions}
         self._error: BaseException | None = None
 
     def run_round(self, random: np.random.Generator) -> Metrics:
@@ -41,7 +41,6 @@ class CloningMethod(GradientMethod[Cloning]):
             if self._error:
                 raise self._error
             metrics |= averaged(decision, steps)
-            self.models[decision] = self.networks[decision].freeze()
         return metrics
 
     def loss(self, network: Network, *batch: Tensor) -> dict[str, Tensor]:

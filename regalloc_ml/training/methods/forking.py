@@ -10,6 +10,7 @@ import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.network.arrays import as_records
+from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.training.config import Forking
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf
@@ -50,7 +51,6 @@ class ForkingMethod(GradientMethod[Forking]):
         for _ in range(stage.steps if len(self.costs) else 0):
             batch = random.integers(len(self.costs), size=stage.batch_size)
             steps.append(self.descend[self.decision](*self.choices.take(batch, starts), self.costs[batch]))
-        self.models[self.decision] = self.networks[self.decision].freeze()
         costs = [log_ratio(result.score, one.score) for result, one in zip(results, members, strict=True)]
         episodes = sum(1 + np.isfinite(result.costs).sum() - len(result.costs) for result in results)
         return {"cost": float(np.mean(costs)), "episodes": float(episodes), **averaged(self.decision, steps)}
@@ -58,7 +58,8 @@ class ForkingMethod(GradientMethod[Forking]):
     def loss(self, network: Network, *batch: Tensor) -> dict[str, Tensor]:
         """The cost that the softmax expects. Entropy keeps the gradient of an unlikely answer alive."""
         rows, mask, costs = batch
-        log_probabilities = network.log_probabilities(rows, mask)
+        tried = tf.math.is_finite(costs)
+        log_probabilities, costs = network.log_probabilities(rows, mask, tried), tf.where(tried, costs, 0.0)
         expected = tf.reduce_mean(tf.reduce_sum(tf.exp(log_probabilities) * costs, axis=1))
         spread = tf.reduce_mean(entropy(log_probabilities))
         return {
@@ -80,13 +81,13 @@ class ForkingMethod(GradientMethod[Forking]):
                 for result in results
             ]
         )
-        tried = np.isfinite(costs)
-        costs = np.nan_to_num(costs)
         # Where all answers cost the same, there is nothing to learn.
-        matters = costs.any(axis=1)
+        matters = np.nan_to_num(costs).any(axis=1)
         if not matters.any():
             return
-        new = preprocess(model, records[matters], tried[matters])
+        # To a dense network each column stands alone, so it needs no rows for those that were not tried.
+        tried = np.isfinite(costs[matters]) if isinstance(model, DenseNetwork) else None
+        new = preprocess(model, records[matters], tried)
         first = max(0, len(self.costs) + int(matters.sum()) - self.stage.memory)
         first_row = int(self.choices.mask[:first].sum())
         self.choices = Choices(

@@ -4,42 +4,26 @@ import math
 
 import numpy as np
 
-from regalloc_ml.network.arrays import as_records
 from regalloc_ml.training.config import Ppo
 from regalloc_ml.training.framework import tf
-from regalloc_ml.training.inputs import preprocess
-from regalloc_ml.training.methods.method import GradientMethod, Metrics, averaged, seeds
+from regalloc_ml.training.methods.method import GradientMethod, Metrics, averaged
 from regalloc_ml.training.network import Network, Tensor, entropy
-from regalloc_ml.training.tasks import Record, log_ratio
 
 
 class PpoMethod(GradientMethod[Ppo]):
     def run_round(self, random: np.random.Generator) -> Metrics:
-        stage, corpus = self.stage, self.corpus
-
-        # Roll out: several sampled episodes of each function.
-        members = [member for member in corpus.draw(stage.functions, random) for _ in range(stage.episodes)]
-        task = Record(self.models, corpus.settings, stage.decisions, stage.samples, stage.priority_deviation)
-        episodes = corpus.map(task, members, seeds(random, len(members)))
+        stage = self.stage
+        costs, met = self.explore(
+            stage.functions, stage.episodes, random, stage.samples, stage.priority_deviation
+        )
 
         # An episode's advantage is its gain over the others of its function.
-        pairs = zip(episodes, members, strict=True)
-        costs = np.reshape([log_ratio(each.score, one.score) for each, one in pairs], (-1, stage.episodes))
         gains = (costs.mean(axis=1, keepdims=True) - costs).ravel()
         gains = (gains / (gains.std() + 1e-8)).astype(np.float32)
         metrics = {"cost": float(costs.mean()), "episodes": float(costs.size)}
 
-        for decision, network in self.networks.items():
-            model = network.model
-            records = as_records(b"".join(each.observations[decision] for each in episodes), model.signature)
-            if not len(records):
-                continue
-            observations = preprocess(model, records)
-            # A column, or a number in the units of the network's output.
-            scale, offset = model.scaling or (1, 0)
-            answers = np.concatenate([each.answers[decision] for each in episodes])
-            actions = ((answers - offset) / scale).astype(np.float32)
-            advantages = np.repeat(gains, [len(each.answers[decision]) for each in episodes])
+        for decision, (observations, actions, episodes) in met.items():
+            network, advantages = self.networks[decision], gains[episodes]
             old_log_probabilities = self._evaluate(network, *observations, actions)[0].numpy()
 
             # Update: some epochs of minibatches.
@@ -50,7 +34,6 @@ class PpoMethod(GradientMethod[Ppo]):
                 ):
                     taken = actions[batch], old_log_probabilities[batch], advantages[batch]
                     steps.append(self.descend[decision](*observations.take(batch, starts), *taken))
-            self.models[decision] = network.freeze()
             metrics |= averaged(decision, steps)
         return metrics
 

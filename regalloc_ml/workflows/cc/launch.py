@@ -18,7 +18,7 @@ from regalloc_ml.llvm.routes import (
     why_not_in_linker,
 )
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.registry import default_policy, resolve_policy
+from regalloc_ml.policy.registry import default_policy, resolve_policy, unloaded_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.terminal import harmless
 from regalloc_ml.workflows.cc.call import Call
@@ -67,7 +67,7 @@ def launch(
         is_needed = allocates and capture is None
         policy = default_policy(invocation.target) if is_needed else Policy()
     elif not isinstance(policy, Policy):
-        policy = resolve_policy(policy)
+        policy = resolve_policy(policy) if allocates else unloaded_policy(policy)
     invocation.dependency = policy.file
     call = Call(invocation, policy, settings, note, verbose, strict)
 

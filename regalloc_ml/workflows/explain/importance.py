@@ -21,10 +21,10 @@ from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident, Work
+from regalloc_ml.features.observation import record_type
 from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.python import record_type
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.formats import counted, format_change, format_share
 from regalloc_ml.report.pages import Printable

@@ -9,13 +9,13 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
+from regalloc_ml.features.observation import Observation, record_type
 from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.liveness.ranges import END, SEGMENT, LiveInterval
 from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.policy.python import Observation, record_type
 from regalloc_ml.report.explain import history
 from regalloc_ml.workflows.explain.provenance import Provenance
 

@@ -1,0 +1,92 @@
+"""Find and read the files of models from elsewhere: ONNX, TFLite and SavedModel."""
+
+import hashlib
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.support.cache import cached_library
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.process import run_supervised
+from regalloc_ml.support.reading import read_json
+
+if TYPE_CHECKING:
+    from regalloc_ml.network.foreign import StoredGraph
+
+TFLITE_FILE: Final = "model.tflite"
+SAVED_MODEL: Final = "saved_model.pb"
+OUTPUT_SPEC: Final = "output_spec.json"
+_SUFFIXES: Final = (".onnx", ".tflite")
+_MAX_SPEC_SIZE: Final = 2**20
+
+
+def model_files(path: Path) -> list[Path]:
+    """The one model that a path stands for, or those in it that are named after kinds of decision; or none."""
+    if own := _model_file(path) or _model_file(path / "saved_policy"):
+        return [own]
+    places = ([path / f"{kind}{suffix}" for suffix in ("", *_SUFFIXES)] for kind in known_kinds())
+    return [file for each in places if (file := next(filter(None, map(_model_file, each)), None))]
+
+
+def _model_file(path: Path) -> Path | None:
+    if os.path.isfile(path):
+        return path if path.suffix.lower() in _SUFFIXES or path.name == SAVED_MODEL else None
+    files = (path / name for name in (TFLITE_FILE, "model.onnx", SAVED_MODEL))
+    return next(filter(os.path.isfile, files), None)
+
+
+def load_foreign(files: list[Path], name: str) -> FrozenPolicy:
+    from regalloc_ml.network.foreign import ForeignModel
+
+    models = []
+    for file in files:
+        is_nameless = file.stem in ("model", "saved_model")
+        named = file.absolute().parent.name if is_nameless else file.stem
+        try:
+            models.append(ForeignModel.of(_read(file), named if named in known_kinds() else None))
+        except OSError as error:
+            raise RegallocError(f"{error.filename or file}: {error.strerror}") from None
+        except RegallocError as error:
+            raise RegallocError(f"{file}: {error}") from None
+    return FrozenPolicy(name, models)
+
+
+def _read(file: Path) -> "StoredGraph":
+    from regalloc_ml.network.foreign import ONNX, TFLITE, StoredGraph
+
+    if file.suffix.lower() == ".onnx":
+        # PyTorch's exporter puts the weights there.
+        beside = [each for each in [file.with_name(f"{file.name}.data")] if each.exists()]
+        return StoredGraph(ONNX, file.read_bytes(), {}, {each.name: each.read_bytes() for each in beside})
+    content = (_converted(file.parent) if file.name == SAVED_MODEL else file).read_bytes()
+    return StoredGraph(TFLITE, content, _logging_names(file.with_name(OUTPUT_SPEC)), {})
+
+
+def _logging_names(path: Path) -> dict[str, str]:
+    """By the name of the tensor."""
+    try:
+        entries = read_json(path, _MAX_SPEC_SIZE) if path.exists() else []
+        return {"{name}:{port}".format(**each["tensor_spec"]): str(each["logging_name"]) for each in entries}
+    except (TypeError, KeyError):
+        raise RegallocError(f"{OUTPUT_SPEC} is no list of `logging_name` and `tensor_spec`") from None
+    except RegallocError as error:
+        raise RegallocError(f"{OUTPUT_SPEC}: {error}") from None
+
+
+def _converted(folder: Path) -> Path:
+    """A SavedModel as TFLite. TensorFlow takes seconds to start, so that is done once, in a process of its own."""
+
+    def convert() -> bytes:
+        command = [sys.executable, "-m", "regalloc_ml.training.export.conversion", str(folder)]
+        result = run_supervised(command, b"", None)
+        if result.returncode:
+            cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RegallocError(cause or f"converting it to TFLite failed with status {result.returncode}")
+        return result.stdout
+
+    parts = [folder / SAVED_MODEL, *sorted(folder.glob("variables/*"))]
+    key = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()[:32]
+    return cached_library("models", key, convert, ".tflite")

@@ -1,0 +1,1 @@
+"""`regalloc-ml corpus`: the standard corpus, from pinned source packages to traces."""
