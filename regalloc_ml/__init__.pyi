@@ -41,6 +41,7 @@ from .report.comparison import Comparison as Comparison
 from .report.comparison_scores import Regression as Regression
 from .report.explain.explanation import Explanation as Explanation
 from .report.statistics import Figures as Figures
+from .report.statistics import Spread as Spread
 from .scoring.score import Counts as Counts
 from .scoring.score import ScoreWeights as ScoreWeights
 from .scoring.work import WorkWeights as WorkWeights

@@ -170,16 +170,17 @@ class Benchmark:
 
     def _litert(self, observations: list[bytes]) -> float:
         import numpy as np
-        import tensorflow as tf
+        from ai_edge_litert.interpreter import Interpreter
 
         from regalloc_ml.features.observation import record_type
-        from regalloc_ml.training.export.graph import TFLITE, write_saved_model, write_tflite
+        from regalloc_ml.policy.foreign import TFLITE_FILE
+        from regalloc_ml.training.export.graph import write_saved_model, write_tflite
 
         model = self.network.models[EVICT]
         assert isinstance(model, DenseNetwork)
         write_saved_model(model, self.scratch)
         write_tflite(model, self.scratch)
-        interpreter = tf.lite.Interpreter(model_path=str(self.scratch / TFLITE), num_threads=1)
+        interpreter = Interpreter(model_path=str(self.scratch / TFLITE_FILE), num_threads=1)
         interpreter.allocate_tensors()
         seconds = 0.0
         records = np.frombuffer(b"".join(observations), record_type(model.signature))

@@ -30,6 +30,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_float(
         "deviation", default.deviation, "For --sample: noise on the priority's output", flag_values=flags
     )
+    absl_flags.DEFINE_string(
+        "logits_name", None, "Google's PPO reads CategoricalProjectionNetwork_logits", flag_values=flags
+    )
     absl_flags.DEFINE_boolean("overwrite", False, "Replace the logs that exist", flag_values=flags)
     define_backend_flag(flags)
     define_cluster_flag(flags)
@@ -50,6 +53,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         flags.output,
         flags.policy,
         sampling=Sampling(flags.seed, flags.temperature, flags.deviation) if flags.sample else None,
+        logits_name=flags.logits_name,
         overwrite=flags.overwrite,
         on_note=report,
         **run_options(flags, errors),

@@ -7,7 +7,10 @@ Example:
   regalloc-ml compare my-traces --policy linear --policy my-model --min_gain 1
 """
 
+import itertools
 import json
+import shlex
+import sys
 from pathlib import Path
 
 from absl import flags as absl_flags
@@ -17,7 +20,7 @@ from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.report.comparison_page import missing_plots
-from regalloc_ml.report.comparison_scores import ALL, DEFAULT_MAX_STALE
+from regalloc_ml.report.comparison_scores import ALL, DEFAULT_MAX_STALE, FUNCTIONS, PROJECTS
 from regalloc_ml.support.outputs import check_replaceable
 from regalloc_ml.workflows.compare import compare
 
@@ -43,22 +46,39 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     )
     absl_flags.DEFINE_string("csv", None, "Write a row for each function and policy here", flag_values=flags)
     absl_flags.DEFINE_string("html", None, "Write a report with plots here, in one file", flag_values=flags)
+    absl_flags.DEFINE_string("markdown", None, "Write the figures as Markdown here", flag_values=flags)
+    absl_flags.DEFINE_multi_string(
+        "group", [], "NAME=A,B,...: policies that are seeds of one method", flag_values=flags
+    )
+    absl_flags.DEFINE_enum(
+        "resample", FUNCTIONS, [FUNCTIONS, PROJECTS], "What the intervals resample", flag_values=flags
+    )
+    absl_flags.DEFINE_string(
+        "validation_of", None, "Take only this run's validation functions", flag_values=flags
+    )
     define_backend_flag(flags)
     define_cluster_flag(flags)
     define_run_flags(flags)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
-    if "" in (*flags.policy, flags.baseline, flags.csv, flags.html):
-        raise UsageError("--policy, --baseline, --csv and --html cannot be empty")
-    if flags.csv and flags.html and Path(flags.html).resolve() == Path(flags.csv).resolve():
-        raise UsageError("--csv and --html name the same file")
-    for output in filter(None, (flags.csv, flags.html)):
+    if "" in (*flags.policy, flags.baseline, flags.csv, flags.html, flags.markdown, flags.validation_of):
+        raise UsageError(
+            "--policy, --baseline, --csv and --html cannot be empty, nor --markdown and --validation_of"
+        )
+    outputs = {f"--{name}": path for name in ("csv", "html", "markdown") if (path := getattr(flags, name))}
+    for (first, one), (second, other) in itertools.combinations(outputs.items(), 2):
+        if Path(one).resolve() == Path(other).resolve():
+            raise UsageError(f"{first} and {second} name the same file")
+    for output in outputs.values():
         check_replaceable(Path(output))
     errors = Errors()
     comparison = compare(
         arguments + passthrough,
-        flags.policy or [None],
+        flags.policy or ([] if flags.group else [None]),
+        groups=_groups(flags.group),
+        resample=flags.resample,
+        validation_of=flags.validation_of,
         baseline=flags.baseline,
         on_note=report,
         **run_options(flags, errors),
@@ -68,6 +88,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     # The files first: a reader such as `head` may close the output.
     if flags.csv:
         comparison.write_csv(flags.csv)
+    if flags.markdown:
+        comparison.write_markdown(flags.markdown, shlex.join(["regalloc-ml", *sys.argv[1:]]))
     if flags.html:
         comparison.write_html(flags.html)
         if reason := missing_plots():
@@ -81,3 +103,14 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         for reason in comparison.shortfalls(flags.min_gain, flags.max_stale):
             errors(reason)
     return errors.status
+
+
+def _groups(given: list[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in given:
+        name, _, listed = text.partition("=")
+        members = [member.strip() for member in listed.split(",")]
+        if not name.strip() or not all(members):
+            raise UsageError(f"--group takes NAME=A,B,..., not {text!r}")
+        groups.setdefault(name.strip(), []).extend(members)
+    return groups

@@ -55,6 +55,9 @@ class DecisionKind:
     finishing_pass: "FinishingPass | None" = None
     channel: Channel | None = None
 
+    def __repr__(self) -> str:
+        return f"<DecisionKind {self.name!r}: {len(self.features)} features, answered by {self.answers}>"
+
     @property
     def has_register_columns(self) -> bool:
         """Whether its columns are the allocation order and then the range itself, `Settings.columns` in all."""

@@ -66,6 +66,9 @@ class Outcome(NamedTuple):
     code: Code
     parts: tuple[float, ...]
 
+    def __repr__(self) -> str:
+        return f"<Outcome: score {self.score:.6g}, after {self.decisions} eviction decisions and {self.seconds:.2g} s>"
+
 
 class Episode:
     """Runs until a decision of a kind in `pause`. The agent answers all others, and whatever is left to it.

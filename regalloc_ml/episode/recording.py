@@ -2,15 +2,17 @@
 
 from typing import NamedTuple
 
+from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.features.tensor_spec import REWARD, TensorSpec
 from regalloc_ml.logs.writer import log_features
 from regalloc_ml.machine.function import Function
 from regalloc_ml.network.model import float32_bytes
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.sampled import SampledPolicy
+from regalloc_ml.support.errors import RegallocError
 
 
 class Recording(NamedTuple):
@@ -27,7 +29,8 @@ class Recording(NamedTuple):
 class Recorder:
     """Runs a policy as release mode does, and adds a model's outputs to each decision."""
 
-    def __init__(self, policy: Policy, settings: Settings) -> None:
+    def __init__(self, policy: Policy, settings: Settings, logits_name: str | None = None) -> None:
+        self._logits_name = logits_name
         self.agent = Agent(policy, settings)
         self.kinds = tuple(self.agent.layouts)
         model = policy.model if isinstance(policy, SampledPolicy) else policy
@@ -37,6 +40,14 @@ class Recorder:
         """The header of one kind's log."""
         layout = self.agent.layouts[decision]
         outputs = [layout.kind.answers.output_spec(layout.columns)] if decision in self._models else []
+        if outputs and self._logits_name and isinstance(layout.kind.answers, Choice):
+            if self._logits_name in (
+                spec.name for spec in (*layout.signature, layout.kind.answers.spec, REWARD)
+            ):
+                raise RegallocError(
+                    f"the logits cannot be called {self._logits_name!r}: a log has that tensor"
+                )
+            outputs = [outputs[0]._replace(name=self._logits_name)]
         return log_features(decision, layout.signature, outputs)
 
     def record(self, decision: str, observation: bytes, answer: float) -> bytes:

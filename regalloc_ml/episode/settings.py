@@ -74,6 +74,14 @@ class Settings:
         if len(set(names)) < len(names):
             raise RegallocError(f"Settings.features names a feature twice: {', '.join(names)}")
 
+    def __repr__(self) -> str:
+        """Only what differs from the defaults."""
+        usual, names = Settings(), (each.name for each in dataclasses.fields(self))
+        own = (
+            f"{name}={value!r}" for name in names if (value := getattr(self, name)) != getattr(usual, name)
+        )
+        return f"Settings({', '.join(own)})"
+
     @functools.cached_property
     def extras(self) -> tuple[ExtraFeature, ...]:
         """Found once, so that they travel to workers with the settings."""

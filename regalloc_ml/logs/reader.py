@@ -89,6 +89,9 @@ class Reader:
             self.close()
             raise
 
+    def __repr__(self) -> str:
+        return f"<Reader of {self.path}, after {self.functions:,} functions and {self.decisions:,} decisions>"
+
     def close(self) -> None:
         self._stream.close()
 

@@ -37,10 +37,9 @@ class Dialect(NamedTuple):
     load: Callable[[Source, str], str]
     # Whether an output of NaN gives `NAN_OUTPUT`, and not some legal column.
     reports_nan: bool
-    # These go before a helper, an entry point, a function of <math.h>, a short loop and an array of vectors.
+    # These go before a helper, an entry point, a short loop and an array of vectors.
     inline: str = ""
     entry: str = ""
-    math: str = ""
     unroll: str = ""
     aligned: str = ""
 
@@ -65,7 +64,6 @@ static inline floats relu(floats sum) { return (floats)((flags)sum & ~(sum < 0.0
         f"LOAD({source.type}, {source.offset} + {ELEMENT_SIZES[source.type]} * {column})"
     ),
     inline="static inline __attribute__((always_inline)) ",
-    math="__builtin_",
     unroll='_Pragma("GCC unroll 8") ',
     aligned=f"_Alignas({ALIGNMENT}) ",
     reports_nan=True,
@@ -80,12 +78,12 @@ ${inline}void preprocess(float *__restrict x, const float *__restrict p, int cou
     float value = x[i] != x[i] ? nan : x[i];
     value = value < low ? low : value;
     value = value > high ? high : value;
-    float size = ${math}fabsf(value);
+    float size = __builtin_fabsf(value);
     ${unroll}for (int taken = 0; taken < MAX_ROOTS; taken++) {
-      float root = ${math}sqrtf(size);
+      float root = __builtin_sqrtf(size);
       size = roots > (float)taken ? root : size;
     }
-    x[i] = (${math}copysignf(size, value) - p[4 * count + i]) * p[5 * count + i];
+    x[i] = (__builtin_copysignf(size, value) - p[4 * count + i]) * p[5 * count + i];
   }
 }
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Final
 from regalloc_ml.report.changes import ratio
 from regalloc_ml.report.comparison_page import comparison_page, missing_plots
 from regalloc_ml.report.comparison_scores import Scores
-from regalloc_ml.report.comparison_tables import all_blocks
+from regalloc_ml.report.comparison_tables import all_blocks, figure_tables, remarks
+from regalloc_ml.report.markdown import markdown
 from regalloc_ml.report.pages import Printable, fragment, write_output
 from regalloc_ml.report.tables import Block
 from regalloc_ml.support.extras import require
@@ -35,6 +36,9 @@ class Comparison(Scores, Printable):
         projects: The names of the traces' folders.
         parts: The names of what a score is the sum of.
         backend: Where the scores come from: "twin" or "llvm".
+        groups: The policies that are seeds of one method, by its name.
+        resample: What the intervals of all projects together resample: "functions" or "projects".
+        subject: What it is about: the `compilers`, `targets` and `flags`, and the `corpus`'s fingerprint.
     """
 
     def summary(self) -> "pandas.DataFrame":
@@ -60,6 +64,11 @@ class Comparison(Scores, Printable):
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write tables and plots to `path`, as one file that needs no other."""
         write_output(Path(path), comparison_page(self).encode())
+
+    def write_markdown(self, path: str | os.PathLike[str], command: str = "") -> None:
+        """Write the figures to `path`, with the `command` that makes them again."""
+        text = markdown(f"Policies against {self.baseline}", [*remarks(self), *figure_tables(self)], command)
+        write_output(Path(path), text.encode())
 
     def plot(self) -> "Figure":
         """The changes with their intervals, and each function's change against its score."""

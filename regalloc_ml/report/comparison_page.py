@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Final
 
-from regalloc_ml.report.comparison_scores import ALL, BETTER, DECIDING, WORSE, Scores
+from regalloc_ml.report.comparison_scores import BETTER, DECIDING, WORSE, Scores
 from regalloc_ml.report.comparison_tables import (
     FUNCTION_HEADERS,
     figure_tables,
@@ -42,11 +42,7 @@ def _blocks(comparison: Scores) -> Iterator[PageBlock]:
     overview, spread = _plots(comparison)
     yield from (_verdict(comparison, policy) for policy in comparison.challengers)
     yield overview
-    functions = counted(len(comparison.scores(comparison.baseline, ALL)), "function")
-    yield (
-        f"{functions} in {counted(len(comparison.projects), 'project')}. "
-        f"The score is an estimate that adds up {', '.join(comparison.parts)}; it is not a measured run time."
-    )
+    yield f"The score is an estimate that adds up {', '.join(comparison.parts)}; it is not a measured run time."
     yield from remarks(comparison)
     yield Heading("The figures")
     yield from figure_tables(comparison)

@@ -1,14 +1,15 @@
 """Every function's score under every policy, and the figures drawn from them."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.report.changes import ratio
-from regalloc_ml.report.statistics import TIE_TOLERANCE, Figures, Floats, figures
+from regalloc_ml.report.statistics import TIE_TOLERANCE, Figures, Floats, Spread, figures, spread
+from regalloc_ml.report.subject import Subject
 from regalloc_ml.scoring.score import Cost
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
@@ -17,6 +18,10 @@ from regalloc_ml.support.numbers import check_number
 DECIDING: Final = "deciding"
 ALL: Final = "all"
 SCOPES: Final = (DECIDING, ALL)
+
+# What an interval resamples.
+FUNCTIONS: Final = "functions"
+PROJECTS: Final = "projects"
 
 # With more of the heat stale, in percent, a plan's gain says little about the program.
 DEFAULT_MAX_STALE: Final = 10.0
@@ -69,11 +74,18 @@ class Scores:
         measurements: Sequence[Measurement],
         parts: Sequence[str],
         backend: str,
+        *,
+        groups: Mapping[str, Sequence[str]] | None = None,
+        resample: str = FUNCTIONS,
+        subject: Subject | None = None,
     ) -> None:
+        self.groups = {name: tuple(members) for name, members in (groups or {}).items()}
+        self.subject = subject or Subject()
         self.policies = tuple(policies)
         self.parts = tuple(parts)
         self.backend = backend
         self.projects = tuple(dict.fromkeys(each.project for each in measurements))
+        self.resample = resample if self.several_projects else FUNCTIONS
         self._functions: list[tuple[str, str, str, bool]] = [
             (each.project, each.module, each.function, each.deciding) for each in measurements
         ]
@@ -119,15 +131,29 @@ class Scores:
         """The changes against the baseline."""
         key = (policy, scope, project)
         if key not in self._figures:
-            self._figures[key] = figures(self.scores(*key), self.scores(self.baseline, scope, project))
+            self._figures[key] = self._against_baseline(self._scores, *key)
         return self._figures[key]
 
     def final_work(self, policy: str, scope: str = DECIDING, project: str | None = None) -> Figures | None:
         """The changes in the work of the finished machine code; None on the twin, which has no such code."""
-        if self._final_work is None:
-            return None
-        works = self._final_work[:, self._selection(scope, project)]
-        return figures(works[self._number(policy)], works[0])
+        works = self._final_work
+        return None if works is None else self._against_baseline(works, policy, scope, project)
+
+    def _against_baseline(self, costs: Floats, policy: str, scope: str, project: str | None) -> Figures:
+        selection = self._selection(scope, project)
+        projects = self._project[selection] if self.resample == PROJECTS and project is None else None
+        return figures(costs[self._number(policy), selection], costs[0, selection], projects)
+
+    def spread(
+        self, group: str, scope: str = DECIDING, project: str | None = None, final_work: bool = False
+    ) -> Spread | None:
+        """Among the seeds of one of `groups`, of the score or the `final_work`; None if there are no such figures."""
+        if group not in self.groups:
+            raise RegallocError(f"there is no group {group!r}; the groups are {list(self.groups)}")
+        measure = self.final_work if final_work else self.figures
+        found = (measure(policy, scope, project) for policy in self.groups[group])
+        changes = [each.geomean for each in found if each and each.geomean is not None]
+        return spread(changes) if changes else None
 
     def stale_share(self, policy: str, scope: str = ALL, project: str | None = None) -> float:
         """The part of the profile's heat that lies in functions which a plan does not match."""
@@ -203,12 +229,20 @@ class Scores:
                 "stale": self.stale_share(policy, scope, project),
                 **self._final_work_fields(policy, scope, project),
                 **self.split(policy, scope, project),
+                **self._group_fields(policy, scope, project),
+                "resample": self.resample if project is None else FUNCTIONS,
+                **self.subject._asdict(),
                 "regressions": [each._asdict() for each in self.regressions(policy, 5, scope, project)],
             }
             for project in (None, *self.projects)
             for scope in SCOPES
             for policy in self.policies
         ]
+
+    def _group_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
+        group = next((name for name, members in self.groups.items() if policy in members), None)
+        found = None if group is None else self.spread(group, scope, project)
+        return {"group": group} | {f"group_{name}": found and getattr(found, name) for name in Spread._fields}
 
     def _final_work_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
         if (work := self.final_work(policy, scope, project)) is None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Final
 
-from regalloc_ml.report.comparison_scores import ALL, DECIDING, WORSE, Regression, Scores
+from regalloc_ml.report.comparison_scores import ALL, DECIDING, PROJECTS, WORSE, Regression, Scores
 from regalloc_ml.report.formats import counted, format_change, format_score, shortened
-from regalloc_ml.report.statistics import CONFIDENCE, Figures
+from regalloc_ml.report.statistics import CONFIDENCE, Figures, Spread
 from regalloc_ml.report.tables import Block, Table
 
 FUNCTION_HEADERS: Final = ["Module", "Function", "Before", "After", "Change"]
@@ -53,6 +53,15 @@ def figure_tables(comparison: Scores) -> Iterator[Table]:
             rows,
             names=2,
         )
+    if rows := [
+        [group, name.capitalize(), measure, str(found.seeds), *_spread_cells(found)]
+        for measure, is_work in (("Score", False), ("Final work", True))
+        for scope, name in _SCOPE_WORDS.items()
+        for group in comparison.groups
+        if (found := comparison.spread(group, scope, final_work=is_work))
+    ]:
+        headers = ["Method", "Functions", "Measure", "Seeds", "Mean", "Deviation", "Best", "Worst"]
+        yield Table("The geometric mean over the seeds of each method", headers, rows, names=3)
     if projects := comparison.several_projects:
         yield Table(
             f"By project: {_SCOPE_NAMES[DECIDING]}",
@@ -86,8 +95,14 @@ def score_cells(function: Regression) -> list[str]:
 def remarks(comparison: Scores) -> Iterator[str]:
     yield (
         f"Changes are against {comparison.baseline} on the {comparison.backend} backend; lower is better. "
-        f"In brackets, {CONFIDENCE:.0%} bootstrap intervals."
+        f"In brackets, {CONFIDENCE:.0%} bootstrap intervals"
+        + (
+            "; those of all projects together resample whole projects."
+            if comparison.resample == PROJECTS
+            else "."
+        )
     )
+    yield comparison.subject.describe(len(comparison.scores(comparison.baseline)), len(comparison.projects))
     if repeats := comparison.repeats():
         yield f"Not counted: {counted(repeats, 'repeat')} of a function with the same name and code."
     for policy in comparison.challengers:
@@ -106,6 +121,14 @@ def _cells(figures: Figures) -> list[str]:
         format_change(figures.geomean, figures.geomean_low, figures.geomean_high),
         format_change(figures.sum, figures.sum_low, figures.sum_high),
         f"{figures.wins}/{figures.ties}/{figures.losses}",
+    ]
+
+
+def _spread_cells(found: Spread) -> list[str]:
+    return [
+        format_change(found.mean),
+        f"{found.deviation:.2%}",
+        *map(format_change, (found.lowest, found.highest)),
     ]
 
 

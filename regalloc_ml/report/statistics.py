@@ -1,6 +1,7 @@
 """One policy's scores against a baseline's, on the same functions, with bootstrap intervals."""
 
-from typing import Final, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,11 +43,35 @@ class Figures(NamedTuple):
     losses: int = 0
 
 
-def figures(scores: Floats, baselines: Floats) -> Figures:
+class Spread(NamedTuple):
+    """How the change in the geometric mean differs among the seeds of one method.
+
+    Attributes:
+        seeds: How many there are.
+        mean, deviation: The changes' mean and sample standard deviation.
+        lowest, highest: The best seed's and the worst's.
+    """
+
+    seeds: int
+    mean: float
+    deviation: float
+    lowest: float
+    highest: float
+
+
+def spread(changes: Sequence[float]) -> Spread:
+    deviation = float(np.std(changes, ddof=1)) if len(changes) > 1 else 0.0
+    return Spread(len(changes), float(np.mean(changes)), deviation, min(changes), max(changes))
+
+
+def figures(scores: Floats, baselines: Floats, projects: NDArray[Any] | None = None) -> Figures:
+    """With each function's project, the intervals resample whole projects."""
     if not len(scores):
         return Figures(0, 0.0, 0.0)
     logarithms = np.log(ratio(scores, baselines))
-    geomeans, sums = _resample(logarithms, scores, baselines)
+    units = np.arange(len(scores)) if projects is None else np.unique(projects, return_inverse=True)[1]
+    columns = (logarithms, scores, baselines, np.ones(len(scores)))
+    geomeans, sums = _resample(*(np.bincount(units, each).astype(float) for each in columns))
     totals = float(scores.sum()), float(baselines.sum())
     wins, losses = int((logarithms < -TIE_TOLERANCE).sum()), int((logarithms > TIE_TOLERANCE).sum())
     return Figures(
@@ -62,8 +87,8 @@ def figures(scores: Floats, baselines: Floats) -> Figures:
     )
 
 
-def _resample(logarithms: Floats, scores: Floats, baselines: Floats) -> tuple[Floats, Floats]:
-    """The two changes in each bootstrap sample of the functions. The seed is fixed, so reports repeat."""
+def _resample(logarithms: Floats, scores: Floats, baselines: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """The two changes in each bootstrap sample of the units, given their sums. The seed is fixed, so reports repeat."""
     if not logarithms.any():
         return np.zeros(1), np.zeros(1)
     generator = np.random.default_rng(0)
@@ -72,7 +97,7 @@ def _resample(logarithms: Floats, scores: Floats, baselines: Floats) -> tuple[Fl
     geomeans, sums = [], []
     for start in range(0, RESAMPLES, step):
         drawn = generator.integers(count, size=(min(step, RESAMPLES - start), count))
-        geomeans.append(np.expm1(logarithms[drawn].mean(axis=1)))
+        geomeans.append(np.expm1(logarithms[drawn].sum(axis=1) / sizes[drawn].sum(axis=1)))
         sums.append(ratio(scores[drawn].sum(axis=1), baselines[drawn].sum(axis=1)) - 1)
     return np.concatenate(geomeans), np.concatenate(sums)
 

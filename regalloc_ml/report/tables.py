@@ -5,6 +5,8 @@ Columns are padded here and not by rich's tables, which take 10 ms for each of a
 
 import io
 import itertools
+import os
+import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -41,13 +43,12 @@ Block = Table | str
 
 
 def print_blocks(blocks: Iterable[Block], file: TextIO | None = None) -> None:
-    from rich.console import Console
-    from rich.style import Style
-
-    console = Console(file=file, force_jupyter=False)
-    width = console.width if console.is_terminal else _PIPE_WIDTH
-    rule = "-" if console.options.ascii_only else "\N{BOX DRAWINGS LIGHT HORIZONTAL}"
-    bold = Style(bold=console.color_system is not None).render
+    # rich's console would add a sixth to the time of a short command.
+    stream = file or sys.stdout
+    width = shutil.get_terminal_size().columns if stream.isatty() else _PIPE_WIDTH
+    is_unicode = (getattr(stream, "encoding", None) or "utf").lower().startswith("utf")
+    rule = "\N{BOX DRAWINGS LIGHT HORIZONTAL}" if is_unicode else "-"
+    bold = "\x1b[1m{}\x1b[0m".format if stream.isatty() and os.environ.get("TERM") != "dumb" else str
     for block in (part for whole in blocks for part in _fitted(whole, width)):
         lines = (
             _wrapped(printable(block), width)

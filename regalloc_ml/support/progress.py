@@ -8,8 +8,8 @@ Item = TypeVar("Item")
 
 
 def track(items: Sequence[Item], description: str | None) -> Iterator[Item]:
-    """Yield the items, showing how far along they are unless there is no description."""
-    if description is None or not sys.stderr.isatty():
+    """Yield the items, showing how far along they are unless there is no description or only one."""
+    if description is None or len(items) < 2 or not sys.stderr.isatty():
         yield from items
         return
     from rich.console import Console

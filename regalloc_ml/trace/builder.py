@@ -80,6 +80,9 @@ class FunctionBuilder:
         self.toy = ToyRegisters(registers, callee_saved)
         self._blocks: dict[str, DraftBlock] = {}
 
+    def __repr__(self) -> str:
+        return f"<FunctionBuilder of {self.name!r}, with the blocks {list(self._blocks)}>"
+
     def block(
         self,
         name: str,

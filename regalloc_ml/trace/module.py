@@ -185,6 +185,10 @@ class Trace:
     stored: list[StoredFunction]
     refused: list[Refusal] = field(default_factory=list)
 
+    def __repr__(self) -> str:
+        refused = f", and {len(self.refused)} refused" if self.refused else ""
+        return f"<Trace of {self.module!r} for {self.target}: {len(self.stored):,} functions{refused}>"
+
     @property
     def target(self) -> str | None:
         """None for a module without functions."""

@@ -34,6 +34,7 @@ class Member(NamedTuple):
     project: str
     module: str
     digest: bytes
+    trace: Path = Path()
     # Under the heuristic.
     score: float = 0.0
     decisions: int = 0
@@ -167,4 +168,6 @@ def _distinct(places: Sequence[str], target: str | None) -> Iterator[Member]:
                 seen.add(identity)
                 digest = hashlib.sha256(function.body).digest()
                 folders = work.label.path.relative_to(Path(place)).parts[:-1] if place else ()
-                yield Member(function, folders[0] if folders else place, work.label.module, digest)
+                yield Member(
+                    function, folders[0] if folders else place, work.label.module, digest, work.label.path
+                )

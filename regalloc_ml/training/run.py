@@ -45,6 +45,7 @@ from regalloc_ml.training.methods.ppo import PpoMethod
 from regalloc_ml.training.network import new_model, widened
 from regalloc_ml.training.run_folder import Checkpoint, Progress, RunFolder
 from regalloc_ml.training.tasks import Models, networks_of
+from regalloc_ml.training.validation_list import write_validation_list
 from regalloc_ml.workers.interface import Pool
 
 METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] = {
@@ -132,6 +133,7 @@ class Run:
             self._folder.claimed(self._record, gin_config),
             contextlib.closing(Curves(self._folder.path / "tensorboard")) as self._curves,
         ):
+            write_validation_list(self._folder.path, self._validation.members)
             if self._checkpoint:
                 self._reporter.note(f"resuming after round {self._at.rounds} of {self._total}")
             yield

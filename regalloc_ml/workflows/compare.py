@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,8 @@ from regalloc_ml.policy.planned import is_first_version, mismatch_note, take_mis
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy, RandomPolicy
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.comparison import Comparison
-from regalloc_ml.report.comparison_scores import Measurement
+from regalloc_ml.report.comparison_scores import FUNCTIONS, PROJECTS, Measurement
+from regalloc_ml.report.subject import Subject
 from regalloc_ml.scoring.score import Cost
 from regalloc_ml.scoring.work import WorkWeights, estimate_work
 from regalloc_ml.support.errors import RegallocError
@@ -38,6 +39,7 @@ from regalloc_ml.workflows.backends import (
     map_modules,
     relative_names,
 )
+from regalloc_ml.workflows.seeds import group_seeds
 from regalloc_ml.workflows.serving import Server
 
 
@@ -139,6 +141,9 @@ def compare(
     *,
     baseline: PolicyLike = HEURISTIC,
     backend: str = TWIN,
+    groups: Mapping[str, Sequence[PolicyLike]] | None = None,
+    resample: str = FUNCTIONS,
+    validation_of: str | os.PathLike[str] | None = None,
     settings: Settings | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
@@ -153,6 +158,10 @@ def compare(
         policies: Policies, or what `resolve_policy` takes. None stands for each target's default.
         baseline: The policy to compare them with.
         backend: `twin`, or `llvm` to run each trace's recorded compiler command again and also get the final work.
+        groups: Further policies that are seeds of one method, by its name. Runs that differ only in their seed are
+            grouped anyway.
+        resample: What the intervals resample: `functions`, or `projects` for a claim about other programs.
+        validation_of: A run; only its validation functions count. Without `traces`, they are read where it found them.
         settings: What the episodes run with.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
@@ -162,8 +171,17 @@ def compare(
     """
     reporter, settings = Reporter(on_note, on_error, progress), settings or Settings()
     given = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
-    choices = [PolicyChoice(policy) for policy in dict.fromkeys([baseline, *given])]
-    headers = dict(read_each(read_header, list_traces(traces), reporter))
+    if resample not in (FUNCTIONS, PROJECTS):
+        raise RegallocError(f"intervals resample {FUNCTIONS} or {PROJECTS}, not {resample!r}")
+    groups = groups or {}
+    wanted = list(
+        dict.fromkeys([baseline, *given, *(each for members in groups.values() for each in members)])
+    )
+    choices = list(map(PolicyChoice, wanted))
+    files, identities = (
+        _validation(Path(validation_of), traces) if validation_of else (list_traces(traces), None)
+    )
+    headers = dict(read_each(read_header, files, reporter))
     targets = sorted({header["target"] for header in headers.values() if header.get("target")}) or [""]
     chosen = [[choice.for_target(target) for choice in choices] for target in targets]
     task = _Task(choices, settings)
@@ -190,6 +208,8 @@ def compare(
             for result in results:
                 if isinstance(result, Failure):
                     reporter.error(f"{path}: {result.message}")
+                elif identities is not None and result.identity.hex() not in identities:
+                    continue
                 elif result.fault:
                     reporter.note(f"{path}: left out, since {result.fault}")
                 else:
@@ -203,7 +223,36 @@ def compare(
     for number, name in enumerate(names):
         if misfits := [each.function for each in measurements if each.stale[number]]:
             reporter.note(mismatch_note(name, misfits))
-    return Comparison(names, measurements, settings.weights.part_names(), backend)
+    found = [each.identity for each in measurements if each.identity]
+    if identities and (missing := len(identities) - len(set(found))):
+        reporter.note(
+            f"{missing:,} of the {len(identities):,} validation functions of {validation_of} were not found"
+        )
+    named = {
+        group: [names[wanted.index(each)] for each in dict.fromkeys(members)]
+        for group, members in groups.items()
+    }
+    grouped = {name for members in named.values() for name in members}
+    free = {name: policy for name, policy in zip(names, chosen[0], strict=True) if name not in grouped}
+    return Comparison(
+        names,
+        measurements,
+        settings.weights.part_names(),
+        backend,
+        groups={**named, **group_seeds(free)},
+        resample=resample,
+        subject=Subject.of(headers.values(), found),
+    )
+
+
+def _validation(run: Path, traces: Places) -> tuple[list[Path], set[str]]:
+    """The traces that hold a run's validation functions, and those functions' identities."""
+    from regalloc_ml.training.validation_list import read_validation_list
+
+    listed = read_validation_list(run)
+    given = [traces] if isinstance(traces, str | os.PathLike) else list(traces)
+    recorded = sorted({(run / each.trace).resolve() for each in listed})
+    return list_traces(given or recorded), {each.identity for each in listed}
 
 
 def _project_names(folders: Sequence[Path]) -> list[str]:

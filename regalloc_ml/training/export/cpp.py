@@ -22,14 +22,13 @@ _COMPILERS: Final = ("c++", "g++", "clang++", "clang++-22")
 _CLASS: Final = """\
 // Written by `regalloc-ml export`. Fill the buffers in reflectionMap, then call the model.
 // Build with -ffp-contract=off to get the frozen policy's answers to the bit, and never with -ffast-math.
-// To include this file inside a namespace, include these headers before it.
-#include <cmath>
-#include <cstdint>
+// LLVM includes it inside a namespace, after these two headers, so it needs no other.
 #include <map>
 #include <string>
 
 class Model {{
 public:
+  using int64_t = __INT64_TYPE__;
 {buffers}
   std::map<std::string, char *> reflectionMap{{
 {names}
@@ -56,12 +55,17 @@ enum { LANES = 1 };
 static float relu(float sum) { return sum < 0.0f ? 0.0f : sum; }
 """
 
-# Reads observations until they end, and prints each answer.
+# Includes the file as LLVM does. It reads observations until they end, and prints each answer.
 _HARNESS: Final = """\
+#include <map>
+#include <string>
+namespace embedded {{
 #include "model.inc"
+}}
+#include <cstdint>
 #include <cstdio>
 int main() {{
-  static Model model;
+  static embedded::Model model;
   const std::pair<const char *, size_t> tensors[] = {{{tensors}}};
   for (;;) {{
     for (auto [name, size] : tensors)
@@ -85,7 +89,7 @@ def write_cpp(model: DenseNetwork, folder: Path) -> None:
         reports_nan=False,
     )
     numbers = ", ".join(
-        f"{value:.8e}f".replace("inff", "INFINITY") for value in float32_values(model.parameters())
+        f"{value:.8e}f".replace("inff", "__builtin_inff()") for value in float32_values(model.parameters())
     )
     text = _CLASS.format(
         buffers="\n".join(

@@ -61,6 +61,9 @@ class Method(abc.ABC, Generic[S]):
         self.corpus = corpus
         self.optimizers: dict[str, Any] = {}
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} for {', '.join(self.stage.decisions)}>"
+
     @abc.abstractmethod
     def run_round(self, random: np.random.Generator) -> Metrics:
         """Gather experience, learn from it and update `models`. Returns the round's curves."""

@@ -68,6 +68,7 @@ def collect(
     policy: PolicyLike = None,
     *,
     sampling: Sampling | None = None,
+    logits_name: str | None = None,
     backend: str = TWIN,
     settings: Settings | None = None,
     workers: int | None = None,
@@ -84,6 +85,7 @@ def collect(
         output: The folder for the logs. Traces from several folders keep their folders in it.
         policy: A policy, or what `resolve_policy` takes; by default each target's own.
         sampling: How to draw answers around a model's. Without it, a model answers greedily.
+        logits_name: What the logs call a model's logits; by default `logits`.
         backend: `twin`, or `llvm` to run each trace's recorded compiler command again.
         settings: What the episodes run with.
         workers: How many processes; by default one for each core.
@@ -98,7 +100,7 @@ def collect(
     if sampling:
         sampling.check()
     policies: dict[str, Policy] = {}
-    recorders = PerTarget(lambda target: Recorder(policies[target], settings))
+    recorders = PerTarget(lambda target: Recorder(policies[target], settings, logits_name))
     recipes: dict[str, str] = {}
     notes: list[str | None] = []
     names = _log_names(list_traces(traces))
@@ -114,6 +116,8 @@ def collect(
             _require_channels(chosen, settings)
         recipes[target] = _recipe(recorders[target], backend)
         notes += [f"policy {chosen.describe()}", chosen.target_note(target or None)]
+        if logits_name and not isinstance(chosen, FrozenPolicy | SampledPolicy):
+            notes.append(f"the policy {chosen.name} has no model, so there are no logits to name")
         if sampling and not isinstance(chosen, SampledPolicy):
             notes.append(f"the policy {chosen.name} has no model, so there is nothing to sample")
     if sampling and policies:

@@ -125,7 +125,9 @@ class _Permuted(Runner):
         self._runner, self._feature, self._layout, self._seed = runner, feature, pool.dtype, seed
         # Columns, and the values that they draw from; None stands for a feature without columns.
         self._pools: list[tuple[slice | None, NDArray[Any]]] = [(None, pool[feature])]
-        if pool[feature].ndim > 1:
+        if pool[feature].ndim > 1 and (
+            kind.has_register_columns or feature in (each.name for each in kind.features if each.per_column)
+        ):
             # The range being allocated is another kind of thing than the registers, and has a pool of its own.
             parts = [slice(-1), slice(-1, None)] if kind.has_register_columns else [slice(None)]
             self._pools = [(part, pool[feature][:, part][pool[MASK][:, part] != 0]) for part in parts]

@@ -1,5 +1,6 @@
 """Listen to one episode, and write its history."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 from librt.vecs import vec
@@ -10,6 +11,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.features.observation import Observation, record_type
+from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
@@ -32,6 +34,11 @@ def _spans(segments: vec[i64]) -> list[tuple[int, int]]:
     return [(row_of(segments[at]), row_of(segments[at + END])) for at in range(0, len(segments), SEGMENT)]
 
 
+def _tabular(signature: Sequence[TensorSpec]) -> Any:
+    """The record's type, without the features that have shapes: no table has room for them."""
+    return record_type(signature)[[spec.name for spec in signature if not spec.inner_shape]]
+
+
 class _Observer(Events):
     def __init__(self, start: State, agent: Agent) -> None:
         self.episode = Episode(start, agent, (), listener=self._carried_out, events=self)
@@ -44,7 +51,7 @@ class _Observer(Events):
         self.events: list[history.Event] = []
         self.on_stack: dict[int, list[tuple[int, int]]] = {}
         self.answers: dict[tuple[str, int], Any] = {}
-        self._record_types = {kind: record_type(layout.signature) for kind, layout in agent.layouts.items()}
+        self._record_types = {kind: _tabular(layout.signature) for kind, layout in agent.layouts.items()}
         # By register: its latest event, its latest priority decision, and its segments when its turn came.
         self._latest: dict[int, history.Event] = {}
         self._queued: dict[int, int] = {}
