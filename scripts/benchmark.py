@@ -2,7 +2,7 @@
 
     python scripts/benchmark.py corpus/traces/x86-64-O2/train corpus/traces/x86-64-O2/validation
 
-The traces must have been captured from bitcode that is still there, as scripts/build_corpus.py leaves it.
+The traces must have been captured from bitcode that is still there, as `regalloc-ml corpus` leaves it.
 """
 
 import argparse

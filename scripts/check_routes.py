@@ -7,7 +7,7 @@
     python scripts/check_routes.py plan
     python scripts/check_routes.py rust
 
-`objects` compiles the bitcode of scripts/build_corpus.py under -verify-machineinstrs, and compares the heuristic's
+`objects` compiles the bitcode of `regalloc-ml corpus` under -verify-machineinstrs, and compares the heuristic's
 allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the
 sources with -g. `time` gives the CPU time from source against stock clang, for each file side by side.
 `programs` runs Lua, lz4 and brotli, built with and without ThinLTO. `plan` times a compile under plans of up to
@@ -25,14 +25,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from build_corpus import SPLITS, Project, list_sources, read_projects, unpack, write_headers
 from real_programs import PROGRAMS, Sources, timed
 
 from regalloc_ml import launch, plugin, resolve_policy, tune
 from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
 from regalloc_ml.policy.plan import load_plan, save_plan
-from regalloc_ml.support.files import bundled
+from regalloc_ml.workflows.corpus.manifest import SPLITS, Project, read_manifest
+from regalloc_ml.workflows.corpus.sources import prepare_sources
 
 _COVERED = "sum_all_variables(#bytes in parent scope covered by DW_AT_location)"
 _RUST = """fn main() {
@@ -44,11 +44,7 @@ _RUST = """fn main() {
 
 
 def projects(arguments: argparse.Namespace) -> list[Project]:
-    known = read_projects(bundled("configs") / "corpus.toml")
-    splits = arguments.split or ["validation"]
-    return [
-        each for each in known if each.split in splits and each.name in (arguments.project or [each.name])
-    ]
+    return read_manifest().select(arguments.split or ["validation"], arguments.project or ())
 
 
 def object_of(run: Callable[[list[str]], int], command: Sequence[str | Path], scratch: Path) -> bytes:
@@ -110,13 +106,9 @@ def check_objects(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def source_commands(arguments: argparse.Namespace, target: str) -> Iterator[tuple[Project, list[str | Path]]]:
     for project in projects(arguments):
-        root = unpack(
-            project.package, arguments.corpus / "downloads", arguments.corpus / "sources"
-        ).absolute()
-        flags = [
-            re.sub("^-I(?!/)", f"-I{root}/", flag) for flag in (*project.flags, *write_headers(project, root))
-        ]
-        for source in list_sources(project, root).values():
+        root, files, relative = prepare_sources(read_manifest(), project, arguments.corpus)
+        flags = [re.sub("^-I(?!/)", f"-I{root}/", flag) for flag in relative]
+        for source in files.values():
             yield (
                 project,
                 [

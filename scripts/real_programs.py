@@ -1,6 +1,5 @@
 """Lua, lz4 and brotli as programs: profile them, build them under a policy, and count what they execute."""
 
-import dataclasses
 import json
 import random
 import resource
@@ -11,13 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from build_corpus import list_sources, read_projects, unpack
-
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_write, bundled
+from regalloc_ml.support.files import atomic_write
 from regalloc_ml.workflows.capture import capture
+from regalloc_ml.workflows.corpus.manifest import read_manifest
+from regalloc_ml.workflows.corpus.sources import prepare_sources
 
 PROGRAMS: Final = ("lua", "lz4", "brotli")
 
@@ -71,17 +70,17 @@ class Sources:
         self.name = name
         self.folder = folder.absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
-        projects = {project.name: project for project in read_projects(bundled("configs") / "corpus.toml")}
+        manifest = read_manifest()
 
         def root(project: str) -> Path:
-            return unpack(projects[project].package, corpus / "downloads", corpus / "sources").absolute()
+            return prepare_sources(manifest, manifest.projects[project], corpus).root
 
-        self._root, self._clang = root(name), find_toolchain().clang
-        project = dataclasses.replace(projects[name], exclude=[*projects[name].exclude, "*/lz4frame.c"])
-        self.files = {key: self._root / path for key, path in list_sources(project, self._root).items()}
+        self._root, files, own_flags = prepare_sources(manifest, manifest.projects[name], corpus)
+        self._clang = find_toolchain().clang
+        self.files = {key: self._root / path for key, path in files.items() if path.name != "lz4frame.c"}
         if name != "lua":
             self.files["round_trip"] = _WORKLOADS / "round_trip.c"
-        flags = [flag.replace("-I", f"-I{self._root}/") for flag in (*project.flags, *_FLAGS[name])]
+        flags = [flag.replace("-I", f"-I{self._root}/") for flag in (*own_flags, *_FLAGS[name])]
         self.flags = ["-O2", "-w", *flags]
         for use, (source, *patterns) in _TEXTS.items():
             paths = [path for pattern in patterns for path in sorted(root(source).glob(pattern))]

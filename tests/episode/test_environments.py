@@ -1,5 +1,8 @@
 """The Gymnasium environments."""
 
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -19,11 +22,59 @@ def play(env, act, **reset):
     return rewards, info
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["RegallocEviction-v0", "RegallocPriority-v0"])
+NAMES = ["Eviction", "Priority", "SpillWeight", "Split", "CalleeSaved", "HintSplit", "Refine"]
+
+
+@pytest.mark.filterwarnings("error", "ignore:.*is out of date")
+@pytest.mark.parametrize("name", ["Eviction-v0", "Priority-v0", *(f"{name}-v1" for name in NAMES)])
 def test_gymnasiums_checker_accepts(name):
     settings = Settings(features=["loop_depth"])
-    check_env(gymnasium.make(name, traces=[PARSER], settings=settings).unwrapped)
+    check_env(
+        gymnasium.make(f"Regalloc{name}", traces=[PARSER], settings=settings, render_mode=None).unwrapped
+    )
+
+
+def test_version_1_shows_an_advisors_arrays_without_huge_values_and_version_0_keeps_them():
+    function, advised = read_trace(PARSER).function("nearest_key"), []
+    run_episode(function, Advisor(priority=lambda seen: advised.append(seen.arrays()) or 0))
+    weights = {}
+    for version in (0, 1):
+        seen = []
+        play(
+            PriorityEnv(PARSER, version=version),
+            lambda observation, info, seen=seen: seen.append(observation) or 0.0,
+            options={"function": "nearest_key"},
+        )
+        weights[version] = np.concatenate([each["weight"] for each in seen])
+    np.testing.assert_equal(seen, advised)
+    is_huge = weights[0] > 3e38
+    assert is_huge.any() and (weights[1] == np.where(is_huge, -1, weights[0])).all()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_goes_on_from_the_same_step_by_itself(duplicate):
+    env = EvictionEnv(PARSER, "linear", version=1)
+    env.reset(seed=0, options={"function": "nearest_key"})
+    env.step(int(np.argmax(env.action_masks())))
+
+    def finish(each):
+        while not (step := each.step(int(np.argmax(each.action_masks()))))[2]:
+            pass
+        return step[4]["score"], each.reset()[1]["function"]
+
+    other = duplicate(env)
+    assert finish(other) == finish(env)
+
+
+def test_a_vector_environment_never_shows_an_empty_mask(tmp_path):
+    envs = gymnasium.make_vec("RegallocEviction-v1", 2, traces=toy_corpus(tmp_path))
+    observations, _ = envs.reset(seed=0)
+    endings = 0
+    for _ in range(40):
+        observations, _, ended, _, info = envs.step(observations["mask"].argmax(axis=1))
+        assert observations["mask"].any(axis=1).all() and info["action_mask"].any(axis=1).all()
+        endings += ended.sum()
+    assert endings
 
 
 def test_an_eviction_episode_is_the_advisors_run():

@@ -1,6 +1,7 @@
 """What a test may need of the machine, beyond Python. `pytest.mark.needs` takes these names."""
 
 import functools
+import importlib.util
 import re
 import shutil
 import subprocess
@@ -15,9 +16,11 @@ LLVM = "llvm"
 
 @functools.cache
 def why_missing(name: str) -> str | None:
-    """`name` is `llvm`, `libclang-rt`, `TARGET headers`, a program of LLVM's such as `llvm-objcopy`, or one on PATH."""
+    """`name` is `llvm`, `libclang-rt`, `TARGET headers`, `import MODULE`, or a program: LLVM's, or one on PATH."""
     if name == LLVM:
         return _why_no_llvm()
+    if name.startswith("import "):
+        return None if importlib.util.find_spec(name.removeprefix("import ")) else f"cannot {name}"
     if not re.fullmatch(r"libclang-rt|llvm-[a-z]+|.+ headers", name):
         return None if shutil.which(name) else f"{name} is not installed"
     if reason := why_missing(LLVM):

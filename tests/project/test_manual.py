@@ -15,6 +15,7 @@ from episode_samples import ROOT
 
 import regalloc_ml
 from regalloc_ml.cli.main import main
+from regalloc_ml.llvm.policy_library import why_not_linkable
 from regalloc_ml.policy.plan import load_plan
 
 PAGES = ["api", "compare", "decisions", "development", "explain", "features", "logs", "policies", "refine"]
@@ -52,6 +53,14 @@ def _in_a_checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page):
     run_page(page, with_llvm=False)
+
+
+@pytest.mark.needs("import tensorflow")
+@pytest.mark.usefixtures("_in_a_checkout")
+def test_a_users_model_and_method_are_trained_and_distilled():
+    run_page("own-models", with_llvm=False)
+    assert regalloc_ml.resolve_policy("runs/mine").engine("evict") == "litert"
+    assert why_not_linkable(regalloc_ml.resolve_policy("runs/dense")) is None
 
 
 @pytest.mark.llvm

@@ -1,12 +1,8 @@
 """The notebooks run from top to bottom, and show what their text promises."""
 
-import importlib.util
-
-import nbclient
-import nbformat
 import pytest
 from episode_samples import ROOT
-from jupyter_client.manager import AsyncKernelManager
+from run_notebook import run_notebook
 
 
 @pytest.fixture
@@ -16,12 +12,7 @@ def shown_by(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
     def run(name):
-        notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4)
-        # Files, not ports, and this Python whatever kernels the user has installed.
-        kernel = AsyncKernelManager(transport="ipc", connection_file=str(tmp_path / "kernel.json"))
-        kernel.kernel_spec_manager.kernel_dirs = []
-        nbclient.NotebookClient(notebook, km=kernel, timeout=600).execute(cwd=tmp_path, cleanup_kc=True)
-        outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+        outputs = run_notebook(ROOT / "notebooks" / f"{name}.ipynb", tmp_path)
         return [
             each["data"].get("text/html", each["data"]["text/plain"]) for each in outputs if "data" in each
         ]
@@ -29,8 +20,9 @@ def shown_by(tmp_path, monkeypatch):
     return run
 
 
-def test_every_notebook_has_a_test():
-    assert {f"test_{path.stem}" for path in (ROOT / "notebooks").glob("*.ipynb")} <= set(globals())
+def test_every_notebook_has_a_test_but_the_one_that_needs_pytorch():
+    wanted = {f"test_{path.stem}" for path in (ROOT / "notebooks").glob("*.ipynb")}
+    assert wanted - set(globals()) == {"test_maskable_ppo"}
 
 
 def test_compare(shown_by):
@@ -59,11 +51,24 @@ def test_advisor(shown_by):
     assert "<svg" in explanation and "quietest" in explanation
 
 
-@pytest.mark.skipif(
-    not importlib.util.find_spec("tensorflow"), reason="needs TensorFlow: pip install '.[train]'"
-)
+@pytest.mark.needs("import tensorflow")
 def test_train(shown_by):
     log, exported, comparison = shown_by("train")
     assert "is_free" in log
     assert "model.tflite" in exported and "saved_model.pb" in exported
     assert "my-policy" in comparison and "<img" in comparison
+
+
+@pytest.mark.llvm
+@pytest.mark.needs("import tensorflow", "clang-22")
+def test_own_model(shown_by):
+    comparison, verdict = shown_by("own_model")
+    assert ">run<" in comparison and "Both builds print" in verdict
+
+
+@pytest.mark.llvm
+@pytest.mark.needs("clang-22")
+def test_spill_weights(shown_by):
+    comparison, log, verdict = shown_by("spill_weights")
+    assert "size_matters_less" in comparison and "parser.spill_weight.log" in log
+    assert "Both builds print" in verdict

@@ -1,0 +1,92 @@
+"""Seeds, Markdown, resampled projects and folders of logs."""
+
+import json
+import statistics
+
+import numpy as np
+import pytest
+from episode_samples import PARSER, crowded, toy_corpus, write_module
+from markdown_it import MarkdownIt
+
+import regalloc_ml as ra
+from regalloc_ml.cli.main import main
+from regalloc_ml.report.statistics import figures
+
+
+def test_seeds_are_grouped_with_their_spread(capsys):
+    seeds = ["random:1", "random:2", "random:3"]
+    arguments = [f"--policy={each}" for each in seeds] + ["--group", "hand = linear, densest"]
+    assert main(["compare", str(PARSER), *arguments, "--json", "--workers=1"]) == 0
+    records = map(json.loads, capsys.readouterr().out.splitlines())
+    found = {
+        each["policy"]: each for each in records if (each["project"], each["scope"]) == (None, "deciding")
+    }
+    assert [each["group"] for each in found.values()] == [None, *["random:*"] * 3, "hand", "hand"]
+    changes, first = [found[each]["geomean"] for each in seeds], found[seeds[0]]
+    expected = [3, statistics.mean(changes), statistics.stdev(changes), min(changes), max(changes)]
+    assert [first[f"group_{name}"] for name in ra.Spread._fields] == pytest.approx(expected)
+    assert first["compilers"] == ["clang 22.1.8"] and first["flags"] == ["--target=x86_64-linux-gnu -O2 -g"]
+
+
+def test_markdown_has_the_figures_and_names_stay_text(tmp_path):
+    name = "a|b *c* <i>[d](e) `f`"
+    advisor = ra.Advisor(lambda seen: seen.legal[0], name=name)
+    comparison = ra.compare(toy_corpus(tmp_path), [], groups={name: [advisor, "random"]}, workers=1)
+    comparison.write_markdown(tmp_path / "out.md", "regalloc-ml compare")
+    page = MarkdownIt().enable("table").render((tmp_path / "out.md").read_text())
+    assert page.count(">a|b *c* &lt;i&gt;[d](e) `f`</td>") == 6
+    assert f">{comparison.spread(name).mean:+.2%}</td>" in page and comparison.subject.corpus in page
+
+
+def test_resampling_projects_widens_the_interval_where_projects_differ():
+    scores, projects = np.repeat([0.9, 1.0, 1.08], 100), np.repeat(["a", "b", "c"], 100)
+    by_function, by_project = figures(scores, np.ones(300)), figures(scores, np.ones(300), projects)
+    assert by_function.geomean == by_project.geomean
+    assert by_function.geomean_high < 0.005 and by_project.geomean_high == pytest.approx(0.08)
+
+
+def test_compare_resamples_projects_only_where_there_are_several(tmp_path):
+    comparison = ra.compare(toy_corpus(tmp_path), ["random"], resample="projects", workers=1)
+    own = [comparison.figures("random", project=each).geomean for each in comparison.projects]
+    together = comparison.figures("random")
+    assert [together.geomean_low, together.geomean_high] == pytest.approx(sorted(own))
+    assert ra.compare(tmp_path / "a", ["random"], resample="projects", workers=1).resample == "functions"
+
+
+def test_logs_are_read_by_folder_and_list_and_can_name_their_logits(tmp_path):
+    name = "CategoricalProjectionNetwork_logits"
+    flags = ["--policy=linear", f"--logits_name={name}", f"--output={tmp_path / 'logs'}", "--workers=1"]
+    assert main(["collect", str(toy_corpus(tmp_path / "traces")), *flags]) == 0
+    logs = [tmp_path / "logs" / project / "one.evict.log" for project in "ab"]
+    table = ra.read_dataframe(tmp_path / "logs")
+    assert table.groupby("log").size().to_dict() == {str(log): len(ra.read_dataframe(log)) for log in logs}
+    assert name in table and "logits" not in table and table["progress"].dtype == np.float32
+    assert ra.read_dataframe(logs)["progress"].equals(table["progress"])
+    assert "li_size" in ra.read_dataframe(tmp_path / "logs", decision="priority")
+    with pytest.raises(ra.RegallocError, match="has other tensors"):
+        ra.read_dataframe([logs[0], logs[0].with_name("one.priority.log")])
+    with pytest.raises(ra.RegallocError, match="no log of split decisions"):
+        ra.read_dataframe(tmp_path, decision="split")
+
+
+def test_public_objects_print_readably(tmp_path):
+    path = write_module(tmp_path / "one.trace", crowded())
+    episode = ra.Episode(crowded().build(), ra.resolve_policy("linear"))
+    objects = [
+        episode,
+        episode.agent,
+        episode.agent.policy,
+        episode.decision,
+        episode.features(),
+        episode.view(),
+    ]
+    objects += [
+        ra.read_trace(PARSER),
+        crowded(),
+        crowded().build(),
+        episode.fork().finish(),
+        ra.EvictionEnv(path),
+    ]
+    objects += [ra.Settings(columns=65), *episode.agent.policy.models.values(), *ra.Settings().kinds.values()]
+    assert [text for text in map(repr, objects) if " at 0x" in text or len(text) > 500] == []
+    assert repr(ra.Settings(columns=65)) == "Settings(columns=65)"
