@@ -31,6 +31,7 @@ from regalloc_ml import launch, plugin, resolve_policy, tune
 from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
 from regalloc_ml.policy.plan import load_plan, save_plan
+from regalloc_ml.support.files import bundled
 from regalloc_ml.workflows.corpus.manifest import SPLITS, Project, read_manifest
 from regalloc_ml.workflows.corpus.sources import prepare_sources
 

@@ -61,12 +61,14 @@ def _read(file: Path) -> "StoredGraph":
         # PyTorch's exporter puts the weights there.
         beside = [each for each in [file.with_name(f"{file.name}.data")] if each.exists()]
         return StoredGraph(ONNX, file.read_bytes(), {}, {each.name: each.read_bytes() for each in beside})
-    content = (_converted(file.parent) if file.name == SAVED_MODEL else file).read_bytes()
-    return StoredGraph(TFLITE, content, _logging_names(file.with_name(OUTPUT_SPEC)), {})
+    if file.name == SAVED_MODEL:
+        return StoredGraph(TFLITE, _converted(file.parent).read_bytes(), {}, {})
+    return StoredGraph(TFLITE, file.read_bytes(), logging_names(file.parent), {})
 
 
-def _logging_names(path: Path) -> dict[str, str]:
-    """By the name of the tensor."""
+def logging_names(folder: Path) -> dict[str, str]:
+    """What a folder's `output_spec.json` calls each output, by the name of the tensor."""
+    path = folder / OUTPUT_SPEC
     try:
         entries = read_json(path, _MAX_SPEC_SIZE) if path.exists() else []
         return {"{name}:{port}".format(**each["tensor_spec"]): str(each["logging_name"]) for each in entries}
@@ -84,9 +86,14 @@ def _converted(folder: Path) -> Path:
         result = run_supervised(command, b"", None)
         if result.returncode:
             cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise RegallocError(cause or f"converting it to TFLite failed with status {result.returncode}")
+            raise RegallocError(
+                cause.removeprefix(f"{RegallocError.__module__}.RegallocError: ")
+                or f"converting it to TFLite failed with status {result.returncode}"
+            )
         return result.stdout
 
     parts = [folder / SAVED_MODEL, *sorted(folder.glob("variables/*"))]
-    key = hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()[:32]
+    key = hashlib.sha256(
+        b"".join([*map(Path.read_bytes, parts), ascii(logging_names(folder)).encode()])
+    ).hexdigest()[:32]
     return cached_library("models", key, convert, ".tflite")

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from regalloc_ml.policy.foreign import load_foreign, model_files
 from regalloc_ml.policy.frozen import MANIFEST, load_policy
@@ -37,8 +38,8 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
     """Find or load a policy.
 
     Args:
-        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, a shipped model, a
-            policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or `file.py:name`.
+        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `fixed`, a shipped model,
+            a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or `file.py:name`.
             A name wins over a folder of that name, which
             `./linear` or a `Path` still reaches.
         target: Whose default policy None stands for.
@@ -79,8 +80,9 @@ def _locate(name_or_folder: str | os.PathLike[str]) -> tuple[Callable[[], Policy
             return functools.partial(RandomPolicy, int(match[1] or 0)), None
         if match := re.fullmatch(r"search(?::([0-9]{1,30}))?", name):
             effort = match[1] and int(match[1])
-            # It runs whole episodes, so it lies above this package.
-            return lambda: importlib.import_module("regalloc_ml.search.policy").SearchPolicy(effort), None
+            return lambda: _searching().SearchPolicy(effort), None
+        if name == "fixed" and not os.path.exists(name):
+            return lambda: _searching().FixedPolicy(), None
         if name in shipped_models():
             return functools.partial(load_policy, bundled("models") / name, name), None
     if os.path.exists(name):
@@ -91,9 +93,23 @@ def _locate(name_or_folder: str | os.PathLike[str]) -> tuple[Callable[[], Policy
             ".py"
         ) else None
     known = ", ".join(
-        [HEURISTIC, "random", "random:SEED", "search", "search:EFFORT", *shipped_models(), "file.py:name"]
+        [
+            HEURISTIC,
+            "random",
+            "random:SEED",
+            "search",
+            "search:EFFORT",
+            "fixed",
+            *shipped_models(),
+            "file.py:name",
+        ]
     )
     raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")
+
+
+def _searching() -> Any:
+    """Those policies run whole episodes, so they lie above this package."""
+    return importlib.import_module("regalloc_ml.search.policy")
 
 
 def _locate_in_files(name: str) -> tuple[Callable[[], Policy], Path]:

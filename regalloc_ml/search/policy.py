@@ -21,7 +21,7 @@ from regalloc_ml.policy.policy import Finished, Policy
 from regalloc_ml.refine import Move, refine
 from regalloc_ml.refine.agenda import STOP
 from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.portfolio import FOR_WORK, HEURISTIC, Strategy, best_of
+from regalloc_ml.search.portfolio import FOR_WORK, HEURISTIC, Strategy, best_of, is_right, run_strategy
 from regalloc_ml.support.numbers import check_number
 
 if TYPE_CHECKING:
@@ -35,9 +35,33 @@ OTHER_STRATEGY: Final = "ran greedy another way"
 _SHARES_BY_HEAT: Final = ((1e6, 16.0), (1e4, 8.0), (1e3, 2.0), (1e2, 0.5), (0.0, 0.0))
 
 
-class SearchPolicy(Policy):
+class _WorkPolicy(Policy):
     searches = True
 
+    def cost_model(self, weights: "Weights") -> WorkWeights:
+        return weights if isinstance(weights, WorkWeights) else WorkWeights()
+
+
+class FixedPolicy(_WorkPolicy):
+    """The best single strategy, in one run of greedy. A model of all decisions has to beat it."""
+
+    name = "fixed"
+
+    def finish(self, function: Function, options: Options, weights: "Weights") -> Finished | None:
+        if function.optimizes_for_size:
+            return None
+        agent = Agent(None, Settings(options, self.cost_model(weights)))
+        try:
+            outcome = run_strategy(prepare(function, options), agent, FOR_WORK[0]).outcome
+        except AllocationError:
+            return None
+        return Finished(outcome.code, outcome.decisions) if is_right(function, outcome) else None
+
+    def as_teacher(self, start: State, kinds: Collection[str]) -> tuple[Policy, dict[str, Advisor]]:
+        return Policy(), _rules(FOR_WORK[0], kinds)
+
+
+class SearchPolicy(_WorkPolicy):
     def __init__(self, effort: int | None = None) -> None:
         self.name = "search" if effort is None else f"search:{effort}"
         self.effort = DEFAULT_EFFORT if effort is None else effort
@@ -59,12 +83,9 @@ class SearchPolicy(Policy):
         """The best of its strategies, each cut down to the kinds that the student has; and the dearest value first."""
         agent = Agent(None, Settings(start.options, WorkWeights()))
 
-        def rules(strategy: Strategy) -> dict[str, Advisor]:
-            return {kind: rule for kind, rule in strategy.advisors().items() if kind in kinds}
-
         def cost(strategy: Strategy) -> float:
             try:
-                return Episode(start, agent, (), advisors=rules(strategy)).finish().score
+                return Episode(start, agent, (), advisors=_rules(strategy, kinds)).finish().score
             except AllocationError:
                 return math.inf
 
@@ -73,10 +94,11 @@ class SearchPolicy(Policy):
             if "refine" in kinds
             else Policy()
         )
-        return refiner, rules(min((*FOR_WORK[: self.effort // 2], HEURISTIC), key=cost))
+        return refiner, _rules(min((*FOR_WORK[: self.effort // 2], HEURISTIC), key=cost), kinds)
 
-    def cost_model(self, weights: "Weights") -> WorkWeights:
-        return weights if isinstance(weights, WorkWeights) else WorkWeights()
+
+def _rules(strategy: Strategy, kinds: Collection[str]) -> dict[str, Advisor]:
+    return {kind: rule for kind, rule in strategy.advisors().items() if kind in kinds}
 
 
 def other_strategy(saved: float) -> tuple[Move, ...]:

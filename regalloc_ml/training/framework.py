@@ -6,11 +6,12 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import NO_ROOM
 
-__all__ = ["keras", "quiet", "tf", "tf_writing"]
+__all__ = ["keras", "quiet", "tf", "tf_writing", "without_variables"]
 
 
 @contextlib.contextmanager
@@ -38,6 +39,13 @@ def tf_writing(path: Path) -> Iterator[None]:
             if cause in str(error):
                 raise RegallocError(f"{path}: {cause}") from None
         raise
+
+
+def without_variables(function: Any) -> Any:
+    """A concrete function with constants in their place. TensorFlow has no public name for this."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    return convert_variables_to_constants_v2(function)
 
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

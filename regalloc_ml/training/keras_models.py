@@ -1,10 +1,8 @@
 """Build a user's Keras model on a network's inputs, and freeze it."""
 
 import math
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,10 @@ import numpy as np
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
 from regalloc_ml.network.arrays import Records
-from regalloc_ml.network.graphs import SIGNATURE
 from regalloc_ml.network.keras_network import ROWS, WEIGHTS, Factory, KerasNetwork
 from regalloc_ml.network.layers import Input, elements
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.export.conversion import to_tflite
+from regalloc_ml.training.export.conversion import function_to_tflite
 from regalloc_ml.training.framework import keras, tf
 from regalloc_ml.training.inputs import fit_inputs, preprocess
 
@@ -98,20 +95,21 @@ class KerasBody:
         """With its graph and its present weights."""
         self._fixed = [each.numpy() for each in self._model.non_trainable_variables]
         weights = np.concatenate([each.numpy().ravel() for each in self.variables]).astype(np.float32)
-        function = tf.function(lambda rows, mask, flat: {"outputs": self.call(rows, mask, self.split(flat))})
+
+        def function(rows: Tensor, mask: Tensor, flat: Tensor) -> dict[str, Tensor]:
+            return {"outputs": self.call(rows, mask, self.split(flat))}
+
         specs = (
             tf.TensorSpec((1, self.columns, len(self._network.inputs)), tf.float32, ROWS),
             tf.TensorSpec((1, self.columns), tf.bool, MASK),
             tf.TensorSpec(weights.shape, tf.float32, WEIGHTS),
         )
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                tf.saved_model.save(tf.Module(), folder, {SIGNATURE: function.get_concrete_function(*specs)})
-                graph = to_tflite(Path(folder))
-            except Exception as error:  # TensorFlow has many kinds.
-                raise self._error(
-                    f"cannot be converted to TFLite: {' '.join(str(error).split()):.500}"
-                ) from error
+        try:
+            graph = function_to_tflite(function, specs)
+        except Exception as error:  # TensorFlow has many kinds.
+            raise self._error(
+                f"cannot be converted to TFLite: {' '.join(str(error).split()):.500}"
+            ) from error
         return replace(self._network, graph=graph, trained=weights.tobytes())
 
     def check(self, network: KerasNetwork, records: Records) -> None:

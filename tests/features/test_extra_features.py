@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import cloudpickle
+import numpy as np
 import pytest
-from episode_samples import ROOT, allocation, crowded, toy_corpus
+from episode_samples import PARSER, ROOT, allocation, crowded, toy_corpus
 
 from regalloc_ml import (
     EVICT,
@@ -17,6 +18,7 @@ from regalloc_ml import (
     Settings,
     feature,
     plugin,
+    read_trace,
     run_episode,
 )
 from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
@@ -41,14 +43,29 @@ def smallest(name):
 def test_the_values_of_the_shipped_features():
     queued, evictions = [], []
     run_episode(crowded().build(), Advisor(evictions.append, queued.append, features=SHIPPED))
-    values = [[float(seen[name]) for name in SHIPPED] for seen in queued[:7]]
+    values = [[float(seen[name]) for name in SHIPPED[:4]] for seen in queued[:7]]
     # Seven values compete for four registers. Each is loaded once, and read 1, 2 or 3 times in the loop;
     # the first is also stored after the call.
-    assert SHIPPED == ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
+    assert SHIPPED[:4] == ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
     assert values == [[1, 1, 1.75, 10], *([1, 0, 1.75, cost] for cost in (17, 25, 9, 17, 25, 9))]
     first = evictions[0]
     assert {first["spill_cost"][column] for column in first.legal} <= {9, 10, 17, 25}
     assert not first["spill_cost"][first["mask"] == 0].any()
+    assert not any(seen["within_block"] or seen["hint_is_placed"] or seen["copy_cost"] for seen in queued[:7])
+    assert np.diff([seen["slots_to_end"] for seen in queued[:7]]).tolist() == [-16] * 6
+
+
+def test_the_features_of_copies_and_of_the_prologue():
+    seen, names = [], ["hint_is_placed", "copy_cost", "least_prologue_runs", "prologue_runs"]
+    advisor = Advisor(priority=seen.append, callee_saved=seen.append, features=names)
+    for function in read_trace(PARSER):
+        run_episode(function, advisor)
+    hinted = [each["copy_cost"] for each in seen if "hint_is_placed" in each and each["hint_is_placed"]]
+    assert np.median(hinted) > 0
+    extra = np.array(
+        [each["prologue_runs"] - each["least_prologue_runs"] for each in seen if "prologue_runs" in each]
+    )
+    assert extra.min() == 0 < extra.max()
 
 
 def test_observing_them_changes_no_allocation():
@@ -124,5 +141,5 @@ def test_the_manual_lists_the_declarations():
         for each in kind.features
     ]
     declared += [f"| `{each.name}` | {FLOAT} | {each.meaning} |" for each in shipped_features().values()]
-    lines = (ROOT / "docs" / "features.md").read_text().splitlines()
+    lines = (ROOT / "docs" / "features.md").read_text().partition("## The view")[0].splitlines()
     assert [line for line in lines if line.startswith("| `") and line.count(" | ") == 2] == declared

@@ -108,13 +108,16 @@ def test_a_model_as_ml_compiler_opt_saves_it(tmp_path):
     from regalloc_ml.training.framework import keras, tf
 
     module = tf.Module()
-    module.layer = keras.layers.Dense(1, use_bias=False, kernel_initializer=keras.initializers.Constant(-1))
+    module.weight = tf.Variable(-0.5)
+    module.layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
     module.layer.build((1, 33, 1))
     tensors = [(spec.name, spec.shape, spec.numpy_type) for spec in ra.Settings().signature(ra.EVICT)]
     tensors += [("step_type", (1,), "int32"), ("reward", (1,), "float32"), ("discount", (1,), "float32")]
 
     def action(given):
-        logits = module.layer(given["weighed_reads_by_max"][..., None])[..., 0] + given["reward"]
+        logits = (
+            module.layer(given["weighed_reads_by_max"][..., None])[..., 0] * module.weight + given["reward"]
+        )
         logits = tf.where(given["mask"] != 0, logits, -1e9)
         return {"CategoricalProjectionNetwork_logits": logits, "action": tf.argmax(logits, axis=1)}
 
@@ -131,9 +134,11 @@ def test_a_model_as_ml_compiler_opt_saves_it(tmp_path):
     )
     assert allocated(folder) == allocated(FEWEST_READS)
 
-    # Its TFLite form keeps every signature.
+    # Its TFLite form keeps every signature. Keras's variables would not survive that.
+    module.layer = tf.identity
+    signatures["action"] = tf.function(lambda given: action(given)).get_concrete_function(specs)
+    tf.saved_model.save(module, folder, signatures)
     converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
-    converter.experimental_enable_resource_variables = False
     (folder / "model.tflite").write_bytes(converter.convert())
     assert ra.resolve_policy(tmp_path).file.name == "model.tflite"
     assert allocated(tmp_path) == allocated(FEWEST_READS)

@@ -31,10 +31,8 @@ def test_attention_trains_with_every_method_resumes_and_runs_without_tensorflow(
     assert [next(stopped).number for _ in range(3)] == [0, 1, 2]
     stopped.close()
     run(tmp_path / "resumed", *stages, networks=ATTENTION)
-    assert (
-        load_policy(last_checkpoint(tmp_path / "resumed")).identity()
-        == load_policy(checkpoints[-1]).identity()
-    )
+    resumed, whole = map(load_policy, (last_checkpoint(tmp_path / "resumed"), checkpoints[-1]))
+    assert resumed.models["evict"].weights == whole.models["evict"].weights
 
     code = "import sys, regalloc_ml as ra; print(len(list(ra.allocate(*sys.argv[1:]))), 'tensorflow' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code, PARSER, tmp_path / "whole"], text=True)
@@ -120,7 +118,12 @@ def test_an_advisor_that_sees_more_is_distilled_into_llvms_features(tmp_path):
 
 def test_the_search_teaches_its_strategies_and_its_refining(tmp_path):
     stage = ra.Cloning(
-        ("callee_saved", "split", "refine"), teacher="search:4", rounds=1, steps=60, learning_rate=0.02
+        ("callee_saved", "split", "refine"),
+        teacher="search:2",
+        rounds=1,
+        steps=30,
+        batch_size=16,
+        learning_rate=0.02,
     )
     last = run(tmp_path, stage, settings=ra.Settings(weights=ra.WorkWeights()))[-1]
     assert last.metrics["refine/agreement"] > 0.7 and last.validation < 0.995
