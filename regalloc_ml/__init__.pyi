@@ -40,6 +40,7 @@ from .report.allocation import Allocation as Allocation
 from .report.comparison import Comparison as Comparison
 from .report.comparison_scores import Regression as Regression
 from .report.explain.explanation import Explanation as Explanation
+from .report.measurement import Measurement as Measurement
 from .report.statistics import Figures as Figures
 from .report.statistics import Spread as Spread
 from .scoring.score import Counts as Counts
@@ -81,6 +82,11 @@ from .workflows.export import Checked as Checked
 from .workflows.export import export as export
 from .workflows.fidelity import Agreement as Agreement
 from .workflows.fidelity import fidelity as fidelity
+from .workflows.info import Installation as Installation
+from .workflows.info import info as info
+from .workflows.measure.measure import measure as measure
+from .workflows.optimize.optimize import Optimized as Optimized
+from .workflows.optimize.optimize import optimize as optimize
 from .workflows.plugin import plugin as plugin
 from .workflows.tune import Tuning as Tuning
 from .workflows.tune import tune as tune

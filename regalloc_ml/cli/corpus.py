@@ -16,7 +16,7 @@ from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.workflows.corpus.build import corpus
-from regalloc_ml.workflows.corpus.manifest import LEVELS, SPLITS
+from regalloc_ml.workflows.corpus.manifest import LEVELS, SPLITS, STANDARD_LEVELS
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -24,7 +24,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     for name, known, default in (
         ("split", SPLITS, "all"),
         ("target", TARGET_FLAGS, "x86-64"),
-        ("level", LEVELS, "O2"),
+        ("level", LEVELS, ", ".join(STANDARD_LEVELS)),
     ):
         absl_flags.DEFINE_multi_enum(name, [], list(known), f"By default {default}", flag_values=flags)
     absl_flags.DEFINE_multi_string("project", [], "Only this project", flag_values=flags)
@@ -45,7 +45,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         flags.output,
         splits=flags.split or SPLITS,
         targets=flags.target or ["x86-64"],
-        levels=flags.level or ["O2"],
+        levels=flags.level or STANDARD_LEVELS,
         projects=flags.project,
         manifest=flags.manifest,
         downloads=flags.downloads,

@@ -31,6 +31,9 @@ from regalloc_ml.support.terminal import harmless
 PROGRAM: Final = "regalloc-ml"
 
 COMMANDS: Final = {
+    "optimize": "From a build command to a tuned build, with the evidence",
+    "measure": "Count the real work of two commands, and time them",
+    "info": "Say what is installed, and what that allows",
     "capture": "Write traces of C, C++ or LLVM IR, with your LLVM 22",
     "corpus": "Download and capture the standard corpus",
     "allocate": "Allocate, check and score traces under a policy",

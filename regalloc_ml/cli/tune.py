@@ -38,6 +38,9 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_boolean(
         "prune", False, "Drop the plan's entries that match none of TRACES", flag_values=flags
     )
+    absl_flags.DEFINE_boolean(
+        "only_new", False, "Search only what the plan has not searched", flag_values=flags
+    )
     define_cluster_flag(flags)
     define_run_flags(flags)
 
@@ -55,6 +58,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         seconds=flags.seconds,
         seed=flags.seed,
         prune=flags.prune,
+        only_new=flags.only_new,
         on_note=report,
         **run_options(flags, errors),
     )

@@ -154,6 +154,7 @@ def tune(
     seconds: float | None = None,
     seed: int = 0,
     prune: bool = False,
+    only_new: bool = False,
     settings: Settings | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
@@ -170,6 +171,7 @@ def tune(
         seconds: Instead, spend about this long on further episodes, most of it on hot functions.
         seed: With a budget, the same seed gives the same plan.
         prune: Drop the entries that match none of these traces' functions, unless a trace cannot be read.
+        only_new: Leave alone the functions that the plan has searched. The others get only their share of `seconds`.
         settings: Only the cost model may differ from the default.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
@@ -216,22 +218,29 @@ def tune(
         replaced = {key: entry.trace for key, entry in earlier.items()}
         _deal_with_dead(plan, plan.keys() - set(replaced.values()), prune and not errors, reporter)
         priced = {key: entry for key, entry in earlier.items() if is_priced_by(entry, settings)}
-        budgets = [int(budget)] * len(functions)
+        budgets, heat = [int(budget)] * len(functions), {}
         if seconds is not None:
             heats = [result for _, result in pool.map(_heat, map(Work, functions.values()))]
-            measured = [(0.0, 1.0) if isinstance(heat, Failure) else heat for heat in heats]
+            measured = [(0.0, 1.0) if isinstance(each, Failure) else each for each in heats]
+            heat = {key: own for key, (own, _) in zip(functions, measured, strict=True)}
             shares = share_time(measured, seconds * pool.size)
             budgets = [
                 more + (priced[key].episodes if key in priced else 0)
                 for key, more in zip(functions, shares, strict=True)
             ]
         work = [
-            Work(function, (earlier.get(key), episodes), repeats=episodes)
+            Work(function, (earlier.get(key), episodes), key, episodes)
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
-            if key not in priced or priced[key].trace != key or priced[key].episodes < episodes
+            if key not in priced
+            or priced[key].trace != key
+            or priced[key].episodes < (min(episodes, 1) if only_new else episodes)
         ]
         # Should the time run out, it is the coldest functions that go without.
-        ordered = _search_order(work, pool.size) if seconds is None else work[::-1]
+        ordered = (
+            _search_order(work, pool.size)
+            if seconds is None
+            else sorted(work, key=lambda piece: -heat[piece.label])
+        )
         queue = reporter.track(ordered, "Tuning")
         with _saving(plan, folder, replaced, functions) as enter:
 

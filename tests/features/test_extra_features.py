@@ -60,7 +60,7 @@ def test_the_features_of_copies_and_of_the_prologue():
     advisor = Advisor(priority=seen.append, callee_saved=seen.append, features=names)
     for function in read_trace(PARSER):
         run_episode(function, advisor)
-    hinted = [each["copy_cost"] for each in seen if "hint_is_placed" in each and each["hint_is_placed"]]
+    hinted = [each["copy_cost"] for each in seen if each.get("hint_is_placed")]
     assert np.median(hinted) > 0
     extra = np.array(
         [each["prologue_runs"] - each["least_prologue_runs"] for each in seen if "prologue_runs" in each]

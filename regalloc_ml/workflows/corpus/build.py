@@ -18,7 +18,7 @@ from regalloc_ml.trace.files import SUFFIX
 from regalloc_ml.workers.interface import Failure, Item
 from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.capture import capture
-from regalloc_ml.workflows.corpus.manifest import LEVELS, SPLITS, read_manifest
+from regalloc_ml.workflows.corpus.manifest import LEVELS, SPLITS, STANDARD_LEVELS, read_manifest
 from regalloc_ml.workflows.corpus.sources import Sources, prepare_sources
 
 
@@ -46,7 +46,7 @@ def corpus(
     *,
     splits: Sequence[str] = SPLITS,
     targets: Sequence[str] = ("x86-64",),
-    levels: Sequence[str] = ("O2",),
+    levels: Sequence[str] = STANDARD_LEVELS,
     projects: Sequence[str] = (),
     manifest: str | os.PathLike[str] | None = None,
     downloads: str | os.PathLike[str] | None = None,

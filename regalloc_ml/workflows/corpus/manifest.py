@@ -13,6 +13,7 @@ from regalloc_ml.support.reading import read_text
 Split = Literal["train", "validation", "test"]
 SPLITS: Final[tuple[str, ...]] = get_args(Split)
 LEVELS: Final = ("O1", "O2", "O3", "Os", "Oz")
+STANDARD_LEVELS: Final = ("O2", "O3", "Os")
 
 _MAX_FILE_SIZE: Final = 2**20
 

@@ -1,0 +1,1 @@
+"""`measure`: what two commands really execute, and how long they take."""

@@ -1,0 +1,1 @@
+"""`optimize`: from a build command to a tuned build, with the evidence."""
