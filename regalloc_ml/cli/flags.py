@@ -4,7 +4,7 @@ from typing import Final
 
 from absl import flags as absl_flags
 
-POLICY_HELP: Final = "heuristic, random[:SEED], search[:EFFORT], a shipped model, a folder or file.py:name"
+POLICY_HELP: Final = "heuristic, random[:SEED], search[:EFFORT], fixed, a shipped model, a folder, a model's file or file.py:name"
 
 
 def define_policy_flag(flags: absl_flags.FlagValues) -> None:

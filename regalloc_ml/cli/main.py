@@ -19,6 +19,7 @@ import signal
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import Final
 
 from absl import flags as absl_flags
@@ -158,12 +159,10 @@ def _dispatch(words: list[str]) -> int:
     if name not in COMMANDS:
         raise UsageError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
 
-    command = importlib.import_module(f"regalloc_ml.cli.{name}")
-    flags = absl_flags.FlagValues()  # type: ignore[no-untyped-call]
-    command.define_flags(flags)
+    command, flags = _load(name)
     end = words.index("--") if "--" in words else len(words)
     if any(word in _HELP_FLAGS for word in words[:end]):
-        print(_command_help(command.__doc__ or COMMANDS[name], flags))
+        print(command_help(name))
         return 0
     try:
         arguments = flags([PROGRAM, *words[:end]])[1:]
@@ -177,6 +176,13 @@ def _dispatch(words: list[str]) -> int:
     with stoppable():
         status: int = command.run(flags, arguments, words[end + 1 :])
     return status
+
+
+def _load(name: str) -> tuple[ModuleType, absl_flags.FlagValues]:
+    command = importlib.import_module(f"regalloc_ml.cli.{name}")
+    flags = absl_flags.FlagValues()  # type: ignore[no-untyped-call]
+    command.define_flags(flags)
+    return command, flags
 
 
 def _usage_cause(error: absl_flags.Error, *, takes_compiler: bool) -> str:
@@ -196,7 +202,9 @@ def _overview() -> str:
     )
 
 
-def _command_help(description: str, flags: absl_flags.FlagValues) -> str:
+def command_help(command_name: str) -> str:
+    command, flags = _load(command_name)
+    description = command.__doc__ or COMMANDS[command_name]
     # A flag with a short name is listed under both of its names.
     own = [flags[name] for name in flags if flags[name].name == name]
     spellings = [f"--[no]{flag.name}" if flag.boolean and flag.default else f"--{flag.name}" for flag in own]

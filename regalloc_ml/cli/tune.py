@@ -39,7 +39,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "prune", False, "Drop the plan's entries that match none of TRACES", flag_values=flags
     )
     absl_flags.DEFINE_boolean(
-        "only_new", False, "Search only what the plan has not searched", flag_values=flags
+        "only_new", False, "Search only the functions that the plan lacks", flag_values=flags
     )
     define_cluster_flag(flags)
     define_run_flags(flags)

@@ -171,7 +171,7 @@ def tune(
         seconds: Instead, spend about this long on further episodes, most of it on hot functions.
         seed: With a budget, the same seed gives the same plan.
         prune: Drop the entries that match none of these traces' functions, unless a trace cannot be read.
-        only_new: Leave alone the functions that the plan has searched. The others get only their share of `seconds`.
+        only_new: Leave alone the functions that the plan has. The others get only their share of `seconds`.
         settings: Only the cost model may differ from the default.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
@@ -233,7 +233,7 @@ def tune(
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in priced
             or priced[key].trace != key
-            or priced[key].episodes < (min(episodes, 1) if only_new else episodes)
+            or (priced[key].episodes < episodes and not only_new)
         ]
         # Should the time run out, it is the coldest functions that go without.
         ordered = (

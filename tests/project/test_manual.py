@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import os
 import re
 import shlex
@@ -16,9 +17,19 @@ from episode_samples import ROOT
 import regalloc_ml
 from regalloc_ml.cli.main import main
 from regalloc_ml.llvm.policy_library import why_not_linkable
-from regalloc_ml.policy.plan import load_plan
 
-PAGES = ["api", "compare", "decisions", "development", "explain", "features", "logs", "policies", "refine"]
+PAGES = [
+    "api",
+    "compare",
+    "decisions",
+    "development",
+    "explain",
+    "features",
+    "logs",
+    "measure",
+    "policies",
+    "refine",
+]
 
 
 def run_page(page, with_llvm):
@@ -70,23 +81,35 @@ def test_the_examples_with_a_compiler_run(page):
     run_page(page, with_llvm=True)
 
 
-@pytest.mark.needs("cmake", "make", "clang-22", "llvm-profdata-22", "llvm-objcopy", "libclang-rt")
+def run_script(page, folder):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    variables = {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}", "SEARCH_SECONDS": "1"}
+    finished = subprocess.run(
+        ["bash", "-euxc", script], cwd=folder, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert finished.returncode == 0 and "does not match" not in finished.stderr, finished.stderr
+    return finished.stdout
+
+
+FOR_OPTIMIZE = ("make", "clang-22", "llvm-profdata", "libclang-rt", "valgrind")
+
+
+@pytest.mark.needs("cmake", *FOR_OPTIMIZE)
 def test_the_tutorial_leads_to_a_tuned_build(llvm, tmp_path):
     (tmp_path / "traces").symlink_to(ROOT / "traces")
-    text = (ROOT / "docs" / "tutorial.md").read_text()
-    script = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-    environment = {**os.environ, "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
-    finished = subprocess.run(
-        ["bash", "-euxc", script], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert finished.returncode == 0, finished.stderr
-    assert "does not match" not in finished.stderr
-    project = tmp_path / "my-project"
-    assert any(entry.score < entry.heuristic_score for entry in load_plan(project / "plan"))
-    for build in ("plain", "tuned"):
-        extract = [llvm.llc.with_name("llvm-objcopy"), "-O", "binary", "-j", ".text", "app", "code"]
-        subprocess.run(extract, cwd=project / build, check=True)
-    assert (project / "plain" / "code").read_bytes() != (project / "tuned" / "code").read_bytes()
+    printed = run_script("tutorial", tmp_path)
+    assert re.search(r"^Work .* -\d+\.\d+%$", printed, re.MULTILINE)
+    assert re.search(r"^lz_compress ", printed, re.MULTILINE)
+    assert 'class="source"' in (tmp_path / "my-project" / "function.html").read_text()
+
+
+@pytest.mark.needs(*FOR_OPTIMIZE)
+def test_the_recipe_for_ci_passes_its_gate(llvm, tmp_path):
+    (tmp_path / "Makefile").write_text(f"app: {ROOT}/traces/src/parser.c\n\t$(CC) -O2 $< -lm -o $@\n")
+    run_script("optimize", tmp_path)
+    record = json.loads((tmp_path / "tuning.json").read_text())
+    assert record["work"] < 0 and record["same_output"] and record["flag"].endswith("tuned.cfg")
 
 
 def test_every_link_leads_somewhere():

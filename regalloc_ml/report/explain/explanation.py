@@ -185,9 +185,10 @@ class Explanation(Printable):
 
     def _page_blocks(self, limits: Limits, rows: tuple[int, int] | None = None) -> Iterator[PageBlock]:
         names, histories = self.names, self.histories
-        yield from pictures(names, histories, rows)
+        yield Heading(title(names), 1)
         yield sections.summary(histories, self.heuristic_score)
         yield from self.notes
+        yield from pictures(names, histories, rows)
         if len(histories) == 2:
             yield Heading("Where the policies part")
             yield from sections.parting(names, histories, self.parting)

@@ -75,4 +75,4 @@ def _source_remarks(names: Names, row: int) -> list[str]:
         if code.operand_flags[operand] & DEF and code.virtual[operand] != NONE
         if names.variables(code.virtual[operand])
     ]
-    return [*defined[:1], str(names.place(row) or "")]
+    return [*defined[:1], names.describe_place(row)]

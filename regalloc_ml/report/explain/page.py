@@ -9,6 +9,7 @@ from regalloc_ml.report.explain.layout import busiest_rows
 from regalloc_ml.report.explain.listing import side_by_side
 from regalloc_ml.report.explain.picture import draw
 from regalloc_ml.report.explain.ranges import Names, grouped
+from regalloc_ml.report.explain.source_text import source_lines
 from regalloc_ml.report.formats import counted
 from regalloc_ml.report.pages import Details, Heading, Included, PageBlock
 
@@ -28,10 +29,14 @@ NOTEBOOK: Final = Limits(5, 100, 20, 100, 1500)
 
 
 def pictures(names: Names, histories: Sequence[History], rows: tuple[int, int] | None) -> Iterator[PageBlock]:
-    yield Included("canvas.svg", draw(names, histories))
+    drawn = [("", draw(names, histories))]
     if closer := rows or busiest_rows(names.function, histories):
-        yield "" if rows else "A closer look at the stretch with the costliest spill code:"
-        yield Included("canvas.svg", draw(names, histories, closer))
+        note = "" if rows else "A closer look at the stretch with the costliest spill code:"
+        drawn.append((note, draw(names, histories, closer)))
+    source = {"file": names.source and names.source.declared.file, "lines": source_lines(names, histories)}
+    yield Included(
+        "beside.html", {"pictures": drawn, "policies": [each.policy for each in histories], **source}
+    )
 
 
 def policy_blocks(names: Names, history: History, limits: Limits) -> Iterator[PageBlock]:

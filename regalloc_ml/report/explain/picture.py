@@ -260,7 +260,7 @@ class _Painter:
             colour = self.colours.get(root, _UNTOUCHED)
             shown = self._spans(spans, places)
             label = names.short(root) if shown else ""
-            place = names.defined_at(root) if shown else None
+            place = names.describe_definition(root) if shown else None
             tip = f"{names.range(history, register)} in {names.physical(physical)}" + (
                 f", {place}" if place else ""
             )

@@ -1,7 +1,7 @@
 """The input's ranges: what they are called, and how much spill code each is left with."""
 
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from regalloc_ml.machine.flags import DEF
@@ -46,7 +46,9 @@ def added_by_root(history: History) -> dict[int, list[Added]]:
 class Names:
     """Registers as LLVM's dumps and the source call them."""
 
-    def __init__(self, function: Function, source: Source | None) -> None:
+    def __init__(self, function: Function, source: Source | None, text: Sequence[str] = ()) -> None:
+        # The lines of the file that declares the function, if that was found.
+        self.text = text
         self.function = function
         self.source = source
 
@@ -88,6 +90,27 @@ class Names:
             return self.source.variables[root][0].declared
         return next(filter(None, map(self.place, self._definitions(root))), None)
 
+    def own_place(self, row: int) -> Place | None:
+        """In this function itself, as the picture has it: inlined code is at its call."""
+        line = self.source.own_lines[row] if self.source and 0 <= row < len(self.source.own_lines) else 0
+        return Place(self.source.declared.file, line) if self.source and line else None
+
+    def describe_place(self, row: int) -> str:
+        return _with_origin(self.own_place(row), self.place(row))
+
+    def describe_definition(self, root: int) -> str:
+        held, place = self.source.variables[root] if self.source else [], self.defined_at(root)
+        if held and not held[0].depth and held[0].declared.line:
+            return str(place)
+        return _with_origin(next(filter(None, map(self.own_place, self._definitions(root))), None), place)
+
+    def line_of(self, history: History, added: Added) -> int:
+        """That of the next input instruction which has one."""
+        code, row = history.outcome.code, added.row
+        while row != NONE and not self.own_place(row):
+            row = code.next[row]
+        return place.line if (place := self.own_place(row)) else 0
+
     def definition(self, root: int) -> str:
         """The opcode and row of its first definition."""
         rows = self._definitions(root)
@@ -100,3 +123,7 @@ class Names:
             rows.append(code.row[operand])
             operand = code.next_use[operand]
         return sorted(rows)
+
+
+def _with_origin(own: Place | None, written: Place | None) -> str:
+    return f"{own} (from {written})" if own and written and own != written else str(own or written or "")

@@ -145,7 +145,7 @@ def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]
     for root, added in list(groups.items())[:limit]:
         events = (each for each in history.events if history.roots[each.register] == root)
         event = costliest(added, id) if added else next(events)
-        where = str(names.defined_at(root) or names.definition(root))
+        where = names.describe_definition(root) or names.definition(root)
         rows.append([names.root(root), where, *_traffic(added), story(names, history, event)])
     part = _part(len(rows), len(groups))
     yield Table(

@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
 
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.decisions.kinds.evict import EVICT
@@ -24,10 +26,15 @@ from regalloc_ml.scoring.models import price
 from regalloc_ml.search.policy import OTHER_STRATEGY
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
+from regalloc_ml.support.reading import read_text
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
+from regalloc_ml.trace.files import read_header
+from regalloc_ml.trace.source import CODE_SUFFIXES, Source
 from regalloc_ml.workflows.explain.lookup import find_function, narrow
 from regalloc_ml.workflows.explain.observer import observe
 from regalloc_ml.workflows.explain.what_if import try_other_answers
+
+_MAX_SOURCE_SIZE: Final = 64 * 2**20
 
 
 def explain(
@@ -70,7 +77,8 @@ def explain(
     reporter = Reporter(on_note, on_error, progress)
     work = stream_work(traces, "Searching" if reporter.shows_progress else None, reporter.error)
     found = find_function(narrow(work, module, target), function, reporter)
-    names = Names(found.function.decode(), found.function.decode_source())
+    source = found.function.decode_source()
+    names = Names(found.function.decode(), source, _source_text(found.label.path, source))
     start = prepare(names.function, settings.options)
 
     histories: list[History] = []
@@ -92,6 +100,23 @@ def explain(
         notes.append("Capture with -g to see the source's names and lines.")
     heuristic = run_episode(start, Agent(None, settings)).score
     return Explanation(found.label.module, names, histories, heuristic, parting, notes)
+
+
+def _source_text(trace: Path, source: Source | None) -> list[str]:
+    """Only C or C++ beside the file that was compiled: a trace must not get any other file into a page."""
+    origin = read_header(trace).get("origin")
+    if (
+        source is None
+        or not isinstance(origin, dict)
+        or Path(source.declared.file).suffix not in CODE_SUFFIXES
+    ):
+        return []
+    folder = trace.parent / str(origin["directory"]) if "directory" in origin else Path()
+    try:
+        path = (folder / str(origin.get("source"))).with_name(source.declared.file)
+        return read_text(path, _MAX_SOURCE_SIZE).split("\n") if path.is_file() else []
+    except (OSError, ValueError, RegallocError):
+        return []
 
 
 def _other_parting(first: History, second: History) -> list[str]:

@@ -50,13 +50,14 @@ def count(command: str, cwd: Path | None) -> dict[str, Executed]:
             if unreadable in replaced:
                 raise _no_way_around(unreadable)
             replaced.add(unreadable)
-            # Beside it, since a program may find its libraries from where it lies.
-            copy = stack.enter_context(scratch_path(unreadable.parent))
-            _strip(unreadable, copy)
             if ".so" in unreadable.suffixes:
+                copy = folder / "library.so"
                 variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', os.getenv('LD_PRELOAD', ''))} {copy}"
             else:
+                # Beside it, since a program may find its libraries from where it lies.
+                copy = stack.enter_context(scratch_path(unreadable.parent))
                 command = _redirected(command, cwd, unreadable, copy)
+            _strip(unreadable, copy)
         if failure:
             raise RegallocError(f"under valgrind, {failure}{_complaint(folder)}")
         return _read_counts(folder)

@@ -75,6 +75,8 @@ class _State(msgspec.Struct):
     tuned: list[str] = []
     uses_lto: bool = False
     searched: int = 0
+    # Those of the longest search so far. They outlast a run, as the plan does.
+    seconds: float = 0.0
 
 
 def optimize(
@@ -99,7 +101,7 @@ def optimize(
         run: Runs the program on typical work, for the profile.
         output: The folder for the profile, the plan and the report.
         workload: Runs it on other work, for the measurement; by default `run`.
-        seconds: About how long to search, if every function is new.
+        seconds: About how long to search, if every function is new. More than before searches all again.
         pairs, count, check: As for `measure`.
         cwd: The folder to run the commands in.
         workers: How many processes search; by default one for each core.
@@ -170,7 +172,7 @@ class _Job:
             ]
 
         if self._state.inputs != inputs():
-            self._state = _State()
+            self._state = _State(seconds=self._state.seconds)
         for number, (description, step) in enumerate(steps.items(), 1):
             is_done = number <= self._state.steps
             self._reporter.note(f"{number}/5 {description}{': done before' if is_done else ''}")
@@ -214,24 +216,22 @@ class _Job:
             measuring.steady_output(Side(command, self._root))
 
     def search(self, seconds: float, workers: int | None) -> None:
-        known = (
-            {each.trace for each in load_plan(self._plan) if each.episodes}
-            if (self._plan / PLAN_FILE).exists()
-            else set()
-        )
+        has_plan = (self._plan / PLAN_FILE).exists()
+        known = {entry.trace: entry.episodes for entry in load_plan(self._plan)} if has_plan else {}
         tuning = tune(
             [self._traces],
             self._plan,
             seconds=seconds,
             prune=True,
-            only_new=True,
+            only_new=seconds <= self._state.seconds,
             settings=Settings(weights=WorkWeights()),
             workers=workers,
             progress=self._reporter.shows_progress,
             # Such a function keeps LLVM's own allocation.
             on_error=self._reporter.note,
         )
-        self._state.searched = sum(entry.trace not in known for entry in tuning.searched)
+        self._state.searched = sum(entry.episodes > known.get(entry.trace, 0) for entry in tuning.entries)
+        self._state.seconds = max(seconds, self._state.seconds)
 
     def rebuild(self) -> None:
         flags = plugin(self._plan, self._folder / "plan.so")
@@ -295,7 +295,7 @@ class _Job:
         ]
         measurement.write_html(result.report, preface)
         # Only a run that was stopped resumes: after a finished one, anything may have changed.
-        self._state = _State()
+        self._state = _State(seconds=self._state.seconds)
         self._save()
         for name in ("baseline", "tuned"):
             shutil.rmtree(self._folder / name)

@@ -9,8 +9,8 @@ from typing import Final
 
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.support.files import atomic_path
+from regalloc_ml.trace.source import CODE_SUFFIXES
 
-_SOURCE_SUFFIXES: Final = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp")
 # An ELF file's type, at byte 16: a program, or a shared object.
 _LINKED_TYPES: Final = (b"\x02\x00", b"\x03\x00")
 
@@ -26,7 +26,7 @@ def files_in(root: Path, own: Path) -> Iterator[Path]:
 def fingerprint_sources(root: Path, own: Path) -> str:
     hasher = hashlib.sha256()
     for path in files_in(root, own):
-        if path.suffix in _SOURCE_SUFFIXES and os.access(path, os.R_OK):
+        if path.suffix in CODE_SUFFIXES and os.access(path, os.R_OK):
             hasher.update(os.fsencode(path) + hashlib.sha256(path.read_bytes()).digest())
     return hasher.hexdigest()
 
