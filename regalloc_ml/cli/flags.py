@@ -4,7 +4,9 @@ from typing import Final
 
 from absl import flags as absl_flags
 
-POLICY_HELP: Final = "heuristic, random[:SEED], search[:EFFORT], fixed, a shipped model, a folder, a model's file or file.py:name"
+POLICY_HELP: Final = (
+    "heuristic, random[:SEED], search[:EFFORT], fixed, a shipped model, a path or file.py:name"
+)
 
 
 def define_policy_flag(flags: absl_flags.FlagValues) -> None:

@@ -2,11 +2,13 @@
 
 import pytest
 from check_execution import BROKEN, SAME, UNGUARDED, Platform, check_program, missing_part, policies_for
+from episode_samples import ROOT
 from generated_programs import GENERATORS
 
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 
 GUARDED = ("asm-goto", "setjmp")
+REFINING = f"{ROOT / 'tests/helpers/refining.py'}:POLICY"
 
 
 def platform_for(llvm, target, kind):
@@ -25,6 +27,14 @@ def test_a_program_computes_the_same(llvm, target, kind):
     # The random policy's allocations are checked one by one, and the model's plugin avoids whole kinds of function.
     assert results[1].fell_back == (kind in GUARDED)
     assert kind in GUARDED or (results[0].served > 0 and not results[0].fell_back)
+
+
+@pytest.mark.parametrize("kind", ["csmith", "exceptions"])
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_so_does_one_that_is_refined(llvm, target, kind):
+    results = check_program(platform_for(llvm, target, kind), kind, 7, ["search", REFINING])
+    assert [(result.verdict, result.served > 0) for result in results] == [(SAME, True)] * 2
+    assert not results[1].fell_back
 
 
 @pytest.mark.needs("ld.lld-22")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from cc_runs import SOURCES, cc, run
-from check_execution import SAME, Platform, check_program, missing_part
 
 import regalloc_ml as ra
 from regalloc_ml.greedy.allocator import prepare
@@ -24,6 +23,18 @@ def test_it_lowers_work_and_makes_no_function_worse(target):
     light, heavier = comparison.figures("search:1"), comparison.figures("search:4")
     assert heavier.geomean < light.geomean < 0
     assert light.losses == heavier.losses == 0
+
+
+def test_fixed_is_the_first_strategy_alone():
+    results = {
+        result.function: result.score for result in ra.allocate([PARSER], "fixed", settings=WORK, workers=1)
+    }
+    agent, functions = ra.Agent(None, WORK), list(ra.read_trace(PARSER))
+    assert results == {
+        each.name: run_strategy(prepare(each, ra.Options()), agent, FOR_WORK[0]).outcome.score
+        for each in functions
+    }
+    assert results != {each.name: ra.run_episode(each, agent).score for each in functions}
 
 
 def test_leaving_out_strategies_that_would_retrace_a_run_loses_little():
@@ -110,13 +121,3 @@ def test_code_that_is_optimized_for_size_does_not_grow(llvm, tmp_path, target, l
         stock = size()
         assert ra.launch(list(map(str, words)), "search:2", strict=True) == 0
         assert size() <= stock
-
-
-@pytest.mark.parametrize("kind", ["csmith", "exceptions"])
-@pytest.mark.parametrize("target", TARGET_FLAGS)
-def test_a_program_computes_the_same(llvm, target, kind):
-    where = Platform(str(llvm.clang), target)
-    if missing := missing_part(where, kind):
-        pytest.skip(missing)
-    (result,) = check_program(where, kind, 7, ["search"])
-    assert result.verdict == SAME and result.served > 0

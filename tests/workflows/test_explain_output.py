@@ -1,6 +1,8 @@
 """The `explain` command: finding the function, and what it prints and draws."""
 
 import json
+import re
+import shutil
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -227,6 +229,27 @@ def test_the_page_has_every_line_of_the_code():
     shown = " ".join(read_page("page.html").text.partition("Side by side")[2].split())
     for line in (explanation.code() + explanation.code("heuristic")).splitlines():
         assert " ".join(line.split()[0 if line.startswith("bb.") else 1 :]) in shown
+
+
+def test_the_summary_comes_first_and_the_source_stands_beside_the_picture():
+    explain(X86, "cut_chunks", "heuristic", budget=0).save("page.html")
+    page = read_page("page.html")
+    assert page.tags.index("table") < page.tags.index("svg")
+    lines = (ROOT / "traces" / "src" / "hash.c").read_text().splitlines()
+    assert next(line for line in lines if "cut_chunks(" in line) in page.text and "1 reload" in page.text
+
+
+def test_a_trace_without_its_source_has_only_the_picture():
+    explain(shutil.copy(f"{X86}/hash.trace", "."), "cut_chunks", "heuristic", budget=0).save("page.html")
+    assert 'class="pictures"' in (page := Path("page.html").read_text()) and 'class="source"' not in page
+
+
+def test_inlined_code_is_at_the_line_of_its_call():
+    lines = (ROOT / "traces" / "src" / "hash.c").read_text().splitlines()
+    code = explain(f"{X86}/hash.trace", "main", "heuristic", budget=0).code()
+    places = {tuple(map(int, pair)) for pair in re.findall(r"hash\.c:(\d+) \(from hash\.c:(\d+)\)", code)}
+    start = next(number for number, line in enumerate(lines, 1) if " main(" in line)
+    assert places and all(written < start < call for call, written in places)
 
 
 def test_only_png_needs_matplotlib(tmp_path, monkeypatch):

@@ -1,10 +1,12 @@
 """`optimize`, on a small project under each build system."""
 
+import json
 import shutil
 import subprocess
 
 import pytest
 from cc_runs import SOURCES
+from episode_samples import ROOT
 
 import regalloc_ml as ra
 from regalloc_ml.workflows.optimize import optimize as optimizing
@@ -125,6 +127,9 @@ def test_a_build_that_cannot_be_tuned_is_told_why(project, before, build, run, c
 
 def test_a_tuned_build_that_prints_something_else_is_taken_out_again(project):
     (project / "Makefile").write_text(MAKEFILE)
+    # This run also starts from a folder of version 1.
+    shutil.copytree(ROOT / "tests/fixtures/optimize-v1", project / "my tuning")
     with pytest.raises(ra.RegallocError, match="the plain one is back in place"):
         optimize(project, workload="cksum app")
+    assert json.loads((project / "my tuning/optimize.json").read_text())["seconds"] == 5
     assert (project / "app").read_bytes() == (project / "my tuning/baseline/0").read_bytes()
