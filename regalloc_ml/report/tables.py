@@ -48,7 +48,8 @@ def print_blocks(blocks: Iterable[Block], file: TextIO | None = None) -> None:
     width = shutil.get_terminal_size().columns if stream.isatty() else _PIPE_WIDTH
     is_unicode = (getattr(stream, "encoding", None) or "utf").lower().startswith("utf")
     rule = "\N{BOX DRAWINGS LIGHT HORIZONTAL}" if is_unicode else "-"
-    bold = "\x1b[1m{}\x1b[0m".format if stream.isatty() and os.environ.get("TERM") != "dumb" else str
+    is_styled = (stream.isatty() or os.environ.get("FORCE_COLOR")) and os.environ.get("TERM") != "dumb"
+    bold = "\x1b[1m{}\x1b[0m".format if is_styled else str
     for block in (part for whole in blocks for part in _fitted(whole, width)):
         lines = (
             _wrapped(printable(block), width)

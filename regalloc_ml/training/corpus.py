@@ -38,6 +38,8 @@ class Member(NamedTuple):
     # Under the heuristic.
     score: float = 0.0
     decisions: int = 0
+    # The trained kinds that it meets, as `_marker` names them.
+    kinds: frozenset[str] = frozenset()
 
 
 class Corpus:
@@ -48,8 +50,7 @@ class Corpus:
         self.deciding = [member for member in members if member.decisions]
         self.settings = settings
         self._pool = pool
-        # By `deciding`.
-        self._odds: dict[bool, NDArray[np.float64]] = {}
+        self._lotteries: dict[tuple[bool, frozenset[str]], tuple[list[Member], NDArray[np.float64]]] = {}
 
     def fingerprint(self) -> str:
         """Depends on the functions alone, and not on where their traces lie."""
@@ -60,13 +61,17 @@ class Corpus:
         targets = {member.function.target for member in self.members}
         return targets.pop() if len(targets) == 1 else None
 
-    def draw(self, count: int, random: np.random.Generator, deciding: bool = True) -> list[Member]:
-        """Functions that meet a decision, or else any; with replacement.
+    def draw(
+        self, count: int, random: np.random.Generator, deciding: bool = True, kinds: Sequence[str] = ()
+    ) -> list[Member]:
+        """Functions that meet a decision, of one of these kinds if any does; or else any function. With replacement.
 
         A project's share grows with the square root of its size, so that no single one sets the style.
         """
-        members = self.deciding if deciding else self.members
-        if deciding not in self._odds:
+        markers = frozenset(map(_marker, kinds))
+        if (deciding, markers) not in self._lotteries:
+            meeting = [member for member in self.deciding if member.kinds & markers] or self.deciding
+            members = meeting if deciding else self.members
             sizes = collections.Counter(member.project for member in members)
             odds = 1 / np.array(
                 [
@@ -74,8 +79,9 @@ class Corpus:
                     for each in members
                 ]
             )
-            self._odds[deciding] = odds / odds.sum()
-        return [members[index] for index in random.choice(len(members), count, p=self._odds[deciding])]
+            self._lotteries[deciding, markers] = members, odds / odds.sum()
+        members, odds = self._lotteries[deciding, markers]
+        return [members[index] for index in random.choice(len(members), count, p=odds)]
 
     def map(
         self,
@@ -99,13 +105,16 @@ class Corpus:
         return float(np.mean([log_ratio(score, member.score) for score, member in pairs]))
 
 
+def _marker(kind: str) -> str:
+    """Of LLVM's own questions only eviction marks a function in which the answers matter."""
+    return EVICT if find_kind(kind).channel else kind
+
+
 def load_corpora(
     data: Data, pool: Pool, settings: Settings, reporter: Reporter, trained: Sequence[str] = (EVICT,)
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation functions, for a run that trains these kinds of decision."""
-    # Of LLVM's own questions only eviction marks a function in which the answers matter.
-    counted = sorted({EVICT if find_kind(name).channel else name for name in trained})
-    baseline = Baseline({}, settings, counted)
+    baseline = Baseline({}, settings, sorted(set(map(_marker, trained))))
     training = _load(data.traces, data, pool, baseline, reporter)
     if data.validation:
         validation = _load(data.validation, data, pool, baseline, reporter)
@@ -130,7 +139,8 @@ def _load(
         if isinstance(result, Failure):
             reporter.note(f"left out {result.message}")
         else:
-            members.append(work.label._replace(score=result[0], decisions=result[1]))
+            score, counts = result
+            members.append(work.label._replace(score=score, decisions=sum(counts.values()), kinds=frozenset(counts)))
     if not any(member.decisions for member in members):
         kind = f"{data.target} functions" if data.target else "functions"
         nouns = " or ".join(find_kind(name).noun for name in baseline.decisions)

@@ -63,7 +63,8 @@ class Demonstrations:
 
     def _from_teacher(self, random: np.random.Generator) -> Iterator[Demonstration]:
         task = Teach({}, self.corpus.settings, [self.decision], teacher=self.teacher)
-        for trajectory in self.corpus.map(task, self.corpus.draw(_FUNCTIONS_AT_ONCE, random)):
+        members = self.corpus.draw(_FUNCTIONS_AT_ONCE, random, kinds=[self.decision])
+        for trajectory in self.corpus.map(task, members):
             records = as_records(trajectory.observations[self.decision], self.signature)
             yield Demonstration(records, np.array(trajectory.answers[self.decision], np.float64))
 

@@ -67,14 +67,15 @@ class Score(_Task):
 
 
 class Baseline(_Task):
-    """The score, and the number of decisions of these kinds.
+    """The score, and the number of decisions of each of these kinds that it meets.
 
     It leaves nothing decoded in the worker: most functions of a corpus are never drawn.
     """
 
-    def __call__(self, resident: Resident, argument: None) -> tuple[float, int]:
+    def __call__(self, resident: Resident, argument: None) -> tuple[float, dict[str, int]]:
         episode = Episode(resident.stored.decode(), self.agent, ())
-        return episode.finish().score, sum(map(episode.asked, self.decisions))
+        score = episode.finish().score
+        return score, {name: count for name in self.decisions if (count := episode.asked(name))}
 
 
 class Trajectory(NamedTuple):

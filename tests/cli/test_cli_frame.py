@@ -64,7 +64,7 @@ def test_all_after_the_first_separator_passes_through(probe: types.SimpleNamespa
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["captur"], "the commands are capture"),
+        (["captur"], "the commands are optimize"),
         (["probe", "--gin_fil=a"], "gin_fil"),
         (["probe", "--gin_file"], "gin_file"),
     ],

@@ -99,7 +99,7 @@ def test_auto_takes_the_cheapest_route(llvm):
     ):
         assert compiled(command, policy, verbose=True)[1][-1].startswith(f"route {route}: ")
     assert compiled([*command, "-m32"], "linear", verbose=True)[1][-1].startswith("route channel: ")
-    with pytest.raises(ra.RegallocError, match="by plugin, it is neither a frozen network nor a plan"):
+    with pytest.raises(ra.RegallocError, match="by plugin, it is neither a frozen dense network nor a plan"):
         compiled(command, "random", route="plugin")
 
 

@@ -154,7 +154,8 @@ def test_every_argument_of_a_public_name_is_documented():
 def arguments(node):
     if isinstance(node, ast.FunctionDef):
         return [each.arg for each in (*node.args.args, *node.args.kwonlyargs) if each.arg != "self"]
-    return [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
+    fields = [each.target.id for each in node.body if isinstance(each, ast.AnnAssign)]
+    return [name for name in fields if not name.startswith("_")]
 
 
 def test_importing_the_package_loads_nothing_else():

@@ -177,7 +177,7 @@ POLICY = "checkpoints/round-000001/policy.json"
         ("run.json", lambda path: path.write_text("[]"), "not the record of a run"),
         ("run.json", lambda path: edit_json(path, lambda run: run.update(version=2)), "format version 2"),
         ("policy.json", lambda path: path.write_text(""), r"run/policy\.json"),
-        (POLICY, lambda path: edit_json(path, lambda policy: policy.update(version=2)), "version 2"),
+        (POLICY, lambda path: edit_json(path, lambda policy: policy.update(version=3)), "version 3"),
         (POLICY, lambda path: edit_json(path, lambda policy: policy.update(origin={})), "which round"),
         (POLICY, lambda path: edit_json(path, lambda it: it["origin"]["progress"].update(stage=1)), "stages"),
         (STATE, Path.unlink, "state.npz: No such file"),
@@ -266,6 +266,17 @@ def test_a_corpus_without_decisions_is_refused(tmp_path):
     with pytest.raises(RegallocError, match=f"none of its {len(quiet)} functions meets an eviction decision"):
         run(tmp_path / "run", TINY, data=Data(traces=(str(tmp_path / "quiet.trace"),)))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_stage_draws_the_functions_that_meet_its_own_kinds():
+    kinds = ["spill_weight", "split"]
+    with open_pool(1) as pool:
+        corpus, _ = load_corpora(DATA, pool, Settings(decisions=kinds), Reporter(), kinds)
+    shares = [
+        np.mean(["split" in one.kinds for one in corpus.draw(200, np.random.default_rng(0), kinds=[kind])])
+        for kind in kinds
+    ]
+    assert shares[0] < shares[1] == 1
 
 
 def test_held_out_modules_are_not_trained_on_and_a_moved_corpus_keeps_its_fingerprint(tmp_path):

@@ -244,12 +244,15 @@ def test_a_trace_without_its_source_has_only_the_picture():
     assert 'class="pictures"' in (page := Path("page.html").read_text()) and 'class="source"' not in page
 
 
-def test_inlined_code_is_at_the_line_of_its_call():
-    lines = (ROOT / "traces" / "src" / "hash.c").read_text().splitlines()
-    code = explain(f"{X86}/hash.trace", "main", "heuristic", budget=0).code()
-    places = {tuple(map(int, pair)) for pair in re.findall(r"hash\.c:(\d+) \(from hash\.c:(\d+)\)", code)}
-    start = next(number for number, line in enumerate(lines, 1) if " main(" in line)
-    assert places and all(written < start < call for call, written in places)
+def test_inlined_code_has_the_line_of_its_call_in_picture_and_code():
+    lines = (ROOT / "traces" / "src" / "compressor.c").read_text().splitlines()
+    explanation = explain(X86, "invent_text", "heuristic", budget=0)
+    explanation.save("picture.svg")
+    drawn, listed = (
+        set(map(int, re.findall(r"compressor\.c:(\d+) \(from sample\.h:", text)))
+        for text in (Path("picture.svg").read_text(), explanation.code())
+    )
+    assert drawn and drawn <= listed and all("random" in lines[number - 1] for number in drawn)
 
 
 def test_only_png_needs_matplotlib(tmp_path, monkeypatch):

@@ -82,7 +82,8 @@ def run_tflite(model: DenseNetwork, folder: Path, records: Records) -> list[floa
 
 
 def _interpreter(folder: Path) -> Any:
-    interpreter = Interpreter(model_path=str(folder / TFLITE_FILE), num_threads=1)
+    # Given a path, LiteRT warns of the constants that TensorFlow does not align.
+    interpreter = Interpreter(model_content=(folder / TFLITE_FILE).read_bytes(), num_threads=1)
     with quiet():
         interpreter.allocate_tensors()
     return interpreter

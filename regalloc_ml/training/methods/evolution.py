@@ -28,7 +28,8 @@ class EvolutionMethod(Method[Evolution]):
     def run_round(self, random: np.random.Generator) -> Metrics:
         stage, corpus = self.stage, self.corpus
         anywhere = round(stage.perturbations * stage.any_function_share)
-        members = corpus.draw(stage.perturbations - anywhere, random) + corpus.draw(anywhere, random, False)
+        members = corpus.draw(stage.perturbations - anywhere, random, kinds=stage.decisions)
+        members += corpus.draw(anywhere, random, deciding=False)
         drawn = seeds(random, len(members))
         results = corpus.map(
             Perturb(self.models, corpus.settings, stage.decisions, stage.deviation), members, drawn

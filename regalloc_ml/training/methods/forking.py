@@ -42,7 +42,7 @@ class ForkingMethod(GradientMethod[Forking]):
 
     def run_round(self, random: np.random.Generator) -> Metrics:
         stage, corpus = self.stage, self.corpus
-        members = corpus.draw(stage.functions, random)
+        members = corpus.draw(stage.functions, random, kinds=stage.decisions)
         task = Fork(self.models, corpus.settings, stage.decisions, stage.samples, stage.answers)
         results = corpus.map(task, members, seeds(random, len(members)))
         self._remember([result for result in results if result.decisions])

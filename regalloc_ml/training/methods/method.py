@@ -88,7 +88,7 @@ class Method(abc.ABC, Generic[S]):
         Returns the cost by function and episode, and the decisions of each of the stage's kinds that was met.
         """
         corpus, decisions = self.corpus, self.stage.decisions
-        members = [member for member in corpus.draw(functions, random) for _ in range(episodes)]
+        members = [each for each in corpus.draw(functions, random, kinds=decisions) for _ in range(episodes)]
         task = Record(self.models, corpus.settings, decisions, samples, deviation)
         played = corpus.map(task, members, seeds(random, len(members)))
         costs = [log_ratio(each.score, one.score) for each, one in zip(played, members, strict=True)]
