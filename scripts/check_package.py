@@ -2,7 +2,7 @@
 
     python scripts/check_package.py wheel
 
-Runs `allocate`, `capture` and the quick training run. Needs uv, and LLVM 22. `git` installs the last commit.
+Runs `allocate`, `capture`, `cc` by each route and the quick training run. Needs uv, and LLVM 22. `git` installs the last commit.
 """
 
 import argparse
@@ -67,6 +67,10 @@ def check(kind: str, python: str, folder: Path) -> None:
         [each["function"] for each in command("allocate", "mine")] == ["triple"], "capture lost a function"
     )
 
+    for route in ("apply", "plugin", "channel"):
+        flags = ("--policy", "x86-64", "--route", route, "--strict")
+        run(programs / "regalloc-ml", "cc", *flags, "--", "clang-22", "-O2", "-c", "mine.c", folder=folder)
+
     run(*install, f"regalloc-ml[train] @ {url}", folder=folder)
     command("train", "--gin_file", "configs/quick.gin", "--output", "run")
     trained = command("allocate", "--policy", "run/export")
@@ -80,7 +84,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
         check(arguments.kind, arguments.python, Path(name).resolve())
-    print(f"installed from the {arguments.kind}, allocate, capture and train work")
+    print(f"installed from the {arguments.kind}, allocate, capture, cc and train work")
 
 
 if __name__ == "__main__":

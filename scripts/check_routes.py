@@ -19,6 +19,7 @@ import collections
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -161,16 +162,25 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
         ways["-fplugin"] = ([], [f"-fplugin={scratch / 'policy.so'}"])
         ways |= {f"cc, {route}": ([*launcher, "--route", route, "--"], []) for route in ("plugin", "apply")}
     seconds: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    added: dict[str, list[float]] = collections.defaultdict(list)
     for number, (project, command) in enumerate(source_commands(arguments, "x86-64")):
         for name, (before, after) in ways.items():
             # The first call may fill the cache.
             for _ in range(1 if number else 2):
                 took = timed([*before, *command, *after, "-o", scratch / "out.o"], Path.cwd())[1]
+            if name == "stock":
+                stock = took
+            else:
+                added[name].append(took - stock)
             for key in (project.name, "all"):
                 seconds[key][name] += round(took * 1000)
     for key, own in seconds.items():
         ratios = ", ".join(f"{name} {own[name] / own['stock']:.2f}x" for name in list(ways)[1:])
         print(f"{key}: stock {own['stock'] / 1000:.1f} s, {ratios}")
+    for name, own in added.items():
+        print(
+            f"{name} adds {statistics.median(own):.2f} s to the median source, and at most {max(own):.2f} s"
+        )
 
 
 def check_programs(arguments: argparse.Namespace, scratch: Path) -> None:

@@ -37,6 +37,8 @@ def made_finite(name: str, values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind != "f":
         return values.copy()
     is_ordinary = np.abs(values) < CAPPED_WEIGHTS.get(name, np.inf)
+    if is_ordinary.all():
+        return values.copy()
     stand_ins = np.where(np.isnan(values), NAN_STAND_IN, INFINITY_STAND_IN)
     return np.where(is_ordinary, values, stand_ins).astype(values.dtype)
 

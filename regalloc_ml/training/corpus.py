@@ -140,7 +140,9 @@ def _load(
             reporter.note(f"left out {result.message}")
         else:
             score, counts = result
-            members.append(work.label._replace(score=score, decisions=sum(counts.values()), kinds=frozenset(counts)))
+            members.append(
+                work.label._replace(score=score, decisions=sum(counts.values()), kinds=frozenset(counts))
+            )
     if not any(member.decisions for member in members):
         kind = f"{data.target} functions" if data.target else "functions"
         nouns = " or ".join(find_kind(name).noun for name in baseline.decisions)
