@@ -2,7 +2,8 @@
 
     python scripts/check_package.py wheel
 
-Runs `allocate`, `capture`, `cc` by each route and the quick training run. Needs uv, and LLVM 22. `git` installs the last commit.
+Runs `allocate`, `capture`, `cc` by each route and the quick training run.
+Needs uv, and LLVM 22. `git` installs the last commit.
 """
 
 import argparse
