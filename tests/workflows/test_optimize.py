@@ -18,8 +18,10 @@ EXTRA = "int extra(int x) { return x * 3; }\n"
 BUILDS = {
     "cmake": (
         {
-            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.16)\nproject(app CXX)\nadd_executable(app graph.cpp)\n"
-            "target_compile_options(app PRIVATE -flto=thin)\ntarget_link_options(app PRIVATE -flto=thin)\n"
+            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.16)\nproject(app CXX)\n"
+            "add_compile_options(-flto=thin)\nadd_link_options(-flto=thin)\nadd_library(graph STATIC graph.cpp)\n"
+            "add_executable(app empty.cpp)\ntarget_link_libraries(app graph)\n",
+            "empty.cpp": "",
         },
         "cmake -B out -DCMAKE_BUILD_TYPE=RelWithDebInfo && cmake --build out",
     ),
@@ -90,7 +92,10 @@ def test_make_resumes_leaves_the_tuned_build_and_searches_only_what_changed(llvm
     "system",
     [pytest.param(name, marks=pytest.mark.needs(name, "ninja", "automake", "ld.lld-22")) for name in BUILDS],
 )
-def test_other_build_systems(llvm, project, system):
+def test_other_build_systems(llvm, project, system, tmp_path, monkeypatch):
+    for name in ("llvm-ar", "llvm-ranlib"):  # Those of another LLVM, which cannot read the bitcode.
+        (tmp_path / name).symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     files, build = BUILDS[system]
     for name, text in files.items():
         (project / name).write_text(text)

@@ -16,6 +16,8 @@ from regalloc_ml.support.files import atomic_path, write_if_changed
 
 # Build systems tell a compiler by its name too.
 _NAMES: Final = {"CC": "regalloc-ml-clang", "CXX": "regalloc-ml-clang++"}
+# They look for these beside it, or on PATH, and an older LLVM's cannot read our bitcode.
+_BITCODE_TOOLS: Final = ("llvm-ar", "llvm-ranlib", "llvm-nm")
 
 # Only lld can load a plan under LTO. The build's own choice of linker comes later, and wins.
 _SCRIPT: Final = """\
@@ -30,6 +32,7 @@ class Compilers:
     def __init__(self, folder: Path, toolchain: Toolchain) -> None:
         self._bin, self._calls = folder / "bin", folder / "calls"
         self._programs = {"CC": toolchain.clang, "CXX": toolchain.clangxx}
+        self._tools = [toolchain.llc.with_name(name) for name in _BITCODE_TOOLS]
 
     def variables(self) -> dict[str, str]:
         # make would split a path with spaces.
@@ -43,6 +46,9 @@ class Compilers:
         """From now on they read clang's options from `config`, and write traces to `capture`."""
         for folder in (self._bin, self._calls):
             folder.mkdir(exist_ok=True)
+        for tool in filter(Path.exists, self._tools):
+            (self._bin / tool.name).unlink(missing_ok=True)
+            (self._bin / tool.name).symlink_to(tool)
         record = f"""printf '%s\\0' "$PWD" "$@" > "$(mktemp {shlex.quote(str(self._calls / "XXXXXXXX"))})\""""
         launcher = (
             [sys.executable, "-P", "-m", "regalloc_ml.cli", "cc", f"--capture={capture}", "--"]
