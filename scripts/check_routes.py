@@ -177,9 +177,9 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
     for key, own in seconds.items():
         ratios = ", ".join(f"{name} {own[name] / own['stock']:.2f}x" for name in list(ways)[1:])
         print(f"{key}: stock {own['stock'] / 1000:.1f} s, {ratios}")
-    for name, own in added.items():
+    for name, more in added.items():
         print(
-            f"{name} adds {statistics.median(own):.2f} s to the median source, and at most {max(own):.2f} s"
+            f"{name} adds {statistics.median(more):.2f} s to the median source, and at most {max(more):.2f} s"
         )
 
 
