@@ -32,11 +32,15 @@ HEURISTIC = "heuristic"
 
 
 class Finished(NamedTuple):
-    """Rewritten code, the eviction decisions that greedy met, and what a search changed after that."""
+    """Rewritten code, the eviction decisions that greedy met, and what a search changed after that.
+
+    An offer is for the compiler to refuse, if LLVM's own allocation has no more final work.
+    """
 
     code: "Code"
     evictions: int
     moves: "tuple[Move, ...]" = ()
+    is_offer: bool = False
 
 
 class Policy:

@@ -77,7 +77,7 @@ class SearchPolicy(_WorkPolicy):
         heuristic, best = best_of(prepare(function, options), settings, strategies)
         refined = refine(function, best.code, settings.weights, effort)
         moves = (*other_strategy(heuristic.score - best.score), *refined.moves)
-        return Finished(refined.code, heuristic.decisions, moves)
+        return Finished(refined.code, heuristic.decisions, moves, is_offer=True)
 
     def as_teacher(self, start: State, kinds: Collection[str]) -> tuple[Policy, dict[str, Advisor]]:
         """The best of its strategies, each cut down to the kinds that the student has; and the dearest value first."""

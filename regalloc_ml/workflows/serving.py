@@ -64,14 +64,13 @@ class Server:
             raise UnservedError(str(error).removeprefix(f"{request.name}: ")) from None
 
     def _search(self, function: "Function") -> Answer:
-        """The compiler knows the final work, and has the last word."""
         from regalloc_ml.edits import write_edits
         from regalloc_ml.episode.episode import run_episode
 
         settings = self._agent.settings
         finished = self._policy.finish(function, settings.options, settings.weights)
-        if not settings.is_as_in_llvm:
-            # LLVM's own allocation would not keep to the settings.
+        # Under what-if settings, LLVM's own allocation is no alternative.
+        if not settings.is_as_in_llvm or (finished is not None and not finished.is_offer):
             return Answer(
                 function.digest, write_edits(function, (finished or run_episode(function, self._agent)).code)
             )

@@ -96,6 +96,16 @@ def test_the_compiler_takes_only_what_lowers_final_work(tmp_path):
     assert figures.wins and not figures.losses
 
 
+@pytest.mark.llvm
+def test_the_compiler_takes_all_of_what_fixed_gives(tmp_path):
+    ra.capture([SOURCES / "parser.c"], tmp_path, ["-O2"])
+    twin, real = (
+        ra.compare([tmp_path], ["fixed"], backend=backend, workers=1).figures("fixed")
+        for backend in ("twin", "llvm")
+    )
+    assert real.wins and real.losses and (real.wins, real.losses) == (twin.wins, twin.losses)
+
+
 def test_every_run_gives_the_same_bytes(llvm, tmp_path):
     command = [llvm.clang, "-O2", "-mllvm", "-verify-machineinstrs", "-c", SOURCES / "parser.c", "-o"]
     run(*command, tmp_path / "stock.o", check=True)
