@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from policy_samples import observation
 from training_samples import FEW, last_checkpoint, run
 
@@ -67,6 +68,14 @@ def test_the_shipped_files_agree_with_the_shipped_policy(name):
         for runner in (graph.run_saved_model, graph.run_tflite, cpp.run_cpp):
             answers = runner(probes.model, bundled("models") / name / decision, probes.records)
             assert probes.judge(runner.__name__, answers) < len(answers) / 20
+
+
+def test_an_export_has_no_constant_that_litert_would_find_unaligned(probes, tmp_path):
+    graph.write_saved_model(probes.model, tmp_path)
+    graph.write_tflite(probes.model, tmp_path)
+    flat = schema.ModelT.InitFromPackedBuf((tmp_path / "model.tflite").read_bytes(), 0)
+    constants = [each for each in flat.subgraphs[0].tensors if flat.buffers[each.buffer].data is not None]
+    assert constants and not [each.name for each in constants if each.type == schema.TensorType.INT64]
 
 
 def test_the_check_sees_nan_and_refuses_wrong_ties_and_illegal_columns(probes):

@@ -82,9 +82,8 @@ def run_tflite(model: DenseNetwork, folder: Path, records: Records) -> list[floa
 
 
 def _interpreter(folder: Path) -> Any:
-    # Given a path, LiteRT warns of the constants that TensorFlow does not align.
-    interpreter = Interpreter(model_content=(folder / TFLITE_FILE).read_bytes(), num_threads=1)
     with quiet():
+        interpreter = Interpreter(model_path=str(folder / TFLITE_FILE), num_threads=1)
         interpreter.allocate_tensors()
     return interpreter
 
@@ -95,14 +94,16 @@ def _answer(model: DenseNetwork, tensors: Mapping[str, Tensor]) -> Tensor:
     reader = RowReader(model.inputs, model.signature, columns)
     parts = [tf.cast(tf.reshape(tensors[spec.name], [-1]), tf.float32) for spec in reader.tensors]
     table = tf.concat([reader.constants, *parts], 0)
-    rows = tf.gather(table, reader.places) - tf.gather(table, reader.subtracted)
+    # TensorFlow aligns constants to four bytes, and LiteRT would warn of wider ones in every compile.
+    places, subtracted = (np.asarray(each, np.int32) for each in (reader.places, reader.subtracted))
+    rows = tf.gather(table, places) - tf.gather(table, subtracted)
     layers = list(map(layer_arrays, model.layers))
     outputs = forward(preprocessing(_TENSORS, model.inputs)(rows), layers, _affine, tf.nn.relu)
     if not model.is_choice:
         scale, offset, low, high = model.ending
         return tf.clip_by_value(outputs * scale + offset, low, high)
     # `argmax` does not promise the lowest of equal columns.
-    is_legal = tf.reshape(tensors[MASK], [columns]) != 0
+    is_legal = tf.cast(tf.reshape(tensors[MASK], [columns]), tf.float32) != 0
     is_best = is_legal & (outputs >= tf.reduce_max(tf.where(is_legal, outputs, -np.inf)))
     return tf.cast(tf.reduce_min(tf.where(is_best, tf.range(columns), columns - 1), keepdims=True), tf.int64)
 
