@@ -138,7 +138,11 @@ def test_the_public_names_are_documented_typed_and_real():
 def test_every_argument_of_a_public_name_is_documented():
     missing = []
     for name in dir(regalloc_ml):
-        value = getattr(regalloc_ml, name)
+        try:
+            value = getattr(regalloc_ml, name)
+        except regalloc_ml.RegallocError as error:
+            assert "needs TensorFlow" in str(error)
+            continue
         if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
             continue
         # The source, because compiled functions keep neither docstrings nor argument names.

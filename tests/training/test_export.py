@@ -5,7 +5,6 @@ import json
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from policy_samples import observation
 from training_samples import FEW, last_checkpoint, run
 
@@ -71,6 +70,8 @@ def test_the_shipped_files_agree_with_the_shipped_policy(name):
 
 
 def test_an_export_has_no_constant_that_litert_would_find_unaligned(probes, tmp_path):
+    from ai_edge_litert import schema_py_generated as schema
+
     graph.write_saved_model(probes.model, tmp_path)
     graph.write_tflite(probes.model, tmp_path)
     flat = schema.ModelT.InitFromPackedBuf((tmp_path / "model.tflite").read_bytes(), 0)

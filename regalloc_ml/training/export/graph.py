@@ -7,7 +7,6 @@ from types import SimpleNamespace
 from typing import Any, Final
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.spec_json import spec_to_json
@@ -17,6 +16,7 @@ from regalloc_ml.network.dense import DenseNetwork
 from regalloc_ml.network.graphs import SIGNATURE
 from regalloc_ml.policy.foreign import OUTPUT_SPEC, TFLITE_FILE
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.extras import require
 from regalloc_ml.training.export.conversion import to_tflite
 from regalloc_ml.training.framework import quiet, tf
 from regalloc_ml.training.network import Tensor
@@ -82,6 +82,9 @@ def run_tflite(model: DenseNetwork, folder: Path, records: Records) -> list[floa
 
 
 def _interpreter(folder: Path) -> Any:
+    require("ai_edge_litert", "train", "checking an export")
+    from ai_edge_litert.interpreter import Interpreter
+
     with quiet():
         interpreter = Interpreter(model_path=str(folder / TFLITE_FILE), num_threads=1)
         interpreter.allocate_tensors()
