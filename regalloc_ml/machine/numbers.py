@@ -52,13 +52,15 @@ def add_frequencies(first: u64, second: u64) -> u64:
     return MAX_FREQUENCY if first > MAX_FREQUENCY - second else first + second
 
 
-def probability(numerator: int, denominator: int) -> int:
+def probability(numerator: u64, denominator: u64) -> u64:
     """A fraction as LLVM's BranchProbability holds it, in units of 2^-31."""
     return ((numerator << 31) + denominator // 2) // denominator
 
 
-def scale_frequency(frequency: u64, numerator: int, denominator: int) -> u64:
-    return u64(int(frequency) * probability(numerator, denominator) >> 31)
+def scale_frequency(frequency: u64, numerator: u64, denominator: u64) -> u64:
+    """In two halves: compiled code aborts if a signal interrupts it while it multiplies or divides a large `int`."""
+    share = probability(numerator, denominator)
+    return (frequency >> 31) * share + ((frequency & 0x7FFF_FFFF) * share >> 31)
 
 
 def filled(count: i64, value: i64) -> vec[i64]:

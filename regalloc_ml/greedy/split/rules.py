@@ -13,7 +13,7 @@ from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.ranges import STAGE_DONE, STAGE_SPILL, STAGE_SPLIT, LiveInterval
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import PhysReg, probability, scale_frequency
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, PhysReg, probability, scale_frequency
 
 # The columns of the decision `callee_saved`.
 OPEN: Final = 0
@@ -41,16 +41,16 @@ def may_avoid(interval: LiveInterval) -> bool:
 
 def hint_budget(state: State, saved: u64) -> u64:
     """What LLVM lets a split around a hint cost, if it saves copies of this frequency."""
-    return scale_frequency(saved, state.options.hint_split_threshold, 100)
+    return scale_frequency(saved, u64(state.options.hint_split_threshold), 100)
 
 
 def _llvm_price_of_saving(function: Function) -> u64:
-    cost, entry = int(function.registers.callee_saved_cost), int(function.blocks.entry_frequency)
+    cost, entry = u64(function.registers.callee_saved_cost), u64(function.blocks.entry_frequency)
     if cost == 0 or entry < _NOMINAL_ENTRY_FREQUENCY:
         return scale_frequency(cost, entry, _NOMINAL_ENTRY_FREQUENCY) if cost else 0
     if entry < 1 << 32:
-        return u64((cost << 31) // probability(_NOMINAL_ENTRY_FREQUENCY, entry))
-    return u64(cost * (entry // _NOMINAL_ENTRY_FREQUENCY))
+        return (cost << 31) // probability(_NOMINAL_ENTRY_FREQUENCY, entry)
+    return cost * (entry // _NOMINAL_ENTRY_FREQUENCY) & MAX_FREQUENCY
 
 
 @final
