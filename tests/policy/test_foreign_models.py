@@ -149,7 +149,9 @@ def test_cc_takes_a_model_and_loads_it_only_to_allocate(llvm, tmp_path):
     for wanted, taken in (("auto", "channel"), ("apply", "apply")):
         flags = ["--strict", "--verbose", "--route", wanted]
         result = cc(path, llvm.clang, "-O2", "-c", HASH, "-o", tmp_path / "a.o", flags=flags)
-        assert result.returncode == 0 and result.stderr.startswith(f"regalloc-ml: route {taken}: ")
+        assert result.returncode == 0
+        (only_line,) = result.stderr.splitlines()
+        assert only_line.startswith(f"regalloc-ml: route {taken}: ")
         objects.append((tmp_path / "a.o").read_bytes())
     assert run(llvm.clang, "-O2", "-c", HASH, "-o", tmp_path / "a.o").returncode == 0
     assert objects[0] == objects[1] != (tmp_path / "a.o").read_bytes()

@@ -45,13 +45,10 @@ def hint_budget(state: State, saved: u64) -> u64:
 
 
 def _llvm_price_of_saving(function: Function) -> u64:
-    # LLVM's cost is unsigned, and a trace's numbers are not.
-    cost, entry = (
-        u64(function.registers.callee_saved_cost & 0xFFFF_FFFF),
-        u64(function.blocks.entry_frequency),
-    )
-    if cost == 0 or entry < _NOMINAL_ENTRY_FREQUENCY:
-        return scale_frequency(cost, entry, _NOMINAL_ENTRY_FREQUENCY) if cost else 0
+    cost = u64(function.registers.callee_saved_cost & 0xFFFF_FFFF)  # Unsigned in LLVM, signed in a trace.
+    entry = u64(function.blocks.entry_frequency)
+    if entry < _NOMINAL_ENTRY_FREQUENCY:
+        return scale_frequency(cost, entry, _NOMINAL_ENTRY_FREQUENCY)
     if entry < 1 << 32:
         return (cost << 31) // probability(_NOMINAL_ENTRY_FREQUENCY, entry)
     return cost * (entry // _NOMINAL_ENTRY_FREQUENCY) & MAX_FREQUENCY
