@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -52,6 +53,10 @@ class Supervisor:
     ) -> tuple["subprocess.Popen[bytes]", int]:
         """The process, and a descriptor that becomes readable when it has ended. The block's end reaps it."""
         with uninterrupted():
+            # Its children inherit `held`, so `all_ended` is readable only when they too have ended.
+            all_ended, held = os.pipe()
+            self._stack.callback(os.close, all_ended)
+            os.set_inheritable(held, True)
             try:
                 # A session gives it a group of its own, yet leaves it free to use the terminal. Inherited
                 # descriptors stay open for make's job server and for arguments such as /dev/fd/63.
@@ -67,13 +72,15 @@ class Supervisor:
                 )
             except OSError as error:
                 raise RegallocError(f"cannot run {command[0]}: {error.strerror}") from error
+            finally:
+                os.close(held)
             assert self._watchdog.stdin is not None
             self._watchdog.stdin.write(b"%d\n" % process.pid)
             ended, notify = os.pipe()
             self._stack.callback(os.close, ended)
             waiter = threading.Thread(target=_await_end, args=(process, notify), daemon=True)
             waiter.start()
-            self._stack.callback(_stop, process, waiter)
+            self._stack.callback(_stop, process, waiter, all_ended)
         return process, ended
 
     def _dismiss_watchdog(self) -> None:
@@ -128,12 +135,16 @@ def _await_end(process: "subprocess.Popen[bytes]", notify: int) -> None:
         os.close(notify)
 
 
-def _stop(process: "subprocess.Popen[bytes]", waiter: threading.Thread) -> None:
+def _stop(process: "subprocess.Popen[bytes]", waiter: threading.Thread, all_ended: int) -> None:
     """End the whole group: clang's driver leaves the work to children, which survive its crash."""
     try:
         if waiter.is_alive():
-            _signal_group(process.pid, signal.SIGTERM)
-            waiter.join(_GRACE_SECONDS)
+            # ccache and make pass SIGTERM on, and a second signal cuts clang's cleaning short.
+            is_ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            _signal_group(process.pid, signal.SIGTERM if is_ignored else signal.SIGHUP)
+            poller = select.poll()
+            poller.register(all_ended)
+            poller.poll(_GRACE_SECONDS * 1000)
     finally:
         _signal_group(process.pid, signal.SIGKILL)
         waiter.join()

@@ -330,7 +330,7 @@ def test_a_crash_of_the_real_compiler_passes_through(llvm):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupt_leaves_no_process(number):
     # Only one case waits out the time that a compiler is given to end by itself.
-    stubborn = "trap '' TERM; " if number == signal.SIGTERM else ""
+    stubborn = "trap '' HUP TERM; " if number == signal.SIGTERM else ""
     clang = mock_clang(f'{stubborn}sleep 1000 & sleep 0.2; echo $$ $!; read answer < "$base.in"')
 
     def as_in_the_foreground():

@@ -82,7 +82,8 @@ def run_compiler(
     """
     if isinstance(answerers, Policy):
         answerers = policy_answerers(answerers)
-    with supervise() as supervisor, contextlib.ExitStack() as files:
+    # The compiler is stopped before its channels close, so that it gets no SIGPIPE while it cleans up.
+    with contextlib.ExitStack() as files, supervise() as supervisor:
         channels = [
             _Channel(name, supervisor.folder / name, answerer, on_context, on_answer)
             for name, answerer in answerers.items()
