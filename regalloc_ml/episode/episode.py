@@ -82,6 +82,7 @@ class Episode:
         advisors: By kind, to ask in place of the agent. They see the allocator's state rather than observations.
             A listener hears those of priorities, weights and splits too.
         listener: Hears each decision's kind, observation and answer as it is carried out.
+        heard: The only kinds that `listener` hears, which spares the others' observations; by default all.
         events: Hears what the allocator does. Like `listener`, it cannot go with pauses, and forks lack it.
     """
 
@@ -93,6 +94,7 @@ class Episode:
         *,
         advisors: Mapping[str, Advisor] | None = None,
         listener: Listener | None = None,
+        heard: Collection[str] | None = None,
         events: Events | None = None,
     ) -> None:
         self.agent = agent = agent if isinstance(agent, Agent) else Agent(agent)
@@ -111,8 +113,9 @@ class Episode:
         self._askers: dict[str, Asker] = {}
         chosen = dict(advisors or {})
         for kind, make_advisor in agent.advisor_factories.items():
-            if kind not in chosen or listener:
-                asking: Any = make_advisor(self._make_asker(kind, state.function, listener, events))
+            hearing = listener if heard is None or kind in heard else None
+            if kind not in chosen or hearing:
+                asking: Any = make_advisor(self._make_asker(kind, state.function, hearing, events))
                 if kind not in chosen:
                     chosen[kind] = asking
                 elif hasattr(asking, "default") and kind not in agent.runners:

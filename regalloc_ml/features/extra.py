@@ -51,7 +51,7 @@ class ExtraFeature:
 def shipped(
     name: str, meaning: str, decisions: tuple[str, ...] | None = None
 ) -> Callable[[Computation], ExtraFeature]:
-    """Like `feature`, for those in `features/shipped.py`."""
+    """Like `feature`, for those that come with the package."""
     return declaration(name, meaning, decisions, (), _shipped)
 
 
@@ -70,7 +70,8 @@ def declaration(
 
 
 def shipped_features() -> dict[str, ExtraFeature]:
-    importlib.import_module("regalloc_ml.features.shipped")
+    for module in ("shipped", "saving"):
+        importlib.import_module(f"regalloc_ml.features.{module}")
     return dict(_shipped)
 
 

@@ -1,4 +1,4 @@
-"""The extra features that come with the package."""
+"""The extra features that come with the package. Those about the prologue are in saving.py."""
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -8,9 +8,8 @@ from regalloc_ml.features.extra import shipped
 from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.state import State
 from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, START
-from regalloc_ml.machine.numbers import NONE, Block, ClassId, filled
-from regalloc_ml.scoring.frame import Frame
+from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval
+from regalloc_ml.machine.numbers import NONE, ClassId, filled
 
 
 @shipped("loop_depth", "depth of the deepest loop that reads or writes one of the ranges")
@@ -56,15 +55,9 @@ def register_pressure(column: Column) -> float:
 
 @shipped("spill_cost", "frequency of the ranges' reads plus that of their writes, divided by nothing")
 def spill_cost(column: Column) -> float:
-    state, code = column.state, column.state.code
     cost = 0.0
     for interval in column.ranges:
-        for row in column.rows(interval):
-            frequency = state.blocks.relative_frequency[code.block[row]]
-            if code.reads(row, interval.register):
-                cost += frequency
-            if code.writes(row, interval.register):
-                cost += frequency
+        cost += _spill_cost(column, interval)
     return cost
 
 
@@ -95,22 +88,45 @@ def copy_cost(column: Column) -> float:
     return cost
 
 
-@shipped("least_prologue_runs", "frequency of the prologue under any allocation", ("callee_saved",))
-def least_prologue_runs(column: Column) -> float:
-    return _frame(column).frequency(vec[Block]())
+@shipped(
+    "stranded_cost", "`spill_cost` of those of the ranges that no other register is free for", ("evict",)
+)
+def stranded_cost(column: Column) -> float:
+    cost = 0.0
+    for interval in column.ranges:
+        if not (column.register and _may_move(column.state, interval)):
+            cost += _spill_cost(column, interval)
+    return cost
 
 
-@shipped("prologue_runs", "frequency of the prologue if the range alone needs it", ("callee_saved",))
-def prologue_runs(column: Column) -> float:
-    block = column.state.code.block
-    return _frame(column).frequency(vec[Block]([block[row] for row in column.rows(column.candidate)]))
+@shipped("contested_cost", "frequency of the ranges' uses where the candidate is live", ("evict",))
+def contested_cost(column: Column) -> float:
+    state, cost = column.state, 0.0
+    for interval in column.ranges:
+        for row in column.rows(interval):
+            if column.candidate.is_live_at(state.indexes.base[row]):
+                cost += state.blocks.relative_frequency[state.code.block[row]]
+    return cost
 
 
-def _frame(column: Column) -> Frame:
-    if "frame" not in column.cache:
-        column.cache["frame"] = Frame(column.state.function)
-    frame: Frame = column.cache["frame"]
-    return frame
+def _may_move(state: State, interval: LiveInterval) -> bool:
+    order = state.class_of(interval.register).order
+    for position in range(state.order_length(state.code.register_class[interval.register])):
+        if state.matrix.is_free(interval, order[position]):
+            return True
+    return False
+
+
+def _spill_cost(column: Column, interval: LiveInterval) -> float:
+    state, code = column.state, column.state.code
+    cost = 0.0
+    for row in column.rows(interval):
+        frequency = state.blocks.relative_frequency[code.block[row]]
+        if code.reads(row, interval.register):
+            cost += frequency
+        if code.writes(row, interval.register):
+            cost += frequency
+    return cost
 
 
 def _most_live_by_block(state: State, register_class: ClassId) -> vec[i64]:

@@ -14,6 +14,7 @@ from regalloc_ml.greedy.split.planner import WAYS, WHOLE, SplitPlanner
 from regalloc_ml.greedy.split.region_search import Region
 from regalloc_ml.greedy.split.rules import may_avoid, may_spare
 from regalloc_ml.greedy.state import State
+from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, Block, PhysReg, filled
 
 # Where the range would be at the border of a block.
@@ -185,18 +186,19 @@ def observe_callee_saved(planner: SplitPlanner, physical: PhysReg) -> bytes:
     write_flag(writer, saved & 1 != 0)
     write_flag(writer, len(state.matrix.clobber_slots) > 0)
     write_flag(writer, len(state.code.slot_size) > 0)
-    _write_rivals(writer, state)
+    rivals, heaviest = waiting_rivals(state), 0.0
+    for rival in rivals:
+        heaviest = max(heaviest, rival.weight)
+    write_i64_le(writer, len(rivals))
+    write_f32_le(writer, min(heaviest, HEAVIEST))
     return writer.getvalue()
 
 
-def _write_rivals(writer: BytesWriter, state: State) -> None:
-    """The waiting ranges that cross a call, and so would also gain from the register."""
-    count: i64 = 0
-    heaviest = 0.0
+def waiting_rivals(state: State) -> list[LiveInterval]:
+    """The waiting ranges that cross a call, and so would also gain from a callee-saved register."""
+    rivals: list[LiveInterval] = []
     for position in range(min(len(state.heap), _RIVALS_SOUGHT)):
         rival = state.intervals.all[register_of(state.heap[position])]
         if len(state.matrix.masks_crossed(rival)):
-            count += 1
-            heaviest = max(heaviest, rival.weight)
-    write_i64_le(writer, count)
-    write_f32_le(writer, min(heaviest, HEAVIEST))
+            rivals.append(rival)
+    return rivals

@@ -38,8 +38,8 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
     """Find or load a policy.
 
     Args:
-        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `fixed`, a shipped model,
-            a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or `file.py:name`.
+        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `unguided`, `fixed`, a
+            shipped model, a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or `file.py:name`.
             A name wins over a folder of that name, which
             `./linear` or a `Path` still reaches.
         target: Whose default policy None stands for.
@@ -81,13 +81,20 @@ def _locate(name_or_folder: str | os.PathLike[str]) -> tuple[Callable[[], Policy
         if match := re.fullmatch(r"search(?::([0-9]{1,30}))?", name):
             effort = match[1] and int(match[1])
             return lambda: _searching().SearchPolicy(effort), None
+        if (match := re.fullmatch(r"unguided(?::([0-9]{1,30}))?", name)) and not os.path.exists(name):
+            effort = match[1] and int(match[1])
+            return lambda: _searching().SearchPolicy(effort, guided=False), None
         if name == "fixed" and not os.path.exists(name):
             return lambda: _searching().FixedPolicy(), None
         if name in shipped_models():
             return functools.partial(load_policy, bundled("models") / name, name), None
     if os.path.exists(name):
         return _locate_in_files(name)
-    if isinstance(name_or_folder, str) and not name.startswith(("random:", "search:")) and is_reference(name):
+    if (
+        isinstance(name_or_folder, str)
+        and not name.startswith(("random:", "search:", "unguided:"))
+        and is_reference(name)
+    ):
         place = name.rpartition(":")[0]
         return functools.partial(_load_advisor, name), Path(place).absolute() if place.endswith(
             ".py"
@@ -99,6 +106,7 @@ def _locate(name_or_folder: str | os.PathLike[str]) -> tuple[Callable[[], Policy
             "random:SEED",
             "search",
             "search:EFFORT",
+            "unguided",
             "fixed",
             *shipped_models(),
             "file.py:name",

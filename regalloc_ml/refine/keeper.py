@@ -35,7 +35,7 @@ class Keeper:
         self._size = ledger.total_size()
         self._limit: i64 = 0
         # The ledger's journal goes back to the best allocation. These are its total, its cost and its moves.
-        self._best = self.total
+        self.best = self.total
         self._best_cost = ledger.cost
         self._best_moves = 0
         ledger.commit()
@@ -71,13 +71,13 @@ class Keeper:
             homes = ledger.timeline.homes
             name = "" if home == NONE else homes.registers.names[homes.representative[home]]
             self.moves.append(Move(kind, tuple([int(job.value.number) for job in attempt.jobs]), name, saved))
-        if self.total <= self._best + self.rounding:
+        if self.total <= self.best + self.rounding:
             self.commit()
         return True
 
     def commit(self) -> None:
         self.ledger.commit()
-        self._best, self._best_cost, self._best_moves = self.total, self.ledger.cost, len(self.moves)
+        self.best, self._best_cost, self._best_moves = self.total, self.ledger.cost, len(self.moves)
 
     def return_to_best(self) -> None:
         self.ledger.undo(0, self._best_cost)

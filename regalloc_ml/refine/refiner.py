@@ -38,6 +38,7 @@ from regalloc_ml.refine.homes import homes_of
 from regalloc_ml.refine.keeper import Keeper
 from regalloc_ml.refine.ledger import Ledger
 from regalloc_ml.refine.moves import Move
+from regalloc_ml.refine.odds import Odds
 from regalloc_ml.refine.pinning import Pinning, why_left_alone
 from regalloc_ml.refine.prices import Prices
 from regalloc_ml.refine.prologue import Prologue
@@ -141,21 +142,37 @@ def refine_by(
     )
 
 
+def _length(search: Search) -> i64:
+    return len(search.ledger.timeline.row) + _EXTRA_LENGTH
+
+
 def pass_budget(search: Search) -> i64:
-    return (len(search.ledger.timeline.row) + _EXTRA_LENGTH) * _PASS_STEPS
+    return _length(search) * _PASS_STEPS
+
+
+def first_pass(search: Search) -> None:
+    keeper = search.keeper
+    keeper.grant(pass_budget(search))
+    search.descend(True)
+    keeper.grant(keeper.budget() + _length(search) * _TRIMMING_STEPS)
+    search.trimming.run_pass()
+
+
+def explore(search: Search, units: i64, odds: Odds) -> None:
+    search.keeper.grant(_length(search) * units * _SEARCH_STEPS)
+    search.explore(odds)
+
+
+def last_pass(search: Search) -> None:
+    search.keeper.grant(pass_budget(search))
+    search.descend(False)
 
 
 def _improve(search: Search, effort: i64) -> bool:
-    keeper, length = search.keeper, len(search.ledger.timeline.row) + _EXTRA_LENGTH
-    keeper.grant(pass_budget(search))
-    search.descend(True)
-    keeper.grant(keeper.budget() + length * _TRIMMING_STEPS)
-    search.trimming.run_pass()
+    first_pass(search)
     if effort > 1:
-        keeper.grant(length * (effort - 1) * _SEARCH_STEPS)
-        search.explore(_LEAST_PATIENCE + 2.0 * float(effort))
-        keeper.grant(pass_budget(search))
-        search.descend(False)
+        explore(search, effort - 1, Odds(_LEAST_PATIENCE + 2.0 * float(effort), search.keeper.rounding))
+        last_pass(search)
     return True
 
 

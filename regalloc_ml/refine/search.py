@@ -12,8 +12,9 @@ from regalloc_ml.refine.freedom import Terms
 from regalloc_ml.refine.homes import MAX_HOMES, only
 from regalloc_ml.refine.keeper import Keeper
 from regalloc_ml.refine.moves import DISPLACED, REROUTED
+from regalloc_ml.refine.odds import Odds
 from regalloc_ml.refine.routes import Value
-from regalloc_ml.refine.sites import Sites, discouraged
+from regalloc_ml.refine.sites import Sites
 from regalloc_ml.refine.trimming import Trimming
 
 # A claim covers the blocks that run at least such a share as often as its site, and so many points to either side.
@@ -27,8 +28,6 @@ _SIZE_BIAS: Final = 1.0
 _STRONG_SIZE_BIAS: Final = 1e12
 # At first, a move may cost up to this share of its site's cost more. That falls to 0 with the budget.
 _TEMPERATURE: Final = 0.1
-# The share of the prologue's cost with which it competes against the sites.
-_PROLOGUE_SHARE: Final = 0.3
 # How many visits around its site a value may change, if its claim has no window.
 _WIDE_REACH: Final = 32
 # A value of at most so many visits may change them all, as an interpreter's loop asks. A longer one does more seldom.
@@ -56,6 +55,8 @@ class Search:
         self.values, self.attempt = self.ledger.values, keeper.attempt
         self.sites = Sites(self.ledger, self.chance)
         self.trimming = Trimming(keeper)
+        # The attempts at the prologue since the last that gained.
+        self._prologue_failures = 0.0
         if keeper.keeps_size:
             keeper.router.bias_toward_size(_SIZE_BIAS)
 
@@ -104,15 +105,14 @@ class Search:
         if _open_one(terms, value) and self.sites.leaves_registers(value):
             self._reroute(value, terms, -keeper.rounding)
 
-    def explore(self, patience: float) -> None:
-        """Simulated annealing, until the budget is spent or every site has failed `patience` times in a row."""
+    def explore(self, odds: Odds) -> None:
+        """Simulated annealing, until the budget is spent or nothing has any odds left."""
         keeper, chance, sites = self.keeper, self.chance, self.sites
-        budget, prologue_failures = float(keeper.budget()), 0.0
+        budget = float(keeper.budget())
         while keeper.budget():
-            weight, share = sites.gather(patience), 0.0
-            if self.trimming.vacatable() and prologue_failures < 2 * patience:
-                share = discouraged(_PROLOGUE_SHARE * self.ledger.prologue.cost(), prologue_failures)
-            if weight + share <= keeper.rounding:
+            weight = sites.gather(odds)
+            share = self._odds_of_prologue(odds) if self.trimming.vacatable() else 0.0
+            if weight + share <= odds.negligible:
                 break
             # Finding the sites takes time in proportion to the function, so they serve for as many attempts.
             for _ in range(4 + len(self.values.visits) // 64):
@@ -120,18 +120,25 @@ class Search:
                     break
                 keeper.router.retracing.scatters = chance.fraction() < _SCATTERS
                 heat = _TEMPERATURE * float(keeper.budget()) / budget * chance.fraction()
-                to_beat = keeper.total - keeper.rounding
+                to_beat, best, steps = keeper.total - keeper.rounding, keeper.best, keeper.steps()
                 if chance.fraction() * (weight + share) < share:
+                    # Asked again, so that `note` knows which attempt it hears of.
+                    self._odds_of_prologue(odds)
                     self.trimming.try_one(2, heat)
-                    prologue_failures = 0.0 if keeper.total < to_beat else prologue_failures + 1.0
+                    self._prologue_failures = 0.0 if keeper.total < to_beat else self._prologue_failures + 1.0
                 else:
                     site = sites.draw()
+                    sites.odds_of(site, odds)
                     self._displace(site, heat)
                     sites.note(site, keeper.total < to_beat)
+                odds.note(best - keeper.best, keeper.steps() - steps)
             if self.ledger.mark() > _MAX_DETOUR:
                 keeper.return_to_best()
         keeper.router.retracing.scatters = False
         keeper.return_to_best()
+
+    def _odds_of_prologue(self, odds: Odds) -> float:
+        return odds.of_prologue(self.ledger.prologue.cost(), self._prologue_failures, len(self.values.all))
 
     def _displace(self, site: i64, heat: float) -> None:
         """Let the site's value claim a home around it. The move may cost `heat` times the site's cost more."""

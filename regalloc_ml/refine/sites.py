@@ -1,6 +1,6 @@
 """The places where the routes cost something, and a draw among them by what could be gained there."""
 
-from typing import Final, final
+from typing import final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -9,16 +9,10 @@ from regalloc_ml.machine.numbers import NONE, VirtReg
 from regalloc_ml.refine.chance import Chance
 from regalloc_ml.refine.homes import Home
 from regalloc_ml.refine.ledger import Ledger
+from regalloc_ml.refine.odds import Odds
 from regalloc_ml.refine.routes import COPY_TO, ERASED, READS, RECORD, RUN, SERVE, Mention, Value
 from regalloc_ml.refine.timeline import Step
 from regalloc_ml.refine.values import ELSEWHERE
-
-_FAILURES_TO_HALVE: Final = 4.0
-
-
-def discouraged(weight: float, failures: float) -> float:
-    """What has failed often is drawn more seldom."""
-    return weight / (1.0 + failures / _FAILURES_TO_HALVE)
 
 
 @final
@@ -31,6 +25,7 @@ class Sites:
         self.cost = vec[float]()
         self._mention = vec[i64]()
         self._home = vec[Home]()
+        self._is_copy = vec[i64]()
         self._cumulative = vec[float]()
         # By visit: the attempts at its sites since the last that gained.
         self._failures = vec[float]([0.0] * len(self.values.visits))
@@ -38,7 +33,7 @@ class Sites:
     def _find(self) -> None:
         ledger, timeline = self.ledger, self.ledger.timeline
         self.visit, self.step, self.cost = vec[i64](), vec[Step](), vec[float]()
-        self._mention, self._home = vec[i64](), vec[Home]()
+        self._mention, self._home, self._is_copy = vec[i64](), vec[Home](), vec[i64]()
         ledger.steps += 4 + (len(self.values.visits) + len(self.values.mentions)) // 8
         for visit in self.values.visits:
             records = visit.leg.records
@@ -57,6 +52,8 @@ class Sites:
                     self.visit, self.step = append(self.visit, visit.number), append(self.step, step)
                     self.cost = append(self.cost, float(price) * ledger.weight[timeline.block[step]])
                     self._mention = append(self._mention, number)
+                    is_copy = kind == COPY_TO or (kind == SERVE and home >= 0)
+                    self._is_copy = append(self._is_copy, 1 if is_copy else 0)
                     if kind == COPY_TO and self.chance.below(2):
                         home = records[at + 3]
                     self._home = append(self._home, home if kind == COPY_TO else NONE)
@@ -86,16 +83,20 @@ class Sites:
                     return True
         return False
 
-    def gather(self, patience: float) -> float:
-        """Prepare `draw`. Returns the weight of all sites that have failed less often than `patience`."""
+    def gather(self, odds: Odds) -> float:
+        """Prepare `draw`. Returns the sum of all sites' odds."""
         self._find()
         self._cumulative, total = vec[float](capacity=len(self.cost)), 0.0
         for site in range(len(self.cost)):
-            failures = self._failures[self.visit[site]]
-            if failures < patience:
-                total += discouraged(self.cost[site], failures)
+            total += self.odds_of(site, odds)
             self._cumulative = append(self._cumulative, total)
         return total
+
+    def odds_of(self, site: i64, odds: Odds) -> float:
+        visit, number = self.values.visits[self.visit[site]], self._mention[site]
+        is_copy = self._is_copy[site] != 0
+        value, failures = self.values.all[visit.value], self._failures[visit.number]
+        return odds.of_site(value, self.cost[site], failures, is_copy, number != NONE)
 
     def draw(self) -> i64:
         low, high = i64(0), len(self._cumulative) - 1

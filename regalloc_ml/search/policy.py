@@ -21,6 +21,7 @@ from regalloc_ml.policy.policy import Finished, Policy
 from regalloc_ml.refine import Move, refine
 from regalloc_ml.refine.agenda import STOP
 from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.guide import GuidedSearch, shipped_guide
 from regalloc_ml.search.portfolio import FOR_WORK, HEURISTIC, Strategy, best_of, is_right, run_strategy
 from regalloc_ml.support.numbers import check_number
 
@@ -62,8 +63,9 @@ class FixedPolicy(_WorkPolicy):
 
 
 class SearchPolicy(_WorkPolicy):
-    def __init__(self, effort: int | None = None) -> None:
-        self.name = "search" if effort is None else f"search:{effort}"
+    def __init__(self, effort: int | None = None, guided: bool = True) -> None:
+        self.name = ("search" if guided else "unguided") + ("" if effort is None else f":{effort}")
+        self.guided = guided
         self.effort = DEFAULT_EFFORT if effort is None else effort
         check_number("the search's effort", self.effort, whole=True, low=1, high=MAX_EFFORT)
 
@@ -72,10 +74,16 @@ class SearchPolicy(_WorkPolicy):
             return None
         settings = Settings(options, self.cost_model(weights))
         effort = max(1, round(self.effort * _share(function)))
-        # The strategies know nothing of size.
-        strategies = 0 if function.optimizes_for_size else effort // 2
-        heuristic, best = best_of(prepare(function, options), settings, strategies)
-        refined = refine(function, best.code, settings.weights, effort)
+        if self.guided:
+            guide = shipped_guide()
+            heuristic, best, refined = GuidedSearch(
+                function, options, self.cost_model(weights), effort, guide
+            ).run()
+        else:
+            # The strategies know nothing of size.
+            strategies = 0 if function.optimizes_for_size else effort // 2
+            heuristic, best = best_of(prepare(function, options), settings, strategies)
+            refined = refine(function, best.code, settings.weights, effort)
         moves = (*other_strategy(heuristic.score - best.score), *refined.moves)
         return Finished(refined.code, heuristic.decisions, moves, is_offer=True)
 

@@ -5,7 +5,7 @@ each for what it adds to those before it, so every prefix of a list is a good po
 make no observations.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from regalloc_ml.checker import CheckError, check
@@ -99,6 +99,10 @@ FOR_SCORE: Final = (
 )
 
 
+# Whether to run the strategy at this place in its list, after these outcomes.
+Filter = Callable[[int, Sequence[Outcome]], bool]
+
+
 class Run(NamedTuple):
     """`heeded` holds the strategy's arguments for the kinds of decision that had a say in the outcome."""
 
@@ -123,13 +127,17 @@ def run_strategy(start: State, agent: Agent, strategy: Strategy) -> Run:
     return Run(outcome, {kind: arguments[kind] for kind in kinds})
 
 
-def try_strategies(start: State, settings: Settings, strategies: Sequence[Strategy]) -> Iterator[Outcome]:
+def try_strategies(
+    start: State, settings: Settings, strategies: Sequence[Strategy], tries: Filter | None = None
+) -> Iterator[Outcome]:
     """The heuristic's outcome, then that of each strategy that can give another. None of them has been checked."""
     agent = Agent(None, settings)
     runs = [run_strategy(start, agent, HEURISTIC)]
     yield runs[0].outcome
-    for strategy in strategies:
-        if not any(run.stands_for(strategy) for run in runs):
+    for number, strategy in enumerate(strategies):
+        if any(run.stands_for(strategy) for run in runs):
+            continue
+        if tries is None or tries(number, [run.outcome for run in runs]):
             try:
                 runs.append(run_strategy(start, agent, strategy))
             except AllocationError:
@@ -151,7 +159,9 @@ def portfolio_for(settings: Settings) -> tuple[Strategy, ...]:
     return FOR_WORK if isinstance(settings.weights, WorkWeights) else FOR_SCORE
 
 
-def best_of(start: State, settings: Settings, count: int) -> tuple[Outcome, Outcome]:
+def best_of(
+    start: State, settings: Settings, count: int, tries: Filter | None = None
+) -> tuple[Outcome, Outcome]:
     """The heuristic's allocation, and the cheapest by it and the first `count` strategies; of equals, the earliest.
 
     Any but the heuristic's has passed the checker.
@@ -159,9 +169,10 @@ def best_of(start: State, settings: Settings, count: int) -> tuple[Outcome, Outc
     Args:
         start: What `prepare` made of the function. It is left unchanged.
         settings: Their cost model picks the list, and prices the allocations.
+        tries: May leave strategies out.
     """
     check_number("the count of strategies", count, whole=True)
-    heuristic, *others = try_strategies(start, settings, portfolio_for(settings)[:count])
+    heuristic, *others = try_strategies(start, settings, portfolio_for(settings)[:count], tries)
     for outcome in sorted(others, key=lambda each: each.score):
         if outcome.score < heuristic.score and is_right(start.function, outcome):
             return heuristic, outcome

@@ -23,6 +23,7 @@ _HOT: Final = (
     "refine/*.py",
     "features/column.py",
     "features/shipped.py",
+    "features/saving.py",
     "features/eviction.py",
     "features/priority.py",
     "features/ranges.py",

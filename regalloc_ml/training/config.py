@@ -284,6 +284,7 @@ class Training(_Checked):
         export: Whether the command `train` exports the best policy to RUN/export at the end.
         data: The functions to learn from.
         networks: The shapes of new networks.
+        score_share: The share of the cost that is LLVM's own score, beside the settings' cost model.
     """
 
     stages: tuple[Stage, ...] = ()
@@ -292,6 +293,7 @@ class Training(_Checked):
     export: Annotated[bool, Meta(description="True or False")] = False
     data: Data = field(default_factory=Data)
     networks: Networks = field(default_factory=Networks)
+    score_share: Share = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,7 +20,7 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
-from regalloc_ml.training.tasks import Baseline, Models, Score, log_ratio
+from regalloc_ml.training.tasks import Baseline, Models, Score, Task, log_ratio
 from regalloc_ml.workers.interface import Failure, Pool, Result
 
 # Without validation traces, one in this many modules is held out.
@@ -45,11 +45,14 @@ class Member(NamedTuple):
 class Corpus:
     """Functions, and the workers that keep them."""
 
-    def __init__(self, members: Sequence[Member], pool: Pool, settings: Settings) -> None:
+    def __init__(
+        self, members: Sequence[Member], pool: Pool, settings: Settings, score_share: float = 0.0
+    ) -> None:
         self.members = list(members)
         self.deciding = [member for member in members if member.decisions]
         self.settings = settings
         self._pool = pool
+        self._score_share = score_share
         self._lotteries: dict[tuple[bool, frozenset[str]], tuple[list[Member], NDArray[np.float64]]] = {}
 
     def fingerprint(self) -> str:
@@ -90,6 +93,8 @@ class Corpus:
         arguments: Sequence[Any] | None = None,
     ) -> list[Result]:
         """The heuristic allocated every member, so a failure is the policy's or a bug, and ends the run."""
+        if isinstance(task, Task):
+            task.score_share = self._score_share
         pairs = zip(members, arguments or [None] * len(members), strict=True)
         results = []
         for _, result in self._pool.map(task, (Work(one.function, own) for one, own in pairs), keep=True):
@@ -111,10 +116,15 @@ def _marker(kind: str) -> str:
 
 
 def load_corpora(
-    data: Data, pool: Pool, settings: Settings, reporter: Reporter, trained: Sequence[str] = (EVICT,)
+    data: Data,
+    pool: Pool,
+    settings: Settings,
+    reporter: Reporter,
+    trained: Sequence[str] = (EVICT,),
+    score_share: float = 0.0,
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation functions, for a run that trains these kinds of decision."""
-    baseline = Baseline({}, settings, sorted(set(map(_marker, trained))))
+    baseline = Baseline({}, settings, sorted(set(map(_marker, trained))), score_share=score_share)
     training = _load(data.traces, data, pool, baseline, reporter)
     if data.validation:
         validation = _load(data.validation, data, pool, baseline, reporter)
@@ -127,7 +137,9 @@ def load_corpora(
             reporter.note(
                 "only one module meets a decision, so the training functions also serve for validation"
             )
-    return Corpus(training, pool, settings), Corpus(validation or training, pool, settings)
+    return Corpus(training, pool, settings, score_share), Corpus(
+        validation or training, pool, settings, score_share
+    )
 
 
 def _load(

@@ -110,7 +110,9 @@ class Run:
             _method_of(stage)
         # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
         settings = Agent(start, settings).settings
-        corpus, validation = load_corpora(training.data, pool, settings, reporter, training.decisions)
+        corpus, validation = load_corpora(
+            training.data, pool, settings, reporter, training.decisions, training.score_share
+        )
         self._corpus, self._validation = corpus, validation
         self._start = _with_factories(networks, training.networks, corpus)
         self._record |= {
@@ -187,7 +189,7 @@ class Run:
 
 def _record(training: Training, settings: Settings) -> dict[str, Any]:
     """What a resumed run must share with its beginning: all but its length and where its traces lie."""
-    record = {
+    record: dict[str, Any] = {
         "seed": training.seed,
         "start": training.start,
         "networks": {
@@ -200,6 +202,8 @@ def _record(training: Training, settings: Settings) -> dict[str, Any]:
         "extra features": [extra.name for extra in settings.extras],
         "methods": [type(stage).__name__ for stage in training.stages],
     }
+    # A run that never had this entry compares it as None.
+    record["score share"] = training.score_share or None
     if settings.decisions:
         record["declared decisions"] = [find_kind(kind).name for kind in settings.decisions]
     for number, stage in enumerate(training.stages, 1):

@@ -12,19 +12,21 @@ import numpy as np
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Listener
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import Episode
+from regalloc_ml.episode.episode import Episode, Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident
 from regalloc_ml.network.arrays import Floats
 from regalloc_ml.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.sampled import Sampling
+from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.support.errors import RegallocError
 
 Models = Mapping[str, RowNetwork]
 
 # As in MLGO's reward, this keeps a score of zero from dividing.
 _SCORE_FLOOR: Final = 0.01
+_LLVM_WEIGHTS: Final = ScoreWeights()
 
 
 def log_ratio(score: float, baseline: float) -> float:
@@ -33,10 +35,11 @@ def log_ratio(score: float, baseline: float) -> float:
 
 
 @dataclasses.dataclass
-class _Task:
+class Task:
     models: Models
     settings: Settings
     decisions: Sequence[str] = ()
+    score_share: float = dataclasses.field(default=0.0, kw_only=True)
 
     @functools.cached_property
     def agent(self) -> Agent:
@@ -44,7 +47,16 @@ class _Task:
         return Agent(_policy(self.models), self.settings)
 
     def start(self, resident: Resident, agent: Agent, listener: Listener | None = None) -> Episode:
-        return Episode(resident.prepared(self.settings.options), agent, (), listener=listener)
+        return Episode(
+            resident.prepared(self.settings.options), agent, (), listener=listener, heard=self.decisions
+        )
+
+    def score(self, outcome: Outcome) -> float:
+        """A geometric blend, so that its logarithm is the same blend of the two measures' logarithms."""
+        if not self.score_share:
+            return outcome.score
+        llvm_score = outcome.counts.cost(_LLVM_WEIGHTS).score
+        return outcome.score * math.exp(self.score_share * log_ratio(llvm_score, outcome.score))
 
 
 def _policy(models: Models) -> Policy:
@@ -61,12 +73,12 @@ def networks_of(policy: FrozenPolicy) -> dict[str, RowNetwork]:
     return networks
 
 
-class Score(_Task):
+class Score(Task):
     def __call__(self, resident: Resident, argument: None) -> float:
-        return self.start(resident, self.agent).finish().score
+        return self.score(self.start(resident, self.agent).finish())
 
 
-class Baseline(_Task):
+class Baseline(Task):
     """The score, and the number of decisions of each of these kinds that it meets.
 
     It leaves nothing decoded in the worker: most functions of a corpus are never drawn.
@@ -74,7 +86,7 @@ class Baseline(_Task):
 
     def __call__(self, resident: Resident, argument: None) -> tuple[float, dict[str, int]]:
         episode = Episode(resident.stored.decode(), self.agent, ())
-        score = episode.finish().score
+        score = self.score(episode.finish())
         return score, {name: count for name in self.decisions if (count := episode.asked(name))}
 
 
@@ -87,7 +99,7 @@ class Trajectory(NamedTuple):
 
 
 @dataclasses.dataclass
-class Record(_Task):
+class Record(Task):
     """One episode with its decisions of these kinds. With a seed, it samples their answers.
 
     Of more than `samples` decisions, that many are kept, evenly spread.
@@ -100,10 +112,9 @@ class Record(_Task):
         heard: dict[str, list[tuple[bytes, float]]] = {decision: [] for decision in self.decisions}
 
         def listen(decision: str, observation: bytes, answer: float) -> None:
-            if decision in heard:
-                heard[decision].append((observation, answer))
+            heard[decision].append((observation, answer))
 
-        trajectory = Trajectory(self._episode(resident, seed, listen).finish().score, {}, {})
+        trajectory = Trajectory(self.score(self._episode(resident, seed, listen).finish()), {}, {})
         for decision, pairs in heard.items():
             if self.samples and len(pairs) > self.samples:
                 first = (seed or 0) % len(pairs)
@@ -138,17 +149,16 @@ class Teach(Record):
         sizes = {name: sum(spec.size for spec in layout.signature) for name, layout in layouts.items()}
 
         def listen(decision: str, observation: bytes, answer: float) -> None:
-            if decision in self.decisions:
-                # A rule may name a way that comes to the same as the first legal one.
-                if isinstance(mask := layouts[decision].domain, Mask) and not mask.allows(
-                    observation, int(answer)
-                ):
-                    answer = mask.legal_columns(observation)[0]
-                # The teacher's own features come last.
-                listener(decision, observation[: sizes[decision]], answer)
+            # A rule may name a way that comes to the same as the first legal one.
+            if isinstance(mask := layouts[decision].domain, Mask) and not mask.allows(
+                observation, int(answer)
+            ):
+                answer = mask.legal_columns(observation)[0]
+            # The teacher's own features come last.
+            listener(decision, observation[: sizes[decision]], answer)
 
         agent = self._teacher_agent if policy is self.teacher else Agent(policy, self.settings)
-        return Episode(start, agent, (), advisors=rules, listener=listen)
+        return Episode(start, agent, (), advisors=rules, listener=listen, heard=self.decisions)
 
 
 def flatten(models: Models, decisions: Sequence[str]) -> Floats:
@@ -168,7 +178,7 @@ def direction(seed: int, size: int) -> Floats:
 
 
 @dataclasses.dataclass
-class Perturb(_Task):
+class Perturb(Task):
     """The scores with the weights moved along a seed's direction, and against it."""
 
     deviation: float = 0.0
@@ -180,7 +190,7 @@ class Perturb(_Task):
 
     def _score(self, resident: Resident, weights: Floats) -> float:
         agent = Agent(_policy(unflatten(self.models, self.decisions, weights)), self.settings)
-        return self.start(resident, self.agent.with_runners(agent.runners)).finish().score
+        return self.score(self.start(resident, self.agent.with_runners(agent.runners)).finish())
 
 
 class Branches(NamedTuple):
@@ -194,7 +204,7 @@ class Branches(NamedTuple):
 
 
 @dataclasses.dataclass
-class Fork(_Task):
+class Fork(Task):
     """At `samples` decisions of one choice, give other legal answers and let the policy finish each episode."""
 
     samples: int = 1
@@ -203,7 +213,7 @@ class Fork(_Task):
     def __call__(self, resident: Resident, seed: int) -> Branches:
         random, (decision,) = np.random.default_rng(seed), self.decisions
         own = self.start(resident, self.agent)
-        score, count = own.finish().score, own.asked(decision)
+        score, count = self.score(own.finish()), own.asked(decision)
         ordinals = np.sort(random.permutation(count)[: self.samples]).tolist()
         costs = np.full((len(ordinals), self.agent.layouts[decision].columns), np.nan, np.float32)
         observations = []
@@ -216,7 +226,7 @@ class Fork(_Task):
             chosen, *others = self._columns(episode.decision.observation, random)
             row[chosen] = 0.0
             for column in others:
-                row[column] = log_ratio(episode.fork().finish(column).score, score)
+                row[column] = log_ratio(self.score(episode.fork().finish(column)), score)
         return Branches(score, count, b"".join(observations), costs)
 
     def _columns(self, observation: bytes, random: np.random.Generator) -> list[int]:

@@ -1,0 +1,241 @@
+"""Fit the search's guide, models/guide/guide.json, or measure the search with and without it.
+
+    python scripts/fit_guide.py fit corpus/traces/*-O2/train
+    python scripts/fit_guide.py measure corpus/traces/x86-64-O2/validation
+
+`fit` searches a sample of the functions, taking steps at random, and notes what each saved and how long it took. Two
+Poisson regressions estimate both, so the difference of their weights estimates the logarithm of the yield. A
+strategy is credited only with what is left of its gain after refining.
+"""
+
+import argparse
+import collections
+import itertools
+import json
+import random
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.corpus import stream_work
+from regalloc_ml.episode.episode import Outcome, run_episode
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.episode.work import Resident, Work
+from regalloc_ml.machine.function import Function
+from regalloc_ml.refine import refine
+from regalloc_ml.refine.odds import PROLOGUE_FEATURES, SITE_FEATURES, LearnedOdds
+from regalloc_ml.refine.search import Search
+from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.guide import EXPLORE, LAST_PASS, PROLOGUE, REFINE, SITE, Features, Guide, GuidedSearch
+from regalloc_ml.search.policy import DEFAULT_EFFORT, SearchPolicy
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.training.tasks import log_ratio
+from regalloc_ml.workers.interface import Failure
+from regalloc_ml.workers.local import open_pool
+
+SETTINGS: Final = Settings(weights=WorkWeights())
+# The chance that a strategy is tried, or that exploring goes on.
+TAKES: Final = 0.7
+# One lucky step must not decide a weight.
+LARGEST_GAIN: Final = 0.05
+RIDGE: Final = 30.0
+
+
+class Step(NamedTuple):
+    kind: str
+    features: Features
+    gain: float
+    seconds: float
+
+
+class Mark(NamedTuple):
+    """A question to the guide, and where the search stood: its best of greedy's outcomes, or refining's total."""
+
+    kind: str
+    features: Features
+    is_taken: bool
+    asked_at: float
+    standing: Any
+
+
+class Recorder(GuidedSearch):
+    """A search that takes its steps at random. With an empty guide, it also draws its sites as an unguided one."""
+
+    def __init__(self, function: Function, guide: Guide) -> None:
+        super().__init__(function, SETTINGS.options, WorkWeights(), DEFAULT_EFFORT + 1, guide)
+        self.unguided_odds = LearnedOdds([], [], 1.0, 0.0)
+        self.marks: list[Mark] = []
+        self._chance = random.Random(function.name)
+        self._outcomes: Sequence[Outcome] = ()
+        self._search: Search | None = None
+        self.first_total = 0.0
+
+    def odds(self) -> LearnedOdds:
+        self.unguided_odds = LearnedOdds([], [], self._work, 0.0)
+        return super().odds() if self._guide else self.unguided_odds
+
+    def tries(self, number: int, outcomes: Sequence[Outcome]) -> bool:
+        self._outcomes = outcomes
+        return super().tries(number, outcomes)
+
+    def lead(self, search: Search) -> bool:
+        self._search, self.first_total = search, search.keeper.total
+        super().lead(search)
+        self.takes("", {})
+        return True
+
+    def takes(self, step: str, features: Features) -> bool:
+        is_taken = (
+            step in (REFINE, LAST_PASS) or bool(features.get("is first")) or self._chance.random() < TAKES
+        )
+        best = min(self._outcomes, key=lambda each: each.score, default=None)
+        standing = self._search.keeper.total if self._search else best
+        self.marks.append(Mark(step, features, is_taken, time.process_time(), standing))
+        return is_taken
+
+
+def record_attempts(resident: Resident, argument: None) -> list[Step]:
+    recorder = Recorder(resident.function, {})
+    recorder.run()
+    attempts, marks = recorder.unguided_odds.attempts, recorder.marks
+    seconds = sum(
+        then.asked_at - mark.asked_at for mark, then in itertools.pairwise(marks) if mark.kind == EXPLORE
+    )
+    pace = seconds / max(sum(steps for *_, steps in attempts), 1)
+    kinds = {len(SITE_FEATURES): (SITE, SITE_FEATURES), len(PROLOGUE_FEATURES): (PROLOGUE, PROLOGUE_FEATURES)}
+    return [
+        Step(kinds[len(values)][0], dict(zip(kinds[len(values)][1], values, strict=True)), gain, pace * steps)
+        for values, gain, steps in attempts
+    ]
+
+
+def record_steps(resident: Resident, guide: Guide) -> list[Step]:
+    function = resident.function
+    recorder = Recorder(function, guide)
+    _, best, refinement = recorder.run()
+    ended, marks, steps = time.process_time(), recorder.marks, []
+    at = next(at for at, mark in enumerate(marks) if mark.kind == REFINE)
+    marks[at] = marks[at]._replace(standing=best)
+    for mark, following in zip(marks[:at], marks[1:], strict=False):
+        if mark.is_taken:
+            pair = mark.standing, following.standing
+            before, after = (
+                (refine(function, each.code, SETTINGS.weights, 2).after for each in pair)
+                if pair[0] is not pair[1]
+                else (1.0, 1.0)
+            )
+            steps.append(
+                Step(mark.kind, mark.features, log_ratio(before, after), following.asked_at - mark.asked_at)
+            )
+    start, *later = marks[at:]
+    if not later:
+        return [*steps, Step(REFINE, start.features, 0.0, ended - start.asked_at)]
+    # The moves' savings count some copies that would have vanished anyway.
+    claimed = recorder.first_total - later[-1].standing
+    scale = log_ratio(refinement.before, refinement.after) / claimed if claimed > 0 else 0.0
+    # To refine at all also opens the way to exploring, so it is judged with the first stretch of that.
+    seconds = later[1].asked_at - start.asked_at + ended - later[-1].asked_at
+    steps.append(Step(REFINE, start.features, scale * (recorder.first_total - later[1].standing), seconds))
+    for mark, following in itertools.pairwise(later):
+        if mark.is_taken and mark.kind in (EXPLORE, LAST_PASS):
+            gain = scale * (mark.standing - following.standing)
+            steps.append(Step(mark.kind, mark.features, gain, following.asked_at - mark.asked_at))
+    return steps
+
+
+def poisson_regression(rows: NDArray[np.float64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Newton's method for the weights of the logarithm of the mean. The first column is constant."""
+    middle, spread = rows.mean(axis=0), rows.std(axis=0) + 1e-9
+    middle[0], spread[0] = 0.0, 1.0
+    scaled, unit = (rows - middle) / spread, max(values.mean(), 1e-9)
+    weights, penalty = np.zeros(rows.shape[1]), np.diag([0.0] + [RIDGE] * (rows.shape[1] - 1))
+    for _ in range(60):
+        means = np.exp(scaled @ weights)
+        gradient = scaled.T @ (values / unit - means) - penalty @ weights
+        weights += 0.5 * np.linalg.solve(scaled.T * means @ scaled + penalty, gradient)
+    weights /= spread
+    weights[0] += np.log(unit) - weights @ middle
+    return weights
+
+
+def fitted(searches: Iterable[list[Step]]) -> dict[str, dict[str, float]]:
+    by_kind, guide = collections.defaultdict(list), {}
+    for step in itertools.chain.from_iterable(searches):
+        by_kind[step.kind].append(step)
+    for kind, steps in sorted(by_kind.items()):
+        rows = np.array([list(step.features.values()) for step in steps])
+        gains = np.clip([step.gain for step in steps], -LARGEST_GAIN, LARGEST_GAIN)
+        seconds = np.array([step.seconds for step in steps])
+        weights = poisson_regression(rows, gains) - poisson_regression(rows, seconds)
+        guide[kind] = dict(zip(steps[0].features, weights.round(3).tolist(), strict=True))
+        print(
+            f"{kind}: {len(steps)} steps, which saved {gains.mean():.4%} in {1000 * seconds.mean():.2f} ms on average"
+        )
+    return guide
+
+
+def fit(work: list[Work], arguments: argparse.Namespace) -> None:
+    small = [each for each in work if each.function.rows <= arguments.max_rows]
+    sample = random.Random(arguments.seed).sample(small, min(arguments.functions, len(small)))
+    # The larger steps are made of attempts, so those are fitted first.
+    guide = fitted(_mapped(record_attempts, sample[: len(sample) // 3]))
+    guide |= fitted(_mapped(record_steps, [each._replace(argument=guide) for each in sample]))
+    arguments.output.write_text(json.dumps(guide, indent=1) + "\n")
+
+
+def both_searches(resident: Resident, argument: None) -> list[tuple[float, int, float]]:
+    policies = None, SearchPolicy(guided=False), SearchPolicy()
+    outcomes = (run_episode(resident.function, Agent(policy, SETTINGS)) for policy in policies)
+    return [(each.score, each.decisions, each.seconds) for each in outcomes]
+
+
+def measure(work: list[Work], arguments: argparse.Namespace) -> None:
+    scores, decisions, seconds = np.array(list(_mapped(both_searches, work))).T
+    decides = decisions[0] > 0
+    print(f"{len(work)} functions, {decides.sum()} with a decision")
+    for at, name in ((1, "unguided"), (2, "guided")):
+        ratios = np.array(list(map(log_ratio, scores[at], scores[0])))
+        print(
+            f"{name}: {np.expm1(ratios[decides].mean()):+.2%} with a decision, {np.expm1(ratios.mean()):+.2%} of all, "
+            f"their sum {scores[at].sum() / scores[0].sum() - 1:+.2%}, in {seconds[at].sum():.1f} s"
+        )
+
+
+def _mapped(task: Any, work: list[Work]) -> Iterator[Any]:
+    with open_pool() as pool:
+        for _, result in pool.map(task, work):
+            if isinstance(result, Failure):
+                raise RegallocError(result.message)
+            yield result
+
+
+def main() -> None:
+    actions = {"fit": fit, "measure": measure}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("action", choices=actions)
+    parser.add_argument("traces", nargs="+")
+    parser.add_argument("--output", type=Path, default=Path("guide.json"), help="default: guide.json")
+    for flag, default, meaning in (
+        ("--functions", 9000, "the size of the sample"),
+        ("--max-rows", 3000, "larger functions stay out of it"),
+        ("--seed", 0, "of the sample"),
+    ):
+        parser.add_argument(flag, type=int, default=default, help=f"{meaning}; default: {default}")
+    arguments = parser.parse_args()
+    try:
+        # A C++ template recurs in many modules, but counts once.
+        found = stream_work(arguments.traces, "Reading traces")
+        distinct = {(each.function.target, each.function.name, each.function.rows): each for each in found}
+        actions[arguments.action](list(distinct.values()), arguments)
+    except RegallocError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
