@@ -22,10 +22,11 @@ from regalloc_ml.refine.refiner import Refinement, explore, first_pass, last_pas
 from regalloc_ml.refine.search import Search
 from regalloc_ml.scoring.score import count_instructions
 from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.portfolio import best_of
+from regalloc_ml.search.portfolio import FOR_WORK, best_of
 from regalloc_ml.support.files import bundled
 
-# The kinds of step, beside one for each strategy.
+# The kinds of step.
+STRATEGY: Final = "strategy"
 REFINE: Final = "refine"
 EXPLORE: Final = "explore"
 LAST_PASS: Final = "last pass"
@@ -34,13 +35,12 @@ SITE: Final = "site"
 PROLOGUE: Final = "prologue"
 
 # A step is taken if its yield, times the effort and the function's worth, is above this.
-_PRICE: Final = 3.2
-# A share of a function's work is worth more if it is short of registers, and if it is longer than a typical one.
-_WORTH_OF_PRESSURE: Final = 3.0
+_PRICE: Final = 5.0
+# A strategy's yield was measured after light refining, which leaves more of it than the search does.
+_STRATEGY_DISCOUNT: Final = 1.5
+# A share of a function's work is worth more if it is short of registers; under a profile, also if it is long.
+_WORTH_OF_PRESSURE: Final = 6.0
 _TYPICAL_ROWS: Final = 300
-_LENGTH_EXPONENT: Final = 0.0
-# An attempt that gains nothing may still open the way for another, so it gets by with this share of the yield.
-_LEAST_FOR_ATTEMPTS: Final = 0.5
 
 # Smaller shares of a function's work look alike.
 _LEAST_SHARE: Final = 1e-4
@@ -48,10 +48,6 @@ _LEAST_SHARE: Final = 1e-4
 Features = dict[str, float]
 # The weights by kind of step, and then by feature.
 Guide = Mapping[str, Mapping[str, float]]
-
-
-def strategy_step(number: int) -> str:
-    return f"strategy {number}"
 
 
 @functools.cache
@@ -102,13 +98,16 @@ class GuidedSearch:
         )
 
     def takes(self, step: str, features: Features) -> bool:
-        weights = self._guide[step]
-        return sum(weights[name] * value for name, value in features.items()) > math.log(self._least_yield)
+        weights, least = (
+            self._guide[step],
+            self._least_yield * (_STRATEGY_DISCOUNT if step == STRATEGY else 1.0),
+        )
+        return sum(weights[name] * value for name, value in features.items()) > math.log(least)
 
     def odds(self) -> LearnedOdds:
         site = [self._guide[SITE][name] for name in SITE_FEATURES]
         prologue = [self._guide[PROLOGUE][name] for name in PROLOGUE_FEATURES]
-        return LearnedOdds(site, prologue, self._work, _LEAST_FOR_ATTEMPTS * self._least_yield)
+        return LearnedOdds(site, prologue, self._work, self._least_yield)
 
     def tries(self, number: int, outcomes: Sequence[Outcome]) -> bool:
         self._set_price(outcomes[0])
@@ -117,7 +116,8 @@ class GuidedSearch:
             "runs": math.log(len(outcomes)),
             "spread": _log_share(max(each.score for each in outcomes) - best.score, best.score),
         }
-        return self.takes(strategy_step(number), features)
+        which = {f"is {other}": float(other == number) for other in range(len(FOR_WORK))}
+        return self.takes(STRATEGY, features | which)
 
     def lead(self, search: Search) -> bool:
         """A first pass, and then stretches of exploring, each as long as all before it."""
@@ -148,14 +148,10 @@ class GuidedSearch:
         return True
 
     def _set_price(self, heuristic: Outcome) -> None:
-        """Where a profile has set the effort by the heat of an instruction, worth is in proportion to length."""
-        function = self.function
-        worth = (function.row_count / _TYPICAL_ROWS) ** (
-            _LENGTH_EXPONENT if function.entry_count is None else 1.0
-        )
-        self._least_yield = (
-            _PRICE / self._effort / worth / (_WORTH_OF_PRESSURE if heuristic.decisions else 1.0)
-        )
+        worth = _WORTH_OF_PRESSURE if heuristic.decisions else 1.0
+        if self.function.entry_count is not None:
+            worth *= self.function.row_count / _TYPICAL_ROWS
+        self._least_yield = _PRICE / (self._effort * worth)
 
     def _work_of(self, outcome: Outcome) -> float:
         return max(outcome.score / (self.function.entry_count or 1), _LEAST_SHARE)
