@@ -127,7 +127,7 @@ def check_program(
 
 def policies_for(target: str, seed: int, random_count: int) -> list[str]:
     """Random policies of this seed's own, and the shipped ones for the target in turn."""
-    shipped = [name for name in shipped_models() if name == target or name not in TARGET_FLAGS]
+    shipped = [name for name in shipped_models() if resolve_policy(name).trained_for in (None, target)]
     seeds = range(seed * random_count, (seed + 1) * random_count)
     return [*(f"random:{number}" for number in seeds), shipped[seed % len(shipped)]]
 

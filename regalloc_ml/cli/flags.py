@@ -5,7 +5,7 @@ from typing import Final
 from absl import flags as absl_flags
 
 POLICY_HELP: Final = (
-    "heuristic, random[:SEED], search[:EFFORT], fixed, a shipped model, a path or file.py:name"
+    "heuristic, random[:SEED], search[:EFFORT], unguided, fixed, a shipped model, a path or file.py:name"
 )
 
 

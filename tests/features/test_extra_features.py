@@ -143,3 +143,41 @@ def test_the_manual_lists_the_declarations():
     declared += [f"| `{each.name}` | {FLOAT} | {each.meaning} |" for each in shipped_features().values()]
     lines = (ROOT / "docs" / "features.md").read_text().partition("## The view")[0].splitlines()
     assert [line for line in lines if line.startswith("| `") and line.count(" | ") == 2] == declared
+
+
+def saves(names, target="x86-64"):
+    seen = []
+    for function in read_trace(PARSER.parent.parent / target / PARSER.name):
+        run_episode(function, Advisor(callee_saved=seen.append, features=names))
+    return seen
+
+
+def test_a_save_costs_a_push_and_a_pop_or_completes_a_pair():
+    assert max(each["saving_work"] for each in saves(["saving_work"])) >= 6
+    paired = {
+        (int(each["saves_odd"]), float(each["saving_work"])) for each in saves(["saving_work"], "aarch64")
+    }
+    assert {(0, 0.0), (1, 0.0)} & paired and {(0, 6.0), (1, 6.0)} & paired
+
+
+def test_the_prologue_only_rises_as_registers_are_given_out():
+    seen = saves(["least_prologue_runs", "prologue_runs_so_far"])
+    risen = [each["prologue_runs_so_far"] - each["least_prologue_runs"] for each in seen]
+    assert max(risen) > 0
+    untouched = (not each["saved_registers"] and not each["has_spill_slots"] for each in seen)
+    assert {rise for rise, is_first in zip(risen, untouched, strict=True) if is_first} == {0}
+
+
+def test_only_rivals_have_a_cost():
+    seen = saves(["heirs_cost", "rivals_cost"])
+    assert all((each["heirs_cost"] + each["rivals_cost"] > 0) == (each["rivals"] > 0) for each in seen)
+    assert any(each["heirs_cost"] for each in seen) and any(each["rivals_cost"] for each in seen)
+
+
+@pytest.mark.parametrize("name", ["stranded_cost", "contested_cost"])
+def test_an_evictions_narrower_costs_are_parts_of_its_spill_cost(name):
+    seen = []
+    for function in read_trace(PARSER):
+        run_episode(function, Advisor(seen.append, features=["spill_cost", name]))
+    shares = np.array([each[name][at] / each["spill_cost"][at] for each in seen for at in each.legal])
+    assert shares.min() == 0 < shares.max() <= 1

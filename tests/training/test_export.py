@@ -58,7 +58,7 @@ def test_a_trained_policy_with_an_extra_feature_is_exported_for_both_decisions(t
 
 
 @needs_compiler
-@pytest.mark.parametrize("name", ["x86-64", "aarch64"])
+@pytest.mark.parametrize("name", ["x86-64", "aarch64", "riscv64"])
 def test_the_shipped_files_agree_with_the_shipped_policy(name):
     policy = resolve_policy(name)
     assert (policy.trained_for, policy.twin_only_features) == (name, ())

@@ -9,7 +9,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import run_episode
+from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.reader import Reader
@@ -20,6 +20,7 @@ from regalloc_ml.network.layers import IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Ppo
@@ -199,3 +200,21 @@ def test_an_added_feature_changes_nothing_until_it_is_learned(tmp_path, corpus):
     learned = load_policy(last_checkpoint(tmp_path))
     assert learned.twin_only_features == ("loop_depth",)
     assert np.frombuffer(learned.models[EVICT].layers[0].kernel, np.float32)[4:].any()
+
+
+def test_a_share_of_llvms_score_blends_into_every_cost():
+    work, models = Settings(weights=WorkWeights()), resolve_policy("linear").models
+    with open_pool(1) as pool:
+        costs = [
+            load_corpora(DATA, pool, settings, Reporter(), score_share=share)[0].cost(models)
+            for settings, share in ((work, 0.0), (Settings(), 0.0), (work, 0.25))
+        ]
+    assert costs[0] != pytest.approx(costs[1], rel=0.05)
+    assert costs[2] == pytest.approx(0.75 * costs[0] + 0.25 * costs[1], abs=1e-5)
+
+
+def test_a_recording_observes_only_its_own_kinds(corpus):
+    heard, function = set(), corpus.deciding[0].function.decode()
+    episode = Episode(function, None, (), listener=lambda kind, *_: heard.add(kind), heard=[EVICT])
+    assert episode.finish().score == run_episode(function).score
+    assert heard == {EVICT}

@@ -1,0 +1,38 @@
+"""The trained models that come with the package. None has seen the bundled traces."""
+
+import pytest
+
+import regalloc_ml as ra
+from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
+from regalloc_ml.support.files import bundled
+
+WORK = ra.Settings(weights=ra.WorkWeights())
+FULL = ["x86-64", "aarch64"]
+
+
+@pytest.mark.parametrize("target", FULL)
+def test_a_full_model_answers_all_of_greedys_decisions_and_lowers_work(target):
+    policy = ra.resolve_policy(f"{target}-full")
+    assert set(policy.decisions) == {*BUILT_IN, *OPTIONAL} - {"refine"}
+    assert policy.trained_for == target and not policy.searches
+    comparison = ra.compare([bundled("traces") / target], [target, policy], settings=WORK, workers=1)
+    assert comparison.figures(policy.name).geomean < min(0, comparison.figures(target).geomean)
+
+
+@pytest.mark.parametrize("target", FULL)
+def test_every_allocation_of_a_full_model_passes_the_checker(target):
+    agent = ra.Agent(ra.resolve_policy(f"{target}-full"), WORK)
+    functions = [
+        each for path in (bundled("traces") / target).glob("*.trace") for each in ra.read_trace(path)
+    ]
+    assert functions
+    for function in functions:
+        ra.check(function, ra.run_episode(function, agent).code)
+
+
+@pytest.mark.llvm
+def test_a_full_model_lowers_final_work_in_a_compiler(tmp_path):
+    ra.capture([bundled("traces") / "src" / "parser.c"], tmp_path, ["-O2"])
+    comparison = ra.compare([tmp_path], ["x86-64-full"], backend="llvm", settings=WORK, workers=1)
+    figures = comparison.figures("x86-64-full")
+    assert figures.geomean < 0 and figures.wins > figures.losses
