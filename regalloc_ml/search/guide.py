@@ -38,9 +38,13 @@ PROLOGUE: Final = "prologue"
 _PRICE: Final = 5.0
 # A strategy's yield was measured after light refining, which leaves more of it than the search does.
 _STRATEGY_DISCOUNT: Final = 1.5
-# A share of a function's work is worth more if it is short of registers; under a profile, also if it is long.
+# A share of a function's work is worth more if it is short of registers.
 _WORTH_OF_PRESSURE: Final = 6.0
+# A profile sets the effort by the heat of an instruction, so there worth also grows with length.
 _TYPICAL_ROWS: Final = 300
+# Without one, only loops tell of heat: the work of an instruction in one call, from which on and up to which they count.
+_TYPICAL_LOOPS: Final = 30.0
+_MOST_LOOPS: Final = 3e5
 
 # Smaller shares of a function's work look alike.
 _LEAST_SHARE: Final = 1e-4
@@ -85,7 +89,8 @@ class GuidedSearch:
         heuristic, best = best_of(prepare(function, settings.options), settings, strategies, self.tries)
         self._set_price(heuristic)
         self._start, self._work = self._describe(best, heuristic), self._work_of(best)
-        if not self.takes(REFINE, self._start):
+        # However long it is, a function that is short of registers gets its first pass.
+        if not (self.takes(REFINE, self._start) or heuristic.decisions):
             return (
                 heuristic,
                 best,
@@ -151,6 +156,9 @@ class GuidedSearch:
         worth = _WORTH_OF_PRESSURE if heuristic.decisions else 1.0
         if self.function.entry_count is not None:
             worth *= self.function.row_count / _TYPICAL_ROWS
+        else:
+            loops = min(heuristic.score / self.function.row_count, _MOST_LOOPS)
+            worth *= math.sqrt(max(1.0, loops / _TYPICAL_LOOPS))
         self._least_yield = _PRICE / (self._effort * worth)
 
     def _work_of(self, outcome: Outcome) -> float:

@@ -42,7 +42,8 @@ def test_a_step_that_promises_nothing_is_left_out():
     usual = searched(shipped_guide())
     assert any(best.score < heuristic.score for heuristic, best, _ in usual)
     assert all(best is heuristic for heuristic, best, _ in searched(refusing(STRATEGY)))
-    assert all(refined.code is best.code for _, best, refined in searched(refusing(REFINE)))
+    refined = {(heuristic.decisions > 0, each.steps > 0) for heuristic, _, each in searched(refusing(REFINE))}
+    assert refined == {(False, False), (True, True)}
     for steps in ([EXPLORE], [SITE, PROLOGUE]):
         assert 0 < steps_taken(searched(refusing(*steps))) < steps_taken(usual) / 2
 
