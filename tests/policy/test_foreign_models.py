@@ -98,9 +98,9 @@ def test_a_damaged_file_is_named(tmp_path, name):
 
 @pytest.mark.needs("import ai_edge_litert")
 def test_our_own_export_is_such_a_model(tmp_path):
-    shutil.copytree(ROOT / "models/aarch64/evict", tmp_path / "copy")
+    shutil.copytree(ROOT / "models/riscv64/evict", tmp_path / "copy")
     assert ra.resolve_policy(tmp_path / "copy").engine(ra.EVICT) == "litert"
-    assert allocated(tmp_path / "copy") == allocated("aarch64")
+    assert allocated(tmp_path / "copy") == allocated("riscv64")
 
 
 @pytest.mark.needs("import tensorflow")

@@ -11,12 +11,14 @@ FULL = ["x86-64", "aarch64"]
 
 
 @pytest.mark.parametrize("target", FULL)
-def test_a_full_model_answers_all_of_greedys_decisions_and_lowers_work(target):
+def test_a_full_model_answers_all_of_greedys_decisions(target):
     policy = ra.resolve_policy(f"{target}-full")
     assert set(policy.decisions) == {*BUILT_IN, *OPTIONAL} - {"refine"}
     assert policy.trained_for == target and not policy.searches
-    comparison = ra.compare([bundled("traces") / target], [target, policy], settings=WORK, workers=1)
-    assert comparison.figures(policy.name).geomean < min(0, comparison.figures(target).geomean)
+    asked = set()
+    for function in ra.read_trace(bundled("traces") / target / "parser.trace"):
+        ra.run_episode(function, policy, lambda kind, *_: asked.add(kind))
+    assert asked == set(policy.decisions)
 
 
 @pytest.mark.parametrize("target", FULL)

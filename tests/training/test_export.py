@@ -126,8 +126,8 @@ def test_a_policy_is_replaced_only_on_request_and_its_card_stays(tmp_path, capsy
 
 def test_the_priority_network_may_come_from_another_policy(tmp_path, capsys):
     command = ["export", "linear", "--output", str(tmp_path), "--traces", FEW[0], "--priority"]
-    assert main([*command, "aarch64"]) == 1
-    assert "aarch64 has no priority network" in capsys.readouterr().err
+    assert main([*command, "riscv64"]) == 1
+    assert "riscv64 has no priority network" in capsys.readouterr().err
     assert main([*command, "densest"]) == 0
     assert (
         resolve_policy(tmp_path).models == resolve_policy("linear").models | resolve_policy("densest").models
