@@ -122,7 +122,7 @@ def record_steps(resident: Resident, guide: Guide) -> list[Step]:
     ended, marks, steps = time.process_time(), recorder.marks, []
     at = next(at for at, mark in enumerate(marks) if mark.kind == REFINE)
     marks[at] = marks[at]._replace(standing=best)
-    for mark, following in zip(marks[:at], marks[1:], strict=False):
+    for mark, following in itertools.pairwise(marks[: at + 1]):
         if mark.is_taken:
             pair = mark.standing, following.standing
             before, after = (

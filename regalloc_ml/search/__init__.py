@@ -1,1 +1,1 @@
-"""The search behind `tune`: the best answers for one function, within a budget of episodes."""
+"""The searches behind `tune` and `--policy search`, for the best allocation of one function."""

@@ -20,7 +20,7 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.refine.odds import PROLOGUE_FEATURES, SITE_FEATURES, LearnedOdds
 from regalloc_ml.refine.refiner import Refinement, explore, first_pass, last_pass, refine_by
 from regalloc_ml.refine.search import Search
-from regalloc_ml.scoring.score import count_instructions
+from regalloc_ml.scoring.score import Counts, count_instructions
 from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.search.portfolio import FOR_WORK, best_of
 from regalloc_ml.support.files import bundled
@@ -42,7 +42,7 @@ _STRATEGY_DISCOUNT: Final = 1.5
 _WORTH_OF_PRESSURE: Final = 6.0
 # A profile sets the effort by the heat of an instruction, so there worth also grows with length.
 _TYPICAL_ROWS: Final = 300
-# Without one, only loops tell of heat: the work of an instruction in one call, from which on and up to which they count.
+# Without one, heat shows only in the work of an average instruction in one call. Between these, it adds worth.
 _TYPICAL_LOOPS: Final = 30.0
 _MOST_LOOPS: Final = 3e5
 
@@ -90,23 +90,15 @@ class GuidedSearch:
         self._set_price(heuristic)
         self._start, self._work = self._describe(best, heuristic), self._work_of(best)
         # However long it is, a function that is short of registers gets its first pass.
-        if not (self.takes(REFINE, self._start) or heuristic.decisions):
-            return (
-                heuristic,
-                best,
-                Refinement(best.code, best.score, best.score, (), 0, "the guide expects too little"),
-            )
-        return (
-            heuristic,
-            best,
-            refine_by(function, best.code, settings.weights, function.optimizes_for_size, self.lead),
-        )
+        if self.takes(REFINE, self._start) or heuristic.decisions:
+            refined = refine_by(function, best.code, self._weights, function.optimizes_for_size, self.lead)
+        else:
+            refined = Refinement(best.code, best.score, best.score, (), 0, "the guide expects too little")
+        return heuristic, best, refined
 
     def takes(self, step: str, features: Features) -> bool:
-        weights, least = (
-            self._guide[step],
-            self._least_yield * (_STRATEGY_DISCOUNT if step == STRATEGY else 1.0),
-        )
+        weights = self._guide[step]
+        least = self._least_yield * (_STRATEGY_DISCOUNT if step == STRATEGY else 1.0)
         return sum(weights[name] * value for name, value in features.items()) > math.log(least)
 
     def odds(self) -> LearnedOdds:
@@ -157,7 +149,7 @@ class GuidedSearch:
         if self.function.entry_count is not None:
             worth *= self.function.row_count / _TYPICAL_ROWS
         else:
-            loops = min(heuristic.score / self.function.row_count, _MOST_LOOPS)
+            loops = min(heuristic.score / float(self.function.row_count), _MOST_LOOPS)
             worth *= math.sqrt(max(1.0, loops / _TYPICAL_LOOPS))
         self._least_yield = _PRICE / (self._effort * worth)
 
@@ -167,14 +159,7 @@ class GuidedSearch:
     def _describe(self, outcome: Outcome, heuristic: Outcome) -> Features:
         """What the allocation has added to the input, as shares of its work."""
         counts, own, work = outcome.counts, self._own, self._work_of(outcome)
-        spill_code = (
-            counts.loads
-            + counts.stores
-            + 2 * counts.load_stores
-            - own.loads
-            - own.stores
-            - 2 * own.load_stores
-        )
+        spill_code = _accesses(counts) - _accesses(own)
         saves = self._writes(outcome) - counts.stores - counts.load_stores
         return self._shape | {
             "loops": _log_share(work, float(self.function.row_count)),
@@ -189,6 +174,10 @@ class GuidedSearch:
     def _writes(self, outcome: Outcome) -> float:
         price = self._weights.write
         return outcome.parts[2] / price / (self.function.entry_count or 1) if price else 0.0
+
+
+def _accesses(counts: Counts) -> float:
+    return counts.loads + counts.stores + 2 * counts.load_stores
 
 
 def _log_share(part: float, whole: float) -> float:
