@@ -39,9 +39,8 @@ def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | 
 
     Args:
         name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `unguided`, `fixed`, a
-            shipped model, a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or `file.py:name`.
-            A name wins over a folder of that name, which
-            `./linear` or a `Path` still reaches.
+            shipped model, a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or
+            `file.py:name`. A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
         target: Whose default policy None stands for.
     """
     if name_or_folder is None:
