@@ -45,6 +45,8 @@ TAKES: Final = 0.7
 # One lucky step must not decide a weight.
 LARGEST_GAIN: Final = 0.05
 RIDGE: Final = 30.0
+# Stands for a mean that is not positive, which has no logarithm.
+LEAST_MEAN: Final = 1e-9
 
 
 class Step(NamedTuple):
@@ -153,12 +155,27 @@ def poisson_regression(rows: NDArray[np.float64], values: NDArray[np.float64]) -
     """Newton's method for the weights of the logarithm of the mean. The first column is constant."""
     middle, spread = rows.mean(axis=0), rows.std(axis=0) + 1e-9
     middle[0], spread[0] = 0.0, 1.0
-    scaled, unit = (rows - middle) / spread, max(values.mean(), 1e-9)
+    scaled, unit = (rows - middle) / spread, values.mean()
     weights, penalty = np.zeros(rows.shape[1]), np.diag([0.0] + [RIDGE] * (rows.shape[1] - 1))
-    for _ in range(60):
+    if unit <= LEAST_MEAN:
+        weights[0] = np.log(LEAST_MEAN)
+        return weights
+
+    def likelihood(trial: NDArray[np.float64]) -> float:
+        logarithms = scaled @ trial
+        with np.errstate(over="ignore"):
+            return float(values / unit @ logarithms - np.exp(logarithms).sum() - trial @ penalty @ trial / 2)
+
+    for _ in range(200):
         means = np.exp(scaled @ weights)
         gradient = scaled.T @ (values / unit - means) - penalty @ weights
-        weights += 0.5 * np.linalg.solve(scaled.T * means @ scaled + penalty, gradient)
+        step = np.linalg.solve(scaled.T * means @ scaled + penalty, gradient)
+        # Where gains and losses nearly cancel, a whole step overshoots.
+        while likelihood(weights + step) < likelihood(weights):
+            step /= 2
+        weights += step
+        if np.abs(step).max() < 1e-9:
+            break
     weights /= spread
     weights[0] += np.log(unit) - weights @ middle
     return weights

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from fit_guide import poisson_regression
 
 import regalloc_ml as ra
 from regalloc_ml.search.guide import EXPLORE, PROLOGUE, REFINE, SITE, STRATEGY, GuidedSearch, shipped_guide
@@ -67,5 +69,32 @@ def test_the_script_fits_a_guide_that_leads_a_search(tmp_path):
     assert {step: list(weights) for step, weights in guide.items()} == {
         step: list(weights) for step, weights in shipped_guide().items()
     }
+    assert all(np.isfinite(list(weights.values())).all() for weights in guide.values())
     assert guide[SITE]["failures"] < 0
     assert any(refined.after < heuristic.score for heuristic, _, refined in searched(guide))
+
+
+def random_rows(count, width):
+    rows = np.random.default_rng(0).normal(size=(count, width))
+    rows[:, 0] = 1.0
+    return rows
+
+
+def test_the_regression_finds_the_true_weights():
+    rows, weights = random_rows(20_000, 3), [-6.0, 0.5, -0.25]
+    assert poisson_regression(rows, np.exp(rows @ weights)) == pytest.approx(weights, abs=0.01)
+
+
+@pytest.mark.parametrize("mean", [1e-2, 1e-3, 1e-4])
+def test_the_regression_keeps_the_mean_where_gains_and_losses_nearly_cancel(mean):
+    rows = random_rows(250, 22)
+    values = 0.01 * (rows[:, 1] - rows[:, 1].mean()) + mean
+    weights = poisson_regression(rows, values)
+    assert np.exp(rows @ weights).mean() == pytest.approx(mean, rel=1e-3)
+    assert weights[1] > 0
+
+
+@pytest.mark.parametrize("value", [0.0, -0.01])
+def test_steps_that_never_gain_promise_nothing(value):
+    rows = random_rows(50, 4)
+    assert np.exp(rows @ poisson_regression(rows, np.full(50, value))).max() < 1e-8
