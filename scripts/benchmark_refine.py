@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from regalloc_ml.edits import EditsError, write_edits
 from regalloc_ml.episode.episode import run_episode
-from regalloc_ml.llvm.apply.session import Answer, Session
+from regalloc_ml.llvm.apply.session import Answer
 from regalloc_ml.llvm.backend import apply_job
 from regalloc_ml.llvm.jobs import LLC, job_from_origin
 from regalloc_ml.machine.function import Function
@@ -54,11 +54,10 @@ def final_work(path: Path, edits: dict[bytes, bytes]) -> dict[str, float]:
     if edits:
         prefix = () if job.compiler == LLC else ("-mllvm",)
         job = dataclasses.replace(job, flags=(*job.flags, *prefix, "-verify-machineinstrs"))
-    session = Session(
-        lambda request: Answer(request.digest, edits.get(request.digest, b"")), keeps_records=True
+    prices, refused = apply_job(
+        job, lambda request: Answer(request.digest, edits.get(request.digest, b"")), ["apply"]
     )
-    prices = apply_job(job, session, ["apply"])
-    for unserved in session.unserved:
+    for unserved in refused:
         print(f"LLVM refused {unserved}")
     return {name: priced.work.cost(WorkWeights()).score for name, priced in prices}
 

@@ -20,7 +20,7 @@ from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.llvm.apply.session import Answer, Request, Session, UnservedError
+from regalloc_ml.llvm.apply.session import Answer, Request, UnservedError
 from regalloc_ml.llvm.backend import apply_job
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.machine.function import Function
@@ -71,9 +71,8 @@ def measure_module(path: Path, strategies: int) -> dict[str, Measured]:
             own = measured.get(request.name)
             return Answer(request.digest, own.edits[turn] if own else b"")
 
-        session = Session(serve, keeps_records=True)
-        prices = apply_job(job, session, ["apply"] if turn else ["capture", "apply"])
-        for unserved in session.unserved:
+        prices, left_out = apply_job(job, serve, ["apply"] if turn else ["capture", "apply"])
+        for unserved in left_out:
             print(f"{path}: left out {unserved}", file=sys.stderr)
             measured.pop(unserved.function, None)
         for name, priced in prices:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from regalloc_ml.llvm.apply.host import run_hosted
-from regalloc_ml.llvm.apply.session import Session
+from regalloc_ml.llvm.apply.session import Answer, Request, Session, Unserved
 from regalloc_ml.llvm.channel.host import Answerer, Context, Question, endless_allocation, run_compiler
 from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
 from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
-from regalloc_ml.llvm.retreat import RetreatError
+from regalloc_ml.llvm.retreat import Part, RetreatError
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.scoring.work import ExecutedWork
@@ -58,19 +58,21 @@ def compile_job(
     return _read_prices(_plugin_output(job, answerers, _PRICING, on_context, hear))
 
 
-def apply_job(job: Job, session: Session, passes: Sequence[str]) -> list[tuple[str, Priced]]:
-    """The same for the allocations that a session gives, which must keep its records."""
-    with _prepared(job) as (command, scratch), (scratch / "messages").open("wb") as messages:
-        try:
+def apply_job(
+    job: Job, serve: Callable[[Request], Answer], passes: Sequence[str], spared: Sequence[Part] = ()
+) -> tuple[list[tuple[str, Priced]], list[Unserved]]:
+    """The same for the allocations that `serve` gives. As in a build, some functions may keep LLVM's own."""
+    session = Session(serve, keeps_records=True)
+    try:
+        with _prepared(job) as (command, scratch), (scratch / "messages").open("wb") as messages:
             status = run_hosted(
-                command, [*passes, *_PRICING], session.hear, None, job.directory, [messages] * 2
+                command, [*passes, *_PRICING], session.hear, None, job.directory, [messages] * 2, spared
             )
-        except RetreatError as retreat:
-            raise RegallocError(f"{job.source}: {retreat.part}: {retreat.reason}") from None
-        _require_success(job, status, (scratch / "messages").read_bytes(), scratch)
-    return _read_prices(
-        b"".join(records for module in session.modules.values() for records in module.records)
-    )
+            _require_success(job, status, (scratch / "messages").read_bytes(), scratch)
+    except RetreatError as retreat:
+        return apply_job(job, serve, passes, [*spared, *retreat.parts])
+    described = (records for module in session.modules.values() for records in module.records)
+    return _read_prices(b"".join(described)), session.unserved
 
 
 def capture_under(job: Job, policy: Policy) -> Trace:

@@ -20,6 +20,8 @@ PLUGIN_SOURCES: Final = Path(__file__).resolve().parent / "plugin"
 CAPTURE_VARIABLE: Final = "REGALLOC_ML_CAPTURE"
 HOST_VARIABLE: Final = "REGALLOC_ML_HOST"
 PASSES_VARIABLE: Final = "REGALLOC_ML_PASSES"
+# Names a file with the records of the functions that an earlier compile has lost; see Restart.h.
+SPARED_VARIABLE: Final = "REGALLOC_ML_SPARED"
 
 # Every library declares this option. Caches hash it, and so tell one policy from another.
 IDENTITY_OPTION: Final = "-regalloc-ml-identity"
@@ -87,7 +89,7 @@ def _build(toolchain: Toolchain, unit: Path, action: Sequence[str], suffix: str)
         with supervise() as supervisor:
             output = supervisor.folder / f"plugin{suffix}"
             flags = shlex.split(toolchain.config("--cxxflags"))
-            run_clang(toolchain, ["-O1", *action, *flags, unit, "-o", output])
+            run_clang(toolchain, ["-O2", *action, *flags, unit, "-o", output])
             return output.read_bytes()
 
     return cached_library("plugin", f"{unit.stem.lower()}-{unit_key(toolchain, unit)}", compile_unit, suffix)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,8 +12,11 @@ from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.llvm.streams import STDERR, STDOUT, HeldOutput, rewind_input, spooled_input
 from regalloc_ml.support.process import run_to_end, supervise
 
-FAILED_UNDER_POLICY: Final = "the compiler failed under the policy, as when registers run out"
+# The number of a job, or the plugin's record of a function.
+Part = int | bytes
 
+_COLOUR: Final = re.compile(r"\x1b\[[\d;]*m")
+_ERROR_LINE: Final = re.compile(r"^.*\b(error|ERROR): .*", re.MULTILINE)
 _CRASHES: Final = (
     signal.SIGABRT,
     signal.SIGBUS,
@@ -24,10 +28,10 @@ _CRASHES: Final = (
 
 
 class RetreatError(Exception):
-    """Ends an attempt. The next leaves `part`, a job or a function, to LLVM; if that is None, it leaves all."""
+    """Ends an attempt. The next leaves `parts` to LLVM; if there are none, it leaves all."""
 
-    def __init__(self, reason: str, part: int | str | None = None) -> None:
-        self.reason, self.part = reason, part
+    def __init__(self, reason: str, *parts: Part) -> None:
+        self.reason, self.parts = reason, parts
 
 
 class Attempt(NamedTuple):
@@ -37,14 +41,21 @@ class Attempt(NamedTuple):
     env: Mapping[str, str] | None
     streams: tuple[IO[bytes] | None, IO[bytes]]
     driver_flags: list[str]
-    spared: Mapping[int | str, str]
+    spared: Mapping[Part, str]
+    messages: HeldOutput
+
+    def failure(self, status: int) -> RetreatError:
+        """For a compiler that has failed once the policy had a part. Only its own words can tell why."""
+        error = _ERROR_LINE.search(_COLOUR.sub("", self.messages.finish().decode(errors="replace")))
+        cause = error[0] if error else signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return RetreatError(f"the compiler failed under the policy, with: {cause}")
 
 
 class Ending(NamedTuple):
     """`reason` says why the compiler ran alone, if it did."""
 
     status: int
-    spared: dict[int | str, str]
+    spared: dict[Part, str]
     reason: str | None = None
 
 
@@ -59,7 +70,7 @@ def run_alone(invocation: Invocation) -> int:
 def run_with_retreat(invocation: Invocation, run: Callable[[Attempt], int]) -> Ending:
     """Call `run` until it returns a status. Of an attempt that retreats, no output is passed on."""
     with spooled_input() if invocation.reads_standard_input else contextlib.nullcontext():
-        spared: dict[int | str, str] = {}
+        spared: dict[Part, str] = {}
         while True:
             try:
                 with _attempt(invocation, spared) as attempt:
@@ -67,13 +78,13 @@ def run_with_retreat(invocation: Invocation, run: Callable[[Attempt], int]) -> E
             except RetreatError as retreat:
                 if invocation.reads_standard_input:
                     rewind_input()
-                if retreat.part is None:
+                if all(part in spared for part in retreat.parts):
                     return Ending(run_alone(invocation), {}, retreat.reason)
-                spared[retreat.part] = retreat.reason
+                spared |= dict.fromkeys(retreat.parts, retreat.reason)
 
 
 @contextlib.contextmanager
-def _attempt(invocation: Invocation, spared: Mapping[int | str, str]) -> Iterator[Attempt]:
+def _attempt(invocation: Invocation, spared: Mapping[Part, str]) -> Iterator[Attempt]:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(supervise()).folder
         stdout = stack.enter_context(HeldOutput(STDOUT)) if invocation.writes_standard_output else None
@@ -84,7 +95,9 @@ def _attempt(invocation: Invocation, spared: Mapping[int | str, str]) -> Iterato
             env = {**(os.environ if env is None else env), "TMPDIR": str(folder)}
             flags.append(f"-fcrash-diagnostics-dir={folder.parent}")
         try:
-            yield Attempt(folder, env, (stdout.stream if stdout else None, stderr.stream), flags, spared)
+            yield Attempt(
+                folder, env, (stdout.stream if stdout else None, stderr.stream), flags, spared, stderr
+            )
         except RetreatError:
             for output in filter(None, (stdout, stderr)):
                 output.discard()

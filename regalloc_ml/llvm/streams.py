@@ -70,13 +70,18 @@ class HeldOutput:
     def discard(self) -> None:
         self._is_wanted = False
 
+    def finish(self) -> bytes:
+        """All that was written. Nothing more can be."""
+        if not self.stream.closed:
+            with self.stream:
+                self.stream.write(self._end_mark)
+                self.stream.flush()
+                self._reader.join()
+            os.close(self._source)
+        return bytes(self._held.partition(self._end_mark)[0])
+
     def __exit__(self, *exception: object) -> None:
-        with self.stream:
-            self.stream.write(self._end_mark)
-            self.stream.flush()
-            self._reader.join()
-        os.close(self._source)
-        if self._is_wanted and (output := self._held.partition(self._end_mark)[0]):
+        if (output := self.finish()) and self._is_wanted:
             with open(self._descriptor, "wb", closefd=False) as destination:
                 destination.write(output)
 

@@ -13,7 +13,7 @@ from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.llvm.apply.session import NOT_IN_PLAN, Session
+from regalloc_ml.llvm.apply.session import NOT_IN_PLAN
 from regalloc_ml.llvm.backend import Priced, apply_job, compile_job
 from regalloc_ml.llvm.jobs import Job, job_from_origin
 from regalloc_ml.llvm.routes import why_not_on_channel
@@ -131,8 +131,8 @@ class _Task:
                 take_mismatches(policy), NOT_IN_PLAN
             )
         server = Server(policy, self.settings)
-        session = Session(server, keeps_records=True)
-        return apply_job(job, session, server.passes), dict(session.unserved)
+        prices, unserved = apply_job(job, server, server.passes)
+        return prices, dict(unserved)
 
 
 def compare(

@@ -7,11 +7,12 @@ import contextlib
 import os
 import select
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Final, NamedTuple
 
-from regalloc_ml.llvm.plugin_build import HOST_VARIABLE, PASSES_VARIABLE
+from regalloc_ml.llvm.plugin_build import HOST_VARIABLE, PASSES_VARIABLE, SPARED_VARIABLE
+from regalloc_ml.llvm.retreat import Part
 from regalloc_ml.support.process import supervise
 
 _HEADER: Final = struct.Struct("<II")
@@ -36,8 +37,12 @@ def run_hosted(
     env: Mapping[str, str] | None,
     cwd: Path | None,
     streams: Sequence[IO[bytes] | None],
+    spared: Iterable[Part] = (),
 ) -> int:
-    """Run the command and return its status. `hear` gives the replies; an exception there stops the compiler."""
+    """Run the command and return its status. `hear` gives the replies; an exception there stops the compiler.
+
+    `spared` has the functions that earlier runs have lost, which now keep LLVM's own allocation.
+    """
     # The FIFOs outlast the compiler, which would else report their end as an error of its own.
     with contextlib.ExitStack() as files, supervise() as supervisor:
         descriptors = []
@@ -46,6 +51,9 @@ def run_hosted(
             descriptors.append(os.open(supervisor.folder / name, os.O_RDWR | os.O_NONBLOCK))
             files.callback(os.close, descriptors[-1])
         variables = {HOST_VARIABLE: str(supervisor.folder), PASSES_VARIABLE: ",".join(passes)}
+        if records := b"".join(part for part in spared if isinstance(part, bytes)):
+            (supervisor.folder / "spared").write_bytes(records)
+            variables[SPARED_VARIABLE] = str(supervisor.folder / "spared")
         process, ended = supervisor.start(
             command, {**(os.environ if env is None else env), **variables}, cwd, *streams
         )

@@ -1,7 +1,7 @@
 """What one run of a compiler tells its host and asks of it, record by record."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from regalloc_ml.decisions.answers import ModelError
@@ -30,7 +30,6 @@ FAULT: Final = 13
 
 NOT_IN_PLAN: Final = "the plan does not match it"
 _CAPTURED_LATER: Final = "it has AMX tiles, which an earlier run of greedy assigns"
-_LOST: Final = "LLVM finds registers that interfere in the policy's allocation"
 
 
 class UnservedError(RegallocError):
@@ -100,18 +99,12 @@ class Session:
         *,
         strict: bool = False,
         keeps_records: bool = False,
-        spared: Mapping[int | str, str] | None = None,
     ) -> None:
         self.modules: dict[tuple[int, int], Module] = {}
         self.functions = 0
         self.unserved: list[Unserved] = []
         self.decisions: dict[str, int] = {}
-        self._serve, self._strict, self._keeps_records, self._spared = (
-            serve,
-            strict,
-            keeps_records,
-            spared or {},
-        )
+        self._serve, self._strict, self._keeps_records = serve, strict, keeps_records
 
     def hear(self, message: Message) -> bytes:
         module = self.modules.setdefault(message.module, Module(message.source))
@@ -123,7 +116,9 @@ class Session:
         if tag == UNSERVED:
             self._count_unserved(Unserved(reader.text(), reader.text()))
         elif tag == LOST:
-            raise RetreatError(_LOST, reader.text())
+            lost = Unserved(reader.text(), reader.text())
+            self._count_unserved(lost)
+            raise RetreatError(str(lost), *(pack_record(*record) for record in records))
         elif tag == FAULT:
             raise ModelError(str(Unserved(reader.text(), reader.text())))
         elif tag == TALLY:
@@ -144,8 +139,6 @@ class Session:
         self.functions += 1
         writer = ColumnWriter()
         try:
-            if name in self._spared:
-                raise UnservedError(self._spared[name])
             answer = self._serve(Request(name, digest, lambda: module.capture(name)))
             for column in (
                 answer.digest,

@@ -18,7 +18,7 @@ from regalloc_ml.llvm.channel.hazards import Hazard, find_hazards, is_suspect
 from regalloc_ml.llvm.channel.host import Compilation, Context, Question, endless_allocation, run_compiler
 from regalloc_ml.llvm.channel.job_options import serve_job_options
 from regalloc_ml.llvm.invocation import Invocation
-from regalloc_ml.llvm.retreat import FAILED_UNDER_POLICY, Attempt, RetreatError, has_failed, run_with_retreat
+from regalloc_ml.llvm.retreat import Attempt, RetreatError, has_failed, run_with_retreat
 from regalloc_ml.llvm.streams import STDIN
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy
@@ -99,7 +99,7 @@ class _Guard:
                 on_answer=lambda question, answer: self._check_progress(question, policy),
             )
         if has_failed(compilation.status) and any(compilation.decisions.values()) and not self._strict:
-            raise RetreatError(FAILED_UNDER_POLICY)
+            raise self._attempt.failure(compilation.status)
         return compilation
 
     def _command(self, channel_options: Sequence[str]) -> list[str]:
@@ -136,7 +136,7 @@ class _Guard:
     def _check(self, module: bytes, job: int | None = None) -> None:
         self._lines = max(self._lines, module.count(b"\n"))
         if hazards := find_hazards(module):
-            raise RetreatError(_describe(hazards), job)
+            raise RetreatError(_describe(hazards), *(() if job is None else (job,)))
 
     def _check_progress(self, question: Question, policy: Policy) -> None:
         if self._strict and (mismatches := take_mismatches(policy)):

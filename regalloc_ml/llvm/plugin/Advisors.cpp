@@ -2,9 +2,8 @@
 //
 // A stock LLVM has no model, and makes a runner only where its provider has none yet. So we give the providers ours.
 
+#include "FinishedCode.h"
 #include "Hazards.h"
-#include "Host.h"
-#include "Loading.h"
 
 #include "llvm/Analysis/MLModelRunner.h"
 #include "llvm/CodeGen/RegAllocEvictionAdvisor.h"
@@ -27,17 +26,21 @@ namespace {
 // What the two advisors of a module share.
 class Guard {
 public:
+  explicit Guard(TargetPassConfig &Config) : Check(addChecks(Config, Link)) {}
+
   // Both advisors ask at the start of each run of greedy, and a function may have two runs.
   bool admits(const MachineFunction &MF) {
     if (std::exchange(Current, &MF) == &MF && Number == MF.getFunctionNumber())
       return IsSafe;
     Number = MF.getFunctionNumber();
-    StringRef Cause = findHazard(MF);
-    if (!(IsSafe = Cause.empty()))
-      Link.reportUnserved(MF, Cause);
+    StringRef Cause = whySpared(MF).empty() ? findHazard(MF) : whySpared(MF);
+    if ((IsSafe = Cause.empty()))
+      Check->watch(MF);
+    else
+      Link->reportUnserved(MF, Cause);
     // So the host knows that the policy had a part in whatever goes wrong from here on.
     if (!Functions++ && Host::folder())
-      Link.tell(*MF.getFunction().getParent(), (Record(Tag::Tally) << "" << Column{0}).bytes());
+      Link->tell(*MF.getFunction().getParent(), (Record(Tag::Tally) << "" << Column{0}).bytes());
     Allowance = 20'000 + 40 * int64_t(MF.getInstructionCount());
     return IsSafe;
   }
@@ -45,29 +48,28 @@ public:
   void count(int &Decisions) {
     ++Decisions;
     if (--Allowance < 0)
-      fail("the model keeps greedy from ever finishing");
+      Check->abandon(*Current, "the model keeps greedy from ever finishing");
   }
 
   // The host would take any other failure for one that LLVM's own allocation can mend.
   [[noreturn]] void failOnNaN() {
     StringRef Cause = "the model's output is NaN";
     if (Host::folder())
-      Link.ask(*Current->getFunction().getParent(), (Record(Tag::Fault) << Current->getName() << Cause).bytes());
-    fail(Cause);
+      Link->ask(*Current->getFunction().getParent(), (Record(Tag::Fault) << Current->getName() << Cause).bytes());
+    reportFatalUsageError("regalloc-ml: " + Current->getName() + ": " + Cause);
   }
 
   void report(const Module &Whole) {
     if (Host::folder() && Functions)
-      Link.tell(Whole, (Record(Tag::Tally) << "evict\npriority" << Column{Functions, Evictions, Priorities}).bytes());
+      Link->tell(Whole, (Record(Tag::Tally) << "evict\npriority" << Column{Functions, Evictions, Priorities}).bytes());
     Functions = 0;
   }
 
   int Evictions = 0, Priorities = 0;
 
 private:
-  [[noreturn]] void fail(StringRef Cause) { reportFatalUsageError("regalloc-ml: " + Current->getName() + ": " + Cause); }
-
-  Host Link;
+  std::shared_ptr<Host> Link = std::make_shared<Host>();
+  std::shared_ptr<FinishedCode> Check;
   const MachineFunction *Current = nullptr;
   unsigned Number = 0;
   bool IsSafe = true;
@@ -210,10 +212,10 @@ private:
   std::shared_ptr<Guard> Keeper;
 };
 
-RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassManagerBase &Passes, TargetPassConfig *) {
+RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassManagerBase &Passes, TargetPassConfig *Config) {
   if (Machine.getOptLevel() == CodeGenOptLevel::None)
     return;
-  auto Keeper = std::make_shared<Guard>();
+  auto Keeper = std::make_shared<Guard>(*Config);
   if (regalloc_ml_evict)
     Passes.add(new AdvisorAnalysis<RegAllocEvictionAdvisorAnalysisLegacy, EvictionProvider>(Keeper));
   if (regalloc_ml_priority)

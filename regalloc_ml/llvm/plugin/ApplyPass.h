@@ -2,8 +2,8 @@
 #pragma once
 
 #include "Applier.h"
+#include "FinishedCode.h"
 #include "Hazards.h"
-#include "Host.h"
 
 #include "llvm/CodeGen/MachineFunctionPass.h"
 
@@ -13,7 +13,8 @@ class ApplyPass : public MachineFunctionPass {
 public:
   static inline char ID = 0;
 
-  explicit ApplyPass(std::shared_ptr<Host> Link) : MachineFunctionPass(ID), Link(std::move(Link)) {}
+  ApplyPass(std::shared_ptr<Host> Link, TargetPassConfig &Config)
+      : MachineFunctionPass(ID), Link(Link), Check(addChecks(Config, Link)) {}
 
   StringRef getPassName() const override { return "regalloc-ml apply"; }
 
@@ -35,8 +36,8 @@ public:
     Answer Given = findAnswer(MF, Digest);
     if (Given.Edits.empty())
       return false;
-    if (returnsTwiceUnnoticed(MF)) {
-      Link->reportUnserved(MF, ReturnsTwice);
+    if (StringRef Cause = whySpared(MF).empty() ? whyUncheckable(MF) : whySpared(MF); !Cause.empty()) {
+      Link->reportUnserved(MF, Cause);
       return false;
     }
     return use(MF, Given);
@@ -61,6 +62,7 @@ protected:
   }
 
   std::shared_ptr<Host> Link;
+  std::shared_ptr<FinishedCode> Check;
 
   // Why it could not be applied, or an empty text.
   std::string apply(MachineFunction &MF, const Answer &Given) {
@@ -73,12 +75,10 @@ protected:
     Applier Editor(MF, State, *List);
     if (std::string Cause = Editor.prepare(); !Cause.empty())
       return Cause;
-    if (Editor.commit())
-      return "";
-    if (Host::folder() && !Link->isMute())
-      Link->ask(*MF.getFunction().getParent(), (Record(Tag::Lost) << MF.getName()).bytes());
-    reportFatalUsageError("regalloc-ml: in the allocation of " + MF.getName() +
-                          ", LLVM finds registers that interfere; `regalloc-ml cc` can leave that function to greedy");
+    if (!Editor.commit())
+      Check->abandon(MF, "LLVM finds registers that interfere in the policy's allocation");
+    Check->watch(MF);
+    return "";
   }
 };
 

@@ -11,7 +11,7 @@
 namespace regalloc_ml {
 using namespace llvm;
 
-inline constexpr StringLiteral ReturnsTwice = "it has a call that returns twice, across which LLVM may reuse a spill slot";
+inline constexpr StringRef ReturnsTwice = "it has a call that returns twice, across which LLVM may reuse a spill slot";
 
 inline bool anyInstruction(const MachineFunction &MF, function_ref<bool(const MachineInstr &, StringRef)> Matches) {
   const TargetInstrInfo &TII = *MF.getSubtarget().getInstrInfo();
@@ -35,6 +35,16 @@ inline bool returnsTwiceUnnoticed(const MachineFunction &MF) {
   });
 }
 
+// Why no check could tell that an allocation of this function is safe, or an empty text.
+inline StringRef whyUncheckable(const MachineFunction &MF) {
+  auto IsEvent = [](const MachineInstr &MI, StringRef) {
+    return MI.getOpcode() == TargetOpcode::PATCHABLE_EVENT_CALL || MI.getOpcode() == TargetOpcode::PATCHABLE_TYPED_EVENT_CALL;
+  };
+  if (anyInstruction(MF, IsEvent))
+    return "it has an XRay event, which moves its arguments and overwrites registers without LLVM knowing";
+  return returnsTwiceUnnoticed(MF) ? ReturnsTwice : StringRef();
+}
+
 // Whether some operand competes with the instruction's others for more than half of the registers that it may have.
 inline bool needsMostRegisters(const MachineInstr &MI) {
   const MachineFunction &MF = *MI.getMF();
@@ -55,12 +65,12 @@ inline bool needsMostRegisters(const MachineInstr &MI) {
   });
 }
 
-// Why a model must not answer for this function, where nothing checks the result; or an empty text.
+// Why a model must not answer for this function, where nothing checks the allocation; or an empty text.
 inline StringRef findHazard(const MachineFunction &MF) {
-  if (MF.exposesReturnsTwice() || returnsTwiceUnnoticed(MF))
-    return ReturnsTwice;
+  StringRef Cause = MF.exposesReturnsTwice() ? ReturnsTwice : whyUncheckable(MF);
+  if (!Cause.empty())
+    return Cause;
   bool IsAArch64 = MF.getTarget().getTargetTriple().isAArch64();
-  StringRef Cause;
   anyInstruction(MF, [&](const MachineInstr &MI, StringRef Opcode) {
     if (MI.getOpcode() == TargetOpcode::INLINEASM_BR && any_of(MI.all_defs(), [&](const MachineOperand &MO) {
           return MO.getReg().isVirtual() || (!MO.isDead() && MF.getRegInfo().isAllocatable(MO.getReg()));

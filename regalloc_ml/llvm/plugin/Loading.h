@@ -17,11 +17,13 @@ extern "C" __attribute__((visibility("default"))) llvm::PassPluginLibraryInfo ll
 namespace regalloc_ml {
 using namespace llvm;
 
-// ccache and lld's ThinLTO cache hash the options, so this one makes them tell policies apart. Nothing reads its
-// value. Another of our libraries may have declared it already.
-inline constexpr StringLiteral IdentityName = "regalloc-ml-identity";
-inline cl::Option *const Identity = cl::getRegisteredOptions().lookup(IdentityName)
-                                        ?: new cl::opt<std::string>(StringRef(IdentityName), cl::Hidden, cl::ZeroOrMore);
+// Another of our libraries may have declared it already.
+template <typename Value> cl::Option *declareOption(StringRef Name) {
+  return cl::getRegisteredOptions().lookup(Name) ?: new cl::opt<Value>(Name, cl::Hidden, cl::ZeroOrMore);
+}
+
+// ccache and lld's ThinLTO cache hash the options, so this one makes them tell policies apart. Nothing reads its value.
+inline cl::Option *const Identity = declareOption<std::string>("regalloc-ml-identity");
 
 inline void insertAfter(TargetPassConfig &Config, StringRef Name, Pass *Inserted) {
   const PassInfo *Info = PassRegistry::getPassRegistry()->getPassInfo(Name);

@@ -2,7 +2,7 @@
 //
 //   capture   describe each function as greedy receives it
 //   discard   with capture: the compiler's own output is not wanted
-//   apply     ask the host for the function's allocation, and apply it, if need be after a trial
+//   apply     ask the host for the function's allocation, and apply it, if need be after a trial; check the finished code
 //   score     LLVM's score after the rewrite
 //   work      the final work of the finished machine code
 //
@@ -20,8 +20,8 @@ namespace {
 
 class HostedApplyPass : public ApplyPass {
 public:
-  HostedApplyPass(std::shared_ptr<Host> Link, std::shared_ptr<Trials> Running)
-      : ApplyPass(std::move(Link)), Running(std::move(Running)) {}
+  HostedApplyPass(std::shared_ptr<Host> Link, TargetPassConfig &Config, std::shared_ptr<Trials> Running)
+      : ApplyPass(std::move(Link), Config), Running(std::move(Running)) {}
 
 private:
   Answer findAnswer(const MachineFunction &MF, StringRef Digest) override {
@@ -107,7 +107,7 @@ RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassMan
     addCapture(*Config, Target, Link);
   if (isWanted("apply")) {
     auto Running = std::make_shared<Trials>();
-    insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, Running));
+    insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, *Config, Running));
     insertAfter(*Config, "livedebugvalues", new TrialPass(Running));
   }
   if (isWanted("score")) {

@@ -23,7 +23,7 @@ struct Entry {
 
 class StoredPlanPass : public ApplyPass {
 public:
-  StoredPlanPass() : ApplyPass(std::make_shared<Host>()) {}
+  explicit StoredPlanPass(TargetPassConfig &Config) : ApplyPass(std::make_shared<Host>(), Config) {}
 
   bool doFinalization(Module &Whole) override {
     if (Host::folder() && Functions)
@@ -56,7 +56,7 @@ private:
 
 RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassManagerBase &, TargetPassConfig *Config) {
   if (Machine.getOptLevel() != CodeGenOptLevel::None && isModelled(Machine.getTargetTriple()))
-    insertAfter(*Config, lastPassBeforeGreedy(Machine.getTargetTriple()), new StoredPlanPass());
+    insertAfter(*Config, lastPassBeforeGreedy(Machine.getTargetTriple()), new StoredPlanPass(*Config));
 });
 
 } // namespace

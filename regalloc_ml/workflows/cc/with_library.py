@@ -8,7 +8,7 @@ from typing import Final
 from regalloc_ml.llvm.apply.host import run_hosted
 from regalloc_ml.llvm.apply.session import NOT_IN_PLAN, Session
 from regalloc_ml.llvm.plugin_build import IDENTITY_OPTION
-from regalloc_ml.llvm.retreat import FAILED_UNDER_POLICY, Attempt, RetreatError, has_failed, run_with_retreat
+from regalloc_ml.llvm.retreat import Attempt, RetreatError, has_failed, run_with_retreat
 from regalloc_ml.llvm.routes import APPLY, Route
 from regalloc_ml.policy.planned import PlanPolicy, mismatch_note
 from regalloc_ml.policy.policy import FrozenPolicy, Policy, RandomPolicy
@@ -27,20 +27,26 @@ def run_with_library(call: Call, route: Route) -> int:
 
     def run(attempt: Attempt) -> int:
         nonlocal session
-        session = Session(server, strict=call.strict, spared=attempt.spared)
+        session = Session(server, strict=call.strict)
         assert route.library is not None
         option = f"{IDENTITY_OPTION}={identity}"
         command = invocation.with_plugin(route.library, option, route.in_linker, attempt.driver_flags)
         try:
             status = run_hosted(
-                command, server.passes, session.hear, attempt.env, invocation.cwd, attempt.streams
+                command,
+                server.passes,
+                session.hear,
+                attempt.env,
+                invocation.cwd,
+                attempt.streams,
+                attempt.spared,
             )
         except RetreatError as retreat:
             if invocation.rerun_obstacle:
                 raise RegallocError(f"{retreat.reason}, and {invocation.rerun_obstacle}") from None
             raise
         if has_failed(status) and session.modules and not (call.strict or invocation.rerun_obstacle):
-            raise RetreatError(FAILED_UNDER_POLICY)
+            raise attempt.failure(status)
         return status
 
     status, _, reason = run_with_retreat(invocation, run)

@@ -1,0 +1,154 @@
+// Check the functions that a policy had a say in, after every pass from the rewriter to the printer.
+//
+// Those passes take and read registers in ways that are safe only with greedy's habits. A function that fails gets
+// LLVM's own allocation in a second compile, and the first ends before it has written its output.
+#pragma once
+
+#include "Conventions.h"
+#include "Loading.h"
+#include "Restart.h"
+
+#include "llvm/CodeGen/MachineFunctionPass.h"
+#include "llvm/CodeGen/Passes.h"
+#include "llvm/IR/LegacyPassManager.h"
+
+namespace regalloc_ml {
+
+// Only for showing what the check prevents.
+inline cl::Option *const Unchecked = declareOption<bool>("regalloc-ml-unchecked");
+
+class FinishedCode {
+public:
+  explicit FinishedCode(std::shared_ptr<Host> Link) : Link(std::move(Link)) {}
+
+  void watch(const MachineFunction &MF) {
+    if (!Unchecked->getNumOccurrences() && !Link->isMute())
+      Watched[&MF];
+  }
+
+  // For a function that cannot even be finished.
+  [[noreturn]] void abandon(const MachineFunction &MF, StringRef Cause) {
+    if (Link->isMute())
+      reportFatalUsageError(Cause);
+    Failures.push_back({MF.getName().str(), Cause.str()});
+    compileAgain(*Link, *MF.getFunction().getParent(), Failures);
+  }
+
+  void check(MachineFunction &MF, StringRef Pass, bool IsLast) {
+    // RISC-V and x86 may run the rewriter twice.
+    if (auto Found = Watched.find(&MF); Found != Watched.end() && MF.getProperties().hasNoVRegs()) {
+      std::string Fault = findFault(MF, Found->second, Pass);
+      if (IsLast || !Fault.empty())
+        Watched.erase(Found);
+      // Otherwise the module goes on, so that one more compile serves for all of its functions that fail.
+      if (!Fault.empty() && (IsVerified || (!Host::folder() && !whyNoRestart().empty())))
+        abandon(MF, Fault);
+      if (!Fault.empty())
+        Failures.push_back({MF.getName().str(), Fault});
+    }
+    if (IsLast && (HasMetLastFunction |= isLastFunction(MF.getFunction())) && !Failures.empty() && !Link->isMute())
+      compileAgain(*Link, *MF.getFunction().getParent(), Failures);
+  }
+
+  // LLVM's verifier would stop the compiler at code that has failed.
+  bool IsVerified = false;
+  unsigned Checks = 0;
+
+private:
+  static bool isLastFunction(const Function &F) {
+    return std::all_of(std::next(F.getIterator()), F.getParent()->end(),
+                       [](const Function &Later) { return Later.isDeclarationForLinker(); });
+  }
+
+  std::string findFault(MachineFunction &MF, std::unique_ptr<Snapshot> &Latest, StringRef Pass) {
+    if (Latest && Latest->describes(MF))
+      return "";
+    if (!Table)
+      Effects.emplace(MF, Table.emplace(MF));
+    std::unique_ptr<Snapshot> Before = std::exchange(Latest, std::make_unique<Snapshot>(MF, *Table, *Effects));
+    std::string Fault = findUndeclaredFault(MF, *Latest);
+    if (!Fault.empty() || !Before)
+      return Fault.empty() ? findLostByUnwinding(MF, *Latest) : Fault;
+    Comparison Changes(*Before, *Latest, Pass.ends_with("Redundant Copy Elimination"));
+    Fault = Changes.findFault();
+    if (Fault.empty() && Latest->HasFrame && !Before->HasFrame)
+      Fault = findLostCalleeSaved(MF, *Latest, Changes);
+    return Fault.empty() ? "" : ("after LLVM's pass `" + Pass + "`, " + Fault).str();
+  }
+
+  std::shared_ptr<Host> Link;
+  std::optional<Units> Table;
+  std::optional<Undeclared> Effects;
+  // More than one only where a pass over the whole module, such as the outliner, comes between.
+  DenseMap<const MachineFunction *, std::unique_ptr<Snapshot>> Watched;
+  std::vector<Failure> Failures;
+  bool HasMetLastFunction = false;
+};
+
+class CheckPass : public MachineFunctionPass {
+public:
+  static inline char ID = 0;
+
+  CheckPass(std::shared_ptr<FinishedCode> State, std::string Checked)
+      : MachineFunctionPass(ID), State(State), Checked(std::move(Checked)), Number(++State->Checks) {}
+
+  StringRef getPassName() const override { return "regalloc-ml check"; }
+
+  void getAnalysisUsage(AnalysisUsage &Usage) const override {
+    Usage.setPreservesAll();
+    MachineFunctionPass::getAnalysisUsage(Usage);
+  }
+
+  bool runOnMachineFunction(MachineFunction &MF) override {
+    State->check(MF, Checked, Number == State->Checks);
+    return false;
+  }
+
+private:
+  std::shared_ptr<FinishedCode> State;
+  std::string Checked;
+  unsigned Number;
+};
+
+// `TargetPassConfig::insertPass` can follow only a pass that is known by name, and some of the last are not. So the
+// configuration is made to add its passes through this, which lives as long as the pass manager.
+class CheckInserter : public ImmutablePass, public PassManagerBase {
+public:
+  static inline char ID = 0;
+
+  CheckInserter(PassManagerBase &Passes, std::shared_ptr<FinishedCode> State)
+      : ImmutablePass(ID), Passes(Passes), State(std::move(State)) {}
+
+  void add(Pass *Added) override {
+    // The manager may delete it.
+    std::string Name = Added->getPassName().str();
+    IsAllocated |= Added->getPassID() == &VirtRegRewriterID;
+    bool IsVerifier = Name == "Verify generated machine code";
+    bool MayChangeCode = !Added->getAsImmutablePass() && !IsVerifier && !StringRef(Name).starts_with("regalloc-ml");
+    State->IsVerified |= IsAllocated && IsVerifier;
+    Passes.add(Added);
+    if (IsAllocated && MayChangeCode)
+      Passes.add(new CheckPass(State, std::move(Name)));
+  }
+
+private:
+  PassManagerBase &Passes;
+  std::shared_ptr<FinishedCode> State;
+  bool IsAllocated = false;
+};
+
+// An explicit instantiation may name a private member.
+PassManagerBase *&managerOf(TargetPassConfig &Config);
+template <auto Member> struct ManagerAccess {
+  friend PassManagerBase *&managerOf(TargetPassConfig &Config) { return Config.*Member; }
+};
+template struct ManagerAccess<&TargetPassConfig::PM>;
+
+inline std::shared_ptr<FinishedCode> addChecks(TargetPassConfig &Config, std::shared_ptr<Host> Link) {
+  auto State = std::make_shared<FinishedCode>(std::move(Link));
+  auto *Inserter = new CheckInserter(*managerOf(Config), State);
+  std::exchange(managerOf(Config), Inserter)->add(Inserter);
+  return State;
+}
+
+} // namespace regalloc_ml
