@@ -4,14 +4,14 @@ Demands do not interact, so a block is run again only for those that are new at 
 many, and the set at a block's start only grows, so the search ends.
 """
 
-from typing import final
+from typing import Final, final
 
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from regalloc_ml.checker.demands import ENTRY_DEMAND, ENTRY_NEXT, Demands
 from regalloc_ml.checker.errors import CheckError, quote, rejection
-from regalloc_ml.checker.exits import early_exit, is_early_target, last_definition
+from regalloc_ml.checker.exits import is_early_target, is_unwinding_assembly, last_definition
 from regalloc_ml.checker.spill_code import has_format_of
 from regalloc_ml.checker.steps import (
     CLOBBER,
@@ -19,6 +19,7 @@ from regalloc_ml.checker.steps import (
     DEFINE_FIXED,
     KIND,
     KIND_BITS,
+    LEAVE,
     LOW_HALF,
     NOWHERE,
     OMIT_FIXED,
@@ -36,12 +37,21 @@ from regalloc_ml.checker.steps import (
     place_of,
 )
 from regalloc_ml.checker.tables import RegisterTables
+from regalloc_ml.checker.unwinder import is_restored
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import LANDING_PAD
+from regalloc_ml.machine.flags import BOUNDARY, LANDING_PAD
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, PhysReg, Row, VirtReg, filled
 from regalloc_ml.machine.printer import format_virtual
+
+# The faults of LLVM's that a solution may excuse, as bits.
+LATE_OUTPUTS: Final = 1  # What an early exit itself defines is in place only at its block's end.
+UNSEEN_UNWINDING: Final = 2  # So is what a landing pad needs after inline assembly.
+TRUSTED_UNWINDER: Final = 4  # A landing pad needs a register that the unwinder does not restore.
+
+# In place of a call's mask.
+_UNWINDER: Final = -2
 
 
 def _postorder(blocks: Blocks) -> vec[Block]:
@@ -70,17 +80,17 @@ def _postorder(blocks: Blocks) -> vec[Block]:
 
 @final
 class Dataflow:
-    """With `excuses_outputs`, what an early exit itself defines need only be in place at its block's end."""
+    """`excused` has the faults of LLVM's to pass over."""
 
     def __init__(
-        self, function: Function, code: Code, tables: RegisterTables, steps: Steps, excuses_outputs: bool
+        self, function: Function, code: Code, tables: RegisterTables, steps: Steps, excused: i64
     ) -> None:
         self.function = function
         self.source = function.code
         self.code = code
         self.tables = tables
         self.steps = steps
-        self._excuses_outputs = excuses_outputs
+        self._excused = excused
         # The row of a call that returns twice, a slot, and the variable that is needed from it afterwards.
         self.resumed: set[tuple[int, int, int]] = set()
         self.demands = Demands(function, tables, len(code.slot_size))
@@ -120,12 +130,7 @@ class Dataflow:
             wanted = self._incoming[successors[number]]
             for at in range(self._taken[first_edge + number], len(wanted)):
                 demands.open(wanted[at] >> 32, wanted[at] & LOW_HALF)
-        end = steps.end[block]
-        if steps.after_exit[block] != NONE:
-            self._run(steps.after_exit[block], end, is_first)
-            end = steps.after_exit[block]
-            self._open_early_exits(block)
-        self._run(steps.start[block], end, is_first)
+        self._run(steps.start[block], steps.end[block], is_first)
         if blocks.flags[block] & LANDING_PAD:
             self._enter_landing_pad(block)
         for number in range(len(successors)):
@@ -137,14 +142,16 @@ class Dataflow:
             for predecessor in blocks.predecessors[block]:
                 self._is_stale[predecessor] = 1
 
-    def _open_early_exits(self, block: Block) -> None:
+    def _leave(self, exit_row: Row) -> None:
         """A throw or an `asm goto` skips the rest of the block, so its target's values must be in place.
 
         They are demanded at the block's end as well, because LLVM's later passes take the edge to leave there.
         """
-        function, demands = self.function, self.demands
-        successors, exit_row = function.blocks.successors[block], early_exit(function, block)
-        first_excused = exit_row if self._excuses_outputs else exit_row + 1
+        function, demands, block = self.function, self.demands, self.source.block[exit_row]
+        if self._excused & UNSEEN_UNWINDING and is_unwinding_assembly(function, exit_row):
+            return
+        successors = function.blocks.successors[block]
+        first_excused = exit_row if self._excused & LATE_OUTPUTS else exit_row + 1
         for number in range(len(successors)):
             if not is_early_target(function, exit_row, number):
                 continue
@@ -166,7 +173,7 @@ class Dataflow:
                 entry = demands.entries[entry + ENTRY_NEXT]
 
     def _enter_landing_pad(self, block: Block) -> None:
-        """The unwinder defines the live-in registers, and on some targets destroys others."""
+        """The unwinder defines the live-in registers, and destroys those that it does not restore."""
         blocks, clobbers = self.function.blocks, self.function.liveness.clobbers
         start = blocks.start[block]
         for register in blocks.live_in_registers[block]:
@@ -183,6 +190,8 @@ class Dataflow:
         while 2 * low < len(clobbers) and clobbers[2 * low] == 4 * start:
             self._clobber(start, clobbers[2 * low + 1])
             low += 1
+        if not self._excused & TRUSTED_UNWINDER:
+            self._clobber(start, _UNWINDER)
 
     def _run(self, start: i64, end: i64, is_first: bool) -> None:
         words, demands, tables = self.steps.words, self.demands, self.tables
@@ -212,6 +221,8 @@ class Dataflow:
                 self._require_unneeded(row, first, "no longer defines")
             elif kind == RESUME:
                 self._resume(row)
+            elif kind == LEAVE:
+                self._leave(row)
             else:
                 self._define(row, first, NONE)
 
@@ -306,13 +317,18 @@ class Dataflow:
         return has_format_of(self.function, self.tables, form, variable)
 
     def _clobber(self, row: Row, mask: i64) -> None:
-        demands = self.demands
+        function, demands = self.function, self.demands
         for cell in self.tables.allocatable_cells:
             if demands.first_entry[cell] == NONE:
                 continue
             for at in range(self._collect(cell, 0)):
                 demand, reader = self._moving[at] >> 32, self._moving[at] & LOW_HALF
-                if not self.function.preserves(mask, demands.place[demand] >> 2):
+                register = demands.place[demand] >> 2
+                if not (
+                    is_restored(function, register)
+                    if mask == _UNWINDER
+                    else function.preserves(mask, register)
+                ):
                     demand = demands.find(demands.variable[demand], place_of(NOWHERE, row))
                 demands.open(demand, reader)
 
@@ -322,6 +338,8 @@ class Dataflow:
         reader = self.demands.reader[demand]
         if wanted == place_of(NOWHERE, reader) and place & TAG != NOWHERE:
             problem = f"it is lost there, though {quote(function, code, row)} defines it"
+        elif wanted & TAG == NOWHERE and code.flags[wanted >> 2] & BOUNDARY:
+            problem = f"the unwinder loses it on the way to bb.{code.block[wanted >> 2]}"
         elif wanted & TAG == NOWHERE:
             problem = f"{quote(function, code, wanted >> 2)} loses it on the way"
         else:

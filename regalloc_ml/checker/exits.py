@@ -1,32 +1,61 @@
-"""Where the input leaves a block before its end: at a call that throws, or at an `asm goto`."""
+"""Where the input leaves a block before its end: at a call or inline assembly that throws, or at an `asm goto`."""
 
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, DEAD, DEF, LABEL, LANDING_PAD
+from regalloc_ml.machine.flags import (
+    ASM_GOTO,
+    ASM_GOTO_TARGET,
+    CALL,
+    DEAD,
+    DEF,
+    INLINE_ASM,
+    LABEL,
+    LANDING_PAD,
+)
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, Row, VirtReg
 
 
-def early_exit(function: Function, block: Block) -> Row:
-    """The row that may leave the block early, or NONE."""
+def early_exits(function: Function, block: Block) -> vec[Row]:
+    """The rows that may leave the block early, the last one first."""
     blocks, flags = function.blocks, function.code.flags
     targets: i64 = 0
     for successor in blocks.successors[block]:
         targets |= blocks.flags[successor]
-    if not targets & (LANDING_PAD | ASM_GOTO_TARGET):
-        return NONE
-    # A label follows the call that throws. A later call, as for a thread-local address, has no handler.
-    last_call: Row = NONE
-    is_before_label = False
+    if targets & (LANDING_PAD | ASM_GOTO_TARGET):
+        for row in range(blocks.end[block] - 1, blocks.start[block], -1):
+            if flags[row] & ASM_GOTO:
+                return vec[Row]([row])
+    if not targets & LANDING_PAD:
+        return vec[Row]()
+    # A label follows what throws. A later call, as for a thread-local address, has no handler.
     for row in range(blocks.end[block] - 1, blocks.start[block], -1):
-        if flags[row] & ASM_GOTO:
-            return row
-        if flags[row] & CALL and targets & LANDING_PAD:
-            if is_before_label:
-                return row
-            last_call = max(last_call, row)
-        is_before_label = is_before_label or flags[row] & LABEL != 0
-    return last_call
+        if flags[row] & LABEL:
+            exits = _throwing_rows(function, row)
+            if len(exits):
+                return exits
+    return _throwing_rows(function, blocks.end[block])
+
+
+def _throwing_rows(function: Function, end: Row) -> vec[Row]:
+    """The last call between `end` and the label before it, and all inline assembly there.
+
+    A trace does not say which assembly may unwind, but other assembly seldom stands between those labels.
+    """
+    source, exits = function.code, vec[Row]()
+    kinds: i64 = CALL | INLINE_ASM
+    for row in range(end - 1, function.blocks.start[source.block[end - 1]], -1):
+        if source.flags[row] & LABEL:
+            break
+        if source.flags[row] & kinds:
+            exits = append(exits, row)
+            kinds &= ~(source.flags[row] & CALL)
+    return exits
+
+
+def is_unwinding_assembly(function: Function, exit_row: Row) -> bool:
+    return function.code.flags[exit_row] & (INLINE_ASM | ASM_GOTO) == INLINE_ASM
 
 
 def is_early_target(function: Function, exit_row: Row, number: i64) -> bool:

@@ -52,10 +52,6 @@ def with_longjmp_demands(function: Function, steps: Steps, resumed: set[tuple[in
                 for call, variable in readers[place]:
                     if call in passed or block in later_blocks[call]:
                         extended.add(call, USE, variable, place)
-            if at + STEP == steps.after_exit[block]:
-                extended.after_exit[block] = len(extended.words)
-        if steps.after_exit[block] == steps.start[block]:
-            extended.after_exit[block] = extended.start[block]
         extended.end[block] = len(extended.words)
     return extended
 

@@ -6,12 +6,13 @@ from mypy_extensions import i64
 
 from regalloc_ml.checker.encoding import require_encodable
 from regalloc_ml.checker.errors import rejection
-from regalloc_ml.checker.exits import early_exit
+from regalloc_ml.checker.exits import early_exits
 from regalloc_ml.checker.instances import InstanceMatcher, defines_nothing
 from regalloc_ml.checker.spill_code import is_reload, is_spill_code
 from regalloc_ml.checker.steps import (
     CLOBBER,
     DEFINE,
+    LEAVE,
     NOWHERE,
     OMIT_FIXED,
     OVERWRITE,
@@ -75,7 +76,7 @@ class Matcher:
         """The input's rows must all be there, in order; the allocator's own may stand between them."""
         function, source, code, steps = self.function, self.source, self.code, self.steps
         blocks = function.blocks
-        exit_row = early_exit(function, block)
+        exits = early_exits(function, block)
         awaits_label = (
             blocks.flags[block] & LANDING_PAD != 0
             and source.flags[source.following(blocks.start[block])] & LABEL != 0
@@ -105,8 +106,8 @@ class Matcher:
                     steps.add(row, CLOBBER, self._further_mask[row], 0)
                 if source.flags[row] & RETURNS_TWICE:
                     steps.add(row, RESUME, 0, 0)
-                if row == exit_row:
-                    steps.after_exit[block] = len(steps.words)
+                if row in exits:
+                    steps.add(row, LEAVE, 0, 0)
             elif code.form[row] != NONE and code.form[row] != function.forms.kill:
                 if has_ended or awaits_label:
                     where = "after a terminator" if has_ended else "before the label of a landing pad"

@@ -14,7 +14,11 @@ definition of the virtual register must then put the value exactly where it is d
 Going backward, only values that somebody needs are ever tracked, so no liveness is computed or trusted.
 """
 
-from regalloc_ml.checker.dataflow import Dataflow
+from typing import Final
+
+from mypy_extensions import i64
+
+from regalloc_ml.checker.dataflow import LATE_OUTPUTS, TRUSTED_UNWINDER, UNSEEN_UNWINDING, Dataflow
 from regalloc_ml.checker.errors import CheckError, inherited
 from regalloc_ml.checker.longjmp import require_unchanged_slots, with_longjmp_demands
 from regalloc_ml.checker.matching import Matcher
@@ -23,6 +27,12 @@ from regalloc_ml.checker.steps import Steps
 from regalloc_ml.checker.tables import RegisterTables, tables_for
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
+
+_FAULTS: Final = {
+    LATE_OUTPUTS: "may move an output of an `asm goto` or a throwing call where only the fall-through sees it",
+    UNSEEN_UNWINDING: "does not know that inline assembly can unwind, and may move a value only after it",
+    TRUSTED_UNWINDER: "does not know that the unwinder restores only what the C convention preserves",
+}
 
 
 def check(function: Function, allocated: Code, *, cautious: bool = False) -> None:
@@ -42,27 +52,38 @@ def check(function: Function, allocated: Code, *, cautious: bool = False) -> Non
     # LLVM's known faults come last, so that they hide no other.
     require_own_frame(function, allocated)
     try:
-        dataflow = _solve(function, allocated, tables, steps, False)
+        dataflow = _solve(function, allocated, tables, steps, 0)
     except CheckError as error:
-        _solve(function, allocated, tables, steps, True)
-        fault = "may move an output of an `asm goto` or a throwing call where only the fall-through sees it"
-        raise inherited(error, fault) from None
+        raise _blame(function, allocated, tables, steps, error) from None
     require_undisturbed_exclusives(function, allocated)
     if cautious:
         require_unchanged_slots(function, allocated, dataflow.resumed)
 
 
-def _solve(
-    function: Function, code: Code, tables: RegisterTables, steps: Steps, excuses_outputs: bool
-) -> Dataflow:
-    dataflow = Dataflow(function, code, tables, steps, excuses_outputs)
+def _blame(
+    function: Function, code: Code, tables: RegisterTables, steps: Steps, error: CheckError
+) -> CheckError:
+    """Excuse all of LLVM's faults, and then one fewer at a time, to see which the allocation has."""
+    excused = sum(_FAULTS)
+    _solve(function, code, tables, steps, excused)
+    for fault, wording in _FAULTS.items():
+        excused -= fault
+        try:
+            _solve(function, code, tables, steps, excused)
+        except CheckError as unexcused:
+            return inherited(unexcused, wording)
+    return error
+
+
+def _solve(function: Function, code: Code, tables: RegisterTables, steps: Steps, excused: i64) -> Dataflow:
+    dataflow = Dataflow(function, code, tables, steps, excused)
     dataflow.solve()
     # What keeps one slot filled for a longjmp may itself come from another slot.
     protected = 0
     while len(dataflow.resumed) > protected:
         protected = len(dataflow.resumed)
         extended = with_longjmp_demands(function, steps, dataflow.resumed)
-        dataflow = Dataflow(function, code, tables, extended, excuses_outputs)
+        dataflow = Dataflow(function, code, tables, extended, excused)
         try:
             dataflow.solve()
         except CheckError as error:

@@ -8,7 +8,7 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.numbers import NONE, Row, filled
+from regalloc_ml.machine.numbers import Row, filled
 
 # Tags of places.
 REGISTER: Final = 0  # A physical register, whole.
@@ -28,6 +28,7 @@ OVERWRITE: Final = 6  # place: the allocation destroys what it held.
 TRANSFER: Final = 7  # place, place: the allocation copies the second to the first.
 CLOBBER: Final = 8  # mask: the allocation destroys the registers that it does not preserve.
 RESUME: Final = 9  # A longjmp may come back to this point.
+LEAVE: Final = 10  # The instruction may have left the block, by throwing or as an `asm goto`.
 
 KIND_BITS: Final = 4
 KIND: Final = (1 << KIND_BITS) - 1
@@ -49,8 +50,6 @@ class Steps:
         # By block, as positions in `words`.
         self.start = filled(block_count, 0)
         self.end = filled(block_count, 0)
-        # Just after the instruction that can leave the block early, by throwing or as an `asm goto`; else NONE.
-        self.after_exit = filled(block_count, NONE)
 
     def add(self, row: Row, kind: i64, first: i64, second: i64) -> None:
         self.words = append(append(self.words, row << KIND_BITS | kind), first << 32 | second)

@@ -13,7 +13,7 @@ from mypy_extensions import i64
 from regalloc_ml.edits.layout import DERIVE, MAKE_SPILL
 from regalloc_ml.edits.recipes import find_recipe
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, DEF, IMPLICIT_DEF, LANDING_PAD, TIED
+from regalloc_ml.machine.flags import ASM_GOTO_TARGET, CALL, DEF, IMPLICIT_DEF, INLINE_ASM, LANDING_PAD, TIED
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, Row, SpillSlot, filled
 
@@ -88,7 +88,7 @@ class _Slots:
     def _note(self, function: Function, block: Block, row: Row, undefined: SpillSlot) -> None:
         code = self.code
         if code.is_instruction(row):
-            access = _LEAVES_EARLY if code.flags[row] & (CALL | ASM_GOTO) else i64(0)
+            access = _LEAVES_EARLY if code.flags[row] & (CALL | INLINE_ASM) else i64(0)
             if code.slot[row] != NONE:
                 access |= _access(function, code, row)
             if access & _WRITES:

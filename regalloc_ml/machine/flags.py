@@ -63,6 +63,7 @@ PLACE_SHIFT: Final = 33  # The rest: the spill slot, or the input row of the loa
 # Functions.
 FOLLOWS_EARLIER_RUN: Final = 1 << 0  # LLVM allocated its AMX tiles or RISC-V vectors before the capture.
 TRACKS_LANES: Final = 1 << 1  # LLVM lets others use the dead parts of a register; the twin keeps it whole.
+WIN64_UNWINDER: Final = 1 << 2  # It has landing pads, and is for x86-64 Windows.
 
 # Blocks.
 LANDING_PAD: Final = 1 << 0

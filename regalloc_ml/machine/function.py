@@ -110,9 +110,10 @@ class Function:
         # In 32-bit words, a bit for each physical register that survives.
         self.masks = vec[vec[i64]]()
         self.optimizes_for_size = False
-        # The two flags of a function.
+        # The flags of a function.
         self.follows_earlier_run = False
         self.tracks_lanes = False
+        self.has_win64_unwinder = False
         self.entry_count: int | None = None
         self.digest = b""
 

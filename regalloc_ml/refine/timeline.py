@@ -10,7 +10,9 @@ from typing import TypeAlias, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.flags import BOUNDARY, CALL, COPY, DEF, IDENTITY, LABEL, LANDING_PAD, TERMINATOR
+from regalloc_ml.checker.exits import early_exits
+from regalloc_ml.checker.unwinder import is_restored
+from regalloc_ml.machine.flags import BOUNDARY, COPY, DEF, IDENTITY, LABEL, LANDING_PAD, TERMINATOR
 from regalloc_ml.machine.numbers import NONE, Block, ClassId, Row, filled
 from regalloc_ml.refine.homes import HomeSet, only
 from regalloc_ml.refine.pinning import Pinning
@@ -31,12 +33,14 @@ class Timeline:
         self.step_of = filled(rows, NONE)
         self.rank_of = filled(rows, NONE)
         self.ranked_rows = vec[Row](capacity=rows)
-        # By block: its boundaries; the gaps between its labels and its terminators; and the call that may throw.
+        # By block: its boundaries; the gaps between its labels and its terminators; and the first step that may throw.
         self.start = filled(blocks, NONE)
         self.end = filled(blocks, NONE)
         self.first_gap = filled(blocks, NONE)
         self.last_gap = filled(blocks, NONE)
-        self.throwing_call = filled(blocks, NONE)
+        self.first_throw = filled(blocks, NONE)
+        # The entries of the landing pads.
+        self._landings = vec[Point]()
         # By point: the homes of the input's physical registers and of the pinned values.
         self.fixed = vec[HomeSet]()
         # By step of a copy to a physical register: the last point up to which that holds the copy, or NONE.
@@ -85,17 +89,10 @@ class Timeline:
             first,
             last,
         )
-        may_throw = False
-        for successor in blocks.successors[block]:
-            may_throw = may_throw or blocks.flags[successor] & LANDING_PAD != 0
-        # A label follows the call that throws; without any, it is the last.
-        is_before_label = False
-        for step in range(end - 1, start if may_throw else end, -1):
-            if flags[self.row[step]] & CALL and (is_before_label or self.throwing_call[block] == NONE):
-                self.throwing_call[block] = step
-                if is_before_label:
-                    break
-            is_before_label = is_before_label or flags[self.row[step]] & LABEL != 0
+        for row in early_exits(self.function, block):
+            self.first_throw[block] = self.step_of[row]
+        if blocks.flags[block] & LANDING_PAD:
+            self._landings = append(self._landings, 2 * start + 1)
 
     def _mark_physical(self) -> None:
         code, liveness = self.code, self.function.liveness
@@ -124,7 +121,7 @@ class Timeline:
             fixed[point] |= homes
 
     def blocked_for(self, register_class: ClassId) -> vec[HomeSet]:
-        """By point: `fixed`, and what calls destroy. That depends on the class, as they keep D8 but not Q8."""
+        """By point: `fixed`, and what calls and the unwinder destroy. They keep D8 but not Q8, so the class matters."""
         if register_class in self._blocked_by_class:
             return self._blocked_by_class[register_class]
         function, losses = self.function, filled(len(self.function.masks), 0)
@@ -132,11 +129,18 @@ class Timeline:
             for register in function.registers.classes[register_class].order:
                 if not function.preserves(mask, register):
                     losses[mask] |= self.homes.overlapped[register]
-        key = tuple([int(lost) for lost in losses])
+        unrestored: HomeSet = 0
+        if len(self._landings):
+            for register in function.registers.classes[register_class].order:
+                if not is_restored(function, register):
+                    unrestored |= self.homes.overlapped[register]
+        key = tuple([int(lost) for lost in append(losses[:], unrestored)])
         if key not in self._blocked_by_losses:
             blocked, clobbers = self.fixed[:], function.liveness.clobbers
             for at in range(0, len(clobbers), 2):
                 blocked[2 * self.step_of[clobbers[at] >> 2] + 1] |= losses[clobbers[at + 1]]
+            for point in self._landings:
+                blocked[point] |= unrestored
             self._blocked_by_losses[key] = blocked
         self._blocked_by_class[register_class] = self._blocked_by_losses[key]
         return self._blocked_by_losses[key]

@@ -146,7 +146,7 @@ class Values:
             for at in range(number - 1, visit.first_mention - 1, -1):
                 mentions[at].is_live_after = is_live
                 is_live = mentions[at].kind != WRITES
-                is_after_throw = NONE < timeline.throwing_call[block] <= mentions[at].step
+                is_after_throw = NONE < timeline.first_throw[block] <= mentions[at].step
                 if is_after_throw and mentions[at].kind != READS and self._is_caught(block):
                     del self.visits[first_visit:]
                     return False
@@ -245,12 +245,12 @@ class Values:
     def _add_stretches(self, value: Value, visit: Visit, source: Row) -> None:
         timeline, block = self.timeline, visit.block
         last_gap = timeline.last_gap[block]
-        # A handler sees the value where it is during the call.
-        if timeline.throwing_call[block] != NONE:
+        # A handler sees the value where it is at the throw.
+        if timeline.first_throw[block] != NONE:
             for successor in self.function.blocks.successors[block]:
                 is_handler = self.function.blocks.flags[successor] & LANDING_PAD != 0
                 if is_handler and self.entering(value, successor) != NONE:
-                    last_gap = min(last_gap, timeline.throwing_call[block])
+                    last_gap = min(last_gap, timeline.first_throw[block])
         before = timeline.start[block]
         for number in range(visit.first_mention, visit.mention_end):
             mention = self.mentions[number]

@@ -19,6 +19,7 @@ from regalloc_ml.machine.flags import (
     PARTNERS_SHIFT,
     REUSES_SHIFT,
     TRACKS_LANES,
+    WIN64_UNWINDER,
 )
 from regalloc_ml.machine.function import FOLD_FIELDS, TRANSPOSITION, Forms, Function
 from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Form, filled, physical_hint
@@ -115,6 +116,7 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
     function.optimizes_for_size = scalars[2] != 0
     function.follows_earlier_run = scalars[3] & FOLLOWS_EARLIER_RUN != 0
     function.tracks_lanes = scalars[3] & TRACKS_LANES != 0
+    function.has_win64_unwinder = scalars[3] & WIN64_UNWINDER != 0
     function.blocks.entry_frequency = _wide(scalars[4], scalars[5])
     require(function.blocks.entry_frequency != 0, "the entry block has no frequency")
     if scalars[6] != -1 or scalars[7] != -1:

@@ -2,6 +2,8 @@
 // Nothing here changes the function.
 #pragma once
 
+#include "Unwinding.h"
+
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/CodeGen/MachineBlockFrequencyInfo.h"
@@ -114,6 +116,9 @@ private:
     BitVector Reserved = TRI.getReservedRegs(MF);
     for (unsigned Reg : Reserved.set_bits())
       add(Reg);
+    // The proof for such a function rests on the unwinder too. An edit list that was proved without it must not match.
+    if (misjudgesUnwinding(MF))
+      add(~0, hasWin64Unwinder(MF));
   }
 
   void addInstruction(const MachineInstr &MI) {

@@ -55,6 +55,7 @@ enum Operand : int {
 enum WholeFunction : int {
   FOLLOWS_EARLIER_RUN = 1 << 0,
   TRACKS_LANES = 1 << 1,
+  WIN64_UNWINDER = 1 << 2,
 };
 
 enum Block : int {

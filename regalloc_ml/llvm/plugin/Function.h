@@ -3,6 +3,7 @@
 
 #include "Digest.h"
 #include "Templates.h"
+#include "Unwinding.h"
 #include "Variables.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -36,7 +37,8 @@ public:
     Indexes.packIndexes();
     Virtual = numberVirtualRegisters(MRI);
     Column Scalars{RegisterFile, rowOf(Indexes.getLastIndex()) + 1, MF.getFunction().hasOptSize(),
-                   FollowsEarlierRun * flags::FOLLOWS_EARLIER_RUN | tracksLanes() * flags::TRACKS_LANES};
+                   FollowsEarlierRun * flags::FOLLOWS_EARLIER_RUN | tracksLanes() * flags::TRACKS_LANES |
+                       hasWin64Unwinder(MF) * flags::WIN64_UNWINDER};
     appendWide(Scalars, Known.Frequencies.getEntryFreq().getFrequency());
     auto Count = MF.getFunction().getEntryCount();
     appendWide(Scalars, Count ? Count->getCount() : ~uint64_t(0));
