@@ -220,6 +220,11 @@ class Adoption:
                     code.block[row], source.reads(row, value.number), source.writes(row, value.number)
                 )
             return
+        if code.slot[row] != NONE and code.origin[row] != NONE:
+            # A rematerialization that is folded into its spill stores a constant, and has no register.
+            lifetime.note(code.block[row], False, True)
+            leg.add(SPILL, NONE, gap, 0)
+            return
         first = code.first_operand[row]
         home = self._home_of(code.virtual[first])
         if code.slot[row] != NONE:

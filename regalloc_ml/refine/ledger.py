@@ -118,7 +118,8 @@ class Ledger:
                 self.size += sign * self.prices.size_of(form)
                 if kind == SPILL or kind == RELOAD:
                     self.prologue.count_slot(block, visit.value, sign)
-                self.prologue.count_home(block, home, sign)
+                if home != NONE:
+                    self.prologue.count_home(block, home, sign)
                 if kind == COPY_TO:
                     self.prologue.count_home(block, records[at + 3], sign)
 

@@ -44,7 +44,7 @@ ERASED: Final[i64] = -4
 # The kinds of a leg's records, with their three fields.
 RUN: Final = 0  # home, first point, last point
 SERVE: Final = 1  # home or one of the four above, mention
-SPILL: Final = 2  # home, gap
+SPILL: Final = 2  # home, gap; in a stand-in the home is NONE where a constant is stored
 COPY_TO: Final = 3  # home, gap, the home copied
 RELOAD: Final = 4  # home, gap
 REMATERIALIZE: Final = 5  # home, gap, the row repeated
