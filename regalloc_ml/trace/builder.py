@@ -192,6 +192,10 @@ class BlockBuilder:
         """May leave for a successor that is an `asm_goto_target`, with its results defined."""
         self._append(self._make("ASM_GOTO", defs, uses, INLINE_ASM | ASM_GOTO, KIND_FREE))
 
+    def assembly(self, defs: str = "", uses: str = "") -> None:
+        """Inline assembly. Before a label it may unwind to a landing pad, as a call does."""
+        self._append(self._make("ASM", defs, uses, INLINE_ASM, KIND_FREE))
+
     def label(self) -> None:
         """Opens a landing pad, or follows the call that may throw."""
         self._append(self._make("LABEL", "", "", LABEL, KIND_FREE))
