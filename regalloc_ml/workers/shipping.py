@@ -26,10 +26,13 @@ def preparations(part: object) -> Iterable[Callable[[], object]]:
     return ()
 
 
-def pack_task(task: object, *, with_modules: bool) -> bytes:
-    """`with_modules` also takes along the code that it uses from modules that are not installed."""
+def pack_task(task: object, *, with_modules: bool, on_part: Callable[[object], None] | None = None) -> bytes:
+    """`with_modules` also takes along the code that it uses from modules that are not installed.
+
+    `on_part` hears of its objects and code objects, and of each function, class and module that it only names.
+    """
     stream = io.BytesIO()
-    pickler = _Pickler(stream, with_modules)
+    pickler = _Pickler(stream, with_modules, on_part)
     try:
         pickler.dump([] if with_modules else user_folders())
         pickler.dump(task)
@@ -62,9 +65,11 @@ def unpack_task(packed: bytes) -> Task[Any]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, with_modules: bool) -> None:
+    def __init__(
+        self, stream: io.BytesIO, with_modules: bool, on_part: Callable[[object], None] | None
+    ) -> None:
         super().__init__(stream)
-        self._with_modules = with_modules
+        self._with_modules, self._on_part = with_modules, on_part
         # Those that this pickler has told cloudpickle to take by value.
         self.modules: list[types.ModuleType] = []
         self.preparations: list[Callable[[], object]] = []
@@ -91,7 +96,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.modules.append(module)
             if isinstance(item, types.FunctionType) and _is_users_file(item.__code__.co_filename):
                 self._add_imports(item)
-        return super().reducer_override(item)
+        reduced = super().reducer_override(item)
+        if self._on_part and reduced is NotImplemented:
+            self._on_part(item)
+        return reduced
 
     def _add_imports(self, function: types.FunctionType) -> None:
         for name, names, level in _imports(function.__code__):
