@@ -27,9 +27,9 @@ _RESTORED_ON_WINDOWS: Final = r"rbx|rbp|rsi|rdi|r1[2-5]|xmm([6-9]|1[0-5])"
 
 def is_restored(function: Function, register: PhysReg) -> bool:
     registers = function.registers
-    pattern = _RESTORED_ON_WINDOWS if function.has_win64_unwinder else _RESTORED.get(registers.target)
+    pattern = _RESTORED_ON_WINDOWS if function.has_win64_unwinder else _RESTORED.get(registers.target, "")
     is_preserved = registers.flags[register] & CALL_PRESERVED != 0
-    if pattern is None:
+    if not pattern:
         return is_preserved
     if not _named_registers(registers, pattern)[register]:
         return False

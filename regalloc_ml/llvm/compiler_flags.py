@@ -22,7 +22,7 @@ _TAKES_VALUE: Final = re.compile(
     r"|-i(nclude|nclude-pch|macros|system|quote|dirafter|sysroot|prefix|withprefix|vfsoverlay)"
     r"|--(param|sysroot|output|include)|--?serialize-diagnostics|-dump(dir|base|base-ext)|-aux-info"
     r"|-dependency-file|-split-dwarf-(file|output)|-opt-record-file|-stack-usage-file|-main-file-name"
-    r"|-serialize-diagnostic-file|-header-include-file"
+    r"|-serialize-diagnostic-file|-header-include-file|-record-command-line|-dwarf-debug-flags"
 )
 
 # Matched against an option joined to its value by a space.

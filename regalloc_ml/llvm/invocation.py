@@ -2,24 +2,19 @@
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.command_record import LIST_JOBS, NO_RECORD, RECORDING_FLAG, record_flags
-from regalloc_ml.llvm.compiler_flags import expand_response_files, split_options
-from regalloc_ml.support.cache import cached_library
+from regalloc_ml.llvm.bitcode import holds_bitcode
+from regalloc_ml.llvm.compiler import Compiler
+from regalloc_ml.llvm.compiler_flags import Option, expand_response_files, split_options
+from regalloc_ml.llvm.driver_jobs import LIST_JOBS, DriverJobs
 from regalloc_ml.support.errors import RegallocError
-
-_PROGRAM: Final = re.compile(r"(?:.*-)?(clang|llc)(?:\+\+)?(?:-[\d.]+)?")
-_WRAPPERS: Final = ("ccache", "sccache", "distcc", "icecc")
-_QUERY_SECONDS: Final = 30
 
 _NO_CODE: Final = re.compile(
     r"-E|-MM?|-fsyntax-only|-emit-(llvm|llvm-bc|ast|pch)|--(analyze|precompile|preprocess)|-###|-cc1as"
@@ -40,14 +35,24 @@ _TAKES_VALUE: Final = re.compile(
     r"|mlink-[\w-]+|pass-remarks-output|info-output-file)"
 )
 _OWN_ADVISOR: Final = re.compile(r"--?regalloc-(enable(-priority)?-advisor|\w+-interactive-channel-base)\b.*")
-_CHANGES_TARGET: Final = re.compile(
-    r"-m(16|x?32|64|iamcu|(big|little)-endian)|-E[BL]|-arch|--(no-default-)?config.*|@.*"
+_RECORDING_FLAG: Final = re.compile(r"-[fg]record-(command-line|gcc-switches)")
+# After the user's flags, these stop the driver from recording the line that it really got.
+_NO_RECORD: Final = ("-fno-record-command-line", "-gno-record-command-line")
+# Arguments whose effect only the driver knows: they bring in other flags, or change the target or the meaning of flags.
+_OPAQUE: Final = re.compile(
+    r"--config.*|@.*|-no-canonical-prefixes|-ccc-.*|--driver-mode=.*|--optimize.*|-Xarch_.*|-Xpreprocessor"
+    r"|-Wp,(?!-[DUM]).*|-m(16|x?32|64|iamcu|(big|little)-endian)|-E[BL]|-arch",
+    re.DOTALL,
 )
 _TARGETS: Final = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
 
 
 class Invocation:
-    """A command, perhaps behind a wrapper such as ccache. In doubt, it is taken to allocate."""
+    """A command, perhaps behind a wrapper such as ccache. In doubt, it is taken to allocate.
+
+    Starting clang costs as much as compiling a small file. So the driver is asked what it will run only for a link,
+    and where something beside the arguments' text has a say.
+    """
 
     def __init__(
         self, command: Sequence[str], env: Mapping[str, str] | None = None, cwd: Path | None = None
@@ -55,32 +60,19 @@ class Invocation:
         if not command:
             raise RegallocError("the compiler's command is empty")
         self.command, self.env, self.cwd = list(command), env, cwd
-        leading = itertools.takewhile(lambda word: not word.startswith("-"), command)
-        last = next(
-            (index for index, word in enumerate(leading) if _PROGRAM.fullmatch(os.path.basename(word))),
-            int(os.path.basename(command[0]) in _WRAPPERS),
-        )
-        self.program, self.arguments = list(command[: last + 1]), list(command[last + 1 :])
+        self._compiler = Compiler(command, env, cwd)
+        self.program = self._compiler.words
+        self.arguments = self.command[len(self.program) :]
         # A file that the object depends on, beside its sources.
         self.dependency: Path | None = None
         self._words = self._expanded_arguments()
-        self._options = list(split_options(self._words))
-        # What -Xclang and -mllvm hand on counts like the driver's own flags.
-        handed_on = [
-            option[-1] if option[0] in ("-Xclang", "-mllvm") else re.sub("^-(Xclang|mllvm)=", "", option[0])
-            for option in self._options
-        ]
-        self._flags = _with_values_joined([flag for flag in handed_on if flag != "-mllvm"])
+        self._written_options = list(split_options(self._words))
+        self._written_flags = _flags_of(self._written_options)
 
-    @functools.cached_property
+    @property
     def kind(self) -> str | None:
         """`clang`, `llc`, or None for any other program."""
-        found = shutil.which(self.program[-1], path=(self.env or os.environ).get("PATH"))
-        for name in (self.program[-1], os.path.realpath(found or "")):
-            if match := _PROGRAM.fullmatch(os.path.basename(name)):
-                return match[1]
-        version = self.ask("--version").stdout.decode(errors="replace")
-        return "clang" if "clang version" in version else "llc" if "LLVM version" in version else None
+        return self._compiler.kind
 
     @property
     def level(self) -> str | None:
@@ -109,13 +101,14 @@ class Invocation:
     @property
     def remote_wrapper(self) -> str | None:
         """One that hands the compile to a server or to another machine."""
-        return next(
-            (name for name in map(os.path.basename, self.program[:-1]) if name in _WRAPPERS[1:]), None
-        )
+        return self._compiler.remote_wrapper
 
     @property
     def output(self) -> str:
-        named = (re.fullmatch(r"-o ?(.+)", " ".join(option), re.DOTALL) for option in reversed(self._options))
+        named = (
+            re.fullmatch(r"-o ?(.+)", " ".join(option), re.DOTALL)
+            for option in reversed(self._written_options)
+        )
         return next((match[1] for match in named if match), "")
 
     @property
@@ -131,35 +124,41 @@ class Invocation:
     @property
     def may_link_bitcode(self) -> bool:
         """lld takes bitcode objects even without -flto."""
-        names_lld = self._last("-fuse-ld=.*|--ld-path=.*", unless="(?!.*lld).*")
-        return bool(self.lto_flag or names_lld) and self.generates_code and self._is_driver and self._links
+        if not (self._is_driver and self._links and self.generates_code):
+            return False
+        is_lld = self.linker is not None and "lld" in f"{self.linker.name} {self.linker.resolve().name}"
+        return is_lld or bool(self.lto_cause)
 
     @functools.cached_property
+    def lto_cause(self) -> str | None:
+        """The flag that asks for LTO, or else an input of the linker that holds bitcode."""
+        if self.lto_flag or not self._link:
+            return self.lto_flag
+        named = (
+            word for before, word in itertools.pairwise(self._link) if before != "-o" and word[:1] != "-"
+        )
+        return next((name for name in named if holds_bitcode(self._path(name))), None)
+
+    @property
     def folder(self) -> Path | None:
         """Where the compiler's own LLVM has its programs, behind any link or wrapper."""
-        if self._real_program:
-            return self._real_program.parent
-        named = re.search(rb"^InstalledDir: (.+)", self.ask("--version").stdout, re.MULTILINE)
-        return Path(os.fsdecode(named[1])) if named else None
+        return self._compiler.folder
 
-    @functools.cached_property
+    @property
     def linker(self) -> Path | None:
         """The program that the driver would link with."""
-        jobs = re.findall(
-            rb'^ "([^"]+)"', self.ask(LIST_JOBS, *self._rereadable_arguments).stderr, re.MULTILINE
-        )
-        return self._path(os.fsdecode(jobs[-1])) if jobs else None
+        return self._path(self._link[0]) if self._link else None
 
     @property
     def obstacle(self) -> str | None:
         """Why code that this command optimizes would not meet a policy."""
         if not self.generates_code:
             return None
-        if flag := (
-            self._last("--?regalloc=.*", unless=".*=(greedy|default)")
-            or self._last("--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
-            or self._last("--?run-pass=.*", unless=".*greedy.*")
-        ):
+        flag = _against_greedy(self._flags)
+        if not flag and not self.may_allocate and self.may_link_bitcode and self.lto_cause:
+            flag = _against_greedy(_with_values_joined(self._jobs.linker_llvm_options))
+            flag = flag or _last_of(self._link, "--?lto-CGO.*", unless=".*[1-9]")
+        if flag:
             return f"with {flag}, LLVM does not run the greedy allocator"
         if not self.may_allocate:
             return None
@@ -177,7 +176,8 @@ class Invocation:
     @property
     def guard_obstacle(self) -> str | None:
         """Why the guard could not see the IR, or could not run the command a second time."""
-        if self.kind != "llc" and (flag := self._last(_OWN_DUMP.pattern)):
+        # Where such an option is not written out, the guard notices that no IR arrives.
+        if self.kind != "llc" and (flag := _last_of(self._written_flags, _OWN_DUMP.pattern)):
             return f"with {flag}, the IR cannot be checked"
         return self.rerun_obstacle
 
@@ -215,7 +215,11 @@ class Invocation:
 
     @property
     def writes_standard_output(self) -> bool:
-        return not self._is_driver or any(map(_STANDARD_OUTPUT.fullmatch, self._words))
+        return (
+            not self._is_driver
+            or any(map(_STANDARD_OUTPUT.fullmatch, self._words))
+            or ("-o", "-") in self._options
+        )
 
     @functools.cached_property
     def has_several_sources(self) -> bool:
@@ -281,28 +285,54 @@ class Invocation:
         if self._words[:1] == ["-cc1"]:
             return [*self.program, *self.arguments, *words]
         words += self._dependency_flags
-        if not any(map(RECORDING_FLAG.fullmatch, self._flags)):
+        if not any(map(_RECORDING_FLAG.fullmatch, self._flags)):
             return [*self.program, *_quietly(words), *self.arguments]
-        words += [*NO_RECORD, *record_flags(self.ask(LIST_JOBS, *self._rereadable_arguments).stderr)]
+        words += [*_NO_RECORD, *self._jobs.record_flags]
         arguments = self._words if "--" in self._words else self.arguments
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return [*self.program, *arguments[:end], *_quietly(words), *arguments[end:]]
 
     def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
         """Run the same compiler with other arguments. One that is too slow has answered nothing."""
-        command = [*self.program, *arguments]
-        try:
-            return subprocess.run(
-                command, env=self.env, cwd=self.cwd, input=given, capture_output=True, timeout=_QUERY_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            return subprocess.CompletedProcess(command, 1, b"", b"")
-        except OSError as error:
-            raise RegallocError(f"cannot run {self.program[0]}: {error.strerror}") from error
+        return self._compiler.ask(*arguments, given=given)
+
+    @functools.cached_property
+    def _jobs(self) -> DriverJobs:
+        # A compiler that cannot be started is reported when it is to run.
+        with contextlib.suppress(RegallocError):
+            if self._is_driver and self.kind == "clang" and self.folder:
+                return DriverJobs(self.ask(LIST_JOBS, *self._rereadable_arguments).stderr)
+        return DriverJobs(b"")
+
+    @property
+    def _link(self) -> list[str]:
+        return self._jobs.link if self._is_driver and self._links and self.generates_code else []
+
+    @functools.cached_property
+    def _options(self) -> list[Option]:
+        """The options in effect."""
+        makes_no_code = any(map(_NO_CODE.fullmatch, self._written_flags))
+        if makes_no_code or self._is_as_written or not self._jobs.commands:
+            return self._written_options
+        # What the driver could not be shown may hold anything.
+        unread = [word for word in self.arguments if not self._is_rereadable(word)]
+        return list(split_options([*self._jobs.as_arguments(), *unread]))
+
+    @functools.cached_property
+    def _flags(self) -> list[str]:
+        return _flags_of(self._options)
+
+    @functools.cached_property
+    def _is_as_written(self) -> bool:
+        """Whether the arguments' text shows all that the compiler will go by."""
+        if not self._is_driver:
+            return True
+        is_opaque = any(_OPAQUE.fullmatch(option[0]) for option in self._written_options)
+        return not is_opaque and not self._compiler.may_add_flags
 
     @property
     def _is_driver(self) -> bool:
-        return "-cc1" not in self._flags and self.kind != "llc"
+        return "-cc1" not in self._written_flags and self.kind != "llc"
 
     @property
     def _links(self) -> bool:
@@ -325,13 +355,14 @@ class Invocation:
 
     @property
     def _rereadable_arguments(self) -> list[str]:
-        """Without the response files that are pipes, which a query would use up."""
-        return [word for word in self.arguments if word[:1] != "@" or os.path.isfile(self._path(word[1:]))]
+        return list(filter(self._is_rereadable, self.arguments))
+
+    def _is_rereadable(self, word: str) -> bool:
+        """A query would use up a response file that is a pipe."""
+        return word[:1] != "@" or os.path.isfile(self._path(word[1:]))
 
     def _last(self, pattern: str, unless: str | None = None) -> str | None:
-        """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
-        flag = next((flag for flag in reversed(self._flags) if re.fullmatch(pattern, flag)), None)
-        return None if flag and unless and re.fullmatch(unless, flag) else flag
+        return _last_of(self._flags, pattern, unless)
 
     def _path(self, name: str) -> Path:
         return (self.cwd or Path()) / name
@@ -349,38 +380,9 @@ class Invocation:
         return words
 
     def _driver_triple(self) -> str:
-        """Starting clang costs as much as compiling a small file, so its answer to the usual flags is kept."""
-
-        def ask() -> bytes:
-            return self.ask("-dumpmachine", *self.target_flags).stdout
-
-        program = self._real_program
-        if program is None or any(map(_CHANGES_TARGET.fullmatch, self._flags)):
-            return self.ask("-dumpmachine", *self._rereadable_arguments).stdout.decode(errors="replace")
-        # A configuration file beside the program may set the target too.
-        times = [path.stat().st_mtime_ns for path in (program, *sorted(program.parent.glob("*.cfg")))]
-        key = ascii((program, os.path.basename(self.program[-1]), times, self.target_flags))
-        name = hashlib.sha256(key.encode()).hexdigest()[:32]
-        try:
-            return cached_library("targets", name, ask, ".txt").read_text(errors="replace")
-        except RegallocError:
-            return ask().decode(errors="replace")
-
-    @functools.cached_property
-    def _real_program(self) -> Path | None:
-        """The compiler's file, unless a script or a link to ccache stands for it."""
-        name = self.program[-1]
-        found = (
-            self._path(name)
-            if os.sep in name
-            else shutil.which(name, path=(self.env or os.environ).get("PATH"))
-        )
-        real = Path(os.path.realpath(found or name))
-        return (
-            real
-            if found and _PROGRAM.fullmatch(real.name) and real.is_file() and not _is_script(real)
-            else None
-        )
+        if self._is_as_written:
+            return self._compiler.triple(self.target_flags)
+        return self._jobs.triple or os.fsdecode(self.ask("-dumpmachine", *self._rereadable_arguments).stdout)
 
     def _module_triple(self) -> str:
         for flag in self._flags:
@@ -394,14 +396,32 @@ class Invocation:
         return ""
 
 
-def _is_script(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(2) == b"#!"
-
-
 def _quietly(flags: Sequence[str]) -> list[str]:
     """A call that turns out to compile nothing would warn about them, and fail under -Werror."""
     return ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]
+
+
+def _flags_of(options: Sequence[Option]) -> list[str]:
+    """What -Xclang and -mllvm hand on counts like the driver's own flags."""
+    handed_on = [
+        option[-1] if option[0] in ("-Xclang", "-mllvm") else re.sub("^-(Xclang|mllvm)=", "", option[0])
+        for option in options
+    ]
+    return _with_values_joined([flag for flag in handed_on if flag != "-mllvm"])
+
+
+def _last_of(flags: Sequence[str], pattern: str, unless: str | None = None) -> str | None:
+    """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
+    flag = next((flag for flag in reversed(flags) if re.fullmatch(pattern, flag)), None)
+    return None if flag and unless and re.fullmatch(unless, flag) else flag
+
+
+def _against_greedy(flags: Sequence[str]) -> str | None:
+    return (
+        _last_of(flags, "--?regalloc=.*", unless=".*=(greedy|default)")
+        or _last_of(flags, "--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
+        or _last_of(flags, "--?run-pass=.*", unless=".*greedy.*")
+    )
 
 
 def _with_values_joined(flags: Sequence[str]) -> list[str]:

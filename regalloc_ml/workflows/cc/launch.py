@@ -80,7 +80,7 @@ def launch(
         return run_alone(invocation)
     if obstacle := invocation.obstacle:
         return call.without_effect(obstacle)
-    in_linker = f"with {invocation.lto_flag} (LTO), registers are allocated in the linker"
+    in_linker = f"with {invocation.lto_cause} (LTO), registers are allocated in the linker"
     if not allocates:
         if invocation.compiles and invocation.defers_to_linker and invocation.level != "0":
             if cause := why_not_in_linker(invocation, route):
@@ -93,11 +93,13 @@ def launch(
     try:
         chosen = choose_route(invocation, policy, route if capture is None else APPLY, call.needs_twin)
     except NoRouteError as error:
-        if not invocation.may_allocate and not invocation.lto_flag:
+        if not invocation.may_allocate and not invocation.lto_cause:
             return run_alone(invocation)
         if invocation.may_allocate or route != AUTO or capture is not None:
             raise
         return call.without_effect(f"{in_linker}, and {error}")
+    if invocation.may_link_bitcode and invocation.lto_cause and not chosen.in_linker:
+        call.warn(f"{in_linker}, which it does not reach; only the sources of this command get it")
     if capture is not None:
         from regalloc_ml.workflows.cc.capturing import run_capturing
 

@@ -1,0 +1,32 @@
+"""Tell whether a linker's input leaves its code generation to the linker."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO, Final
+
+_STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+_ARCHIVE_START: Final = b"!<arch>\n"
+_MEMBER_HEADER_BYTES: Final = 60
+_MEMBER_SIZE: Final = slice(48, 58)
+
+
+def holds_bitcode(path: Path) -> bool:
+    """Whether it is a bitcode file, or an archive that has one. False if it cannot be read."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            start = stream.read(len(_ARCHIVE_START))
+            return start.startswith(_STARTS) or (start == _ARCHIVE_START and _has_bitcode_member(stream))
+    except OSError:
+        return False
+
+
+def _has_bitcode_member(archive: BinaryIO) -> bool:
+    while (size := archive.read(_MEMBER_HEADER_BYTES)[_MEMBER_SIZE].strip()).isdigit():
+        start = archive.read(min(len(_STARTS[0]), int(size)))
+        if start in _STARTS:
+            return True
+        # Members start at even offsets.
+        archive.seek(int(size) + int(size) % 2 - len(start), os.SEEK_CUR)
+    return False
