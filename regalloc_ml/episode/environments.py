@@ -1,7 +1,7 @@
 """A Gymnasium environment for each decision. An episode allocates one function.
 
 The reward is 0 until the last step, which gets MLGO's `1 - (score + 0.01) / (baseline + 0.01)`; the baseline
-is the heuristic's score. Version 0 keeps the first release's values, and version 1 gives `Observation.arrays`.
+is the heuristic's score. An observation is `Observation.arrays`, and the final one repeats the last decision's.
 """
 
 import copy
@@ -52,8 +52,7 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         settings: What episodes run with.
         strict: Generic agents, and Gymnasium's own checker, know no masks. So a masked action is replaced by the
             policy's answer and flagged in `info["masked_action"]`; with `strict`, it is an error.
-        version: In 0, infinity is the largest float32 and the final observation is all zeros, its mask too. In 1,
-            infinity is -1, and the final observation repeats the last decision's.
+        version: 1, which is the only one.
         render_mode: None, since there is nothing to draw.
     """
 
@@ -65,11 +64,14 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         settings: Settings | None = None,
         strict: bool = False,
         *,
-        version: int = 0,
+        version: int = 1,
         render_mode: None = None,
     ) -> None:
-        if version not in (0, 1):
-            raise RegallocError(f"the environments have the versions 0 and 1, not {version!r}")
+        if version != 1:
+            raise RegallocError(
+                f"the environments have only version 1, not {version!r}; leave `version` out. "
+                "An agent of version 0 must be trained again, since infinity is now -1 in an observation"
+            )
         if render_mode is not None:
             # Stable-Baselines3 asks for a picture first, and tries again without after a TypeError.
             raise _NoRenderingError(f"an environment draws nothing, so render_mode cannot be {render_mode!r}")
@@ -93,7 +95,7 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         self.episode: Episode | None = None
         self._given: list[Any] = []
         self._features = self._arrays(bytes(self._layout.itemsize))
-        boxes: dict[str, Any] = {name: _box(array, version) for name, array in self._features.items()}
+        boxes: dict[str, Any] = {name: _box(array) for name, array in self._features.items()}
         self.observation_space = cast("spaces.Space[Features]", spaces.Dict(boxes))
 
     def __repr__(self) -> str:
@@ -183,9 +185,7 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
             self._baselines[self._number] = run_episode(function, Agent(None, self._agent.settings)).score
         score, baseline = episode.finish().score, self._baselines[self._number]
         reward = 1 - (score + _REWARD_OFFSET) / (baseline + _REWARD_OFFSET)
-        self._features = (
-            copy.deepcopy(self._features) if self.version else self._arrays(bytes(self._layout.itemsize))
-        )
+        self._features = copy.deepcopy(self._features)
         return (
             self._features,
             reward,
@@ -202,17 +202,14 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         return {"module": work.label.module, "function": work.function.name, **mask}
 
     def _arrays(self, observation: bytes) -> Features:
-        seen = Observation(observation, self._layout, "", 0)
-        if self.version:
-            return seen.arrays()
-        return {name: np.nan_to_num(np.atleast_1d(values), nan=1.0) for name, values in seen.items()}
+        return Observation(observation, self._layout, "", 0).arrays()
 
 
-def _box(array: NDArray[Any], version: int) -> spaces.Box:
+def _box(array: NDArray[Any]) -> spaces.Box:
     if array.dtype == np.float32:
         return spaces.Box(-FLOAT32_MAX, FLOAT32_MAX, array.shape, np.float32)
     # A declared kind's integers may be negative.
-    return spaces.Box(-(2**32) if version else 0, 2**32, array.shape, np.int64)
+    return spaces.Box(-(2**32), 2**32, array.shape, np.int64)
 
 
 class EvictionEnv(DecisionEnv):
@@ -225,7 +222,7 @@ class EvictionEnv(DecisionEnv):
         settings: Settings | None = None,
         strict: bool = False,
         *,
-        version: int = 0,
+        version: int = 1,
         render_mode: None = None,
     ) -> None:
         super().__init__(EVICT, traces, policy, settings, strict, version=version, render_mode=render_mode)
@@ -240,7 +237,7 @@ class PriorityEnv(DecisionEnv):
         policy: Policy | str = HEURISTIC,
         settings: Settings | None = None,
         *,
-        version: int = 0,
+        version: int = 1,
         render_mode: None = None,
     ) -> None:
         super().__init__(PRIORITY, traces, policy, settings, version=version, render_mode=render_mode)
@@ -248,13 +245,12 @@ class PriorityEnv(DecisionEnv):
 
 def _register() -> None:
     for name in ("Eviction", "Priority"):
-        gymnasium.register(f"Regalloc{name}-v0", f"{__name__}:{name}Env")
-        gymnasium.register(f"Regalloc{name}-v1", f"{__name__}:{name}Env", kwargs={"version": 1})
+        gymnasium.register(f"Regalloc{name}-v1", f"{__name__}:{name}Env")
     general = f"{__name__}:DecisionEnv"
-    gymnasium.register("RegallocDecision-v1", general, kwargs={"version": 1})
+    gymnasium.register("RegallocDecision-v1", general)
     for kind in OPTIONAL:
         name = kind.title().replace("_", "")
-        gymnasium.register(f"Regalloc{name}-v1", general, kwargs={"decision": kind, "version": 1})
+        gymnasium.register(f"Regalloc{name}-v1", general, kwargs={"decision": kind})
 
 
 _register()

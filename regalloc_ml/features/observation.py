@@ -92,7 +92,7 @@ class Observation(Mapping[str, Any]):
         return len(self[MASK]) - 1
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """As an environment of version 1 gives them: a number has the shape (1,), NaN is 1 and infinity is -1."""
+        """As an environment gives them: a number has the shape (1,), NaN is 1 and infinity is -1."""
         return {name: made_finite(name, np.atleast_1d(self._record[name])) for name in self._names}
 
     def view(self) -> "View":

@@ -25,8 +25,8 @@ def play(env, act, **reset):
 NAMES = ["Eviction", "Priority", "SpillWeight", "Split", "CalleeSaved", "HintSplit", "Refine"]
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*is out of date")
-@pytest.mark.parametrize("name", ["Eviction-v0", "Priority-v0", *(f"{name}-v1" for name in NAMES)])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", [f"{name}-v1" for name in NAMES])
 def test_gymnasiums_checker_accepts(name):
     settings = Settings(features=["loop_depth"])
     check_env(
@@ -34,26 +34,29 @@ def test_gymnasiums_checker_accepts(name):
     )
 
 
-def test_version_1_shows_an_advisors_arrays_without_huge_values_and_version_0_keeps_them():
-    function, advised = read_trace(PARSER).function("nearest_key"), []
+def test_an_environment_shows_an_advisors_arrays_without_huge_values():
+    function, advised, seen = read_trace(PARSER).function("nearest_key"), [], []
     run_episode(function, Advisor(priority=lambda seen: advised.append(seen.arrays()) or 0))
-    weights = {}
-    for version in (0, 1):
-        seen = []
-        play(
-            PriorityEnv(PARSER, version=version),
-            lambda observation, info, seen=seen: seen.append(observation) or 0.0,
-            options={"function": "nearest_key"},
-        )
-        weights[version] = np.concatenate([each["weight"] for each in seen])
+    play(
+        PriorityEnv(PARSER),
+        lambda observation, info: seen.append(observation) or 0.0,
+        options={"function": "nearest_key"},
+    )
     np.testing.assert_equal(seen, advised)
-    is_huge = weights[0] > 3e38
-    assert is_huge.any() and (weights[1] == np.where(is_huge, -1, weights[0])).all()
+    weights = np.concatenate([each["weight"] for each in seen])
+    assert weights.min() == -1 and weights.max() < 1e9
+
+
+def test_version_0_is_gone_and_version_1_may_be_named():
+    assert EvictionEnv(PARSER, version=1).version == EvictionEnv(PARSER).version == 1
+    with pytest.raises(RegallocError, match="only version 1, not 0"):
+        EvictionEnv(PARSER, version=0)
+    assert [name for name in gymnasium.registry if name.startswith("Regalloc") and "-v0" in name] == []
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 def test_a_copy_goes_on_from_the_same_step_by_itself(duplicate):
-    env = EvictionEnv(PARSER, "linear", version=1)
+    env = EvictionEnv(PARSER, "linear")
     env.reset(seed=0, options={"function": "nearest_key"})
     env.step(int(np.argmax(env.action_masks())))
 

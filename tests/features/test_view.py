@@ -74,8 +74,8 @@ def test_a_shape_reaches_advisors_environments_logs_and_explain(tmp_path):
     trace, settings = write_module(tmp_path / "one.trace", crowded()), ra.Settings(features=[pairs])
     seen = ra.Episode(crowded().build(), ra.Agent(None, settings), [ra.EVICT]).features()
     assert seen["pairs"].shape == (33, 2, 2) and set(seen["pairs"][seen.legal, 1, 1]) == {7}
-    np.testing.assert_equal(ra.EvictionEnv(trace, settings=settings, version=1).reset()[0], seen.arrays())
-    assert ra.PriorityEnv(trace, settings=settings, version=1).reset()[0]["pairs"].shape == (2, 2)
+    np.testing.assert_equal(ra.EvictionEnv(trace, settings=settings).reset()[0], seen.arrays())
+    assert ra.PriorityEnv(trace, settings=settings).reset()[0]["pairs"].shape == (2, 2)
 
     ra.collect(trace, tmp_path / "logs", "heuristic", settings=settings, workers=2)
     first = ra.read_dataframe(tmp_path / "logs", by_column=True).iloc[0]
