@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Final
 
@@ -14,6 +14,7 @@ from regalloc_ml.support.reading import read_text
 from regalloc_ml.support.user_imports import importing_from
 
 _INCLUDE: Final = re.compile(r"""^include[ \t]+(['"])(.+?)\1[ \t]*(?:#.*)?$""", re.MULTILINE)
+_BOUND: Final = re.compile(r"^\s*([\w./]+)\s*=", re.MULTILINE)
 _MAX_FILE_SIZE: Final = 2**20
 
 
@@ -27,6 +28,29 @@ def apply_gin_flags(flags: absl_flags.FlagValues) -> None:
         _bind(binding, f"--gin_param {binding}", numbered=False)
     if flags.gin_file or flags.gin_param:
         _check_bindings()
+
+
+def unused_bindings(flags: absl_flags.FlagValues, names: Collection[str]) -> list[str]:
+    """Those for these configurables that no reference to one gets. An included file's do not count: it serves many."""
+    import gin
+
+    bound = gin.config._CONFIG
+    references = [each for bindings in bound.values() for each in gin.config.iterate_references(bindings)]
+    used = set()
+    for reference in references:
+        selector = reference.configurable.selector
+        scopes = ("/".join(reference.scopes[:depth]) for depth in range(len(reference.scopes) + 1))
+        innermost = {key: scope for scope in scopes for key in bound.get((scope, selector), ())}
+        used |= {(scope, selector, key) for key, scope in innermost.items()}
+    files = (read_text(_find(name, [Path()]), _MAX_FILE_SIZE) for name in flags.gin_file)
+    written = set(_BOUND.findall("\n".join([*files, *flags.gin_param])))
+    unused = (
+        f"{scope}/{name}.{key}".removeprefix("/")
+        for (scope, selector), bindings in bound.items()
+        for key in bindings
+        if (name := selector.rpartition(".")[2]) in names and (scope, selector, key) not in used
+    )
+    return [binding for binding in unused if binding in written]
 
 
 def _check_bindings() -> None:

@@ -18,13 +18,14 @@ import re
 import signal
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import Final
+from typing import Any, Final
 
 from absl import flags as absl_flags
 
-from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.errors import RegallocError, RegallocWarning
 from regalloc_ml.support.files import NO_ROOM
 from regalloc_ml.support.signals import Stopped, stoppable
 from regalloc_ml.support.terminal import harmless
@@ -173,9 +174,25 @@ def _dispatch(words: list[str]) -> int:
         # absl's bounds let NaN through.
         if isinstance(value := flags[flag].value, float) and not math.isfinite(value):
             raise UsageError(f"--{flag} must be a finite number, not {value}")
-    with stoppable():
+    with stoppable(), _warnings_as_notes():
         status: int = command.run(flags, arguments, words[end + 1 :])
     return status
+
+
+@contextlib.contextmanager
+def _warnings_as_notes() -> Iterator[None]:
+    usual, told = warnings.showwarning, set()
+
+    def show(message: Warning | str, *others: Any, **named: Any) -> None:
+        if not isinstance(message, RegallocWarning):
+            usual(message, *others, **named)
+        elif str(message) not in told:
+            told.add(str(message))
+            report(str(message))
+
+    with warnings.catch_warnings(action="always", category=RegallocWarning):
+        warnings.showwarning = show
+        yield
 
 
 def _load(name: str) -> tuple[ModuleType, absl_flags.FlagValues]:

@@ -8,6 +8,7 @@ Example:
 """
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.export import export_and_report
 from regalloc_ml.cli.flags import define_cluster_flag
+from regalloc_ml.cli.gin_flags import unused_bindings
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
 from regalloc_ml.episode.settings import Settings
@@ -48,7 +50,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
 
     output = Path(flags.output)
     rounds = train(
-        training,
+        dataclasses.replace(training, export=False),
         output,
         settings,
         workers=flags.workers,
@@ -80,7 +82,8 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
     """With the operative gin config, which repeats the run."""
     import gin
 
-    for kind in (Cloning, Ppo, Evolution, Forking, Custom, attention):
+    parts = (Cloning, Ppo, Evolution, Forking, Custom, attention)
+    for kind in parts:
         gin.external_configurable(kind)
     data, networks = gin.external_configurable(Data), gin.external_configurable(Networks)
     make = gin.external_configurable(Training, denylist=["data", "networks"])
@@ -90,6 +93,8 @@ def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
     except (RegallocError, ValueError, TypeError) as error:
         # gin appends the configurables that it was calling.
         raise RegallocError(str(error).partition("\n")[0]) from None
+    if unused := unused_bindings(flags, [kind.__name__ for kind in parts]):
+        report(f"these bindings have no effect, since no stage or network gets them: {', '.join(unused)}")
     # A factory or a method has not been called yet, so gin does not count its bindings as operative.
     own = [*vars(training.networks).values(), *(getattr(stage, "method", None) for stage in training.stages)]
     bindings = gin.config_str() if any(map(callable, own)) else gin.operative_config_str()

@@ -16,6 +16,8 @@ class Runner:
 
     # Whether to call `show`.
     reads_scene = False
+    # Whether it brings a number within its bounds by itself.
+    saturates = False
 
     def show(self, view: Callable[[], "View"]) -> None:
         """Called in the twin before each `answer`. The function holds until that returns."""

@@ -23,6 +23,8 @@ class Agent:
     def __init__(self, policy: Policy | None = None, settings: Settings | None = None) -> None:
         self.policy = policy or Policy()
         self.settings = settings = (settings or Settings()).for_policy(self.policy)
+        # Whether episodes report it when the policy's priorities lose their order.
+        self.watches_priorities = True
         # All these are by kind of decision.
         self.layouts = {
             name: Layout(

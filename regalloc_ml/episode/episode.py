@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Asker, Listener, Pause, Script
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.greedy.advisors import Advisor, Advisors
 from regalloc_ml.greedy.allocator import Allocator, prepare
@@ -21,6 +22,7 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Finished, Policy
+from regalloc_ml.policy.priority_order import WatchedRunner
 from regalloc_ml.scoring.models import price
 from regalloc_ml.scoring.score import Counts, count_instructions
 from regalloc_ml.support.errors import RegallocError
@@ -146,6 +148,8 @@ class Episode:
         runner = self.agent.runners.get(kind)
         if runner is not None:
             runner = runner.fork()
+            if kind == PRIORITY and self.agent.watches_priorities:
+                runner = WatchedRunner(runner, self.agent.policy.name)
             runner.begin_episode(function)
         elif listener is None and kind not in self.pause:
             return None
@@ -240,6 +244,9 @@ class Episode:
             self.decision, self._script.pauses, self._is_broken = None, frozenset(), True
             finished = Finished(self.allocator.finish(), self.allocator.advisors.eviction.decisions)
             self._outcome = _priced(self.allocator.state.function, finished, self.agent, started)
+            runner = self._askers[PRIORITY].runner if PRIORITY in self._askers else None
+            if isinstance(runner, WatchedRunner):
+                runner.end_function()
         return self._outcome
 
     @property

@@ -11,6 +11,7 @@ from regalloc_ml.logs.writer import log_features
 from regalloc_ml.machine.function import Function
 from regalloc_ml.network.model import float32_bytes
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.priority_order import lost_orders
 from regalloc_ml.policy.sampled import SampledPolicy
 from regalloc_ml.support.errors import RegallocError
 
@@ -24,6 +25,8 @@ class Recording(NamedTuple):
     records: dict[str, list[bytes]]
     # The default's answers that are not among the records, because a model could not have given them.
     masked: int = 0
+    # Whether the policy's priorities lost their order.
+    lost_order: bool = False
 
 
 class Recorder:
@@ -62,6 +65,7 @@ class Recorder:
             records[decision].append(self.record(decision, observation, answer))
 
         episode = Episode(function, self.agent, (), listener=listen)
-        score = episode.finish().score
+        with lost_orders() as lost:
+            score = episode.finish().score
         masked = sum(episode.asked(decision) - len(own) for decision, own in records.items())
-        return Recording(function.name, score, records, masked)
+        return Recording(function.name, score, records, masked, bool(lost))

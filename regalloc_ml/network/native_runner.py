@@ -15,6 +15,8 @@ from regalloc_ml.network.model import float32_bytes, float32_values
 
 
 class NativeRunner(Runner):
+    saturates = True
+
     def __init__(self, architecture: Architecture, parameters: bytes, library: ctypes.PyDLL) -> None:
         storage = ctypes.create_string_buffer(len(parameters) + ALIGNMENT)
         # The reference keeps the storage alive.

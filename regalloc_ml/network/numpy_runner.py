@@ -19,6 +19,8 @@ Outputs = Callable[[Floats, Flags], Any]
 
 
 class NumpyRunner(Runner):
+    saturates = True
+
     def __init__(self, model: RowNetwork, signature: Sequence[TensorSpec], outputs: Outputs) -> None:
         self._type = arrays.record_type(signature)
         self._reader = arrays.RowReader(model.inputs, signature, model.bind(signature).columns)

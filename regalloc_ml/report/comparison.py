@@ -34,6 +34,7 @@ class Comparison(Scores, Printable):
     Attributes:
         policies: Their names; the first is the `baseline`.
         projects: The names of the traces' folders.
+        project_count: How many projects those are, since one may have a folder for each level and target.
         parts: The names of what a score is the sum of.
         backend: Where the scores come from: "twin" or "llvm".
         groups: The policies that are seeds of one method, by its name.

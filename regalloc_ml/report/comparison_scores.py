@@ -1,5 +1,6 @@
 """Every function's score under every policy, and the figures drawn from them."""
 
+import collections
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
@@ -22,6 +23,13 @@ SCOPES: Final = (DECIDING, ALL)
 # What an interval resamples.
 FUNCTIONS: Final = "functions"
 PROJECTS: Final = "projects"
+
+# How a policy knows a function. Of the shipped models, only the splits of the corpus are recorded.
+UNSEEN: Final = ""
+TRAINED: Final = "was trained on"
+TRAINED_ON_SPLIT: Final = "was trained on a sample of the corpus's train split, which holds"
+VALIDATED: Final = "was validated, and so chosen, on"
+VALIDATED_ON_SPLIT: Final = "was chosen on the corpus's validation split, which holds"
 
 # With more of the heat stale, in percent, a plan's gain says little about the program.
 DEFAULT_MAX_STALE: Final = 10.0
@@ -46,6 +54,8 @@ class Measurement(NamedTuple):
     heat: float = 0.0
     # For each policy, if a compiler made the code.
     final_work: Sequence[float] = ()
+    # For each policy, such as `TRAINED`.
+    seen: Sequence[str] = ()
 
 
 class Regression(NamedTuple):
@@ -78,6 +88,7 @@ class Scores:
         groups: Mapping[str, Sequence[str]] | None = None,
         resample: str = FUNCTIONS,
         subject: Subject | None = None,
+        whole_projects: Mapping[str, str] | None = None,
     ) -> None:
         self.groups = {name: tuple(members) for name, members in (groups or {}).items()}
         self.subject = subject or Subject()
@@ -85,7 +96,11 @@ class Scores:
         self.parts = tuple(parts)
         self.backend = backend
         self.projects = tuple(dict.fromkeys(each.project for each in measurements))
-        self.resample = resample if self.several_projects else FUNCTIONS
+        # A project that was built in several ways has a folder, and so an entry of `projects`, for each.
+        wholes = [(whole_projects or {}).get(each.project, each.project) for each in measurements]
+        self._whole_project = np.array(wholes, object)
+        self.project_count = len(set(wholes))
+        self.resample = resample if self.project_count > 1 else FUNCTIONS
         self._functions: list[tuple[str, str, str, bool]] = [
             (each.project, each.module, each.function, each.deciding) for each in measurements
         ]
@@ -106,6 +121,8 @@ class Scores:
         self._heat: Floats = np.array([each.heat for each in measurements], float)
         stale = [each.stale or [False] * len(policies) for each in measurements]
         self._stale: NDArray[np.bool_] = np.array(stale, bool).reshape(shape).T
+        seen = [each.seen or [UNSEEN] * len(policies) for each in measurements]
+        self._seen = np.array(seen, object).reshape(shape).T
         self._figures: dict[tuple[str, str, str | None], Figures] = {}
 
     @property
@@ -141,7 +158,7 @@ class Scores:
 
     def _against_baseline(self, costs: Floats, policy: str, scope: str, project: str | None) -> Figures:
         selection = self._selection(scope, project)
-        projects = self._project[selection] if self.resample == PROJECTS and project is None else None
+        projects = self._whole_project[selection] if self.resample == PROJECTS and project is None else None
         return figures(costs[self._number(policy), selection], costs[0, selection], projects)
 
     def spread(
@@ -160,6 +177,11 @@ class Scores:
         selection = self._builds(scope, project)
         heat = self._heat[selection]
         return float(heat[self._stale[self._number(policy), selection]].sum() / (heat.sum() or 1.0))
+
+    def seen(self, policy: str, scope: str = ALL, project: str | None = None) -> dict[str, int]:
+        """How many of the functions the policy knows from its training, by the way in which it knows them."""
+        ways = self._seen[self._number(policy), self._selection(scope, project)]
+        return dict(collections.Counter(way for way in ways if way != UNSEEN))
 
     def repeats(self, scope: str = ALL, project: str | None = None) -> int:
         """How many further builds of the counted functions there were."""
@@ -227,6 +249,7 @@ class Scores:
                 **self.figures(policy, scope, project)._asdict(),
                 "repeats": self.repeats(scope, project),
                 "stale": self.stale_share(policy, scope, project),
+                "seen": sum(self.seen(policy, scope, project).values()),
                 **self._final_work_fields(policy, scope, project),
                 **self.split(policy, scope, project),
                 **self._group_fields(policy, scope, project),

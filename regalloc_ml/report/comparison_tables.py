@@ -102,9 +102,10 @@ def remarks(comparison: Scores) -> Iterator[str]:
             else "."
         )
     )
-    yield comparison.subject.describe(len(comparison.scores(comparison.baseline)), len(comparison.projects))
+    yield comparison.subject.describe(len(comparison.scores(comparison.baseline)), comparison.project_count)
     if repeats := comparison.repeats():
         yield f"Not counted: {counted(repeats, 'repeat')} of a function with the same name and code."
+    yield from (f"{note}." for note in seen_notes(comparison))
     for policy in comparison.challengers:
         if share := comparison.stale_share(policy):
             yield f"{share:.1%} of the heat is stale: it lies in functions that {policy} does not match."
@@ -114,6 +115,14 @@ def remarks(comparison: Scores) -> Iterator[str]:
                     f"{policy} gains in the geometric mean but LOSES in the sum, "
                     f"most of all in {worst.function[:_NAME_LENGTH]}."
                 )
+
+
+def seen_notes(comparison: Scores) -> Iterator[str]:
+    total = counted(len(comparison.scores(comparison.baseline)), "function")
+    for policy in comparison.policies:
+        if seen := comparison.seen(policy):
+            ways = ", and ".join(f"{way} {count:,}" for way, count in sorted(seen.items()))
+            yield f"{policy} {ways} of the {total}; figures on functions that it has seen may overstate its gain"
 
 
 def _cells(figures: Figures) -> list[str]:

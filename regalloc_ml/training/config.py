@@ -5,7 +5,7 @@ import sys
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Final
 
 import msgspec
 import numpy as np
@@ -37,6 +37,8 @@ Widths = Annotated[
         description=f"a whole number above 0 and at most {MAX_WIDTH} for each of up to {MAX_LAYERS - 1} layers",
     ),
 ]
+
+_DEFAULT_WIDTHS: Final = {EVICT: (64, 32), PRIORITY: (16,), "other": (32,)}
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,9 @@ class Data(_Checked):
     """The functions to learn from.
 
     Attributes:
-        traces: Files or folders; without any, the bundled traces.
-        validation: Likewise; without any, a fifth of the training modules is held out.
+        traces: Files or folders; without any, the bundled traces. A corpus's test split is refused.
+        validation: Likewise; without any, a fifth of the training modules is held out, or of the functions if only
+            one module meets a decision.
         target: Leaves out the functions of other targets.
         function_limit: Of a larger corpus, a fixed sample is used.
     """
@@ -89,27 +92,38 @@ class Data(_Checked):
 
 @dataclass(frozen=True)
 class Networks(_Checked):
-    """Each network that the starting policy does not have: its hidden layers' widths, or a Keras model factory.
+    """Each network's hidden widths, or its Keras model factory. One that the starting policy has must match.
 
     A factory is a function or `file.py:name`. It takes Keras inputs by name, and gives a model or its output.
+    None stands for the starting policy's network, or else for the default widths.
 
     Attributes:
-        evict: For eviction.
-        priority: For priority.
-        other: For every other kind of decision.
+        evict: For eviction; by default 64 and 32.
+        priority: For priority; by default 16.
+        other: For every other kind of decision; by default 32.
     """
 
-    evict: Widths | Factory | str = (64, 32)
-    priority: Widths | Factory | str = (16,)
-    other: Widths | Factory | str = (32,)
+    evict: Widths | Factory | str | None = None
+    priority: Widths | Factory | str | None = None
+    other: Widths | Factory | str | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not _is_code(value):
+            if value is not None and not _is_code(value):
                 self._check(name, Widths)
 
+    @staticmethod
+    def field_for(decision: str) -> str:
+        return decision if decision in (EVICT, PRIORITY) else "other"
+
+    def given(self, decision: str) -> Widths | Factory | str | None:
+        design: Widths | Factory | str | None = getattr(self, self.field_for(decision))
+        return design
+
     def design(self, decision: str) -> Widths | Factory | str:
-        return {EVICT: self.evict, PRIORITY: self.priority}.get(decision, self.other)
+        """Of a new network."""
+        given = self.given(decision)
+        return _DEFAULT_WIDTHS[self.field_for(decision)] if given is None else given
 
     def widths(self, decision: str) -> tuple[int, ...]:
         return design if isinstance(design := self.design(decision), tuple) else ()
@@ -148,7 +162,8 @@ class Stage(_Checked):
         super().__post_init__()
         self._require(
             0 < len(self.decisions) == len(set(self.decisions) & set(known_kinds())),
-            f"decisions takes 'evict', 'priority' or both, or declared kinds, not {list(self.decisions)}",
+            f"decisions takes 'evict', 'priority' or both, or others of {', '.join(known_kinds())}, "
+            f"each once, not {list(self.decisions)}",
         )
 
 

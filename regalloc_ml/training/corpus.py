@@ -12,18 +12,21 @@ from numpy.typing import NDArray
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.episode.corpus import stream_work
+from regalloc_ml.episode.corpus import list_traces, stream_work
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.spool import Spool
 from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.trace.corpus_layout import is_for_testing
+from regalloc_ml.trace.files import read_origin
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.tasks import Baseline, Models, Score, Task, log_ratio
 from regalloc_ml.workers.interface import Failure, Pool, Result
+from regalloc_ml.workers.local import InlinePool
 
-# Without validation traces, one in this many modules is held out.
+# Without validation traces, one in this many modules is held out, or else functions.
 _HOLD_OUT: Final = 5
 # A function with more rows is drawn less often, since its episodes cost more and tell less about each answer.
 _TYPICAL_ROWS: Final = 300
@@ -103,6 +106,13 @@ class Corpus:
             results.append(result)
         return results
 
+    def map_here(self, task: Callable[[Resident, Any], Result], members: Sequence[Member]) -> list[Result]:
+        """Likewise, in this process."""
+        return Corpus(members, InlinePool(), self.settings, self._score_share).map(task, members)
+
+    def meets(self, kind: str) -> bool:
+        return any(_marker(kind) in member.kinds for member in self.deciding)
+
     def cost(self, models: Models, members: Sequence[Member] | None = None) -> float:
         """The mean `log_ratio` to the heuristic; by default over the functions that meet a decision."""
         members = self.deciding if members is None else members
@@ -122,23 +132,51 @@ def load_corpora(
     reporter: Reporter,
     trained: Sequence[str] = (EVICT,),
     score_share: float = 0.0,
+    holds_functions_out: bool = True,
 ) -> tuple[Corpus, Corpus]:
-    """The training and the validation functions, for a run that trains these kinds of decision."""
+    """The training and the validation functions, for a run that trains these kinds of decision.
+
+    The first release validated a single module on itself, and such a run can only go on that way: without
+    `holds_functions_out`.
+    """
+    for setting, places in (("Data.traces", data.traces), ("Data.validation", data.validation)):
+        for path in list_traces(places) if places else ():
+            if is_for_testing(path, read_origin(path)):
+                raise test_split_error(setting, path)
     baseline = Baseline({}, settings, sorted(set(map(_marker, trained))), score_share=score_share)
     training = _load(data.traces, data, pool, baseline, reporter)
     if data.validation:
         validation = _load(data.validation, data, pool, baseline, reporter)
-    else:
-        modules = sorted({member.module for member in training if member.decisions})
-        held_out = set(modules[1::_HOLD_OUT])
-        validation = [member for member in training if member.module in held_out]
-        training = [member for member in training if member.module not in held_out]
+    elif len({member.module for member in training if member.decisions}) > 1:
+        training, validation = _hold_out(training, lambda member: member.module)
+    elif holds_functions_out:
+        # By name, so that a function's builds for other levels and targets go with it.
+        training, validation = _hold_out(training, lambda member: member.function.name)
         if not validation:
-            reporter.note(
-                "only one module meets a decision, so the training functions also serve for validation"
+            raise RegallocError(
+                f"only one function of {', '.join(data.traces) or 'the bundled traces'} meets a decision, so none can "
+                "be held out for validation; capture more, or name other traces in Data.validation"
             )
-    return Corpus(training, pool, settings, score_share), Corpus(
-        validation or training, pool, settings, score_share
+        reporter.note(
+            "only one module meets a decision, so some of its functions are held out for validation"
+        )
+    else:
+        validation = training
+    return Corpus(training, pool, settings, score_share), Corpus(validation, pool, settings, score_share)
+
+
+def test_split_error(setting: str, path: Path) -> RegallocError:
+    return RegallocError(
+        f"{setting} reaches {path}, which is from the test split. That is for final measurements only, so no policy "
+        "may be trained or chosen on it; name the folders of the train and validation splits"
+    )
+
+
+def _hold_out(members: Sequence[Member], key: Callable[[Member], str]) -> tuple[list[Member], list[Member]]:
+    held_out = set(sorted({key(member) for member in members if member.decisions})[1::_HOLD_OUT])
+    return (
+        [member for member in members if key(member) not in held_out],
+        [member for member in members if key(member) in held_out],
     )
 
 

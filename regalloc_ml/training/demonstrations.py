@@ -12,12 +12,14 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
+from regalloc_ml.logs.sources import sources_of
 from regalloc_ml.network.arrays import Records, as_records, legal_mask, record_type
-from regalloc_ml.policy.policy import HEURISTIC, Policy
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.config import Cloning, Stage
-from regalloc_ml.training.corpus import Corpus
+from regalloc_ml.trace.corpus_layout import is_for_testing
+from regalloc_ml.training.config import Cloning, Stage, Training
+from regalloc_ml.training.corpus import Corpus, test_split_error
 from regalloc_ml.training.tasks import Teach
 
 _FUNCTIONS_AT_ONCE: Final = 64
@@ -28,13 +30,27 @@ class Demonstration(NamedTuple):
     answers: NDArray[np.float64]
 
 
+def teachers_of(training: Training) -> dict[int, Policy]:
+    """By the numbers of their stages, from 1."""
+    return {
+        number: teacher for number, stage in enumerate(training.stages, 1) if (teacher := _teacher_of(stage))
+    }
+
+
+def _teacher_of(stage: Stage | None) -> Policy | None:
+    teacher = stage.teacher if isinstance(stage, Cloning) else None
+    return resolve_policy(teacher) if isinstance(teacher, str) and teacher else teacher or None
+
+
 class Demonstrations:
     """A source that is streamed, since logs may be far larger than memory."""
 
-    def __init__(self, decision: str, corpus: Corpus, stage: Stage | None = None) -> None:
-        """Only `Cloning` names a source. Otherwise it is the heuristic."""
-        logs, teacher = (stage.logs, stage.teacher) if isinstance(stage, Cloning) else ((), None)
-        self.teacher = teacher if isinstance(teacher, Policy) else resolve_policy(teacher or HEURISTIC)
+    def __init__(
+        self, decision: str, corpus: Corpus, stage: Stage | None = None, otherwise: Policy | None = None
+    ) -> None:
+        """Only `Cloning` names a source. If it does not, `otherwise` or the heuristic is the teacher."""
+        logs = stage.logs if isinstance(stage, Cloning) else ()
+        self.teacher = _teacher_of(stage) or otherwise or Policy()
         self.decision = decision
         self.answers = find_kind(decision).answers
         self.corpus = corpus
@@ -114,4 +130,7 @@ def _find_logs(places: Sequence[str], decision: str, signature: Sequence[TensorS
         raise RegallocError(
             f"{', '.join(places)}: no log of {decision} decisions; `regalloc-ml collect` writes them"
         )
+    tested = [path for path, source in sources_of(found) if source.is_for_testing]
+    for path in tested or filter(is_for_testing, found):
+        raise test_split_error("Cloning.logs", path)
     return found

@@ -5,20 +5,23 @@ import dataclasses
 import inspect
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.decisions.kinds.refine import REFINE
 from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.logs.sources import sources_of
 from regalloc_ml.network.keras_network import KerasNetwork
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy
+from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
+from regalloc_ml.policy.python import Advisor
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
@@ -35,7 +38,7 @@ from regalloc_ml.training.config import (
 )
 from regalloc_ml.training.corpus import Corpus, load_corpora
 from regalloc_ml.training.curves import Curves
-from regalloc_ml.training.demonstrations import Demonstrations
+from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
 from regalloc_ml.training.keras_models import KerasBody, new_keras_network
 from regalloc_ml.training.methods.cloning import CloningMethod
 from regalloc_ml.training.methods.evolution import EvolutionMethod
@@ -43,8 +46,12 @@ from regalloc_ml.training.methods.forking import ForkingMethod
 from regalloc_ml.training.methods.method import Method, Metrics, StateError
 from regalloc_ml.training.methods.ppo import PpoMethod
 from regalloc_ml.training.network import new_model, widened
-from regalloc_ml.training.run_folder import Checkpoint, Progress, RunFolder
+from regalloc_ml.training.record import check_networks, described, networks_record, record_of
+from regalloc_ml.training.run_folder import DIGESTS, Checkpoint, Progress, RunFolder
+from regalloc_ml.training.seen import SEEN, Functions, Seen, seen_by
 from regalloc_ml.training.tasks import Models, networks_of
+from regalloc_ml.training.unused import unused_settings
+from regalloc_ml.training.user_code import digests_of_code, digests_of_results
 from regalloc_ml.training.validation_list import write_validation_list
 from regalloc_ml.workers.interface import Pool
 
@@ -57,8 +64,13 @@ METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] 
 
 # The preprocessing is fitted to the decisions of this many functions.
 _FITTED_FUNCTIONS: Final = 512
-# A Keras model is compared with its graph on this many decisions.
+# A Keras model is compared with its graph on this many decisions, and priorities are tried on as many functions.
 _CHECKED: Final = 16
+# The heuristic stops refining at once. Fitted to that, a network would be blind to what later turns show.
+_NEVER_STOPS: Final = Advisor(refine=lambda seen: (seen.legal[1:] or seen.legal)[0])
+
+_CORPUS: Final = "corpus fingerprint"
+_VALIDATION: Final = "validation fingerprint"
 
 
 class Round(NamedTuple):
@@ -93,8 +105,8 @@ class Run:
         self._training, self._folder, self._reporter = training, RunFolder(path), reporter
         if added := [name for name in training.decisions if name not in settings.kinds]:
             settings = dataclasses.replace(settings, decisions=(*settings.decisions, *added))
-        self._record = _record(training, settings)
-        self._folder.check(self._record)
+        self._record = record_of(training, settings)
+        earlier = self._folder.check(self._record)
         self._checkpoint = checkpoint = self._folder.latest()
         if checkpoint and not _fits(checkpoint, training):
             raise self._folder.unresumable("it is not of one of this run's stages")
@@ -106,28 +118,41 @@ class Run:
 
         start = checkpoint.policy if checkpoint else _starting_policy(training.start)
         networks = networks_of(start) if start else {}
+        if not checkpoint:
+            check_networks(training, networks)
         for stage in training.stages:
             _method_of(stage)
+        kinds = list(dict.fromkeys([*training.decisions, *networks]))
+        for note in unused_settings(training, settings, kinds):
+            reporter.note(note)
         # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
         settings = Agent(start, settings).settings
+        digests = digests_of_code(training, settings, kinds)
+        self._record["networks"] = networks_record(training, networks, earlier.get("networks"))
+        self._folder.check(self._record | {DIGESTS: digests})
+
+        is_one_set = bool(earlier) and earlier.get(_CORPUS) == earlier.get(_VALIDATION)
         corpus, validation = load_corpora(
-            training.data, pool, settings, reporter, training.decisions, training.score_share
+            training.data, pool, settings, reporter, training.decisions, training.score_share, not is_one_set
         )
         self._corpus, self._validation = corpus, validation
         self._start = _with_factories(networks, training.networks, corpus)
-        self._record |= {
-            "corpus fingerprint": corpus.fingerprint(),
-            "validation fingerprint": validation.fingerprint(),
-        }
+        self._record |= {_CORPUS: corpus.fingerprint(), _VALIDATION: validation.fingerprint()}
         reporter.note(
             f"{len(corpus.deciding)} training and {len(validation.deciding)} validation functions meet a decision"
         )
-        for stage in training.stages:
-            # Logs or a teacher that do not fit are refused now, and not an hour into the run.
-            for decision in (
-                stage.decisions if isinstance(stage, Cloning) and (stage.logs or stage.teacher) else ()
-            ):
-                Demonstrations(decision, corpus, stage).sample(1, np.random.default_rng(0))
+        _check_sources(training, corpus)
+        if digests := digests | digests_of_results(training, corpus, kinds):
+            self._record[DIGESTS] = digests
+        for policy in filter(None, (start, *teachers_of(training).values())):
+            _check_priorities(policy, corpus, reporter)
+        seen = _seen(training, corpus, validation) | _seen_before(training, start, bool(checkpoint))
+        self._seen = seen.to_json()
+        if known := sum(seen.training.has(member.function.identity) for member in validation.deciding):
+            reporter.note(
+                f"the policy is also trained on {known} of the {len(validation.deciding)} validation functions, "
+                "so the validation may overstate its gain"
+            )
 
     @contextlib.contextmanager
     def claimed(self, gin_config: str) -> Iterator[None]:
@@ -177,7 +202,7 @@ class Run:
             return Round(name, number, self._total, time.monotonic() - self._started, metrics)
         ratio = math.exp(self._validation.cost(method.models))
         at = replace(self._at, validation=ratio, seconds=round(time.monotonic() - self._started, 1))
-        origin = {"run": self._record, "progress": asdict(at)}
+        origin = {"run": self._record, "progress": asdict(at), SEEN: self._seen}
         policy = FrozenPolicy(
             str(self._folder.path), list(method.models.values()), self._corpus.target(), origin
         )
@@ -187,40 +212,47 @@ class Run:
         return Round(name, number, self._total, at.seconds, metrics, ratio, is_best)
 
 
-def _record(training: Training, settings: Settings) -> dict[str, Any]:
-    """What a resumed run must share with its beginning: all but its length and where its traces lie."""
-    record: dict[str, Any] = {
-        "seed": training.seed,
-        "start": training.start,
-        "networks": {
-            name: _described(training.networks.design(name))
-            for name in (EVICT, PRIORITY, *training.decisions)
-        },
-        "options": dataclasses.asdict(settings.options),
-        "score weights": dataclasses.asdict(settings.weights),
-        "columns": settings.columns,
-        "extra features": [extra.name for extra in settings.extras],
-        "methods": [type(stage).__name__ for stage in training.stages],
-    }
-    # A run that never had this entry compares it as None.
-    record["score share"] = training.score_share or None
-    if settings.decisions:
-        record["declared decisions"] = [find_kind(kind).name for kind in settings.decisions]
+def _check_sources(training: Training, corpus: Corpus) -> None:
+    """A stage with nothing to learn from is refused now, and not an hour into the run."""
     for number, stage in enumerate(training.stages, 1):
-        fields = {name: _described(value) for name, value in vars(stage).items() if name != "rounds"}
-        record |= {f"stage {number} {name}": value for name, value in fields.items()}
-    return record
+        for decision in stage.decisions:
+            if isinstance(stage, Cloning) and (stage.logs or stage.teacher):
+                Demonstrations(decision, corpus, stage).sample(1, np.random.default_rng(0))
+            elif not corpus.meets(decision):
+                raise RegallocError(
+                    f"stage {number} has nothing to learn: under the heuristic, none of the "
+                    f"{len(corpus.members)} training functions meets a decision of the kind {decision!r}"
+                )
 
 
-def _described(value: Any) -> Any:
-    """As JSON. Code is known by its name."""
-    if isinstance(value, Mapping):
-        return {str(key): _described(each) for key, each in value.items()}
-    if isinstance(value, tuple | list):
-        return list(map(_described, value))
-    if isinstance(value, str | int | float | None):
-        return value
-    return value.name if isinstance(value, Policy) else getattr(value, "__name__", type(value).__name__)
+def _check_priorities(policy: Policy, corpus: Corpus, reporter: Reporter) -> None:
+    if PRIORITY in policy.decisions:
+        agent = Agent(policy, corpus.settings)
+        with lost_orders() as lost:
+            members = corpus.draw(_CHECKED, np.random.default_rng(0))
+            corpus.map_here(lambda resident, _: run_episode(resident.function, agent).score, members)
+        tell_lost_order(reporter.note, policy.name, list(dict.fromkeys(lost)))
+
+
+def _seen(training: Training, corpus: Corpus, validation: Corpus) -> Seen:
+    """The run's own functions, those of its logs, and all that its teachers have seen."""
+    identities = [member.function.identity for member in corpus.members]
+    for stage in training.stages:
+        for decision in stage.decisions:
+            for _, source in sources_of(Demonstrations(decision, corpus, stage).paths):
+                identities += source.identities
+    seen = Seen(Functions.of(identities), Functions.of(each.function.identity for each in validation.members))
+    for teacher in teachers_of(training).values():
+        seen |= seen_by(teacher)
+    return seen
+
+
+def _seen_before(training: Training, start: FrozenPolicy | None, is_resumed: bool) -> Seen:
+    if start and is_resumed and SEEN not in start.origin:
+        # A checkpoint of the first release does not say, but the run's start may, if it is still there.
+        with contextlib.suppress(RegallocError):
+            start = _starting_policy(training.start)
+    return seen_by(start) if start else Seen()
 
 
 def _fits(checkpoint: Checkpoint, training: Training) -> bool:
@@ -239,11 +271,16 @@ def _starting_policy(start: str | None) -> FrozenPolicy | None:
 
 def _method_of(stage: Stage) -> Callable[[Any, Models, Corpus], Method[Any]]:
     if not isinstance(stage, Custom):
-        return METHODS[type(stage)]
+        for kind, known in METHODS.items():
+            if isinstance(stage, kind):
+                return known
+        raise RegallocError(
+            f"Training.stages takes methods such as Forking(), and {type(stage).__name__} is none"
+        )
     method = loaded(stage.method)
     if not (isinstance(method, type) and issubclass(method, Method)) or inspect.isabstract(method):
         raise RegallocError(
-            f"Custom.method: {_described(stage.method)} must be a Method with `run_round`, "
+            f"Custom.method: {described(stage.method)} must be a Method with `run_round`, "
             "or a GradientMethod that also has `loss`"
         )
     return method
@@ -269,7 +306,8 @@ def _completed(
     for decision in stage.decisions:
         signature = corpus.settings.signature(decision)
         if decision not in models or models[decision].signature != signature:
-            records = Demonstrations(decision, corpus, stage).sample(_FITTED_FUNCTIONS, random)
+            source = Demonstrations(decision, corpus, stage, _NEVER_STOPS if decision == REFINE else None)
+            records = source.sample(_FITTED_FUNCTIONS, random)
             if decision in models:
                 models[decision] = widened(models[decision], signature, records)
             elif factory := networks.factory(decision):

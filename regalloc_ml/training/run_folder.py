@@ -34,6 +34,9 @@ from regalloc_ml.training.config import Amount, Whole
 FORMAT: Final = "regalloc-ml run"
 # Of run.json and state.npz. The policies have their own.
 VERSION: Final = 1
+# The entry with the hashes of the user's code, by what a message calls each part.
+DIGESTS: Final = "digests"
+_GO_ON: Final = "to go on from it, choose another output folder and bind Training.start"
 _STATE: Final = "state.npz"
 _PARTIAL: Final = ".partial"
 
@@ -77,20 +80,23 @@ class RunFolder:
         self._checkpoints = path / "checkpoints"
         self._resumed: Path | None = None
 
-    def check(self, record: dict[str, Any]) -> None:
-        """Raise unless the folder can be claimed, and is new or holds a run that agrees with these entries."""
-        with claim_folder(self.path):
-            self._check_content(record)
+    def check(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Raise unless the folder can be claimed, and is new or holds a run that agrees with these entries.
 
-    def _check_content(self, record: dict[str, Any]) -> None:
+        Returns all of that run's entries.
+        """
+        with claim_folder(self.path):
+            return self._check_content(record)
+
+    def _check_content(self, record: dict[str, Any]) -> dict[str, Any]:
         check_free_for_policy(self.path)
         file = self.path / RECORD
         if not file.exists():
             if any(entry.suffix != _PARTIAL and entry.name != LOCK_FILE for entry in self.path.iterdir()):
                 raise RegallocError(f"{self.path} is neither empty nor a run; choose another output folder")
-            return
+            return {}
         try:
-            earlier = json.loads(file.read_bytes())
+            earlier: dict[str, Any] = json.loads(file.read_bytes())
             version = msgspec.convert(earlier, _Header).version
         except msgspec.ValidationError as error:
             raise RegallocError(f"{file} is not the record of a run: {error!s:.200}") from None
@@ -101,11 +107,14 @@ class RunFolder:
                 f"{file} has format version {version!r:.20}, and this regalloc-ml reads version {VERSION}"
             )
         for key, value in json.loads(json.dumps(record)).items():
-            if earlier.get(key) != value:
+            if key == DIGESTS:
+                if name := _changed(earlier.get(key), value):
+                    raise RegallocError(f"{name} has changed since the run in {self.path} began; {_GO_ON}")
+            elif earlier.get(key) != value:
                 raise RegallocError(
-                    f"{self.path} holds a run whose {key} is {earlier.get(key)!r:.200}, not {value!r}; "
-                    "to go on from it, choose another output folder and bind Training.start"
+                    f"{self.path} holds a run whose {key} is {earlier.get(key)!r:.200}, not {value!r}; {_GO_ON}"
                 )
+        return earlier
 
     @contextlib.contextmanager
     def claimed(self, record: dict[str, Any], gin_config: str) -> Iterator[None]:
@@ -177,6 +186,15 @@ class RunFolder:
         for state in earlier:
             state.unlink()
         return is_best
+
+
+def _changed(earlier: object, now: dict[str, str]) -> str | None:
+    """A digest is `HOW:HASH`, and compares only with one that was made the same way. An old run may have none."""
+    for name, digest in now.items():
+        before = str(earlier.get(name)) if isinstance(earlier, dict) else ""
+        if before != digest and before.partition(":")[0] == digest.partition(":")[0]:
+            return name
+    return None
 
 
 def _read_state(path: Path) -> dict[str, NDArray[Any]]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Listener
+from regalloc_ml.decisions.kinds.refine import REFINE
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode, Outcome
 from regalloc_ml.episode.settings import Settings
@@ -44,7 +45,13 @@ class Task:
     @functools.cached_property
     def agent(self) -> Agent:
         """Made in the worker, because runners cannot be pickled."""
-        return Agent(_policy(self.models), self.settings)
+        return self._agent_of(_policy(self.models))
+
+    def _agent_of(self, policy: Policy) -> Agent:
+        agent = Agent(policy, self.settings)
+        # A run looks at its start and its teachers once, and a network that is still learning may give anything.
+        agent.watches_priorities = False
+        return agent
 
     def start(self, resident: Resident, agent: Agent, listener: Listener | None = None) -> Episode:
         return Episode(
@@ -85,7 +92,9 @@ class Baseline(Task):
     """
 
     def __call__(self, resident: Resident, argument: None) -> tuple[float, dict[str, int]]:
-        episode = Episode(resident.stored.decode(), self.agent, ())
+        # Refining is set up, and so asks its questions, only where somebody answers or listens.
+        heard = {REFINE}.intersection(self.decisions)
+        episode = Episode(resident.stored.decode(), self.agent, (), listener=lambda *_: None, heard=heard)
         score = self.score(episode.finish())
         return score, {name: count for name in self.decisions if (count := episode.asked(name))}
 
@@ -141,7 +150,7 @@ class Teach(Record):
 
     @functools.cached_property
     def _teacher_agent(self) -> Agent:
-        return Agent(self.teacher, self.settings)
+        return self._agent_of(self.teacher)
 
     def _episode(self, resident: Resident, seed: int | None, listener: Listener) -> Episode:
         start, layouts = resident.prepared(self.settings.options), self.agent.layouts
@@ -157,7 +166,7 @@ class Teach(Record):
             # The teacher's own features come last.
             listener(decision, observation[: sizes[decision]], answer)
 
-        agent = self._teacher_agent if policy is self.teacher else Agent(policy, self.settings)
+        agent = self._teacher_agent if policy is self.teacher else self._agent_of(policy)
         return Episode(start, agent, (), advisors=rules, listener=listen, heard=self.decisions)
 
 
@@ -189,7 +198,7 @@ class Perturb(Task):
         return self._score(resident, weights + step), self._score(resident, weights - step)
 
     def _score(self, resident: Resident, weights: Floats) -> float:
-        agent = Agent(_policy(unflatten(self.models, self.decisions, weights)), self.settings)
+        agent = self._agent_of(_policy(unflatten(self.models, self.decisions, weights)))
         return self.score(self.start(resident, self.agent.with_runners(agent.runners)).finish())
 
 

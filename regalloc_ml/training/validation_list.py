@@ -4,14 +4,16 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json
-from regalloc_ml.training.corpus import Member
+
+if TYPE_CHECKING:
+    from regalloc_ml.training.corpus import Member
 
 FILE: Final = "validation.json"
 _MAX_FILE_SIZE: Final = 2**30
@@ -26,7 +28,7 @@ class Listed(msgspec.Struct):
     identity: str
 
 
-def write_validation_list(run: Path, members: Iterable[Member]) -> None:
+def write_validation_list(run: Path, members: Iterable["Member"]) -> None:
     listed = [
         Listed(
             os.path.relpath(each.trace.resolve(), run.resolve()),

@@ -94,7 +94,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(item)
 
     def _add_imports(self, function: types.FunctionType) -> None:
-        for name, names, level in _imports(function.__code__):
+        for name, names, level in imports_in(function.__code__):
             # One that fails here may be optional, and otherwise fails in the worker as well.
             with contextlib.suppress(ImportError, ValueError):
                 name = importlib.util.resolve_name(
@@ -107,7 +107,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                     self.imported |= {key: module for key, module in loaded if key.partition(".")[0] == top}
 
 
-def _imports(code: types.CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
+def imports_in(code: types.CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
     """Each import statement's module, the names that it takes from it, and its count of leading dots."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
@@ -115,7 +115,7 @@ def _imports(code: types.CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]
             yield step.argval, names.argval or (), level.argval
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _imports(constant)
+            yield from imports_in(constant)
 
 
 def _fill_module(module: types.ModuleType, state: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident, Work
 from regalloc_ml.policy.planned import mismatch_note, take_mismatches
+from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.allocation import Allocation
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
@@ -25,10 +26,11 @@ def _allocate_one(
     resident: Resident,
     argument: None,
 ) -> dict[str, Any]:
-    """The fields of an `Allocation` that only a worker knows."""
+    """The fields of an `Allocation` that only a worker knows, and whether the priorities lost their order."""
     function = resident.function
     agent = agents[function.target]
-    outcome = run_episode(function, agent)
+    with lost_orders() as lost:
+        outcome = run_episode(function, agent)
     found = {name: getattr(outcome, name) for name in ("score", "counts", "decisions", "seconds")}
     found["valid"] = checks or None
     if checks:
@@ -39,7 +41,7 @@ def _allocate_one(
     if heuristic is not None:
         own = run_episode(function, heuristic[function.target]) if not agent.policy.is_heuristic else outcome
         found["baseline"] = own.score
-    return found | {"mismatch": bool(take_mismatches(agent.policy))}
+    return found | {"mismatch": bool(take_mismatches(agent.policy)), "lost_order": bool(lost)}
 
 
 def allocate(
@@ -64,7 +66,7 @@ def allocate(
         check: Prove each allocation equal to its input.
         baseline: Also score each function under the heuristic.
         progress: Show a progress bar on a terminal.
-        on_note: Hears which policy really runs.
+        on_note: Hears which policy really runs, and if its priorities lose their order.
         on_error: Hears of an unreadable trace, which then does not stop the rest.
     """
     reporter = Reporter(on_note or ignore, on_error or raise_error, progress)
@@ -87,11 +89,14 @@ def allocate(
         return piece
 
     mismatches: list[str] = []
+    lost: dict[str, list[str]] = {}
     with open_pool(workers) as pool:
         work = map(announced, read_work(reporter.track(list_traces(traces), "Allocating"), reporter))
         for piece, result in pool.map(functools.partial(_allocate_one, agents, heuristic, check), work):
             name, target = piece.function.name, piece.function.target
             found: dict[str, Any] = {"error": result.message} if isinstance(result, Failure) else result
+            if found.pop("lost_order", False):
+                lost.setdefault(names[target], []).append(name)
             allocation = Allocation(
                 piece.label.path, piece.label.module, name, target, names[target], **found
             )
@@ -99,3 +104,5 @@ def allocate(
             yield allocation
     if mismatches:
         reporter.note(mismatch_note(names[target], mismatches))
+    for name, functions in lost.items():
+        tell_lost_order(reporter.note, name, functions)

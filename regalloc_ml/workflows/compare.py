@@ -1,10 +1,11 @@
 """Score the same functions under several policies, in the twin or in a stock compiler."""
 
 import collections
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.episode.agent import Agent
@@ -19,9 +20,11 @@ from regalloc_ml.llvm.jobs import Job, job_from_origin
 from regalloc_ml.llvm.routes import why_not_on_channel
 from regalloc_ml.policy.planned import is_first_version, mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy, RandomPolicy
+from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.comparison import Comparison
 from regalloc_ml.report.comparison_scores import FUNCTIONS, PROJECTS, Measurement
+from regalloc_ml.report.comparison_tables import seen_notes
 from regalloc_ml.report.subject import Subject
 from regalloc_ml.scoring.score import Cost
 from regalloc_ml.scoring.work import WorkWeights, estimate_work
@@ -29,6 +32,8 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.trace.files import read_header, read_trace
 from regalloc_ml.trace.module import Trace
+from regalloc_ml.training.seen import seen_by
+from regalloc_ml.training.validation_list import read_validation_list
 from regalloc_ml.workers.interface import Failure
 from regalloc_ml.workers.local import open_pool
 from regalloc_ml.workflows.backends import (
@@ -39,6 +44,8 @@ from regalloc_ml.workflows.backends import (
     map_modules,
     relative_names,
 )
+from regalloc_ml.workflows.familiar import familiarity, standard_split
+from regalloc_ml.workflows.projects import whole_projects
 from regalloc_ml.workflows.seeds import group_seeds
 from regalloc_ml.workflows.serving import Server
 
@@ -55,6 +62,8 @@ class _Scored(NamedTuple):
     identity: bytes
     # Why its scores mean nothing: under some policy, LLVM's allocator breaks it.
     fault: str | None
+    # Under each policy, whether its priorities lost their order.
+    lost_order: list[bool]
     final_work: Sequence[float] = ()
     notes: Sequence[str] = ()
 
@@ -69,10 +78,12 @@ class _Task:
         agents = self.agents[function.target] if agents is None else agents
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
-        costs, fault = [], None
+        costs, lost_order, fault = [], [], None
         for agent in agents:
             try:
-                outcome = run_episode(state, agent) if not agent.policy.is_heuristic else own
+                with lost_orders() as lost:
+                    outcome = run_episode(state, agent) if not agent.policy.is_heuristic else own
+                lost_order.append(bool(lost))
                 costs.append(Cost(outcome.score, outcome.parts))
                 check(function, outcome.code)
             except InheritedFaultError as error:
@@ -82,7 +93,9 @@ class _Task:
         stale = [bool(take_mismatches(agent.policy)) for agent in agents]
         # A profile that never saw the function gives it no heat.
         heat = estimate_work(function, own.code).cost(WorkWeights()).score * (function.entry_count != 0)
-        return _Scored(function.name, own.decisions > 0, costs, stale, heat, resident.stored.identity, fault)
+        return _Scored(
+            function.name, own.decisions > 0, costs, stale, heat, resident.stored.identity, fault, lost_order
+        )
 
     def compile(self, path: Path) -> list[_Scored]:
         trace = read_trace(path)
@@ -90,7 +103,8 @@ class _Task:
             return []
         job = job_from_origin(trace.origin, path)
         policies = [agent.policy for agent in self.agents[trace.target]]
-        prices, unserved = zip(*(self._price(job, trace, policy) for policy in policies), strict=True)
+        prices, unserved, lost = zip(*(self._price(job, trace, policy) for policy in policies), strict=True)
+        on_channel = [at for at, policy in enumerate(policies) if self._is_on_channel(policy)]
         costs = [compiled_costs(trace, each, self.settings.weights) for each in prices]
         works = [compiled_costs(trace, each, WorkWeights()) for each in prices]
         functions = []
@@ -102,15 +116,13 @@ class _Task:
                 if cause not in (None, NOT_IN_PLAN)
             ]
             # A stock compiler shows neither its heuristic's decisions nor its faults, so the twin says those.
-            scored = self(
-                Resident(function),
-                None,
-                [each for each in self.agents[trace.target] if self._is_on_channel(each.policy)],
-            )
+            scored = self(Resident(function), None, [self.agents[trace.target][at] for at in on_channel])
+            in_twin = dict(zip(on_channel, scored.lost_order, strict=False))
             functions.append(
                 scored._replace(
                     costs=[each[number] for each in costs],
                     stale=[cause == NOT_IN_PLAN for cause in causes],
+                    lost_order=[in_twin.get(at, function.name in each) for at, each in enumerate(lost)],
                     final_work=[each[number].score for each in works],
                     notes=notes,
                 )
@@ -124,15 +136,15 @@ class _Task:
 
     def _price(
         self, job: Job, trace: Trace, policy: Policy
-    ) -> tuple[list[tuple[str, Priced]], dict[str, str]]:
-        """Also why functions were not served, by their names."""
+    ) -> tuple[list[tuple[str, Priced]], dict[str, str], list[str]]:
+        """Also why functions were not served, by their names, and in which the priorities lost their order."""
         if self._is_on_channel(policy):
-            return compile_job(job, policy, rows=trace.most_rows), dict.fromkeys(
-                take_mismatches(policy), NOT_IN_PLAN
-            )
+            prices = compile_job(job, policy, rows=trace.most_rows)
+            return prices, dict.fromkeys(take_mismatches(policy), NOT_IN_PLAN), []
         server = Server(policy, self.settings)
         session = Session(server, keeps_records=True)
-        return apply_job(job, session, server.passes), dict(session.unserved)
+        with lost_orders() as lost:
+            return apply_job(job, session, server.passes), dict(session.unserved), lost
 
 
 def compare(
@@ -160,13 +172,15 @@ def compare(
         backend: `twin`, or `llvm` to run each trace's recorded compiler command again and also get the final work.
         groups: Further policies that are seeds of one method, by its name. Runs that differ only in their seed are
             grouped anyway.
-        resample: What the intervals resample: `functions`, or `projects` for a claim about other programs.
+        resample: What the intervals resample: `functions`, or `projects` for a claim about other programs. The
+            folders of one project's optimization levels and targets are drawn together.
         validation_of: A run; only its validation functions count. Without `traces`, they are read where it found them.
         settings: What the episodes run with.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
         progress: Show a progress bar on a terminal.
-        on_note: Hears of policies that do not fit, and of functions that LLVM's allocator breaks.
+        on_note: Hears of policies that do not fit, that have seen these functions or whose priorities lose their
+            order, and of functions that LLVM's allocator breaks.
         on_error: Hears of a bad trace, or a function that fails under any policy. It is then left out for all.
     """
     reporter, settings = Reporter(on_note, on_error, progress), settings or Settings()
@@ -196,6 +210,9 @@ def compare(
 
     folders = list(dict.fromkeys(Path(os.path.abspath(path)).parent for path in headers))
     projects = dict(zip(folders, _project_names(folders), strict=True))
+    by_project: dict[str, list[Mapping[str, Any]]] = collections.defaultdict(list)
+    seen = {target: list(map(seen_by, policies)) for target, policies in zip(targets, chosen, strict=True)}
+    lost: list[list[str]] = [[] for _ in choices]
     measurements: list[Measurement] = []
     with open_pool(workers, ray_address) as pool:
         paths = reporter.track(list(headers), "Comparing")
@@ -204,7 +221,9 @@ def compare(
             if backend == TWIN
             else map_modules(pool, task.compile, paths, reporter)
         ):
-            place = projects[Path(os.path.abspath(path)).parent], headers[path]["module"]
+            project, header = projects[Path(os.path.abspath(path)).parent], headers[path]
+            by_project[project].append(header)
+            split = standard_split(path, header)
             for result in results:
                 if isinstance(result, Failure):
                     reporter.error(f"{path}: {result.message}")
@@ -215,14 +234,23 @@ def compare(
                 else:
                     for note in result.notes:
                         reporter.note(f"{path}: {note}")
-                    function, deciding, costs, stale, heat, identity, _, works, _ = result
+                    function, deciding, costs, stale, heat, identity, _, lost_order, works, _ = result
+                    known = [familiarity(each, identity, split) for each in seen[header["target"]]]
+                    place = project, header["module"]
                     measurements.append(
-                        Measurement(*place, function, deciding, costs, identity, stale, heat, works)
+                        Measurement(*place, function, deciding, costs, identity, stale, heat, works, known)
                     )
+                    for functions in itertools.compress(lost, lost_order):
+                        functions.append(function)
     names = _policy_names(chosen)
     for number, name in enumerate(names):
         if misfits := [each.function for each in measurements if each.stale[number]]:
             reporter.note(mismatch_note(name, misfits))
+        tell_lost_order(reporter.note, name, lost[number])
+        if any(each[number].is_partial for each in seen.values()):
+            reporter.note(
+                f"{name} does not record all the functions of its training, so these may be among them"
+            )
     found = [each.identity for each in measurements if each.identity]
     if identities and (missing := len(identities) - len(set(found))):
         reporter.note(
@@ -234,7 +262,7 @@ def compare(
     }
     grouped = {name for members in named.values() for name in members}
     free = {name: policy for name, policy in zip(names, chosen[0], strict=True) if name not in grouped}
-    return Comparison(
+    comparison = Comparison(
         names,
         measurements,
         settings.weights.part_names(),
@@ -242,13 +270,17 @@ def compare(
         groups={**named, **group_seeds(free)},
         resample=resample,
         subject=Subject.of(headers.values(), found),
+        whole_projects=whole_projects(by_project, measurements),
     )
+    for note in seen_notes(comparison):
+        reporter.note(note)
+    if comparison.resample != resample:
+        reporter.note("the traces are all of one project, so the intervals resample functions")
+    return comparison
 
 
 def _validation(run: Path, traces: Places) -> tuple[list[Path], set[str]]:
     """The traces that hold a run's validation functions, and those functions' identities."""
-    from regalloc_ml.training.validation_list import read_validation_list
-
     listed = read_validation_list(run)
     given = [traces] if isinstance(traces, str | os.PathLike) else list(traces)
     recorded = sorted({(run / each.trace).resolve() for each in listed})

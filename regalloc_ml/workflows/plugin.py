@@ -4,14 +4,18 @@ import hashlib
 import os
 from pathlib import Path
 
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.plugin_build import IDENTITY_OPTION
 from regalloc_ml.llvm.policy_library import link_policy, why_not_linkable
 from regalloc_ml.llvm.toolchain import find_toolchain
-from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import write_if_changed
+from regalloc_ml.support.files import bundled, write_if_changed
 from regalloc_ml.support.outputs import check_writable
+from regalloc_ml.trace.files import read_trace
 
 
 def plugin(policy: Policy | str | os.PathLike[str], output: str | os.PathLike[str]) -> list[str]:
@@ -29,6 +33,11 @@ def plugin(policy: Policy | str | os.PathLike[str], output: str | os.PathLike[st
             f"the policy {chosen.name} cannot be compiled into a plugin: {cause}. `cc` runs any policy"
         )
     check_writable(path)
+    if isinstance(chosen, FrozenPolicy) and PRIORITY in chosen.decisions:
+        # Inside a compiler, nothing can warn of priorities that lose their order. An episode does.
+        agent = Agent(chosen)
+        for function in read_trace(bundled("traces") / "x86-64" / "parser.trace"):
+            run_episode(function, agent)
     library = link_policy(find_toolchain(), chosen)
     write_if_changed(path, library)
     options = [f"-load={path.absolute()}", f"{IDENTITY_OPTION}={hashlib.sha256(library).hexdigest()[:32]}"]

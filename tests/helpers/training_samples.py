@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from regalloc_ml.support.files import bundled
+from regalloc_ml.support.reporter import ignore
 from regalloc_ml.trace.files import read_trace, write_trace
 from regalloc_ml.trace.module import Trace
 from regalloc_ml.training.config import Data, Networks, Training
@@ -36,10 +37,11 @@ DATA = Data(traces=FEW, validation=FEW)
 SMALL = Networks(evict=(8,), priority=(4,))
 
 
-def rounds_of(folder: Path, *stages, settings=None, workers=1, **fields):
+def rounds_of(folder: Path, *stages, settings=None, workers=1, on_note=ignore, **fields):
     """The rounds of a run, as they finish."""
-    training = Training(stages=stages, **{"data": DATA, "networks": SMALL, **fields})
-    return train(training, folder, settings, workers=workers)
+    networks = Networks() if fields.get("start") else SMALL
+    training = Training(stages=stages, **{"data": DATA, "networks": networks, **fields})
+    return train(training, folder, settings, workers=workers, on_note=on_note)
 
 
 def run(folder: Path, *stages, **options):

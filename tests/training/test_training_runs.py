@@ -93,7 +93,7 @@ def test_the_best_policy_outlives_worse_rounds_after_a_resume(tmp_path):
 )
 def test_the_command_says_whether_a_round_beat_the_start(tmp_path, start, stage, verdict):
     bindings = [
-        *(f"Data.traces = {list(FEW)}", f"Data.validation = {list(FEW)}", "Networks.evict = [8]"),
+        *(f"Data.traces = {list(FEW)}", f"Data.validation = {list(FEW)}"),
         *(f"Training.start = {start}", f"Training.stages = [@{stage}()]", f"{stage}.rounds = 1"),
         *("Evolution.perturbations = 4", "Evolution.deviation = 100", "Evolution.learning_rate = 1000"),
     ]

@@ -1,6 +1,7 @@
 """Seeds, Markdown, resampled projects and folders of logs."""
 
 import json
+import shutil
 import statistics
 
 import numpy as np
@@ -10,7 +11,9 @@ from markdown_it import MarkdownIt
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
+from regalloc_ml.report.comparison_scores import TRAINED_ON_SPLIT, VALIDATED_ON_SPLIT
 from regalloc_ml.report.statistics import figures
+from regalloc_ml.workflows.corpus.manifest import read_manifest
 
 
 def test_seeds_are_grouped_with_their_spread(capsys):
@@ -51,6 +54,47 @@ def test_compare_resamples_projects_only_where_there_are_several(tmp_path):
     together = comparison.figures("random")
     assert [together.geomean_low, together.geomean_high] == pytest.approx(sorted(own))
     assert ra.compare(tmp_path / "a", ["random"], resample="projects", workers=1).resample == "functions"
+
+
+@pytest.mark.parametrize(
+    "layout", ["x86-64-{level}/test/{project}", "{project}/{level}", "{project}-{level}"]
+)
+def test_a_project_is_drawn_once_however_many_levels_it_was_built_at(tmp_path, layout):
+    for number, project in enumerate("abc"):
+        for step, level in enumerate(("O2", "O3", "Os")):
+            function = crowded(project, 6 + number, frequency=2 + 7 * step)
+            write_module(
+                tmp_path / "levels" / layout.format(level=level, project=project) / "one.trace", function
+            )
+            write_module(tmp_path / "together" / project / f"{level}.trace", function)
+    levels, together = (
+        ra.compare(tmp_path / name, ["random"], resample="projects", workers=1)
+        for name in ("levels", "together")
+    )
+    assert levels.figures("random") == pytest.approx(together.figures("random"))
+    assert len(levels.projects) == 9 and "9 functions in 3 projects" in str(levels)
+
+
+def test_builds_of_one_project_are_known_by_their_functions_too(tmp_path):
+    for folder, target in (("desktop", "x86-64"), ("phone", "aarch64")):
+        (tmp_path / folder).mkdir()
+        shutil.copy(PARSER.parents[1] / target / PARSER.name, tmp_path / folder)
+    notes = []
+    assert (
+        ra.compare(tmp_path, ["linear"], resample="projects", workers=1, on_note=notes.append).project_count
+        == 1
+    )
+    assert notes == ["the traces are all of one project, so the intervals resample functions"]
+
+
+def test_a_shipped_model_is_known_to_have_seen_the_standard_corpus(tmp_path):
+    places = {split: read_manifest().select([split])[0].name for split in ("train", "validation", "test")}
+    for number, (split, project) in enumerate([*places.items(), ("train", "mine")]):
+        write_module(tmp_path / "x86-64-O2" / split / project / "one.trace", crowded(f"f{number}"))
+    comparison = ra.compare(tmp_path, ["x86-64", "riscv64", "linear"], workers=1)
+    assert comparison.seen("x86-64") == {TRAINED_ON_SPLIT: 1, VALIDATED_ON_SPLIT: 1}
+    assert comparison.seen("riscv64") == comparison.seen("linear") == {}
+    assert "x86-64 was chosen on" in str(comparison)
 
 
 def test_logs_are_read_by_folder_and_list_and_can_name_their_logits(tmp_path):

@@ -6,6 +6,8 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.features.tensor_spec import FLOAT, INT64, Feature
 
+REFINE: Final = "refine"
+
 _FEATURES: Final = (
     Feature("mask", INT64, "1 if the column may be chosen"),
     Feature("is_prologue", INT64, "1 if the column trims the prologue"),
@@ -22,7 +24,7 @@ _FEATURES: Final = (
 )
 
 KIND: Final = DecisionKind(
-    "refine",
+    REFINE,
     "refining",
     _FEATURES,
     Choice("what_to_refine", columns=10),

@@ -17,6 +17,7 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.llvm.routes import why_not_on_channel
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.priority_order import tell_lost_order
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.policy.sampled import SampledPolicy, Sampling
 from regalloc_ml.support.errors import RegallocError
@@ -142,6 +143,7 @@ def collect(
             return Collected(path, policies[targets[path]].name, *logs, *outcome)
 
         done = {}
+        lost: dict[str, list[str]] = collections.defaultdict(list)
         for path, entry in () if overwrite else entries.items():
             folder.check_replaceable(entry)
             if folder.is_done(entry):
@@ -154,8 +156,13 @@ def collect(
             if backend == TWIN
             else map_modules(pool, in_compiler, paths, reporter)
         ):
-            counts = _write(folder, path, entries[path], recorders[targets[path]], results, reporter)
+            recorder = recorders[targets[path]]
+            counts = _write(
+                folder, path, entries[path], recorder, results, reporter, lost[recorder.agent.policy.name]
+            )
             done[path] = described(path, False, *counts)
+    for name, functions in lost.items():
+        tell_lost_order(reporter.note, name, functions)
     return [done[path] for path in entries if path in done]
 
 
@@ -201,11 +208,12 @@ def _write(
     recorder: Recorder,
     results: Iterable[Recording | Unverified | Failure],
     reporter: Reporter,
+    lost_orders: list[str],
 ) -> tuple[int, int, int, int, int]:
-    """Returns the counts of `Collected`."""
+    """Returns the counts of `Collected`, and adds the functions whose priorities lost their order to the list."""
     functions = masked = unverified = failures = 0
     decisions: collections.Counter[str] = collections.Counter()
-    with folder.write(entry, recorder) as writers:
+    with folder.write(entry, recorder, trace) as writers:
         for result in results:
             if isinstance(result, Failure):
                 failures += 1
@@ -216,6 +224,7 @@ def _write(
             else:
                 functions += 1
                 masked += result.masked
+                lost_orders += [result.function] * result.lost_order
                 for decision, writer in writers.items():
                     writer.write_function(result.function, result.records[decision], result.score)
                     decisions[decision] += len(result.records[decision])

@@ -5,16 +5,19 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.recording import Recorder
+from regalloc_ml.logs.sources import JOURNAL, LogSource
 from regalloc_ml.logs.writer import LogWriter, write_log
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import remove_leftovers
 from regalloc_ml.support.outputs import check_writable
-
-JOURNAL: Final = ".collect.jsonl"
+from regalloc_ml.trace.corpus_layout import is_for_testing
+from regalloc_ml.trace.files import read_trace
 
 
 class Entry(NamedTuple):
@@ -36,7 +39,8 @@ class LogFolder:
         self._journal: dict[str, tuple[Entry, bool]] = {}
         with contextlib.suppress(FileNotFoundError), (path / JOURNAL).open("rb") as lines:
             for line in lines:
-                # A killed run may have cut a line, whose module is then simply collected again.
+                # A killed run may have cut a line, whose module is then simply collected again. A `LogSource`
+                # is passed over in the same way.
                 with contextlib.suppress(ValueError, TypeError, RecursionError):
                     *fields, is_done = json.loads(line)
                     self._journal[fields[0] if fields else ""] = Entry(*fields), is_done is True
@@ -68,7 +72,7 @@ class LogFolder:
             remove_leftovers(folder)
 
     @contextlib.contextmanager
-    def write(self, entry: Entry, recorder: Recorder) -> Iterator[dict[str, LogWriter]]:
+    def write(self, entry: Entry, recorder: Recorder, trace: Path) -> Iterator[dict[str, LogWriter]]:
         """A writer for each decision. Call `mark_done` afterwards, unless a rerun should try again."""
         with contextlib.ExitStack() as stack:
             yield {
@@ -78,14 +82,17 @@ class LogFolder:
                 for decision in self._kinds
             }
             # Before the logs get their names, so that no kill leaves logs which the journal does not know.
-            self._append(entry, False)
+            self._append([*entry, False])
+            read = read_trace(trace)
+            identities = [function.identity for function in read.stored]
+            self._append(LogSource(entry.name, is_for_testing(trace, read.origin), identities))
 
     def mark_done(self, entry: Entry) -> None:
-        self._append(entry, True)
+        self._append([*entry, True])
 
-    def _append(self, entry: Entry, is_done: bool) -> None:
+    def _append(self, line: object) -> None:
         try:
             with (self.path / JOURNAL).open("a") as journal:
-                journal.write(f"\n{json.dumps([*entry, is_done])}")
+                journal.write(f"\n{json.dumps(msgspec.to_builtins(line))}")
         except OSError as error:
             raise RegallocError(f"{self.path / JOURNAL}: {error.strerror}") from None

@@ -16,6 +16,7 @@ from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.policy.planned import PlanPolicy, take_mismatches
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
 from regalloc_ml.policy.registry import PolicyChoice, PolicyLike
 from regalloc_ml.report.explain.explanation import Explanation
 from regalloc_ml.report.explain.history import History, Searched
@@ -88,7 +89,12 @@ def explain(
         if note := policy.target_note(names.function.target):
             reporter.note(note)
         name = f"{policy.name} (2)" if histories and histories[0].policy == policy.name else policy.name
-        histories.append(_observe(start, Agent(policy, settings), name, notes))
+        agent = Agent(policy, settings)
+        with lost_orders() as lost:
+            histories.append(_observe(start, agent, name, notes))
+        tell_lost_order(reporter.note, name, lost[:1])
+        # The episodes that try other answers would only say it again.
+        agent.watches_priorities = False
     parting = find_parting(*histories) if len(histories) == 2 else None
     if len(histories) == 2 and parting is None:
         notes += _other_parting(*histories)

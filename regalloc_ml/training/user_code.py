@@ -1,0 +1,121 @@
+"""Hashes of what a run takes from its user besides traces and settings, so that a resumed run notices an edit.
+
+Code is known in two ways. Its instructions show an edit that matters only now and then, and its results on a few
+functions show a change in what it reads, such as a file or a library.
+"""
+
+import hashlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import numpy as np
+
+from regalloc_ml.decisions.kind import DecisionKind
+from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
+from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.extra import ExtraFeature, shipped_features
+from regalloc_ml.network.arrays import as_records
+from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.python import Advisor
+from regalloc_ml.training.code_digest import code_digest, is_users_class
+from regalloc_ml.training.config import Cloning, Custom, Training, loaded
+from regalloc_ml.training.corpus import Corpus
+from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
+from regalloc_ml.training.tasks import Teach, Trajectory
+
+_TRIED_FUNCTIONS: Final = 8
+
+# By what a message calls each part.
+Digests = dict[str, str]
+
+
+def digests_of_code(training: Training, settings: Settings, networks: Sequence[str]) -> Digests:
+    """`networks` are the kinds of decision that the run has a model for."""
+    parts: dict[str, object] = {}
+    teachers = teachers_of(training)
+    for own in (settings, *map(settings.for_policy, teachers.values())):
+        for extra in _users_features(own):
+            parts[f"the code of the feature {extra.name!r}"] = extra.compute, extra.decisions, extra.shape
+        for kind in _users_kinds(own):
+            code = kind.signature(), repr(kind.answers), kind.advisor, kind.finishing_pass
+            parts[f"the code of the decision {kind.name!r}"] = code
+    for name in networks:
+        if factory := training.networks.factory(name):
+            parts[f"the code of the factory for {name}"] = factory
+    for number, stage in enumerate(training.stages, 1):
+        if isinstance(stage, Custom):
+            parts[f"the code of stage {number}'s method"] = loaded(stage.method)
+            parts[f"the code in stage {number}'s options"] = tuple(sorted(stage.options.items(), key=str))
+    digests = {}
+    for number, teacher in teachers.items():
+        if _is_python(teacher):
+            # Its name and its file are left out, since the file may move.
+            fields = ((name, each) for name, each in vars(teacher).items() if name not in ("name", "file"))
+            parts[f"the code of stage {number}'s teacher"] = type(teacher), tuple(fields)
+        else:
+            digests[f"stage {number}'s teacher"] = _hashed(teacher.identity().encode())
+    # Each release of Python has instructions of its own.
+    release = sys.implementation.cache_tag
+    return digests | {name: f"{release}:{code_digest(part)}" for name, part in parts.items()}
+
+
+def digests_of_results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Digests:
+    """What differs from one call to the next tells nothing, and is left out."""
+    first, second = (dict(_results(training, corpus, networks)) for _ in range(2))
+    digests = {name: digest for name, digest in first.items() if second[name] == digest}
+    for number, stage in enumerate(training.stages, 1):
+        if isinstance(stage, Cloning) and stage.logs:
+            hashes = []
+            for path in (
+                path for name in stage.decisions for path in Demonstrations(name, corpus, stage).paths
+            ):
+                with path.open("rb") as stream:
+                    hashes.append(hashlib.file_digest(stream, "sha256").digest())
+            digests[f"the content of stage {number}'s logs"] = _hashed(*hashes)
+    return digests
+
+
+def _results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Iterator[tuple[str, str]]:
+    settings = corpus.settings
+
+    def episodes(decision: str, teacher: Policy) -> list[Trajectory]:
+        members = corpus.draw(_TRIED_FUNCTIONS, np.random.default_rng(0), kinds=[decision])
+        return corpus.map_here(Teach({}, settings, [decision], teacher=teacher), members)
+
+    kinds = {kind.name for kind in _users_kinds(settings)}
+    for name in networks:
+        features = [extra.name for extra in _users_features(settings) if extra.is_for(name)]
+        if features or name in kinds:
+            played = episodes(name, Policy())
+            records = as_records(
+                b"".join(each.observations[name] for each in played), settings.signature(name)
+            )
+            for feature in features:
+                yield f"what the feature {feature!r} gives for {name}", _hashed(records[feature].tobytes())
+            if name in kinds:
+                yield f"what the decision {name!r} gives", _hashed(records.tobytes(), _answers(played))
+    for number, teacher in teachers_of(training).items():
+        if _is_python(teacher):
+            answers = (_answers(episodes(name, teacher)) for name in training.stages[number - 1].decisions)
+            yield f"what stage {number}'s teacher answers", _hashed(*answers)
+
+
+def _answers(episodes: Sequence[Trajectory]) -> bytes:
+    return ascii([each.answers for each in episodes]).encode()
+
+
+def _hashed(*parts: bytes) -> str:
+    return f"sha256:{hashlib.sha256(b''.join(parts)).hexdigest()[:16]}"
+
+
+def _users_features(settings: Settings) -> list[ExtraFeature]:
+    return [extra for extra in settings.extras if extra.name not in shipped_features()]
+
+
+def _users_kinds(settings: Settings) -> list[DecisionKind]:
+    return [kind for name, kind in settings.kinds.items() if name not in (*BUILT_IN, *OPTIONAL)]
+
+
+def _is_python(teacher: Policy) -> bool:
+    return isinstance(teacher, Advisor) or is_users_class(type(teacher))

@@ -1,0 +1,80 @@
+"""A setting that is given takes effect, or the user hears that it does not."""
+
+import json
+
+import gin
+import pytest
+from training_samples import FEW, run
+
+import regalloc_ml as ra
+from regalloc_ml.cli.main import main
+
+
+def tiny(rounds=1, **fields):
+    return ra.Evolution(rounds=rounds, perturbations=2, **fields)
+
+
+def recorded(folder):
+    return json.loads((folder / "run.json").read_text())["networks"]
+
+
+@pytest.mark.parametrize(
+    ("start", "decision", "networks", "cause"),
+    [
+        ("x86-64", "evict", {"evict": (64, 32)}, r"Networks.evict is \[64, 32\].*widths \[48\]"),
+        ("x86-64", "evict", {"priority": (4,)}, r"Networks.priority is \[4\].*widths \[2\]"),
+        ("linear", "evict", {"evict": ra.attention}, r"Networks.evict is attention.*widths \[\]"),
+        ("x86-64-full", "split", {"other": (8,)}, r"Networks.other is \[8\].*split.*\[48, 16\]"),
+    ],
+)
+def test_another_shape_than_the_starts_is_refused(tmp_path, start, decision, networks, cause):
+    with pytest.raises(ra.RegallocError, match=cause):
+        run(tmp_path / "run", tiny(decisions=[decision]), start=start, networks=ra.Networks(**networks))
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_real_shapes_are_recorded_and_may_be_named_on_resuming(tmp_path):
+    run(tmp_path, tiny(), start="x86-64")
+    assert recorded(tmp_path) == {"evict": [48], "priority": [2]}
+    assert len(run(tmp_path, tiny(2), start="x86-64", networks=ra.Networks((48,)))) == 1
+    with pytest.raises(ra.RegallocError, match="whose networks is"):
+        run(tmp_path, tiny(3), start="x86-64", networks=ra.Networks((8,)))
+
+
+def test_a_run_that_recorded_an_ignored_shape_still_resumes(tmp_path):
+    run(tmp_path, tiny(), start="linear")
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(
+        json.dumps(record | {"networks": {"evict": [64, 32], "priority": [16]}})
+    )
+    assert len(run(tmp_path, tiny(2), start="linear", networks=ra.Networks((64, 32), (16,), (32,)))) == 1
+    assert len(run(tmp_path, tiny(3), start="linear")) == 1
+
+
+def test_settings_without_effect_are_named(tmp_path):
+    notes = []
+    stages = (
+        ra.Ppo(rounds=1, functions=2, epochs=1, batches=1, priority_deviation=1),
+        ra.Cloning(rounds=1, steps=1, teacher="densest"),
+    )
+    run(tmp_path, *stages, score_share=0.5, on_note=notes.append)
+    named = [note.partition(" has no effect")[0] for note in notes if "has no effect" in note]
+    assert named == ["Networks.priority", "Training.score_share", "Ppo.priority_deviation"]
+    assert "the teacher densest does not answer evict, so stage 2 clones the heuristic" in notes
+    assert recorded(tmp_path) == {"evict": [8]}
+
+
+def test_bindings_that_no_stage_gets_are_named(tmp_path, capsys):
+    bindings = [
+        f"Data.traces = {list(FEW)}",
+        "Training.stages = [@late/Evolution()]",
+        *("Evolution.perturbations = 2", "Evolution.rounds = 9", "late/Evolution.rounds = 1", "Ppo.clip = 1"),
+    ]
+    try:
+        status = main(
+            ["train", f"--output={tmp_path}", "--workers=1", *(f"--gin_param={b}" for b in bindings)]
+        )
+    finally:
+        gin.clear_config()
+    assert status == 0
+    assert "no stage or network gets them: Evolution.rounds, Ppo.clip\n" in capsys.readouterr().err
