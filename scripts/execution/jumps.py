@@ -1,24 +1,9 @@
-"""Seeded programs that keep more values alive than there are registers, and print a checksum of them.
-
-Compiled with -DPORTABLE, none has inline assembly, so that an unoptimized build can tell what is right.
-"""
+"""Programs that leave a block by `asm goto`, an exception or `longjmp`, with more values alive than there are registers."""
 
 import random
-import subprocess
-import tempfile
-from collections.abc import Callable
-from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
-CSMITH_HEADERS: Final = Path("/usr/include/csmith")
-
-# `opaque` is weak, so that the optimizer knows nothing of it.
-_PRELUDE: Final = """\
-#include <stdio.h>
-typedef unsigned long word;
-#define OPAQUE __attribute__((weak, noinline))
-OPAQUE word opaque(word value) { return value * 2862933555777941757ul + (value >> 29) + 3; }
-"""
+from execution.program import PRELUDE, Program
 
 # Both macros jump if a is odd. JUMP_WITH first sets x = a + 5 and y = a ^ b.
 _JUMPS: Final = r"""
@@ -71,11 +56,6 @@ OPAQUE void leave(word value) { if (value % 4) longjmp(place, 1); }
 _MOST_VALUES: Final = 40
 
 
-class Program(NamedTuple):
-    text: str
-    is_cpp: bool = False
-
-
 class _Values:
     """A function's variables, and random statements over them."""
 
@@ -100,17 +80,16 @@ class _Values:
         return " + ".join(f"{name} * {2 * index + 3}" for index, name in enumerate(self.names))
 
 
-def asm_goto(seed: int) -> Program:
+def asm_goto(draws: random.Random) -> Program:
     """The outputs are read on both paths."""
-    return _jumps(seed, has_outputs=True)
+    return _jumps(draws, has_outputs=True)
 
 
-def asm_goto_without_outputs(seed: int) -> Program:
-    return _jumps(seed, has_outputs=False)
+def asm_goto_without_outputs(draws: random.Random) -> Program:
+    return _jumps(draws, has_outputs=False)
 
 
-def _jumps(seed: int, *, has_outputs: bool) -> Program:
-    draws = random.Random(seed)
+def _jumps(draws: random.Random, *, has_outputs: bool) -> Program:
     values = _Values(draws, _pressure(draws))
     body = values.loaded() + "  word x, y;\n  for (word turn = 0; turn < input[0] % 4 + 5; turn++) {\n"
     for number in range(draws.randint(1, 2)):
@@ -124,9 +103,8 @@ def _jumps(seed: int, *, has_outputs: bool) -> Program:
     return Program(_program(_JUMPS, [f"{body}  }}\n  return {values.checksum()};\n"]))
 
 
-def exceptions(seed: int) -> Program:
+def exceptions(draws: random.Random) -> Program:
     """Handlers and destructors read values that change between the calls that throw."""
-    draws = random.Random(seed)
     bodies = []
     for _ in range(3):
         values = _Values(draws, draws.randint(14, _MOST_VALUES))
@@ -141,9 +119,8 @@ def exceptions(seed: int) -> Program:
     return Program(_program(_THROWERS, bodies), is_cpp=True)
 
 
-def long_jumps(seed: int) -> Program:
+def long_jumps(draws: random.Random) -> Program:
     """What is read after the second return never changes after the first, so C defines its value."""
-    draws = random.Random(seed)
     kept = _Values(draws, _pressure(draws))
     copies = _Values(draws, len(kept.names), "w")
     body = kept.loaded() + kept.statements(6) + f"  if (MARK()) return {kept.checksum()};\n"
@@ -151,23 +128,7 @@ def long_jumps(seed: int) -> Program:
         body += f"  word {copy} = {name if draws.random() < 0.8 else f'opaque(input[{index}])'};\n"
     body += f"  for (word turn = 0; turn < input[0] % 4 + 2; turn++) {{\n{copies.statements(12)}  }}\n"
     body += f"  leave({copies.any()});\n  return {copies.checksum()};\n"
-    return Program(_program("#define BUILTIN\n" * (seed % 4 == 3) + _LONG_JUMPS, [body]))
-
-
-def csmith(seed: int) -> Program:
-    # Packed structures make misaligned pointers. csmith leaves a file in its working directory.
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["csmith", "--seed", str(seed), "--no-packed-struct", "--max-funcs", "6"]
-        return Program(subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout)
-
-
-GENERATORS: Final[dict[str, Callable[[int], Program]]] = {
-    "csmith": csmith,
-    "asm-goto": asm_goto,
-    "asm-goto-without-outputs": asm_goto_without_outputs,
-    "exceptions": exceptions,
-    "setjmp": long_jumps,
-}
+    return Program(_program("#define BUILTIN\n" * (draws.random() < 0.25) + _LONG_JUMPS, [body]))
 
 
 def _pressure(draws: random.Random) -> int:
@@ -180,11 +141,11 @@ def _program(helpers: str, bodies: list[str]) -> str:
         f"OPAQUE word function{number}(const word *input) {{\n{body}}}\n"
         for number, body in enumerate(bodies)
     )
-    calls = "".join(f'    printf("%lu\\n", function{number}(input));\n' for number in range(len(bodies)))
-    return f"""{_PRELUDE}{helpers}{functions}int main(void) {{
-  word input[{_MOST_VALUES}], state = 1;
+    calls = "".join(f"    report({number}, function{number}(input));\n" for number in range(len(bodies)))
+    return f"""{PRELUDE}{helpers}{functions}int run(void) {{
   for (int round = 0; round < 8; round++) {{
-    for (int index = 0; index < {_MOST_VALUES}; index++) input[index] = state = opaque(state);
+    draw_input();
 {calls}  }}
+  return 0;
 }}
 """
