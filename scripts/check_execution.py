@@ -1,7 +1,8 @@
-"""Build generated programs under policies, run them, and compare with the stock compiler's builds.
+"""Build generated programs under policies, run them, and compare with an unoptimized build.
 
-Each seed gives a program of every kind for every target, with flags of its own, and a build of it on every route.
-Other targets than this machine's run under qemu. The exit status is 1 if a policy broke a program.
+Each seed gives a program of every kind for every target, and builds it on every route, each time with other flags.
+Other targets than this machine's run under qemu. The exit status is 1 if a policy broke a program that the stock
+compiler gets right with the same flags.
 """
 
 import argparse

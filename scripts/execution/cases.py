@@ -1,4 +1,4 @@
-"""Draw a program, its flags and a policy for each route from a seed, and check those builds."""
+"""Draw a program from a seed, and flags and a policy for each route, and check those builds."""
 
 import random
 import shutil
@@ -9,15 +9,15 @@ from typing import Final, NamedTuple
 
 from execution.builds import Builds, Result
 from execution.kinds import CSMITH_HEADERS, KINDS
-from execution.options import LTO_OPTIONS, draw_options
+from execution.options import LTO_OPTION, draw_options
 from execution.platforms import Platform
-from execution.program import Program
 from execution.routes import DRAW_POLICY, IN_LINKER
+from regalloc_ml.llvm.routes import APPLY
 from regalloc_ml.support.errors import RegallocError
 
 _LTO: Final = {"thin-lto": "-flto=thin", "full-lto": "-flto=full"}
 ROUTES: Final = (*DRAW_POLICY, *_LTO)
-_MOST_DRAWS: Final = 30
+_MOST_DRAWS: Final = 5
 
 
 class Build(NamedTuple):
@@ -43,6 +43,14 @@ class Case(NamedTuple):
             return "csmith or its headers are not installed"
         return self.where.missing_part(KINDS[self.kind].is_cpp)
 
+    def builds(self, folder: Path) -> Builds:
+        """Some of csmith's programs never end."""
+        for attempt in range(_MOST_DRAWS):
+            program = KINDS[self.kind].generate(random.Random(f"{self.name} {attempt}"), self.where.target)
+            if (builds := Builds(self.where, program, folder)).reference.status == 0:
+                return builds
+        raise RegallocError(f"none of {_MOST_DRAWS} programs for {self.name} ends well")
+
     def check(
         self,
         routes: Sequence[str] = ROUTES,
@@ -51,33 +59,23 @@ class Case(NamedTuple):
         policy: str | None = None,
         keep: Path | None = None,
     ) -> list[Build]:
-        """A build is the same whichever other routes are asked for. One that stock LTO refuses is left out."""
+        """A build does not depend on the other routes. It is left out if stock fails with every draw of flags."""
         with tempfile.TemporaryDirectory() as name:
-            folder = keep.absolute() / self.name if keep else Path(name)
-            program, flags, plain = self._draw_until_it_runs(folder)
-            found = []
-            for route in routes:
-                draws = random.Random(f"{self.name} {route}")
-                builds, carrier = plain, route
-                if route in _LTO:
-                    extra = draws.choice(LTO_OPTIONS).split() if draws.random() < 0.15 else []
-                    builds = Builds(self.where, program, [*flags, _LTO[route], *extra], folder / route)
-                    carrier = IN_LINKER[0] if policy else draws.choice(IN_LINKER)
-                chosen = policy or DRAW_POLICY[carrier](draws, self.where.target)
-                if result := builds.check(carrier, chosen, is_unchecked, plain.stock):
-                    label = chosen if carrier == route else f"{chosen} by {carrier}"
-                    found.append(Build(route, label, builds.flags, result))
-            return found
+            builds = self.builds(keep.absolute() / self.name if keep else Path(name))
+            return list(filter(None, (self._check(builds, route, policy, is_unchecked) for route in routes)))
 
-    def _draw_until_it_runs(self, folder: Path) -> tuple[Program, list[str], Builds]:
-        kind, target = KINDS[self.kind], self.where.target
+    def _check(self, builds: Builds, route: str, policy: str | None, is_unchecked: bool) -> Build | None:
+        target = self.where.target
         for attempt in range(_MOST_DRAWS):
-            draws = random.Random(f"{self.name} {attempt}")
-            program = kind.generate(draws, target)
-            options = filter(self.where.has_extensions_for, draw_options(draws, target, kind.favoured))
-            flags = [word for option in options for word in option.split()]
-            if (builds := Builds(self.where, program, flags, folder)).stock:
-                return program, flags, builds
-        raise RegallocError(
-            f"none of {_MOST_DRAWS} draws for {self.name} builds and runs with the stock compiler"
-        )
+            draws = random.Random(f"{self.name} {route} {attempt}")
+            options, carrier = draw_options(draws, target, KINDS[self.kind].favoured), route
+            if route in _LTO:
+                options += [_LTO[route], *[LTO_OPTION] * (draws.random() < 0.15)]
+                carrier = APPLY if policy else draws.choice(IN_LINKER)
+            flags = [
+                word for option in filter(self.where.has_extensions_for, options) for word in option.split()
+            ]
+            chosen = policy or DRAW_POLICY[carrier](draws, target)
+            if result := builds.check(flags, carrier, chosen, is_unchecked):
+                return Build(route, chosen if carrier == route else f"{chosen} by {carrier}", flags, result)
+        return None

@@ -54,13 +54,13 @@ class Writer:
         # What comes before and after the body needs no frame, so the prologue and the epilogue may move inward.
         if draws.random() >= early_exits:
             lines.append(self._block(6))
-        elif draws.random() < 0.7:
-            lines.append(f"if ({self._condition()}) {self._exit(tail_calls)}")
+        elif draws.random() < 0.55:
+            lines.append(f"if ({self._condition(likely=0.7, unlikely=0.1)}) {self._exit(tail_calls)}")
             values.forget_some()
             lines.append(self._block(3))
             values.forget_some()
         else:
-            lines += [f"if ({self._condition()}) {self._block(3)}", self.arithmetic()]
+            lines += [f"if ({self._condition(likely=0.1, unlikely=0.7)}) {self._block(3)}", self.arithmetic()]
         if draws.random() < 0.7 and Writer.vector_store in self._weights:
             lines.append(self.vector_store())
         lines.append(self._exit(tail_calls))
@@ -158,7 +158,9 @@ class Writer:
         return f"pending = {self._values.word()} + path; throw_pending();"
 
     def catch(self, throwing: str = "") -> str:
-        body = f"{self._block(1)} {throwing or self.call()} {self._block(2)}"
+        body = throwing or self.call()
+        if not self._is_short:
+            body = f"{self._block(1)} {body} {self._block(2)}"
         if self._draws.random() < 0.3:
             body = f"Cleanup cleanup{{{self._values.word()}}}; {body}"
         handler = f"{self._values.absorb('thrown')} {self._block(2)}"
@@ -201,9 +203,11 @@ class Writer:
         arguments = "".join(f", {self._values.of_type(each)}" for each in callee.parameters)
         return f"{name}((path >> {self._draws.randint(1, 20)}) + {addend}{arguments})"
 
-    def _condition(self) -> str:
+    def _condition(self, likely: float = 0.2, unlikely: float = 0.2) -> str:
+        """The arguments are the probabilities of each hint."""
         test = f"{self._bits(self._draws.choice([1, 1, 3]))} == 0"
-        return self._draws.choice([test, f"__builtin_expect({test}, 0)", f"__builtin_expect({test}, 1)"])
+        forms = [f"__builtin_expect({test}, 1)", f"__builtin_expect({test}, 0)", test]
+        return self._draws.choices(forms, [likely, unlikely, 1 - likely - unlikely])[0]
 
     def _bits(self, mask: int) -> str:
         return f"(path >> {self._draws.randrange(40)} & {mask})"

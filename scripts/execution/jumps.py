@@ -1,4 +1,4 @@
-"""Programs that leave a block by `asm goto`, an exception or `longjmp`, with more values alive than there are registers."""
+"""Programs that leave a block by `asm goto`, an exception or `longjmp` while many values are alive."""
 
 import random
 from typing import Final

@@ -111,14 +111,14 @@ class Recipe(NamedTuple):
     def _signature(
         self, draws: random.Random, target: str, name: str, types: list[str], is_callee: bool
     ) -> Signature:
-        parameters = tuple(types[: draws.randint(1, draws.choice([5, 5, 7, 10]))])
+        parameters = tuple(types[: draws.randint(1, draws.choice([5, 5, 5, 7, 10]))])
         results = [each for each in types if each in ("double", VECTOR)]
         result = draws.choice(results) if results and draws.random() < 0.7 else WORD
         linkage, convention = draws.choice(["OPAQUE", "OPAQUE", "LOCAL"]), ""
         if draws.random() < self.conventions * (1 if is_callee else 0.5):
             convention = f"CONVENTION({draws.choice(_CONVENTIONS[target])})"
         elif draws.random() < 0.2:
-            linkage += " STREAMING"
+            linkage = f"STREAMING {linkage}"
         return Signature(name, result, parameters, linkage, convention)
 
     def _run(self, functions: list[Signature]) -> str:

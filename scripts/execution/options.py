@@ -202,15 +202,19 @@ _OF_TARGET: Final[dict[str, dict[str, tuple[str, ...]]]] = {
     },
 }
 
-# Only a link that sees the whole program can have these.
-LTO_OPTIONS: Final = ("-fsanitize=cfi -fsanitize-trap=cfi -fno-sanitize-ignorelist -fvisibility=hidden",)
+# Only a link that sees the whole program can have this.
+LTO_OPTION: Final = "-fsanitize=cfi -fsanitize-trap=cfi -fno-sanitize-ignorelist -fvisibility=hidden"
 
 _LEVELS: Final = {"-O2": 10, "-O3": 2, "-O1": 2, "-Os": 2, "-Oz": 3, "-Og": 1}
 _FAVOURED: Final = 0.7
-_OTHERS: Final = 0.11
+_USUAL: Final = 0.25
+# These keep a prologue at the function's start, where the late passes have little to get wrong.
+_RARER: Final = dict.fromkeys(
+    ("protectors", "sanitizers", "coverage", "entries", "speculation", "liveness"), 0.1
+)
 
 
-def groups_of(target: str) -> dict[str, tuple[str, ...]]:
+def _groups_of(target: str) -> dict[str, tuple[str, ...]]:
     own = _OF_TARGET[target]
     return {name: _COMMON.get(name, ()) + own.get(name, ()) for name in _COMMON | own}
 
@@ -220,6 +224,6 @@ def draw_options(draws: random.Random, target: str, favoured: Collection[str]) -
     level = draws.choices(list(_LEVELS), list(_LEVELS.values()))
     return level + [
         draws.choice(options)
-        for name, options in groups_of(target).items()
-        if draws.random() < (_FAVOURED if name in favoured else _OTHERS)
+        for name, options in _groups_of(target).items()
+        if draws.random() < (_FAVOURED if name in favoured else _RARER.get(name, _USUAL))
     ]

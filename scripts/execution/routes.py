@@ -32,7 +32,7 @@ DRAW_POLICY: Final[dict[str, Callable[[random.Random, str], str]]] = {
     NETWORK_FILE: policies.draw_network,
     PLAN_FILE: policies.draw_budget,
 }
-IN_LINKER: Final = (APPLY, PLUGIN, NETWORK_FILE, PLAN_FILE)
+IN_LINKER: Final = (APPLY, APPLY, PLUGIN, NETWORK_FILE, PLAN_FILE)
 
 _UNCHECKED: Final = "-regalloc-ml-unchecked"
 # This pass makes one remark on each function.
