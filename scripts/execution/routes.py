@@ -76,7 +76,13 @@ def serve(job: Job, route: str, policy: str) -> Served:
                 served = _through_cc(job, route, policy)
         except RegallocError as error:
             served = Served(1, messages=str(error))
-        return served._replace(messages=read_errors() + served.messages)
+        served = served._replace(messages=read_errors() + served.messages)
+    # When `cc` runs the compiler again alone, no library declares the option.
+    if served.status and f"Unknown command line argument '{_UNCHECKED}'" in served.messages:
+        return Served(
+            subprocess.run(job.command, cwd=job.folder, capture_output=True).returncode, fell_back=1
+        )
+    return served
 
 
 def _through_cc(job: Job, route: str, policy: str) -> Served:
