@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Mapping
-from typing import Final, NamedTuple
+from dataclasses import dataclass
+from typing import Final
 
 from execution.functions import Signature, Statement, Writer
 from execution.program import PRELUDE, Program
@@ -51,7 +52,8 @@ extern "C" OPAQUE __attribute__((used, visibility("hidden"))) void throw_pending
 }
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True)
+class Recipe:
     """The weights of the statements, and the probability of each other trait."""
 
     statements: Mapping[Statement, float]

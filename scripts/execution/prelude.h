@@ -74,14 +74,14 @@ static word vectors[64] __attribute__((aligned(64)));
 #define CALL_UNWINDING(callee) callee()
 #elif defined(__x86_64__)
 #define CALL_UNWINDING(callee) \
-  __asm__ volatile("call " #callee : : : "unwind", "memory", "cc", "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", \
-                   "r11", ALL("xmm"), "st", "st(1)", "st(2)", "st(3)", "st(4)", "st(5)", "st(6)", "st(7)")
+  __asm__ volatile("call " #callee : : : "unwind", "memory", "cc", "rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", \
+                   "r10", "r11", ALL("xmm"), "st", "st(1)", "st(2)", "st(3)", "st(4)", "st(5)", "st(6)", "st(7)")
 #elif defined(__aarch64__)
 #define CALL_UNWINDING(callee) \
   __asm__ volatile("bl " #callee : : : "unwind", "memory", "cc", TEN("x"), "x10", "x11", "x12", "x13", "x14", "x15", \
                    "x16", "x17", "x18", "x30", ALL("v"))
 #else
 #define CALL_UNWINDING(callee) \
-  __asm__ volatile("call " #callee : : : "unwind", "memory", "ra", "t0", "t1", "t2", "t3", "t4", "t5", "t6", "a0", "a1", \
-                   "a2", "a3", "a4", "a5", "a6", "a7", ALL("f"), ALL("v"))
+  __asm__ volatile("call " #callee : : : "unwind", "memory", "ra", "t0", "t1", "t2", "t3", "t4", "t5", "t6", "a0", \
+                   "a1", "a2", "a3", "a4", "a5", "a6", "a7", ALL("f"), ALL("v"))
 #endif

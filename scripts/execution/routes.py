@@ -76,7 +76,8 @@ def serve(job: Job, route: str, policy: str) -> Served:
                 served = _through_cc(job, route, policy)
         except RegallocError as error:
             served = Served(1, messages=str(error))
-        served = served._replace(messages=read_errors() + served.messages)
+        lines = (read_errors() + served.messages).splitlines()
+    served = served._replace(messages="\n".join(line for line in lines if _REMARK not in line))
     # When `cc` runs the compiler again alone, no library declares the option.
     if served.status and f"Unknown command line argument '{_UNCHECKED}'" in served.messages:
         return Served(
@@ -124,8 +125,7 @@ def _with_file(job: Job, library: Path, link_flags: list[str]) -> Served:
         int(match[1]) if (match := re.search(r"not match (\d+) of", note)) else 1 for note in notes
     )
     functions = {line.partition(_REMARK)[2] for line in lines if _REMARK in line}
-    messages = "\n".join(line for line in lines if _REMARK not in line)
-    return Served(ended.returncode, max(0, len(functions) - fell_back), fell_back, messages)
+    return Served(ended.returncode, max(0, len(functions) - fell_back), fell_back, "\n".join(lines))
 
 
 def _counting_flags(job: Job) -> list[str]:

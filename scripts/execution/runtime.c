@@ -29,7 +29,8 @@ word opaque(word value) {
 #else
   register word kept __asm__("a0") = result;
   __asm__ volatile(".irp r,t0,t1,t2,t3,t4,t5,t6,a1,a2,a3,a4,a5,a6,a7\n mv \\r, a0\n .endr\n"
-                   ".irp n,0,1,2,3,4,5,6,7,10,11,12,13,14,15,16,17,28,29,30,31\n fmv.d.x f\\n, a0\n .endr" : "+r"(kept));
+                   ".irp n,0,1,2,3,4,5,6,7,10,11,12,13,14,15,16,17,28,29,30,31\n fmv.d.x f\\n, a0\n .endr"
+                   : "+r"(kept));
   result = kept;
 #endif
   return result;

@@ -122,7 +122,8 @@ def test_a_broken_build_is_printed_with_a_command_that_repeats_it(llvm, tmp_path
 
     case_for(llvm, "riscv64", "asm-goto")
     monkeypatch.chdir(tmp_path)
-    status, lines = run(*["--targets", "riscv64", "--kinds", "asm-goto", "--routes", "channel", "--builds", "6", "--unchecked"])
+    arguments = "--targets riscv64 --kinds asm-goto --routes channel --builds 6 --unchecked"
+    status, lines = run(*shlex.split(arguments))
     start = next(number for number, line in enumerate(lines) if line.startswith("broken: "))
     report = lines[start : start + 3]
     again, repeated = run(*shlex.split(report[2])[2:])
