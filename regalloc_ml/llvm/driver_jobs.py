@@ -28,6 +28,7 @@ _LTO: Final = re.compile(r"-flto(=.*)?")
 _KEPT: Final = re.compile(
     r"-O(\d*|[szg]|fast)|-mllvm|-x|-include|-imacros|-ffat-lto-objects|-no-integrated-as"
     r"|-g(no-)?codeview(-command-line)?|-fembed-bitcode=.*"
+    r"|-enable-tlsdesc|-fsplit-machine-functions|-fbasic-block-sections=.*"
 )
 _RESPELLED: Final = {
     "-dependency-file": "-MD",

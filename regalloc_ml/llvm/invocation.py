@@ -77,13 +77,13 @@ class Invocation:
     @property
     def level(self) -> str | None:
         """What follows the last -O."""
-        levels = [match[1] for flag in self._flags if (match := _LEVEL.fullmatch(flag))]
+        levels = [match[1] for flag in self.flags if (match := _LEVEL.fullmatch(flag))]
         return levels[-1] if levels else None
 
     @property
     def generates_code(self) -> bool:
         """False if the command stops before the back end, or only answers a question."""
-        return not any(map(_NO_CODE.fullmatch, self._flags))
+        return not any(map(_NO_CODE.fullmatch, self.flags))
 
     @property
     def may_allocate(self) -> bool:
@@ -94,7 +94,7 @@ class Invocation:
     def compiles(self) -> bool:
         if not self.generates_code:
             return False
-        has_source = self._sources or any(flag.startswith(("-x", "-fthinlto-index=")) for flag in self._flags)
+        has_source = self._sources or any(flag.startswith(("-x", "-fthinlto-index=")) for flag in self.flags)
         # Without an input, these two read standard input.
         return bool(has_source) or not self._is_driver
 
@@ -154,7 +154,7 @@ class Invocation:
         """Why code that this command optimizes would not meet a policy."""
         if not self.generates_code:
             return None
-        flag = _against_greedy(self._flags)
+        flag = _against_greedy(self.flags)
         if not flag and not self.may_allocate and self.may_link_bitcode and self.lto_cause:
             flag = _against_greedy(_with_values_joined(self._jobs.linker_llvm_options))
             flag = flag or _last_of(self._link, "--?lto-CGO.*", unless=".*[1-9]")
@@ -167,7 +167,7 @@ class Invocation:
             embeds != "-fembed-bitcode=bitcode" or (self._is_driver and (embeds,) in self._options)
         ):
             return f"with {embeds}, clang would refuse the policy's options or store them in the object"
-        if "-gcodeview" in self._flags and "-gno-codeview-command-line" not in self._flags:
+        if "-gcodeview" in self.flags and "-gno-codeview-command-line" not in self.flags:
             return (
                 "with -gcodeview, the object would store the policy's options; add -gno-codeview-command-line"
             )
@@ -192,14 +192,14 @@ class Invocation:
     @property
     def target_flags(self) -> list[str]:
         pattern = r"--?(target|m?triple|march)(=.*)?"
-        options = [(word,) for word in self._flags] if self.kind == "llc" else self._options
+        options = [(word,) for word in self.flags] if self.kind == "llc" else self._options
         return [word for option in options if re.fullmatch(pattern, option[0]) for word in option]
 
     @property
     def pipeline_options(self) -> list[str]:
         """The LLVM options that choose which passes of the back end run."""
         pattern = r"--?((start|stop)-(before|after)|enable-new-pm|passes|regalloc-npm)(=.*)?"
-        return [flag for flag in self._flags if re.fullmatch(pattern, flag)]
+        return [flag for flag in self.flags if re.fullmatch(pattern, flag)]
 
     @property
     def input_files(self) -> list[Path]:
@@ -243,7 +243,7 @@ class Invocation:
 
     def require_own_advisors(self) -> None:
         """Raise if this command sets the advisors itself, or cannot be given LLVM's options."""
-        for flag in filter(_OWN_ADVISOR.fullmatch, self._flags):
+        for flag in filter(_OWN_ADVISOR.fullmatch, self.flags):
             raise RegallocError(f"{flag} conflicts with the policy; drop it from the compiler's command")
         if self.kind is None:
             raise RegallocError(f"{self.program[-1]} is neither clang nor llc, so it cannot take a policy")
@@ -285,7 +285,7 @@ class Invocation:
         if self._words[:1] == ["-cc1"]:
             return [*self.program, *self.arguments, *words]
         words += self._dependency_flags
-        if not any(map(_RECORDING_FLAG.fullmatch, self._flags)):
+        if not any(map(_RECORDING_FLAG.fullmatch, self.flags)):
             return [*self.program, *_quietly(words), *self.arguments]
         words += [*_NO_RECORD, *self._jobs.record_flags]
         arguments = self._words if "--" in self._words else self.arguments
@@ -319,7 +319,8 @@ class Invocation:
         return list(split_options([*self._jobs.as_arguments(), *unread]))
 
     @functools.cached_property
-    def _flags(self) -> list[str]:
+    def flags(self) -> list[str]:
+        """Those in effect, with LLVM's own among them."""
         return _flags_of(self._options)
 
     @functools.cached_property
@@ -341,11 +342,11 @@ class Invocation:
     @property
     def _sources(self) -> list[str]:
         """The arguments that may be inputs to compile. Only the driver goes by their suffixes."""
-        end = self._flags.index("--") if "--" in self._flags else len(self._flags)
-        names = [flag for flag in self._flags[:end] if flag == "-" or not flag.startswith("-")]
+        end = self.flags.index("--") if "--" in self.flags else len(self.flags)
+        names = [flag for flag in self.flags[:end] if flag == "-" or not flag.startswith("-")]
         return [
             name
-            for name in names + self._flags[end + 1 :]
+            for name in names + self.flags[end + 1 :]
             if not (_NO_SOURCE.fullmatch(name) and self._is_driver)
         ]
 
@@ -362,7 +363,7 @@ class Invocation:
         return word[:1] != "@" or os.path.isfile(self._path(word[1:]))
 
     def _last(self, pattern: str, unless: str | None = None) -> str | None:
-        return _last_of(self._flags, pattern, unless)
+        return _last_of(self.flags, pattern, unless)
 
     def _path(self, name: str) -> Path:
         return (self.cwd or Path()) / name
@@ -385,7 +386,7 @@ class Invocation:
         return self._jobs.triple or os.fsdecode(self.ask("-dumpmachine", *self._rereadable_arguments).stdout)
 
     def _module_triple(self) -> str:
-        for flag in self._flags:
+        for flag in self.flags:
             path = self._path(flag)
             if flag.endswith(_IR_SUFFIXES) and os.path.isfile(path):
                 # Bitcode packs its triple into bits, but spells it again in its symbol table.

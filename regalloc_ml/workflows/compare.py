@@ -139,7 +139,9 @@ class _Task:
     ) -> tuple[list[tuple[str, Priced]], dict[str, str], list[str]]:
         """Also why functions were not served, by their names, and in which the priorities lost their order."""
         if self._is_on_channel(policy):
-            prices = compile_job(job, policy, rows=trace.most_rows)
+            # The twin tells of lost orders for such a policy.
+            with lost_orders():
+                prices = compile_job(job, policy, rows=trace.most_rows)
             return prices, dict.fromkeys(take_mismatches(policy), NOT_IN_PLAN), []
         server = Server(policy, self.settings)
         with lost_orders() as lost:

@@ -9,6 +9,7 @@ that module, and run again.
 import contextlib
 import functools
 import os
+import platform
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -135,7 +136,9 @@ class _Guard:
 
     def _check(self, module: bytes, job: int | None = None) -> None:
         self._lines = max(self._lines, module.count(b"\n"))
-        if hazards := find_hazards(module):
+        # llc may be given another target than its input's, or an input without one.
+        target = (self._invocation.target or platform.machine()) if self._invocation.kind == "llc" else ""
+        if hazards := find_hazards(module, self._invocation.flags, target):
             raise RetreatError(_describe(hazards), *(() if job is None else (job,)))
 
     def _check_progress(self, question: Question, policy: Policy) -> None:

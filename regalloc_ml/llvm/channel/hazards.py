@@ -1,13 +1,15 @@
 """Find the functions that greedy may miscompile under other answers than its heuristic's.
 
 Each has an edge that spill code does not cover, or a stretch where none may stand. So it is right only where greedy
-happens not to spill.
+happens not to spill. The hazards of the passes after greedy are in `late_hazards`.
 """
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
+from regalloc_ml.llvm.channel import late_hazards
 from regalloc_ml.support.terminal import printable_name
 
 _ASM_GOTO: Final = "has an `asm goto` with outputs, which LLVM may spill on only one of its paths"
@@ -24,6 +26,7 @@ _KEYWORDS: Final = (
     *(b"callbr", b"INLINEASM_BR", b"gc.statepoint", b"returns_twice", b"ReturnsTwice", b"_sj0"),
     *(b"setjmp", b"vfork", b"getcontext", b"savectx"),
     *(b"llvm.aarch64.stx", b"llvm.aarch64.stlx", b"STXR", b"STLXR", b"STXP", b"STLXP"),
+    *late_hazards.KEYWORDS,
 )
 
 # MIR indents the IR that it embeds.
@@ -31,6 +34,10 @@ _DEFINITION: Final = re.compile(rb"^( *)define ([^\n]*)(.*?)^\1\}", re.MULTILINE
 _SIGNATURE: Final = re.compile(rb"^ *(?:declare|define) .*", re.MULTILINE)
 _RETURNS_TWICE_GROUP: Final = re.compile(rb"^ *attributes (#\d+) = .*\breturns_twice\b", re.MULTILINE)
 _OTHER_TARGET: Final = re.compile(rb'^ *target triple = "(?!aarch64|arm64)', re.MULTILINE)
+_TRIPLE: Final = re.compile(rb'^ *target triple = "([^"]*)', re.MULTILINE)
+_IDENTIFICATION: Final = re.compile(rb"clang version \d+\.")
+_GROUP: Final = re.compile(rb"^ *attributes (#\d+) = (.*)", re.MULTILINE)
+_NAMED_TYPE: Final = re.compile(rb"^ *(%.+?) = type (.*)", re.MULTILINE)
 _ATOMIC_UPDATE: Final = re.compile(rb"= (cmpxchg|atomicrmw) (?:(?:weak|volatile) )*(\w+)")
 # What -moutline-atomics turns into calls. Without LSE, any other update is a loop around an exclusive load and store.
 _OUTLINED: Final = (b"xchg", b"add", b"sub", b"and", b"or", b"xor")
@@ -52,20 +59,28 @@ def is_suspect(text: bytes) -> bool:
     return has_atomics or any(keyword in text for keyword in _KEYWORDS)
 
 
-def find_hazards(text: bytes) -> list[Hazard]:
-    """In IR as LLVM prints it, or in MIR; one for each function."""
-    if not is_suspect(text):
+def find_hazards(text: bytes, flags: Sequence[str] = (), target: str = "") -> list[Hazard]:
+    """In IR as LLVM prints it, or in MIR; one for each function. `target` overrides the IR's own."""
+    command = os.fsencode(f" {' '.join(flags)} ")
+    if not (is_suspect(text) or is_suspect(command)):
         return []
-    causes = dict([*_in_ir(text), *_in_machine_code(text)])
+    triple = target.replace("x86-64", "x86_64").encode() or b"".join(_TRIPLE.findall(text)[:1])
+    setting = triple + command + b"".join(_IDENTIFICATION.findall(text)[:1])
+    causes = dict([*_in_ir(text, setting), *_in_machine_code(text)])
     return [Hazard(_unquoted(name), cause) for name, cause in causes.items()]
 
 
-def _in_ir(text: bytes) -> Iterator[tuple[bytes, str]]:
+def _in_ir(text: bytes, setting: bytes) -> Iterator[tuple[bytes, str]]:
     attribute = rb" (?:%b)\b" % b"|".join([b"returns_twice", *_RETURNS_TWICE_GROUP.findall(text)])
     callees = [_name(line) for line in _SIGNATURE.findall(text) if re.search(attribute, line)]
     names = b"|".join(map(re.escape, [*_KNOWN_TO_RETURN_TWICE, *callees]))
     returns_twice = re.compile(rb"@(?:%b)(?![\w.$-])|%b" % (names, attribute))
+    groups, types = dict(_GROUP.findall(text)), dict(_NAMED_TYPE.findall(text))
     for _, signature, body in _DEFINITION.findall(text):
+        # Its own attributes, and those of its calls.
+        attributes = b" ".join(
+            groups.get(name, b"") for name in dict.fromkeys(re.findall(rb"#\d+", signature + body))
+        )
         if b" = callbr " in body:
             yield _name(signature), _ASM_GOTO
         # Under the personality of -fsjlj-exceptions, the back end adds a setjmp.
@@ -74,18 +89,20 @@ def _in_ir(text: bytes) -> Iterator[tuple[bytes, str]]:
         elif re.search(rb"invoke .*@llvm\.experimental\.gc\.statepoint", body):
             yield _name(signature), _STATEPOINT
         elif re.search(rb"@llvm\.aarch64\.stl?x[rp]\b", body) or _expands_to_exclusives(
-            text, signature, body
+            text, attributes, body
         ):
             yield _name(signature), _EXCLUSIVE
+        elif cause := late_hazards.find_late_hazard(
+            b"\n".join([setting, attributes, signature, body]), types
+        ):
+            yield _name(signature), cause
 
 
-def _expands_to_exclusives(text: bytes, signature: bytes, body: bytes) -> bool:
+def _expands_to_exclusives(text: bytes, attributes: bytes, body: bytes) -> bool:
     updates = _ATOMIC_UPDATE.findall(body)
     if not updates or _OTHER_TARGET.search(text):
         return False
-    group = re.search(rb" (#\d+)\b", signature)
-    attributes = group and re.search(rb"^ *attributes %b = .*" % group[1], text, re.MULTILINE)
-    features = re.split(rb'[",]', attributes[0]) if attributes else []
+    features = re.split(rb'[",]', attributes)
     is_outlined = all(kind == b"cmpxchg" or operation in _OUTLINED for kind, operation in updates)
     return b"+lse" not in features and not (is_outlined and b"+outline-atomics" in features)
 

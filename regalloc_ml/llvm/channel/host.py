@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import IO, Any, Final, NamedTuple
 
 from regalloc_ml.decisions.answers import Domain, ModelError
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.priority_order import WatchedRunner
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
 from regalloc_ml.support.terminal import printable_name
@@ -100,6 +102,9 @@ def run_compiler(
         process, ended = supervisor.start(words, env, cwd, *streams)
         _serve(channels, ended)
         stdout, stderr = [path.read_bytes() for path in paths] or (b"", b"")
+    for answerer in answerers.values():
+        if isinstance(answerer, _PolicyAnswerer):
+            answerer.finish()
     modules = max((channel.modules for channel in channels), default=0)
     decisions = {channel.name: channel.decisions for channel in channels}
     return Compilation(process.returncode, modules, decisions, stdout, stderr)
@@ -128,14 +133,17 @@ class _PolicyAnswerer:
     def __call__(self, question: Question) -> Any:
         context = question.context
         if context.signature != self._signature:
-            self._runner, self._signature = (
-                self._policy.runner(context.channel, context.signature),
-                context.signature,
-            )
+            runner = self._policy.runner(context.channel, context.signature)
+            self._runner = WatchedRunner(runner, self._policy.name) if context.channel == PRIORITY else runner
+            self._signature = context.signature
         assert self._runner is not None
         if question.ordinal == 0:
             self._runner.begin_function(context.function)
         return self._runner.answer(question.observation)
+
+    def finish(self) -> None:
+        if isinstance(self._runner, WatchedRunner):
+            self._runner.end_function()
 
 
 def _serve(channels: Sequence["_Channel"], ended: int) -> None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Comparison.h"
+#include "Unwinding.h"
 
 #include "llvm/CodeGen/TargetLowering.h"
 
@@ -41,17 +42,10 @@ inline std::string findLostCalleeSaved(const MachineFunction &MF, Snapshot &Shot
 // The unwinder restores only what the C convention does, as it was at the throw.
 inline std::string findLostByUnwinding(const MachineFunction &MF, Snapshot &Shot) {
   const Function &F = MF.getFunction();
-  if (!F.hasPersonalityFn())
+  if (!F.hasPersonalityFn() || !misjudgesUnwinding(MF))
     return "";
-  const TargetRegisterInfo &TRI = *MF.getSubtarget().getRegisterInfo();
   const TargetLowering &Lowering = *MF.getSubtarget().getTargetLowering();
-  const uint32_t *Restored = TRI.getCallPreservedMask(MF, CallingConv::C);
-  auto IsUnusual = [&](int From) {
-    int Thrower = Shot.Blocks[From].Thrower;
-    return Thrower >= 0 && Shot.Code[Thrower].Mask != Restored;
-  };
-  if (none_of(Shot.Blocks, [&](auto &Block) { return Block.IsLandingPad && any_of(Block.Predecessors, IsUnusual); }))
-    return "";
+  const uint32_t *Restored = MF.getSubtarget().getRegisterInfo()->getCallPreservedMask(MF, CallingConv::C);
   auto IsPassed = [&](int Unit) {
     return is_contained(Shot.Table.of(Lowering.getExceptionPointerRegister(F.getPersonalityFn())), Unit) ||
            is_contained(Shot.Table.of(Lowering.getExceptionSelectorRegister(F.getPersonalityFn())), Unit);
@@ -60,7 +54,7 @@ inline std::string findLostByUnwinding(const MachineFunction &MF, Snapshot &Shot
     if (Entry.From != Origin::BlockEntry || !Shot.Blocks[Entry.Index].IsLandingPad || IsPassed(Entry.Unit))
       return false;
     bool IsRestored = Shot.Table.isSlot(Entry.Unit) || !MachineOperand::clobbersPhysReg(Restored, Location);
-    return any_of(make_filter_range(Shot.Blocks[Entry.Index].Predecessors, IsUnusual), [&](int From) {
+    return any_of(Shot.Blocks[Entry.Index].Predecessors, [&](int From) {
       Origin AtThrow = Shot.originOnEdge(From, Entry.Index, Entry.Unit), AtEnd = Shot.originAtEnd(From, Entry.Unit);
       return AtEnd.Source != Origin::Undefined && (!IsRestored || AtThrow.key() != AtEnd.key());
     });
