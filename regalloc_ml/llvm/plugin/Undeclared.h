@@ -36,9 +36,11 @@ struct NamedInstruction {
     return Found == MI.operands_end() ? nullptr : Found->getRegMask();
   }
 
+  bool hasOtherConvention() const { return mask() && mask() != TRI.getCallPreservedMask(MF, CallingConv::C); }
+
   // The dynamic linker's resolver keeps little more than the C convention does, whatever the callee's is.
   bool mayBeBoundLazily() const {
-    if (!mask() || mask() == TRI.getCallPreservedMask(MF, CallingConv::C) || !MF.getTarget().getTargetTriple().isOSBinFormatELF())
+    if (!hasOtherConvention() || !MF.getTarget().getTargetTriple().isOSBinFormatELF())
       return false;
     for (const MachineOperand &MO : MI.operands())
       if (MO.isSymbol() || MO.isGlobal())
@@ -126,14 +128,17 @@ private:
     const char *Registers;
     // Null if it always does.
     bool (*Holds)(Named);
+    bool OnlyUpper;
   };
 
   static constexpr Triple::ArchType X86 = Triple::x86_64, AArch64 = Triple::aarch64, RISCV = Triple::riscv64;
   static constexpr auto UnderIPRA = +[](Named I) -> bool { return I.MF.getTarget().Options.EnableIPRA && I.mask(); };
 
   static constexpr Row Rows[] = {
+      // A callee that promises to keep these may still end in vzeroupper, or check an indirect call in r10.
+      {X86, nullptr, "R1[01]", [](Named I) { return I.hasOtherConvention(); }},
+      {X86, nullptr, "YMM([0-9]|1[0-5])", [](Named I) { return I.hasOtherConvention(); }, /*OnlyUpper=*/true},
       // Calls by way of the procedure linkage table.
-      {X86, nullptr, "R1[01]", [](Named I) { return I.mayBeBoundLazily(); }},
       {AArch64, nullptr, "X(9|1[0-7])|Q(1[6-9]|[23].)", [](Named I) { return I.mayBeBoundLazily() && I.keepsTemporaries(); }},
       {RISCV, nullptr, "X([5-7]|2[89]|3.)", [](Named I) { return I.mayBeBoundLazily(); }},
       // The masks that -enable-ipra collects leave out what veneers and tail calls take.
@@ -192,7 +197,7 @@ private:
       Regex Pattern((Twine("^(") + Rows[Number].Registers + ")$").str());
       for (unsigned Reg = 1; Reg < TRI.getNumRegs(); ++Reg)
         if (Pattern.match(TRI.getName(Reg)))
-          append_range(Overwritten[Number], Table.of(Reg));
+          append_range(Overwritten[Number], Table.of(Reg).drop_front(Rows[Number].OnlyUpper));
     }
     return Overwritten[Number];
   }
