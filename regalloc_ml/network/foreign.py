@@ -28,16 +28,15 @@ _TIME_STEP: Final = ("discount", "reward", "step_type")
 
 
 class StoredGraph(NamedTuple):
-    """A model's file, with what lies beside it: further names for outputs, or files of weights."""
+    """A whole model, and further names for its outputs."""
 
     runtime: str
     content: bytes
     aliases: Mapping[str, str]
-    files: Mapping[str, bytes]
 
     def open(self) -> Graph:
         if self.runtime == ONNX:
-            return OnnxGraph(self.content, self.files)
+            return OnnxGraph(self.content)
         return LiteGraph(self.content, self.aliases)
 
 
@@ -73,8 +72,7 @@ class ForeignModel(Model):
         return self.stored.runtime
 
     def identity(self) -> str:
-        content = b"".join([self.stored.content, *self.stored.files.values()])
-        return ascii((self.decision, self.stored.aliases, hashlib.sha256(content).hexdigest()))
+        return ascii((self.decision, self.stored.aliases, hashlib.sha256(self.stored.content).hexdigest()))
 
 
 def _kind_of(graph: Graph) -> DecisionKind:

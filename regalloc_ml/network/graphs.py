@@ -94,9 +94,7 @@ def _lite_port(details: Mapping[str, Any]) -> Port:
 
 
 class OnnxGraph(Graph):
-    """`files` holds the weights that lie beside the model, by file name."""
-
-    def __init__(self, content: bytes, files: Mapping[str, bytes]) -> None:
+    def __init__(self, content: bytes) -> None:
         require("onnxruntime", "onnx", "an ONNX model")
         import onnxruntime
 
@@ -105,11 +103,6 @@ class OnnxGraph(Graph):
         # Errors arrive as exceptions.
         options.log_severity_level = 4
         with _blaming("ONNX Runtime"):
-            if files:
-                parts = list(files.values())
-                options.add_external_initializers_from_files_in_memory(
-                    list(files), parts, list(map(len, parts))
-                )
             self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self.inputs = {each.name: _onnx_port(each) for each in self._session.get_inputs()}
         self.outputs = {each.name: _onnx_port(each) for each in self._session.get_outputs()}

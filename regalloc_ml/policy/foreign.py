@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.policy.onnx_weights import read_onnx
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
@@ -58,12 +59,10 @@ def _read(file: Path) -> "StoredGraph":
     from regalloc_ml.network.foreign import ONNX, TFLITE, StoredGraph
 
     if file.suffix.lower() == ".onnx":
-        # PyTorch's exporter puts the weights there.
-        beside = [each for each in [file.with_name(f"{file.name}.data")] if each.exists()]
-        return StoredGraph(ONNX, file.read_bytes(), {}, {each.name: each.read_bytes() for each in beside})
+        return StoredGraph(ONNX, read_onnx(file), {})
     if file.name == SAVED_MODEL:
-        return StoredGraph(TFLITE, _converted(file.parent).read_bytes(), {}, {})
-    return StoredGraph(TFLITE, file.read_bytes(), logging_names(file.parent), {})
+        return StoredGraph(TFLITE, _converted(file.parent).read_bytes(), {})
+    return StoredGraph(TFLITE, file.read_bytes(), logging_names(file.parent))
 
 
 def logging_names(folder: Path) -> dict[str, str]:

@@ -120,7 +120,7 @@ _PARTS: Final = {
     ),
     "extra notebook": _extra("notebook", pandas="pandas", matplotlib="matplotlib"),
     "extra gym": _extra("gym", gymnasium="gymnasium"),
-    "extra onnx": _extra("onnx", onnxruntime="onnxruntime"),
+    "extra onnx": _extra("onnx", onnx="onnx", onnxruntime="onnxruntime"),
     "extra tflite": _extra("tflite", ai_edge_litert="ai-edge-litert"),
     "extra ray": _extra("ray", ray="ray"),
 }

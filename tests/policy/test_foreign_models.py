@@ -9,7 +9,7 @@ import onnx
 import pytest
 from cc_runs import HASH, cc, run
 from episode_samples import PARSER, ROOT, allocation
-from onnx import parser
+from onnx import numpy_helper, parser
 
 import regalloc_ml as ra
 
@@ -47,6 +47,55 @@ def test_an_onnx_file_allocates_as_the_same_rule_in_python(tmp_path, text):
     ra.collect(PARSER, tmp_path / "logs", path, sampling=ra.Sampling(1), workers=1)
     log = ra.read_dataframe(tmp_path / "logs", by_column=True)
     assert len(log) and np.isfinite(log.groupby(["function", "observation"])["logits"].max()).all()
+
+
+WEIGHTED = """(float[33] weighed_reads_by_max) => (float[33] logits) <float[1] unused = {7}, float[1] sign = {-1}> {
+    shape = Constant<value = int64[1] {33}>()
+    flat = Reshape(weighed_reads_by_max, shape)
+    yes = Constant<value = bool {1}>()
+    logits = If(yes) <
+        then_branch = one () => (float[33] a) <float[1] two = {2}> { b = Mul(sign, two) a = Mul(flat, b) },
+        else_branch = other () => (float[33] c) { c = Identity(flat) }
+    >
+}"""
+
+
+def write_with_weights(path, location, sign=-1):
+    """The tensors of the graph, of attributes and of a subgraph go to `location`, or without one each to its own file."""
+    (path.parent / (location or "")).parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    model = onnx.load(write_onnx(path, WEIGHTED.replace("{-1}", f"{{{sign}}}")))
+    shape, _, _, branches = model.graph.node
+    for tensor in (*model.graph.initializer, shape.attribute[0].t, *branches.attribute[0].g.initializer):
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name or "shape"))
+    options = {"size_threshold": 0, "convert_attribute": True, "all_tensors_to_one_file": bool(location)}
+    onnx.save(model, str(path), save_as_external_data=True, location=location, **options)
+    return path
+
+
+@pytest.mark.parametrize("location", ["evict.onnx.data", "weights.bin", "deep/weights", None])
+def test_weights_in_other_files_are_those_beside_the_model(tmp_path, monkeypatch, location):
+    right, other = (write_with_weights(tmp_path / f"{sign}/evict.onnx", location, sign) for sign in (-1, 1))
+    (tmp_path / "link.onnx").symlink_to(right)
+    monkeypatch.chdir(other.parent)
+    assert allocated(right) == allocated(tmp_path / "link.onnx") == allocated(FEWEST_READS)
+    assert allocated("evict.onnx") != allocated(FEWEST_READS)
+    assert right.read_bytes() == other.read_bytes()
+    assert ra.resolve_policy(right).identity() != ra.resolve_policy(other).identity()
+
+
+@pytest.mark.parametrize("fault", ["is missing", "beyond the end", "outside the model's folder"])
+def test_weights_that_cannot_be_read_are_named(tmp_path, fault):
+    path = write_with_weights(tmp_path / "model/evict.onnx", "my-weights")
+    weights = path.with_name("my-weights")
+    if fault == "beyond the end":
+        weights.write_bytes(weights.read_bytes()[:-1])
+    else:
+        weights.rename(tmp_path / "weights")
+    if fault.startswith("outside"):
+        path.write_bytes(path.read_bytes().replace(b"my-weights", b"../weights"))
+    with pytest.raises(ra.RegallocError, match=f"evict.onnx: the weights .*{fault}"):
+        ra.resolve_policy(path)
 
 
 def test_a_folder_holds_a_model_for_each_kind(tmp_path):
