@@ -81,12 +81,17 @@ def corpus(
     ]
     clang, built = str(find_toolchain().clang), []
     archives = None if downloads is None else Path(downloads)
+    unavailable: set[str] = set()
     for number, (target, level, project) in enumerate(builds, 1):
+        # Another level would only wait for the same failure.
+        if project.name in unavailable:
+            continue
         place = Path(f"{target}-{level}", project.split, project.name)
         bitcode, traces = folder / "bitcode" / place, folder / "traces" / place
         try:
             sources = prepare_sources(described, project, folder, archives, reporter)
         except RegallocError as error:
+            unavailable.add(project.name)
             reporter.error(str(error))
             continue
         command = [clang, *TARGET_FLAGS[target], f"-{level}", "-fPIC", "-w", *sources.flags]

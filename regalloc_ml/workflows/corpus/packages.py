@@ -1,12 +1,15 @@
-"""Download a pinned source package from Python's package index, and unpack it. Nothing in it is run."""
+"""Download a pinned source package, and unpack it. Nothing in it is run."""
 
 import hashlib
+import lzma
 import os
+import shutil
 import tarfile
-from pathlib import Path
+import zlib
+from pathlib import Path, PurePosixPath
 
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_path, scratch_path
+from regalloc_ml.support.files import NO_ROOM, atomic_path, scratch_path
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.workflows.corpus.manifest import Package
 
@@ -14,40 +17,68 @@ from regalloc_ml.workflows.corpus.manifest import Package
 def download(package: Package, downloads: Path, reporter: Reporter) -> Path:
     archive = downloads / f"{package.name}-{package.version}.tar.gz"
     if not archive.exists():
+        # Its libraries are slow to import.
+        from regalloc_ml.workflows.corpus.package_index import fetch
+
         reporter.note(f"downloading {package.name} {package.version}")
         downloads.mkdir(parents=True, exist_ok=True)
         with atomic_path(archive) as scratch:
-            _fetch(package, scratch)
+            fetch(package, scratch, reporter)
     with archive.open("rb") as stream:
         if hashlib.file_digest(stream, "sha256").hexdigest() != package.sha256:
             raise RegallocError(f"{archive} does not have the pinned SHA-256; delete it to download it again")
     return archive
 
 
-def _fetch(package: Package, path: Path) -> None:
-    import pypi_simple
-
-    # The variable with which pip's users name a mirror.
-    index = os.environ.get("PIP_INDEX_URL") or pypi_simple.PYPI_SIMPLE_ENDPOINT
-    try:
-        with pypi_simple.PyPISimple(index) as client:
-            files = client.get_project_page(package.name, timeout=60).packages
-            pinned = [each for each in files if each.digests.get("sha256") == package.sha256]
-            if not pinned:
-                raise ValueError("the index has no file with the pinned SHA-256")
-            client.download_package(pinned[0], path, timeout=60)
-    except (OSError, ValueError, pypi_simple.NoSuchProjectError) as error:
-        raise RegallocError(f"cannot download {package.name} {package.version}: {error}") from None
-
-
 def unpack(archive: Path, folder: Path) -> None:
     """The archive's one folder becomes `folder`, which appears only when it is whole."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with scratch_path(folder.parent) as scratch:
+        scratch.mkdir()
         try:
             with tarfile.open(archive) as tar:
-                tar.extractall(scratch, filter="data")
-            (top,) = scratch.iterdir()
-        except (tarfile.TarError, ValueError) as error:
-            raise RegallocError(f"{archive} is not an archive of one folder: {error}") from None
+                top = _extract(tar, scratch.resolve())
+        except (tarfile.TarError, ValueError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise
+            raise RegallocError(f"{archive} cannot be unpacked: {error}") from None
         top.rename(folder)
+
+
+def _extract(tar: tarfile.TarFile, root: Path) -> Path:
+    """Returns the one folder. Python before 3.11.4 has no safe `extractall`."""
+    links = {}
+    for member in tar:
+        path = _inside(root, member.name)
+        if member.isdir():
+            path.mkdir(parents=True, exist_ok=True)
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            links[path] = member.linkname
+        elif member.islnk():
+            shutil.copy2(_inside(root, member.linkname), path)
+        elif member.isfile() and (source := tar.extractfile(member)):
+            with source, path.open("wb") as stream:
+                shutil.copyfileobj(source, stream)
+            path.chmod(member.mode & 0o755 | 0o600)
+            os.utime(path, (member.mtime, member.mtime))
+        else:
+            raise ValueError(f"{member.name} is a device or a pipe")
+    # Links come last, when every folder exists, so that nothing is written through one.
+    for path, target in links.items():
+        path.symlink_to(target)
+    top, *others = list(root.iterdir()) or [root / "nothing"]
+    if others or top.is_symlink() or not top.is_dir():
+        raise ValueError("it is not an archive of one folder")
+    for path in links:
+        if not Path(os.path.realpath(path)).is_relative_to(top):
+            raise ValueError(f"the link {path.relative_to(root)} leads out of its folder")
+    return top
+
+
+def _inside(root: Path, name: str) -> Path:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{name} leads out of its folder")
+    return root / path
