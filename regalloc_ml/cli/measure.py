@@ -1,7 +1,8 @@
 """Usage: regalloc-ml measure --baseline COMMAND --candidate COMMAND
 
-Check that two commands print the same, count the instructions and data accesses that each executes, and time them
-in shuffled pairs. Each is a line for the shell. Without valgrind, they are only timed. Lower is better.
+Check that two commands print and write the same, count the instructions and data accesses that each executes, and
+time them in shuffled pairs. Each is a line for the shell, and every run gets the same standard input. Without
+valgrind, they are only timed. Lower is better.
 
 Example:
   regalloc-ml measure --baseline 'plain/app input.txt' --candidate 'tuned/app input.txt' --min_gain 0
@@ -31,8 +32,8 @@ def define_measuring_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer(
         "pairs", DEFAULT_PAIRS, "How often to time both; 0 for never", 0, flag_values=flags
     )
-    absl_flags.DEFINE_boolean("count", True, "Count real work under cachegrind", flag_values=flags)
-    absl_flags.DEFINE_boolean("check", True, "Fail unless both print the same", flag_values=flags)
+    absl_flags.DEFINE_boolean("count", True, "Count real work under valgrind", flag_values=flags)
+    absl_flags.DEFINE_boolean("check", True, "Fail unless both print and write the same", flag_values=flags)
     text = "Exit with 1 unless the work, or without counts the time, falls by this many percent"
     absl_flags.DEFINE_float("min_gain", None, text, flag_values=flags)
     absl_flags.DEFINE_boolean("json", False, "Print one JSON object", flag_values=flags)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from regalloc_ml.report.formats import format_change, shortened
+from regalloc_ml.report.formats import counted, format_change, shortened
 from regalloc_ml.report.pages import Heading, PageBlock, Printable, page, write_output
 from regalloc_ml.report.statistics import CONFIDENCE
 from regalloc_ml.report.tables import Block, Table
@@ -33,6 +33,16 @@ class Executed(NamedTuple):
     def work(self) -> int:
         """Weighed as final work is."""
         return self.instructions + 2 * self.accesses
+
+
+def total(run: Mapping[str, Executed]) -> Executed:
+    return Executed(*map(sum, zip(*run.values(), strict=True)))
+
+
+def spread(runs: Sequence[Mapping[str, Executed]]) -> float:
+    """How far the work of one command's runs lies apart, as a share of their median."""
+    works = [total(run).work for run in runs]
+    return (max(works) - min(works)) / statistics.median(works)
 
 
 class Times(NamedTuple):
@@ -62,28 +72,43 @@ class Measurement(Printable):
 
     Attributes:
         commands: The baseline's and the candidate's.
-        instructions, accesses: The changes in what cachegrind counts.
+        instructions, accesses: The changes in what valgrind counts, between the runs with the median work.
         work: The change in the instructions plus twice the accesses.
+        work_noise: How far the runs of one command differ in work, as a share of the baseline's; the larger of the two.
+        work_within_noise: Whether the change in work is no larger than that, and so tells nothing.
         time: The median change in wall-clock time, over the pairs.
         within_noise: Whether that tells nothing: its interval includes 0, or the control's reaches as far.
-        same_output: True if both print the same; None if that was not checked, or they print nothing.
+        same_output: True if both print and write the same; None if that was not checked, or they have no output.
+        compared_files: Those that the candidate writes or deletes as the baseline does.
+        uncompared_files: Those that could not be compared, since they vary from run to run.
     """
 
     def __init__(
         self,
         commands: tuple[str, str],
-        executed: Sequence[Mapping[str, Executed]],
+        executed: Sequence[Sequence[Mapping[str, Executed]]],
         times: Sequence[Times],
         same_output: bool | None = None,
         lacks_valgrind: bool = False,
+        compared_files: Sequence[str] = (),
+        uncompared_files: Sequence[str] = (),
     ) -> None:
         self.commands, self.same_output = commands, same_output
-        self._executed, self._times, self._lacks_valgrind = executed, times, lacks_valgrind
-        self._totals = [Executed(*map(sum, zip(*side.values(), strict=True))) for side in executed]
+        self.compared_files, self.uncompared_files = list(compared_files), list(uncompared_files)
+        self._times, self._lacks_valgrind = times, lacks_valgrind
+        ordered = [sorted(runs, key=lambda run: total(run).work) for runs in executed]
+        self._executed = [runs[(len(runs) - 1) // 2] for runs in ordered]
+        self._totals = [total(run) for run in self._executed]
+        self._counted_runs = min(map(len, executed), default=0)
         self.instructions, self.accesses, self.work = (
             getattr(self._totals[1], name) / getattr(self._totals[0], name) - 1 if executed else None
             for name in _COUNTS
         )
+        self.work_noise = self.work_within_noise = None
+        if self.work is not None:
+            widest = max(total(runs[-1]).work - total(runs[0]).work for runs in ordered)
+            self.work_noise = widest / self._totals[0].work
+            self.work_within_noise = abs(self._totals[1].work - self._totals[0].work) <= widest
         self._intervals = {
             name: median_change([getattr(each, side) / each.baseline for each in times])
             for name, side in (("time", "candidate"), ("control", "control"))
@@ -124,6 +149,10 @@ class Measurement(Printable):
         """As JSON."""
         record: dict[str, Any] = dict(zip(("baseline", "candidate"), self.commands, strict=True))
         record |= {name: getattr(self, name) for name in (*_COUNTS, "same_output", "within_noise")}
+        record |= {
+            name: getattr(self, name)
+            for name in ("work_noise", "work_within_noise", "compared_files", "uncompared_files")
+        }
         for name in ("time", "control"):
             ends = self._intervals.get(name) or (None, None, None)
             record |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
@@ -133,15 +162,20 @@ class Measurement(Printable):
                 for name in _COUNTS
             }
             record[f"{side}_seconds"] = self._median_seconds(at) if self._times else None
-        return record | {"pairs": len(self._times), "functions": self._changed_most()}
+        return record | {
+            "counted_runs": self._counted_runs,
+            "pairs": len(self._times),
+            "functions": self._changed_most(),
+        }
 
     def shortfalls(self, min_gain: float) -> list[str]:
         """Why the candidate misses a gain of `min_gain` percent: in work or, where that was not counted, in time."""
         check_number("min_gain", min_gain, low=-math.inf)
         # A difference within the noise is neither a gain nor a loss.
-        name, change = (
-            ("time", 0.0 if self.within_noise else self.time) if self.work is None else ("work", self.work)
-        )
+        if self.work is None:
+            name, change = "time", 0.0 if self.within_noise else self.time
+        else:
+            name, change = "work", 0.0 if self.work_within_noise else self.work
         assert change is not None
         return (
             [f"the {name} gains {0 - change:.2%}, less than {min_gain:g}%"]
@@ -198,7 +232,22 @@ class Measurement(Printable):
         ]
 
     def _remarks(self) -> Iterator[str]:
-        yield "Both print the same." if self.same_output else "No output was compared."
+        files = f", and leave the same in {counted(len(self.compared_files), 'file')}" * bool(
+            self.compared_files
+        )
+        yield f"Both print the same{files}." if self.same_output else "No output was compared."
+        if self.uncompared_files:
+            names = ", ".join(self.uncompared_files[:_LISTED]) + ", ..." * (
+                len(self.uncompared_files) > _LISTED
+            )
+            yield f"These files vary from run to run, so they were not compared: {names}"
+        if self.work_noise is not None:
+            amount = f"{self.work_noise:.3%}" if self.work_noise >= 1e-5 else "less than 0.001%"
+            varies = f"varies by {amount}" if self.work_noise else "is the same"
+            verdict = ", so the difference in work is within noise" * bool(
+                self.work_within_noise and self.work_noise
+            )
+            yield f"Over {self._counted_runs} runs of each command, its work {varies}{verdict}."
         if self.within_noise:
             yield "The difference in time is within noise."
         elif self.time is not None:
@@ -207,6 +256,6 @@ class Measurement(Printable):
         if self._times:
             yield f"Times are medians of {len(self._times)} shuffled pairs; in brackets, {CONFIDENCE:.0%} intervals."
         if self._totals:
-            yield "Work is the instructions plus twice the data accesses, as cachegrind counts them. Lower is better."
+            yield "Work is the instructions plus twice the data accesses, as valgrind counts them. Lower is better."
         if self._lacks_valgrind:
             yield "valgrind is not installed, so the commands were only timed, and their real work was not counted."

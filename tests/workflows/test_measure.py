@@ -8,7 +8,7 @@ import pytest
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
-from regalloc_ml.report.measurement import Measurement, Times, median_change
+from regalloc_ml.report.measurement import Executed, Measurement, Times, median_change
 
 LOOP = """
 volatile int sink;
@@ -81,6 +81,17 @@ def test_a_difference_is_noise_unless_it_passes_zero_and_the_control(candidate, 
     assert result.within_noise == is_noise == ("is within noise" in str(result))
     assert bool(result.shortfalls(0)) == (candidate > 1)
     assert bool(result.shortfalls(5)) == (is_noise or candidate > 1)
+
+
+@pytest.mark.parametrize(
+    ("after", "is_noise"), [([97, 96, 99], True), ([90, 91, 89], False), ([103, 104, 102], True)]
+)
+def test_a_change_in_work_within_its_noise_is_neither_gain_nor_loss(after, is_noise):
+    runs = [[{"f": Executed(count, count)} for count in side] for side in ([102, 98, 100], after)]
+    result = Measurement(("a", "b"), runs, [])
+    assert result.work == pytest.approx(after[0] / 100 - 1) and result.work_noise == 0.04
+    assert result.work_within_noise == is_noise == ("work is within noise" in str(result))
+    assert not result.shortfalls(0) and bool(result.shortfalls(2)) == is_noise
 
 
 def test_info_says_what_to_install(tmp_path, monkeypatch, capsys):

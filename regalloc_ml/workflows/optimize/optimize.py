@@ -25,8 +25,10 @@ from regalloc_ml.support.reporter import OnMessage, Reporter, ignore
 from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.workflows.info import require_parts
 from regalloc_ml.workflows.measure import measure as measuring
-from regalloc_ml.workflows.measure.measure import DEFAULT_PAIRS, Command, DifferentOutputError, Side, as_line
+from regalloc_ml.workflows.measure.agreement import Agreement, Side, WrongCandidateError, require_steady
+from regalloc_ml.workflows.measure.measure import DEFAULT_PAIRS, Command, as_line
 from regalloc_ml.workflows.measure.shell import run_shell
+from regalloc_ml.workflows.measure.standard_input import Input, standard_input
 from regalloc_ml.workflows.optimize.builds import Builder
 from regalloc_ml.workflows.optimize.compilers import write_config
 from regalloc_ml.workflows.optimize.profile import merge_profile
@@ -98,7 +100,7 @@ def optimize(
 
     Args:
         build: Builds the program with `$CC` and `$CXX`. It is a line for the shell, or a list of words.
-        run: Runs the program on typical work, for the profile.
+        run: Runs the program on typical work, for the profile. It gets this process's standard input, as `workload` does.
         output: The folder for the profile, the plan and the report.
         workload: Runs it on other work, for the measurement; by default `run`.
         seconds: About how long to search, if every function is new. More than before searches all again.
@@ -109,15 +111,15 @@ def optimize(
         on_note: Hears of each step.
     """
     check_number("seconds", seconds, high=MAX_SECONDS)
-    measuring.check_pairs(pairs, count)
+    measuring.check_options(pairs, count, check)
     require_parts("optimize")
     root, folder = Path(cwd or "").resolve(), Path(output).resolve()
     if root.is_relative_to(folder):
         raise RegallocError(f"the output {output} must not hold the project; give it a folder of its own")
     reporter = Reporter(on_note, shows_progress=progress)
     commands = [as_line(each) for each in (build, run, run if workload is None else workload)]
-    with own_folder(folder):
-        job = _Job(commands, root, folder, reporter)
+    with standard_input() as given, own_folder(folder):
+        job = _Job(commands, given, root, folder, reporter)
         job.go_through(
             {
                 "building with instrumentation, and profiling": job.profile,
@@ -132,8 +134,11 @@ def optimize(
 
 
 class _Job:
-    def __init__(self, commands: list[str], root: Path, folder: Path, reporter: Reporter) -> None:
+    def __init__(
+        self, commands: list[str], given: Input, root: Path, folder: Path, reporter: Reporter
+    ) -> None:
         self._build, self._run, self._workload = commands
+        self._given = given
         self._root, self._folder, self._reporter, self._toolchain = root, folder, reporter, find_toolchain()
         self._builder = Builder(self._build, root, folder, self._toolchain, reporter)
         self._plan, self._traces = folder / "plan", folder / "traces"
@@ -189,7 +194,7 @@ class _Job:
         self._builder.build(
             "instrumented", write_config(self._folder / "instrumented.cfg", [*_ALWAYS, "-fprofile-generate"])
         )
-        run_shell(self._run, self._root, {"LLVM_PROFILE_FILE": str(raw / "%m.profraw")})
+        run_shell(self._run, self._root, {"LLVM_PROFILE_FILE": str(raw / "%m.profraw")}, given=self._given)
         if not (files := sorted(raw.glob("*.profraw"))):
             raise RegallocError(
                 f"`{self._run}` wrote no profile: it ran nothing of the build, or that did not exit normally"
@@ -213,7 +218,7 @@ class _Job:
                 f"no function reached the register allocator; see {self._folder / 'baseline-build.txt'}"
             )
         for command in dict.fromkeys([self._run, self._workload]) if checks else ():
-            measuring.steady_output(Side(command, self._root))
+            require_steady(Side(command, self._root, self._given, keeps_logs=True))
 
     def search(self, seconds: float, workers: int | None) -> None:
         has_plan = (self._plan / PLAN_FILE).exists()
@@ -255,15 +260,17 @@ class _Job:
 
         def sides(command: str) -> list[Side]:
             return [
-                Side(command, self._root, self._snapshot(name).put_back) for name in ("baseline", "tuned")
+                Side(command, self._root, self._given, self._snapshot(name).put_back, keeps_logs=True)
+                for name in ("baseline", "tuned")
             ]
 
         try:
             if checks and self._run != self._workload:
-                measuring.require_same_output(*sides(self._run))
+                baseline, tuned = sides(self._run)
+                Agreement(baseline, tuned, checks)
             baseline, tuned = sides(self._workload)
             return measuring.measure_sides(baseline, tuned, pairs, counts, checks, self._reporter)
-        except DifferentOutputError as error:
+        except WrongCandidateError as error:
             kept = self._snapshot("baseline")
             self._builder.compilers.write(self._folder / "baseline.cfg", records=False)
             self._builder.outdate()
