@@ -69,6 +69,6 @@ def _weights(file: Path, tensor: Any, room: int) -> bytes:
         raise RegallocError(f"{subject} reach beyond the end of {path}")
     if length > room:
         raise RegallocError("with its weights it has more than 2 GB")
-    with path.open("rb") as stream:
+    with open(path, "rb") as stream:
         stream.seek(start)
         return stream.read(length)

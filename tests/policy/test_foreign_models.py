@@ -61,7 +61,7 @@ WEIGHTED = """(float[33] weighed_reads_by_max) => (float[33] logits) <float[1] u
 
 
 def write_with_weights(path, location, sign=-1):
-    """The tensors of the graph, of attributes and of a subgraph go to `location`, or without one each to its own file."""
+    """Those of the graph, an attribute and a subgraph go to `location`, or without one each to its own file."""
     (path.parent / (location or "")).parent.mkdir(parents=True, exist_ok=True)
     path.parent.mkdir(exist_ok=True)
     model = onnx.load(write_onnx(path, WEIGHTED.replace("{-1}", f"{{{sign}}}")))

@@ -22,9 +22,9 @@ class Outcome(NamedTuple):
 
     seconds: float
     printed: str
-    failures: Sequence[Failure] = ()
-    files: Files = {}
-    statuses: frozenset[int] = frozenset()
+    failures: Sequence[Failure]
+    files: Files
+    statuses: frozenset[int]
 
 
 class Side(NamedTuple):
@@ -39,7 +39,7 @@ class Side(NamedTuple):
     def run(self, files: bool = False) -> Outcome:
         self.prepare()
         if why_unwatchable():
-            return Outcome(*run_shell(self.command, self.cwd, given=self.given))
+            return Outcome(*run_shell(self.command, self.cwd, given=self.given), [], {}, frozenset())
         seconds, printed, events, touched = watch(self.command, self.cwd, self.given, files)
         statuses = frozenset(each.number for each in events if each.kind == ENDS)
         return Outcome(seconds, printed, failures(self.command, events), written_files(touched), statuses)

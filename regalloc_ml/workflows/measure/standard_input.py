@@ -39,7 +39,7 @@ class _FileInput(Input):
 
 
 class _StreamInput(Input):
-    """It is recorded as it arrives. Reading it to its end first would hang where nobody closes it, as in many CI jobs."""
+    """It is recorded as it arrives. Reading all of it first would hang where nobody closes it, as in CI."""
 
     def __init__(self, record: IO[bytes]) -> None:
         self._record, self._is_whole = record, False

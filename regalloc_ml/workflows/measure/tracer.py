@@ -58,7 +58,7 @@ _PATH_MAX: Final = 4096
 
 # The system calls that change a file, with their numbers on x86-64, on i386, and on AArch64 and RISC-V. For each
 # path: the argument that holds its folder, the one that holds it, and the action, which for `open` is in the next.
-_CALLS: Final = {
+_CALLS: Final[dict[str, tuple[tuple[int | None, ...], list[tuple[int | None, int, int | None]]]]] = {
     "open": ((2, 5, None), [(None, 0, None)]),
     "openat": ((257, 295, 56), [(0, 1, None)]),
     "openat2": ((437, 437, 437), [(0, 1, None)]),
@@ -195,7 +195,7 @@ class _Tracer:
             if (child := self._message(thread)) in self._seen_early:
                 self._seen_early.remove(child)
             else:
-                with contextlib.suppress(FileNotFoundError):
+                with contextlib.suppress(ProcessLookupError, FileNotFoundError):
                     self._add(child)
             is_thread = event == _ON_CLONE and self._processes.get(child, process) == process
             self.events.append(Event(THREADS if is_thread else FORKS, process, thread))

@@ -100,7 +100,7 @@ def optimize(
 
     Args:
         build: Builds the program with `$CC` and `$CXX`. It is a line for the shell, or a list of words.
-        run: Runs the program on typical work, for the profile. It gets this process's standard input, as `workload` does.
+        run: Runs the program on typical work, for the profile. It and `workload` get our standard input.
         output: The folder for the profile, the plan and the report.
         workload: Runs it on other work, for the measurement; by default `run`.
         seconds: About how long to search, if every function is new. More than before searches all again.
