@@ -1,0 +1,77 @@
+"""Install the lowest version of each library that pyproject.toml allows, and run tests that use each of them.
+
+    python scripts/check_lowest_versions.py --python /usr/bin/python3
+    python scripts/check_lowest_versions.py tests/training
+
+Needs uv. The tests import the package from this checkout, so nothing is compiled.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+from typing import Final
+
+CHECKOUT: Final = Path(__file__).resolve().parent.parent
+UV: Final = (sys.executable, "-m", "uv", "--quiet")
+
+# These hold tools that the package never imports.
+_SKIPPED_EXTRAS: Final = ("dev", "docs")
+_TESTS: Final = (
+    # TensorFlow, LiteRT, onnx, ONNX Runtime, NumPy and cloudpickle
+    "tests/policy/test_foreign_models.py",
+    "tests/training/test_export.py::test_a_trained_policy_with_an_extra_feature_is_exported_for_both_decisions",
+    # ipykernel, nbclient, pandas and Matplotlib
+    "tests/project/test_notebooks.py::test_compare",
+    "tests/episode/test_environments.py::test_gymnasiums_checker_accepts",
+    # Abseil, gin and webencodings
+    "tests/cli/test_cli_frame.py",
+    # Rich and Jinja
+    "tests/report/test_tables.py",
+    # platformdirs and filelock
+    "tests/support/test_cache.py::test_a_network_runs_natively_without_a_home_to_write_to",
+    "tests/support/test_outputs.py::test_a_second_run_is_refused_until_the_first_is_killed",
+    # Zstandard and msgspec
+    "tests/trace/test_trace_files.py::test_functions_of_several_traces_can_be_written_together",
+    # pypi-simple, Requests, urllib3 and packaging, and the standard library's tarfile
+    "tests/workflows/test_corpus_packages.py",
+)
+
+
+def check(python: str, tests: list[str], folder: Path) -> int:
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    extras = [f"--extra={name}" for name in project["optional-dependencies"] if name not in _SKIPPED_EXTRAS]
+    lowest = ["--resolution=lowest-direct", "--requirements=pyproject.toml", *extras]
+    subprocess.run([*UV, "venv", "--python", python, folder], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", folder, *lowest], cwd=CHECKOUT, check=True)
+    # No test runs TensorBoard, and those of Ray take minutes, so these two need only start.
+    subprocess.run([folder / "bin" / "tensorboard", "--version"], check=True)
+    subprocess.run([folder / "bin" / "python", "-c", "import ray"], check=True)
+    variables = {"PYTHONPATH": str(CHECKOUT), "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    command = [
+        str(folder / "bin" / "pytest"),
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-n",
+        "auto",
+        "--disable-warnings",
+        *tests,
+    ]
+    return subprocess.run(command, cwd=CHECKOUT, env=os.environ | variables).returncode
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tests", nargs="*", default=list(_TESTS), help="by default, a few for each library")
+    parser.add_argument("--python", default=sys.executable, help="the interpreter to install for")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
+        sys.exit(check(arguments.python, arguments.tests, Path(name)))
+
+
+if __name__ == "__main__":
+    main()
