@@ -23,9 +23,12 @@ _SKIPPED_EXTRAS: Final = ("dev", "docs")
 _TESTS: Final = (
     # TensorFlow, LiteRT, onnx, ONNX Runtime, NumPy and cloudpickle
     "tests/policy/test_foreign_models.py",
+    "--deselect=tests/policy/test_foreign_models.py::test_cc_takes_a_model",
     "tests/training/test_export.py::test_a_trained_policy_with_an_extra_feature_is_exported_for_both_decisions",
-    # ipykernel, nbclient, pandas and Matplotlib
-    "tests/project/test_notebooks.py::test_compare",
+    # ipykernel and nbclient, pandas, Matplotlib, and Gymnasium
+    "tests/project/test_notebooks.py::test_a_kernel_shows_a_cells_value",
+    "tests/logs/test_logs.py::test_dataframes",
+    "tests/report/test_report.py::test_the_report_has_the_figures_plots_and_functions_as_text",
     "tests/episode/test_environments.py::test_gymnasiums_checker_accepts",
     # Abseil, gin and webencodings
     "tests/cli/test_cli_frame.py",
@@ -48,8 +51,7 @@ def check(python: str, tests: list[str], folder: Path) -> int:
     subprocess.run([*UV, "venv", "--python", python, folder], check=True)
     subprocess.run([*UV, "pip", "install", "--python", folder, *lowest], cwd=CHECKOUT, check=True)
     # No test runs TensorBoard, and those of Ray take minutes, so these two need only start.
-    subprocess.run([folder / "bin" / "tensorboard", "--version"], check=True)
-    subprocess.run([folder / "bin" / "python", "-c", "import ray"], check=True)
+    subprocess.run([folder / "bin" / "python", "-c", "import ray, tensorboard.main"], check=True)
     variables = {"PYTHONPATH": str(CHECKOUT), "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     command = [
         str(folder / "bin" / "pytest"),

@@ -1,5 +1,6 @@
 """The notebooks run from top to bottom, and show what their text promises."""
 
+import nbformat
 import pytest
 from episode_samples import ROOT
 from run_notebook import run_notebook
@@ -23,6 +24,15 @@ def shown_by(tmp_path, monkeypatch):
 def test_every_notebook_has_a_test_but_the_one_that_needs_pytorch():
     wanted = {f"test_{path.stem}" for path in (ROOT / "notebooks").glob("*.ipynb")}
     assert wanted - set(globals()) == {"test_maskable_ppo"}
+
+
+def test_a_kernel_shows_a_cells_value(tmp_path, monkeypatch):
+    """This one is quick enough for scripts/check_lowest_versions.py, which has no compiled build."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    cell = nbformat.v4.new_code_cell("import regalloc_ml as ra\nra.Measurement(('a', 'b'), [], [])")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "one.ipynb")
+    (output,) = run_notebook(tmp_path / "one.ipynb", tmp_path)
+    assert "<table" in output["data"]["text/html"]
 
 
 def test_compare(shown_by):
