@@ -149,6 +149,16 @@ def test_a_thread_may_write_and_exec(measure):
         measure("echo 1 > out; echo 2 > old", f'echo 2 > old; {sys.executable} -c "{code}"')
 
 
+@pytest.mark.parametrize(("end", "watched"), [("", 2), ("sleep 0.1 &", 20)], ids=["many", "outlived"])
+def test_many_short_processes_are_timed_unwatched_unless_one_outlives_the_shell(
+    measure, tmp_path, end, watched
+):
+    command = f"grep TracerPid /proc/self/status >> seen; for i in $(seq 100); do (:); done; {end}"
+    measure(command, command, check=False)
+    tracers = [int(line.split()[1]) for line in (tmp_path / "seen").read_text().splitlines()]
+    assert len(tracers) == 20 and sum(map(bool, tracers)) == watched
+
+
 def test_where_nothing_can_be_watched_it_only_times(measure, monkeypatch):
     for module in (agreement, measuring):
         monkeypatch.setattr(module, "why_unwatchable", lambda: "no ptrace")

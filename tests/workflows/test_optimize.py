@@ -138,3 +138,14 @@ def test_a_tuned_build_that_prints_something_else_is_taken_out_again(project):
         optimize(project, workload="cksum app")
     assert json.loads((project / "my tuning/optimize.json").read_text())["seconds"] == 5
     assert (project / "app").read_bytes() == (project / "my tuning/baseline/0").read_bytes()
+
+
+def test_the_workload_reads_our_input_and_a_crash_in_its_pipeline_takes_the_tuned_build_out(
+    project, give_input
+):
+    (project / "Makefile").write_text(MAKEFILE)
+    give_input(b"yes\n", "pipe")
+    workload = "grep -q yes && sh -c 'cmp -s app my*/baseline/0 || kill -SEGV $$' | cat"
+    with pytest.raises(ra.RegallocError, match=r"the plain one is back in place.*Segmentation fault"):
+        optimize(project, run="grep -q yes && ./app", workload=workload)
+    assert (project / "app").read_bytes() == (project / "my tuning/baseline/0").read_bytes()

@@ -18,13 +18,15 @@ class WrongCandidateError(RegallocError):
 
 
 class Outcome(NamedTuple):
-    """`statuses` has those of all its processes."""
+    """`statuses` has those of all its processes. `is_slowed` and `is_outlived` are as in `Watched`."""
 
     seconds: float
     printed: str
     failures: Sequence[Failure]
     files: Files
     statuses: frozenset[int]
+    is_slowed: bool = False
+    is_outlived: bool = False
 
 
 class Side(NamedTuple):
@@ -36,13 +38,14 @@ class Side(NamedTuple):
     prepare: Callable[[], None] = lambda: None
     keeps_logs: bool = False
 
-    def run(self, files: bool = False) -> Outcome:
+    def run(self, files: bool = False, watches: bool = True) -> Outcome:
         self.prepare()
-        if why_unwatchable():
+        if not watches or why_unwatchable():
             return Outcome(*run_shell(self.command, self.cwd, given=self.given), [], {}, frozenset())
-        seconds, printed, events, touched = watch(self.command, self.cwd, self.given, files)
-        statuses = frozenset(each.number for each in events if each.kind == ENDS)
-        return Outcome(seconds, printed, failures(self.command, events), written_files(touched), statuses)
+        run = watch(self.command, self.cwd, self.given, files)
+        statuses = frozenset(each.number for each in run.events if each.kind == ENDS)
+        failed, written = failures(self.command, run.events), written_files(run.files)
+        return Outcome(run.seconds, run.printed, failed, written, statuses, run.is_slowed, run.is_outlived)
 
 
 class Agreement:
@@ -73,18 +76,16 @@ class Agreement:
         """The candidate's files that were found to be as the baseline's."""
         return sorted(self.outcomes[1].files.keys() - self.uncompared)
 
-    def run(self, side: int, files: bool = False) -> Outcome:
+    def time(self, side: int) -> Outcome:
         """Run the baseline, which is 0, or the candidate."""
-        try:
-            outcome = self._sides[side].run(files)
-        except RegallocError as error:
-            raise WrongCandidateError(str(error)) if side else error from None
-        if not files:
-            for path, (content, is_appended) in self.outcomes[side].files.items() if self._checks else ():
-                if not is_appended and path not in self.uncompared and content_of(path) != content:
-                    self._drifted[side].add(path)
-        elif self._sides[side].keeps_logs:
-            self.uncompared.update(path for path, each in outcome.files.items() if each.is_appended)
+        # Only watching finds the end of a process that outlives its shell.
+        is_slowed = any(each.is_slowed for each in self.outcomes)
+        outcome = self._run(
+            side, False, watches=not is_slowed or any(each.is_outlived for each in self.outcomes)
+        )
+        for path, (content, is_appended) in self.outcomes[side].files.items():
+            if not is_appended and path not in self.uncompared and content_of(path) != content:
+                self._drifted[side].add(path)
         return outcome
 
     def check_round(self, baseline: Outcome, candidate: Outcome, control: Outcome) -> None:
@@ -100,13 +101,22 @@ class Agreement:
         """After the timed runs: the candidate's files may have changed only if the baseline's have."""
         if self._drifted[1]:
             # If a file holds the time, the clock may have moved on only in the last run.
-            self.run(0)
+            self.time(0)
         if path := _unexplained(*self._drifted):
             raise self._now_and_then(f"does not leave in {path} what the baseline does")
         self.uncompared.update(*self._drifted)
 
+    def _run(self, side: int, files: bool, watches: bool = True) -> Outcome:
+        try:
+            outcome = self._sides[side].run(files, watches)
+        except RegallocError as error:
+            raise WrongCandidateError(str(error)) if side else error from None
+        if self._sides[side].keeps_logs:
+            self.uncompared.update(path for path, each in outcome.files.items() if each.is_appended)
+        return outcome
+
     def _run_both(self) -> tuple[Outcome, Outcome]:
-        return self.run(0, self._checks), self.run(1, self._checks)
+        return self._run(0, self._checks), self._run(1, self._checks)
 
     def _allow_for_variation(self, first: Sequence[Outcome]) -> None:
         baseline = self.outcomes[0]

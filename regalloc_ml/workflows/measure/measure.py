@@ -88,7 +88,7 @@ def measure_sides(
     # The control is the baseline again.
     sides, chance, times = (0, 1, 0), random.Random(), []
     for _ in reporter.track(range(pairs), "Timing"):
-        shuffled = {at: agreement.run(sides[at]) for at in chance.sample(range(len(sides)), len(sides))}
+        shuffled = {at: agreement.time(sides[at]) for at in chance.sample(range(len(sides)), len(sides))}
         runs = [shuffled[at] for at in range(len(sides))]
         agreement.check_round(*runs)
         times.append(Times(*(run.seconds for run in runs)))

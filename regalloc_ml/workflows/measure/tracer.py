@@ -159,7 +159,8 @@ class _Tracer:
         self.events = [Event(STARTS, first, first)]
         self.files: dict[str, Touched] = {}
         self.started = self.ended = 0.0
-        self.code = 0
+        # The stops that every run has, whether or not its files are watched.
+        self.stops = self.code = 0
 
     def follow(self, patience: float) -> None:
         def give_up(*_: object) -> NoReturn:
@@ -191,6 +192,7 @@ class _Tracer:
             self._seen_early.add(thread)
             self._add(thread)
         process = self._processes[thread]
+        self.stops += event != _ON_SECCOMP
         if event in (_ON_FORK, _ON_VFORK, _ON_CLONE):
             if (child := self._message(thread)) in self._seen_early:
                 self._seen_early.remove(child)
@@ -279,7 +281,7 @@ def main(report: str, patience: str, files: str, kept: str, *command: str) -> in
     except OSError as error:
         sys.exit(f"cannot watch it: {error.strerror}")
     with open(report, "w") as stream:
-        stream.write(json.dumps([tracer.ended - tracer.started, tracer.events, tracer.files]))
+        stream.write(json.dumps([tracer.ended - tracer.started, tracer.stops, tracer.events, tracer.files]))
     if tracer.code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):

@@ -22,6 +22,10 @@ from regalloc_ml.workflows.measure.tracer import Event, Touched
 PATIENCE_SECONDS = 5.0
 
 _SLOWDOWN_UNDER_A_TOOL: Final = 200
+_SECONDS_OF_A_STOP: Final = 5e-5
+_TOLERATED_SHARE: Final = 0.01
+# Enough for a pipeline or a short script.
+_FEW_STOPS: Final = 30
 _CRASHES: Final = (
     *(signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE),
     *(signal.SIGABRT, signal.SIGTRAP, signal.SIGSYS),
@@ -46,8 +50,20 @@ class Watched(NamedTuple):
 
     seconds: float
     printed: str
+    stops: int
     events: Sequence[Event]
     files: Mapping[str, Touched]
+
+    @property
+    def is_slowed(self) -> bool:
+        """Whether watching would spoil its time, as with hundreds of short processes."""
+        return self.stops > max(_FEW_STOPS, _TOLERATED_SHARE * self.seconds / _SECONDS_OF_A_STOP)
+
+    @property
+    def is_outlived(self) -> bool:
+        """Whether a process went on after the shell."""
+        ends = [each.process for each in self.events if each.kind == tracer.ENDS]
+        return ends[-1] != self.events[0].process
 
 
 @functools.cache
@@ -78,14 +94,14 @@ def watch(
         options = [report.name, str(patience), "files" * files, str(kept or "")]
         words = [sys.executable, "-I", "-S", tracer.__file__, *options, *under]
         printed = run_shell(command, cwd, variables, words, given=given).printed
-        seconds, rows, touched = json.load(report)
+        seconds, stops, rows, touched = json.load(report)
     events = [Event(*row) for row in rows]
     if left := next((each.process for each in events if each.kind == tracer.OUTLIVES), None):
         raise RegallocError(
             f"`{command}` leaves {_processes(events)[left].program} running, so its work has no end to measure; "
             "end the command with `wait`, after a `kill` if need be"
         )
-    return Watched(seconds, printed, events, {path: Touched(*row) for path, row in touched.items()})
+    return Watched(seconds, printed, stops, events, {path: Touched(*row) for path, row in touched.items()})
 
 
 @dataclass
