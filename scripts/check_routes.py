@@ -3,6 +3,7 @@
     python scripts/check_routes.py objects --corpus corpus --target x86-64 --split validation
     python scripts/check_routes.py debug --corpus corpus --split validation
     python scripts/check_routes.py time --corpus corpus --split test
+    python scripts/check_routes.py finished --corpus corpus --split test --target aarch64 --policy search
     python scripts/check_routes.py programs --corpus corpus
     python scripts/check_routes.py plan
     python scripts/check_routes.py rust
@@ -10,6 +11,7 @@
 `objects` compiles the bitcode of `regalloc-ml corpus` under -verify-machineinstrs, and compares the heuristic's
 allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the
 sources with -g. `time` gives the CPU time from source against stock clang, for each file side by side.
+`finished` counts the functions that fail the check of finished code, and gives the time that it adds to a plugin.
 `programs` runs Lua, lz4 and brotli, built with and without ThinLTO. `plan` times a compile under plans of up to
 a million functions. `rust` builds and runs a crate under a plugin.
 """
@@ -64,6 +66,13 @@ def over_channel(policy: str) -> Callable[[list[str]], int]:
     return lambda command: run_compiler(command, resolve_policy(policy)).status
 
 
+def bitcode_commands(arguments: argparse.Namespace, target: str) -> Iterator[list[str | Path]]:
+    for project in projects(arguments):
+        folder = arguments.corpus / "bitcode" / f"{target}-O2" / project.split / project.name
+        for module in sorted(folder.glob("*.bc")):
+            yield [find_toolchain().llc, "-O2", "-relocation-model=pic", "-filetype=obj", module]
+
+
 def check_objects(arguments: argparse.Namespace, scratch: Path) -> None:
     for target in arguments.target or ["x86-64"]:
         model = target if target != "riscv64" else "linear"
@@ -72,26 +81,13 @@ def check_objects(arguments: argparse.Namespace, scratch: Path) -> None:
             "random": ("apply", over_channel("random")),
             model: ("plugin", over_channel(model)),
         }
-        modules = [
-            path
-            for project in projects(arguments)
-            for path in sorted(
-                (arguments.corpus / "bitcode" / f"{target}-O2" / project.split / project.name).glob("*.bc")
-            )
-        ]
         for policy, (route, reference) in pairs.items():
             if policy not in (arguments.policy or [policy]):
                 continue
             counts: collections.Counter[str] = collections.Counter()
-            for module in modules:
+            for command in bitcode_commands(arguments, target):
                 notes: list[str] = []
-                command: list[str | Path] = [
-                    find_toolchain().llc,
-                    "-O2",
-                    "-relocation-model=pic",
-                    "-filetype=obj",
-                    module,
-                ]
+                module = Path(command[-1])
                 ours = object_of(through(route, policy, notes), [*command, "-verify-machineinstrs"], scratch)
                 found = re.search(r"served ([\d,]+) of ([\d,]+)", notes[-1])
                 if found is None:
@@ -183,6 +179,34 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
         )
 
 
+def check_finished(arguments: argparse.Namespace, scratch: Path) -> None:
+    """Without --policy, under the target's model as a plugin, which has a say in every function."""
+    for target in arguments.target or ["x86-64"]:
+        for policy in arguments.policy or [target]:
+            functions = left = 0
+            for command in bitcode_commands(arguments, target):
+                notes: list[str] = []
+                object_of(through("auto", policy, notes), command, scratch)
+                if found := re.search(r"served (\d+) of (\d+)", notes[-1].replace(",", "")):
+                    functions, left = functions + int(found[2]), left + int(found[2]) - int(found[1])
+                for note in notes[:-1]:
+                    print(f"  {Path(command[-1]).name}: {note}")
+            print(f"{target}, {policy}: {left} of {functions} functions keep LLVM's allocation", flush=True)
+        if arguments.policy:
+            continue
+        plugin(target, scratch / "policy.so")
+        seconds = [0.0, 0.0]
+        for _, command in source_commands(arguments, target):
+            checked = [*command, f"-fplugin={scratch / 'policy.so'}", "-o", scratch / "out.o"]
+            unchecked = [*checked, "-Xclang=-mllvm", "-Xclang=-regalloc-ml-unchecked"]
+            for way, words in ((0, unchecked), (1, checked), (1, checked), (0, unchecked)):
+                seconds[way] += timed(words, Path.cwd())[1]
+        print(
+            f"{target}: the check adds {seconds[1] / seconds[0] - 1:.1%} to {seconds[0] / 2:.1f} s",
+            flush=True,
+        )
+
+
 def check_programs(arguments: argparse.Namespace, scratch: Path) -> None:
     for name in PROGRAMS:
         sources = Sources(name, scratch / name, arguments.corpus)
@@ -268,7 +292,7 @@ def check_rust(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def main() -> None:
     checks = {"objects": check_objects, "debug": check_debug, "time": check_time}
-    checks |= {"programs": check_programs, "plan": check_plan, "rust": check_rust}
+    checks |= {"finished": check_finished, "programs": check_programs, "plan": check_plan, "rust": check_rust}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=checks)
     parser.add_argument("--corpus", type=Path, default=Path("corpus"), help="default: corpus")

@@ -136,7 +136,9 @@ AARCH64_CALL = """
     RET_ReallyLR implicit $x0
 """
 DECLARED = "rax rcx rdx rsi rdi r8 r9 r10 r11 eflags df".split()
-DECLARED += [f"{bank}{n}" for bank, count in (("fp", 8), ("st", 8), ("mm", 8), ("xmm", 16)) for n in range(count)]
+DECLARED += [
+    f"{bank}{n}" for bank, count in (("fp", 8), ("st", 8), ("mm", 8), ("xmm", 16)) for n in range(count)
+]
 THREAD = f"""
     liveins: $xmm0
     START

@@ -10,7 +10,8 @@ namespace regalloc_ml {
 
 inline std::string findUndeclaredFault(const MachineFunction &MF, Snapshot &Shot) {
   if (Shot.Miscompiled)
-    return ("LLVM would miscompile its " + MF.getSubtarget().getInstrInfo()->getName(Shot.Miscompiled->getOpcode())).str();
+    return ("LLVM would miscompile its " + MF.getSubtarget().getInstrInfo()->getName(Shot.Miscompiled->getOpcode()))
+        .str();
   auto IsLost = [](Origin From, unsigned) { return From.Source == Origin::Lost; };
   std::string Fault = Shot.LosesValues ? Shot.findRead(Snapshot::everyRead, IsLost) : "";
   return Fault.empty() ? "" : "after an instruction that overwrites more than LLVM says, " + Fault;

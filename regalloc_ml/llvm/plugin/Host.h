@@ -43,7 +43,9 @@ public:
   Host() = default;
   Host(const Host &) = delete;
 
+  // The notes wait until now, since a second compile would repeat them.
   ~Host() {
+    errs() << Notes;
     for (int File : {Requests, Replies})
       if (File >= 0)
         close(File);
@@ -64,10 +66,9 @@ public:
       ask(*MF.getFunction().getParent(), (Record(Tag::Unserved) << MF.getName() << Cause).bytes());
       return;
     }
-    std::string Note = "regalloc-ml: note: ";
-    raw_string_ostream Stream(Note);
-    printEscapedString(MF.getName(), Stream);
-    errs() << Note + " gets LLVM's own allocation: " + Cause.str() + "\n";
+    raw_string_ostream Stream(Notes);
+    printEscapedString(MF.getName(), Stream << "regalloc-ml: note: ");
+    Stream << " gets LLVM's own allocation: " << Cause << "\n";
   }
 
 private:
@@ -114,6 +115,7 @@ private:
   static inline std::atomic<int> Count = 0;
   int Number = Count++, Requests = -1, Replies = -1;
   bool IsMute = false;
+  std::string Notes;
 };
 
 } // namespace regalloc_ml

@@ -78,7 +78,7 @@ inline std::string whyNoRestart() {
   BumpPtrAllocator Words;
   consumeError(cl::ExpansionContext(Words, cl::TokenizeGNUCommandLine).expandResponseFiles(Arguments));
   append_range(Arguments, ownArguments());
-  Regex Stream("^(@|-o=?|.*=)?(-|/dev/std(in|out)|/(dev|proc/self)/fd/[01])$");
+  Regex Stream("^(@|-o|-[^D].*=)?(-|/dev/std(in|out)|/(dev|proc/self)/fd/[01])$");
   for (StringRef Word : Arguments)
     if (struct stat Status; Stream.match(Word) || (!stat(Word.ltrim('@').data(), &Status) && S_ISFIFO(Status.st_mode)))
       return "`" + Word.str() + "` is a stream, which cannot be read or written twice";
@@ -115,8 +115,9 @@ inline std::string restart(StringRef Records) {
   for (const Failure &Each : Failures)
     Records += (Record(Tag::Lost) << Each.Function << Each.Cause << Whole.getSourceFileName()).bytes();
   std::string Obstacle = Host::folder() ? Link.ask(Whole, Records) : restart(Records);
-  reportFatalUsageError("regalloc-ml: " + Twine(Failures[0].Function) + " needs LLVM's own allocation: " + Failures[0].Cause +
-                        ". That takes a second compile, but " + Obstacle + ". Use files, or `regalloc-ml cc`");
+  reportFatalUsageError("regalloc-ml: " + Twine(Failures[0].Function) +
+                        " needs LLVM's own allocation: " + Failures[0].Cause + ". That takes a second compile, but " +
+                        Obstacle + ". Use files, or `regalloc-ml cc`");
 }
 
 } // namespace regalloc_ml

@@ -29,6 +29,8 @@ struct Origin {
   int Operand = -1;
 
   bool isCopy() const { return Source >= 0; }
+  // By a call's register mask.
+  bool isClobber() const { return Source == Undefined && Operand < 0; }
   uint64_t key() const { return uint64_t(Index) << 32 | Unit << 2 | From; }
 };
 
@@ -54,6 +56,9 @@ public:
     bool WasSeen;
     // Of the opcode and the immediates alone.
     uint64_t Shape;
+    bool Loads, Stores;
+    // Of the base and the offset of one of AArch64's or RISC-V's plain accesses.
+    uint64_t Address;
   };
 
   struct Block {
@@ -209,21 +214,24 @@ private:
   static uint64_t contentOf(const MachineInstr &MI) {
     uint64_t Hash = mix(1, MI.getOpcode());
     for (const MachineOperand &MO : MI.operands())
-      Hash = mix(Hash, MO.isReg()                                ? MO.getReg().id()
-                       : MO.isImm()                              ? MO.getImm()
-                       : MO.isGlobal()                           ? uintptr_t(MO.getGlobal()) + MO.getOffset()
+      Hash = mix(Hash, MO.isReg()                              ? MO.getReg().id()
+                       : MO.isImm()                            ? MO.getImm()
+                       : MO.isGlobal()                         ? uintptr_t(MO.getGlobal()) + MO.getOffset()
                        : MO.isFI() || MO.isCPI() || MO.isJTI() ? MO.getIndex()
-                                                                 : MO.getType());
+                                                               : MO.getType());
     return Hash;
   }
 
   void add(MachineInstr &MI, const MachineFunction &MF) {
     const MachineRegisterInfo &MRI = MF.getRegInfo();
     int Index = Code.size();
-    Instruction &Own = Code.emplace_back(
-        Instruction{&MI, contentOf(MI), nullptr, LastMask, int(Blocks.size() - 1), int(Reads.size()), int(Writes.size()),
-                    wasSeen(MI), mix(1, MI.getOpcode())});
+    Instruction &Own =
+        Code.emplace_back(Instruction{&MI, contentOf(MI), nullptr, LastMask, int(Blocks.size() - 1), int(Reads.size()),
+                                      int(Writes.size()), wasSeen(MI), mix(1, MI.getOpcode())});
     MI.setAsmPrinterFlag(Seen);
+    Own.Loads = MI.getDesc().mayLoad(), Own.Stores = MI.getDesc().mayStore();
+    if ((Own.Loads || Own.Stores) && MI.getNumOperands() >= 3 && MI.getOperand(1).isReg() && MI.getOperand(2).isImm())
+      Own.Address = mix(mix(1, MI.getOperand(1).getReg()), MI.getOperand(2).getImm());
     // A conditional tail call writes nothing where it is not taken.
     bool Returns = MI.isReturn(MachineInstr::IgnoreBundle), HasSlot = false, HasImplicitWrite = false;
     int Source = MI.isImplicitDef() || MI.isKill() ? Origin::Undefined : Origin::Computed;
@@ -249,7 +257,7 @@ private:
     const TargetInstrInfo &TII = *MF.getSubtarget().getInstrInfo();
     int Slot;
     if (HasImplicitWrite && MI.getDesc().getNumDefs())
-      dropSuperRegisters(Own, MI);
+      markSuperRegisters(Own, MI);
     if (Returns) {
       addCalleeSaved(MI, MF);
     } else if (MI.isKill()) {
@@ -305,23 +313,32 @@ private:
   }
 
   template <typename Predicate> void eraseWrites(const Instruction &Own, Predicate Matches) {
-    Writes.erase(std::remove_if(Writes.begin() + Own.FirstWrite, Writes.end(), Matches), Writes.end());
+    auto Kept = Writes.begin() + Own.FirstWrite;
+    for (Write Each : drop_begin(Writes, Own.FirstWrite))
+      if (!Matches(Each))
+        *Kept++ = Each;
+    Writes.erase(Kept, Writes.end());
   }
 
   bool isRead(const Instruction &Own, int Unit) const {
-    return any_of(drop_begin(Reads, Own.FirstRead), [&](Read Each) { return is_contained(Table.of(Each.Location), Unit); });
+    return any_of(drop_begin(Reads, Own.FirstRead),
+                  [&](Read Each) { return is_contained(Table.of(Each.Location), Unit); });
   }
 
-  // An instruction that defines part of a live register also reads and defines the whole, only to tell its liveness.
-  void dropSuperRegisters(const Instruction &Own, const MachineInstr &MI) {
+  // An instruction that defines part of a register also names the whole, only to tell its liveness. It leaves the rest
+  // alone, which has a value only if it reads the whole too.
+  void markSuperRegisters(const Instruction &Own, const MachineInstr &MI) {
+    int Declared = MI.getDesc().getNumOperands() + MI.getDesc().implicit_defs().size();
     auto IsExplicit = [&](int Unit) {
       return any_of(MI.defs(), [&](const MachineOperand &MO) { return is_contained(Table.of(MO.getReg()), Unit); });
     };
-    eraseWrites(Own, [&](Write Each) {
+    eraseWrites(Own, [&](Write &Each) {
       const MachineOperand &MO = MI.getOperand(Each.Operand);
-      return Each.Operand >= int(MI.getDesc().getNumOperands() + MI.getDesc().implicit_defs().size()) && MO.isReg() &&
-             !IsExplicit(Each.Unit) && any_of(Table.of(MO.getReg()), IsExplicit) &&
-             any_of(MI.implicit_operands(), [&](auto &Use) { return Use.isReg() && Use.readsReg() && Use.getReg() == MO.getReg(); });
+      if (Each.Operand < Declared || !MO.isReg() || IsExplicit(Each.Unit) || none_of(Table.of(MO.getReg()), IsExplicit))
+        return false;
+      Each.Source = Origin::Undefined;
+      return any_of(MI.implicit_operands(),
+                    [&](auto &Use) { return Use.isReg() && Use.readsReg() && Use.getReg() == MO.getReg(); });
     });
   }
 
@@ -357,7 +374,8 @@ private:
     int Begin = Blocks[Within].Begin;
     if (Unit < UnitCount) {
       auto First = ByUnit.begin() + Starts[Unit];
-      auto Next = std::partition_point(First, ByUnit.begin() + Starts[Unit + 1], [&](auto Each) { return Each.first < End; });
+      auto Next =
+          std::partition_point(First, ByUnit.begin() + Starts[Unit + 1], [&](auto Each) { return Each.first < End; });
       if (Next != First && Next[-1].first >= Begin) {
         Write Last = Writes[Next[-1].second];
         Found = {Origin::Instruction, Next[-1].first, Unit, Last.Source, Last.Operand};

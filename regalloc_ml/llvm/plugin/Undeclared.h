@@ -18,11 +18,14 @@ struct NamedInstruction {
   const TargetRegisterInfo &TRI = *MF.getSubtarget().getRegisterInfo();
 
   Register operator[](unsigned Operand) const {
-    return Operand < MI.getNumOperands() && MI.getOperand(Operand).isReg() ? MI.getOperand(Operand).getReg() : Register();
+    return Operand < MI.getNumOperands() && MI.getOperand(Operand).isReg() ? MI.getOperand(Operand).getReg()
+                                                                           : Register();
   }
 
   StringRef name(unsigned Operand) const { return (*this)[Operand].isPhysical() ? TRI.getName((*this)[Operand]) : ""; }
-  bool isOneOf(unsigned Operand, std::initializer_list<StringRef> Names) const { return is_contained(Names, name(Operand)); }
+  bool isOneOf(unsigned Operand, std::initializer_list<StringRef> Names) const {
+    return is_contained(Names, name(Operand));
+  }
   bool hasFeature(StringRef Name) const {
     return any_of(MF.getSubtarget().getEnabledProcessorFeatures(), [&](auto &Feature) { return Name == Feature.Key; });
   }
@@ -100,7 +103,8 @@ public:
       : Table(Table), Target(MF.getTarget().getTargetTriple().getArch()),
         Applicable(MF.getSubtarget().getInstrInfo()->getNumOpcodes()) {}
 
-  // Calls Overwrite with each unit that the instruction overwrites without saying so. False if it is wrong as it stands.
+  // Calls Overwrite with each unit that the instruction overwrites without saying so. False if it is wrong as it
+  // stands.
   template <typename Visitor> bool visit(const MachineInstr &MI, Visitor Overwrite) {
     uint32_t &Numbers = Applicable[MI.getOpcode()];
     if (!Numbers)
@@ -139,14 +143,17 @@ private:
       {X86, nullptr, "R1[01]", [](Named I) { return I.hasOtherConvention(); }},
       {X86, nullptr, "YMM([0-9]|1[0-5])", [](Named I) { return I.hasOtherConvention(); }, /*OnlyUpper=*/true},
       // Calls by way of the procedure linkage table.
-      {AArch64, nullptr, "X(9|1[0-7])|Q(1[6-9]|[23].)", [](Named I) { return I.mayBeBoundLazily() && I.keepsTemporaries(); }},
+      {AArch64, nullptr, "X(9|1[0-7])|Q(1[6-9]|[23].)",
+       [](Named I) { return I.mayBeBoundLazily() && I.keepsTemporaries(); }},
       {RISCV, nullptr, "X([5-7]|2[89]|3.)", [](Named I) { return I.mayBeBoundLazily(); }},
       // The masks that -enable-ipra collects leave out what veneers and tail calls take.
       {AArch64, nullptr, "X1[67]", UnderIPRA},
       {RISCV, nullptr, "X[5-7]", UnderIPRA},
       // A branch into another section may get a veneer.
       {AArch64, "B", "X17",
-       [](Named I) { return I.MI.isUnconditionalBranch() && !I.MI.getOperand(0).getMBB()->sameSection(I.MI.getParent()); }},
+       [](Named I) {
+         return I.MI.isUnconditionalBranch() && !I.MI.getOperand(0).getMBB()->sameSection(I.MI.getParent());
+       }},
       // The first access to a thread's variable may call malloc.
       {X86, "TLS_addr", "ZMM(1[6-9]|[23].)|K[0-7]|R(1[6-9]|[23][0-9])"},
       {X86, "TLS_base_addr", "ZMM(1[6-9]|[23].)|K[0-7]|R(1[6-9]|[23][0-9])"},
@@ -175,7 +182,8 @@ private:
       // Expansions that write a register before they have read it.
       {AArch64, "FORM_TRANSPOSED_REG_TUPLE", nullptr, [](Named I) { return I.overwritesOwnSource(); }},
       {AArch64, "COPY", nullptr, [](Named I) { return I.overwritesOwnSource(); }},
-      {AArch64, "AUTPAC", nullptr, [](Named I) { return I.MI.getOperand(1).getImm() && I[2] == I[5] && I.name(2) != "XZR"; }},
+      {AArch64, "AUTPAC", nullptr,
+       [](Named I) { return I.MI.getOperand(1).getImm() && I[2] == I[5] && I.name(2) != "XZR"; }},
       {AArch64, "BIC_ZPZZ", nullptr, [](Named I) { return I[0] == I[3] && I[0] != I[2]; }},
       {AArch64, "MOPSMemorySetTaggingPseudo", nullptr, [](Named I) { return I[4] == I[0] || I[4] == I[1]; }},
   };

@@ -10,7 +10,8 @@ namespace regalloc_ml {
 using namespace llvm;
 
 // A location is a physical register, or a spill slot numbered on from the last register. Its units are LLVM's register
-// units, but numbered densely, with one more for the upper part of each of x86's vector registers and one for each slot.
+// units, but numbered densely, with one more for the upper part of each of x86's vector registers and one for each
+// slot.
 class Units {
 public:
   explicit Units(const MachineFunction &MF) {
