@@ -67,5 +67,6 @@ nav:
       - Fidelity: fidelity.md
       - Performance: performance.md
       - The checker: checker.md
+      - The check of finished code: finished-code.md
       - The channel: channel.md
       - Architecture: architecture.md

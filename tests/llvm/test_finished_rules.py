@@ -176,6 +176,17 @@ V4, SME = '"target-cpu"="x86-64-v4"', '"target-features"="+sme2" "aarch64_pstate
 
 RULES = {
     "probes": (X86, X86_FRAME, "r11", "r10", "Prologue", {"attributes": PROBED, "frame": LARGE}),
+    "realigning": (
+        *(X86, X86_FRAME.replace("CHOICE", "r10"), "8192", "64", "part of the prologue is never run"),
+        {"attributes": PROBED, "frame": "stack: [{id: 0, size: 8, alignment: CHOICE}]"},
+    ),
+    "vector slots": (
+        *(RISCV, RISCV_FRAME.replace("CHOICE", "x12"), "scalable-vector", "default", "PseudoCALLReg"),
+        {
+            "attributes": '"target-features"="+save-restore,+v"',
+            "frame": "stack: [{id: 0, size: 8, alignment: 8}, {id: 1, size: 8, alignment: 8, stack-id: CHOICE}]",
+        },
+    ),
     "risc-v probes": (RISCV, RISCV_FRAME, "x7", "x12", "Prologue", {"attributes": PROBED, "frame": LARGE}),
     "save-restore": (
         *(RISCV, RISCV_FRAME, "x6", "x12", "overwrites more"),
@@ -217,7 +228,7 @@ def test_only_the_wrong_code_is_refused(llvm, library, tmp_path, name):
     target, body, wrong, right, cause, options = RULES[name]
 
     def notes(choice):
-        (tmp_path / "f.mir").write_text(machine_code(target, body.replace("CHOICE", choice), **options))
+        (tmp_path / "f.mir").write_text(machine_code(target, body, **options).replace("CHOICE", choice))
         command = [llvm.llc, f"-load={library}", f"-mtriple={target}-linux-gnu", "-relocation-model=pic"]
         result = run(*command, "-start-before=machine-scheduler", "f.mir", cwd=tmp_path)
         assert result.returncode == 0, result.stderr

@@ -72,7 +72,7 @@ private:
     Comparison Changes(*Before, *Latest, Pass.ends_with("Redundant Copy Elimination"));
     Fault = Changes.findFault();
     if (Fault.empty() && Latest->HasFrame && !Before->HasFrame)
-      Fault = findLostCalleeSaved(MF, *Latest, Changes);
+      Fault = skipsPrologue(*Latest) ? "part of the prologue is never run" : findLostCalleeSaved(MF, *Latest, Changes);
     return Fault.empty() ? "" : ("after LLVM's pass `" + Pass + "`, " + Fault).str();
   }
 

@@ -1,6 +1,6 @@
 // What some instructions do once LLVM has expanded, printed or linked them, although no operand says so.
 //
-// Each row was found by reading the targets' late passes and printers. docs/checker.md lists them for users.
+// Each row was found by reading the targets' late passes and printers. docs/finished-code.md lists them for users.
 #pragma once
 
 #include "Units.h"
@@ -89,6 +89,12 @@ struct NamedInstruction {
     return false;
   }
 
+  bool hasScalableSlots() const {
+    const MachineFrameInfo &Frame = MF.getFrameInfo();
+    return any_of(seq(Frame.getObjectIndexEnd()),
+                  [&](int Slot) { return Frame.getStackID(Slot) == TargetStackID::ScalableVector; });
+  }
+
   bool pushesOverSpillSlots() const {
     const MachineFrameInfo &Frame = MF.getFrameInfo();
     return !MI.getFlag(MachineInstr::FrameSetup) && !Frame.adjustsStack() &&
@@ -163,6 +169,9 @@ private:
       // Routines that probe the stack, or save the callee-saved registers under -msave-restore.
       {X86, nullptr, "R1[01]", [](Named I) { return !I.mask() && I.MF.getFunction().hasFnAttribute("probe-stack"); }},
       {RISCV, "PseudoCALLReg", "X6", [](Named I) { return I.MI.getFlag(MachineInstr::FrameSetup); }},
+      // The slots of vectors are then placed as if that routine took no room.
+      {RISCV, "PseudoCALLReg", nullptr,
+       [](Named I) { return I.MI.getFlag(MachineInstr::FrameSetup) && I.hasScalableSlots(); }},
       // Once patched, XRay's sled before a tail call keeps only the arguments.
       {AArch64, "PATCHABLE_TAIL_CALL", "X(9|1[0-8])"},
       {RISCV, "PATCHABLE_TAIL_CALL", "X([57]|2[89]|3.)"},
