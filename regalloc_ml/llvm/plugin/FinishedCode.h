@@ -46,8 +46,14 @@ public:
       if (!Fault.empty())
         Failures.push_back({MF.getName().str(), Fault});
     }
-    if (IsLast && (HasMetLastFunction |= isLastFunction(MF.getFunction())) && !Failures.empty() && !Link->isMute())
-      compileAgain(*Link, *MF.getFunction().getParent(), Failures);
+    // The printer writes the object before any pass of ours hears that the module has ended.
+    if (IsLast && (HasMetLastFunction |= isLastFunction(MF.getFunction())))
+      requireNoFailures(*MF.getFunction().getParent());
+  }
+
+  void requireNoFailures(const Module &Whole) {
+    if (!Failures.empty() && !Link->isMute())
+      compileAgain(*Link, Whole, Failures);
   }
 
   // LLVM's verifier would stop the compiler at code that has failed.
@@ -129,6 +135,12 @@ public:
     Passes.add(Added);
     if (IsAllocated && MayChangeCode)
       Passes.add(new CheckPass(State, std::move(Name)));
+  }
+
+  // Should the last function never reach the last check, the output is still only a temporary file now.
+  bool doFinalization(Module &Whole) override {
+    State->requireNoFailures(Whole);
+    return false;
   }
 
 private:
