@@ -10,7 +10,7 @@ from regalloc_ml.llvm.plugin_build import build_plugin, require_loadable
 from regalloc_ml.llvm.policy_library import cached_policy_library, why_not_linkable
 from regalloc_ml.llvm.toolchain import LLVM_MAJOR, TARGET_FLAGS, Toolchain, toolchain_in
 from regalloc_ml.policy.planned import PlanPolicy, is_first_version
-from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 
 AUTO: Final = "auto"
@@ -71,11 +71,6 @@ def _by_cost(invocation: Invocation, policy: Policy) -> Iterator[str]:
     # A plan's library would be linked anew after each change. The host finds an allocation just as fast.
     if not isinstance(policy, PlanPolicy) and not why_not_linkable(policy):
         yield PLUGIN
-    # The channel spares the capture, but defeats ccache and does not reach a linker.
-    elif (
-        isinstance(policy, FrozenPolicy) and len(invocation.program) == 1 and not invocation.may_link_bitcode
-    ):
-        yield CHANNEL
     yield from (APPLY, CHANNEL)
 
 

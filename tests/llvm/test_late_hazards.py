@@ -9,6 +9,7 @@ from hazard_samples import BUSY
 X86, AARCH64, RISCV = (f"--target={name}-linux-gnu" for name in ("x86_64", "aarch64", "riscv64"))
 PROBES = "-fstack-clash-protection"
 CALLER = "void g(void); int risky(int x) { g(); return x; }"
+BRANCHING = "void g(void); int risky(int x) { if (x) g(); return x; }"
 VECTOR = "typedef int V __attribute__((vector_size(32)));"
 
 
@@ -41,6 +42,12 @@ CASES = [
     (f"{RISCV} -fsanitize=hwaddress", "int risky(int *p) { return *p; }", "HWASan"),
     (f"{AARCH64} -mbranch-protection=pac-ret+pc", CALLER, "in x16"),
     (f"{AARCH64} -mbranch-protection=standard", CALLER, None),
+    (f"{AARCH64} -xc++", BRANCHING, "may be unwound"),
+    (f"{AARCH64} -xc++ -fno-exceptions", BRANCHING, None),
+    (f"{X86} -xc++", BRANCHING, None),
+    (AARCH64, "__attribute__((swiftasynccall)) void risky(void) {}", "pops its arguments"),
+    (RISCV, "char risky(long n) { volatile char x[5000]; return x[n]; }", "borrows"),
+    (RISCV, frame("char x[5000]"), None),
     (f"{X86} -Og", CALLER, "fake uses"),
     (X86, f"__attribute__((preserve_all)) {CALLER}", "convention"),
     (X86, f"__attribute__((no_caller_saved_registers)) {CALLER}", "convention"),

@@ -61,7 +61,7 @@ def is_suspect(text: bytes) -> bool:
 
 def find_hazards(text: bytes, flags: Sequence[str] = (), target: str = "") -> list[Hazard]:
     """In IR as LLVM prints it, or in MIR; one for each function. `target` overrides the IR's own."""
-    command = os.fsencode(f" {' '.join(flags)} ")
+    command = os.fsencode(f" {' '.join(flags)} ").replace(b"\n", b" ")
     if not (is_suspect(text) or is_suspect(command)):
         return []
     triple = target.replace("x86-64", "x86_64").encode() or b"".join(_TRIPLE.findall(text)[:1])
@@ -77,9 +77,9 @@ def _in_ir(text: bytes, setting: bytes) -> Iterator[tuple[bytes, str]]:
     returns_twice = re.compile(rb"@(?:%b)(?![\w.$-])|%b" % (names, attribute))
     groups, types = dict(_GROUP.findall(text)), dict(_NAMED_TYPE.findall(text))
     for _, signature, body in _DEFINITION.findall(text):
-        # Its own attributes, and those of its calls.
-        attributes = b" ".join(
-            groups.get(name, b"") for name in dict.fromkeys(re.findall(rb"#\d+", signature + body))
+        attributes, of_calls = (
+            b" ".join(groups.get(name, b"") for name in dict.fromkeys(re.findall(rb"#\d+", part)))
+            for part in (signature, body)
         )
         if b" = callbr " in body:
             yield _name(signature), _ASM_GOTO
@@ -93,7 +93,7 @@ def _in_ir(text: bytes, setting: bytes) -> Iterator[tuple[bytes, str]]:
         ):
             yield _name(signature), _EXCLUSIVE
         elif cause := late_hazards.find_late_hazard(
-            b"\n".join([setting, attributes, signature, body]), types
+            b"\n".join([setting, attributes, of_calls, signature, body]), types
         ):
             yield _name(signature), cause
 

@@ -22,6 +22,9 @@ _AARCH64: Final = rb"\A(aarch64|arm64)"
 _RISCV: Final = rb"\Ariscv"
 _AVX512: Final = rb"\+avx512vl|\+avx10|x86-64-v4"
 _TAIL_CALL: Final = rb"tail call [^\n(]*"
+_CALL: Final = rb"\b(call|invoke) (?![^\n]*@llvm\.)"
+# The function's own attributes are the second line.
+_MAY_UNWIND: Final = rb"\A.*\n(?!.*\bnounwind\b)"
 _PROBES: Final = b'"probe-stack"='
 
 _RISKS: Final = (
@@ -77,6 +80,16 @@ _RISKS: Final = (
     _Risk(
         "has HWASan's checks, which overwrite their own operand", (b"llvm.hwasan.check.memaccess",), (_RISCV,)
     ),
+    _Risk(
+        "may be unwound, and LLVM may describe its frame wrongly if the prologue moves",
+        (b"uwtable", b" personality "),
+        (rb"\A(aarch64|arm64|riscv)", _MAY_UNWIND, _CALL, rb"\n *(br i1|switch) "),
+    ),
+    _Risk(
+        "pops its arguments, which a return before the prologue does not",
+        (b"tailcc", b"-tailcallopt"),
+        (_AARCH64,),
+    ),
     _Risk("authenticates its return address in x16, which may be live", (b"pauth-lr",)),
     _Risk("signs a pointer anew, which overwrites a register that it reads", (b"llvm.ptrauth.resign",)),
     _Risk(
@@ -125,19 +138,27 @@ _RISKS: Final = (
         (_AARCH64, rb" -O(3|4|fast) "),
     ),
 )
-KEYWORDS: Final = tuple(dict.fromkeys(keyword for risk in _RISKS for keyword in risk.keywords))
+KEYWORDS: Final = (*dict.fromkeys(keyword for risk in _RISKS for keyword in risk.keywords), b"riscv")
 
 _LARGE_FRAME: Final = "probes a large frame in a loop, whose registers may be live"
+_FAR_LEAF: Final = (
+    "has a large frame and no call, so that LLVM may lose a register which it borrows to build the frame"
+)
+# Beyond this, RISC-V needs a register to move the stack pointer.
+_IMMEDIATE_LIMIT: Final = 2048
 _PAGE: Final = 4096
 # RISC-V probes in a loop from five pages on, and x86-64 from eight. The rest is room for spill slots.
-_UNROLLED_PROBES: Final = 4
+_UNROLLED_CALL: Final = rb"\b(call|invoke) (?![^\n]*@llvm\.)"
+# The function's own attributes are the second line.
+_MAY_UNWIND: Final = rb"\A.*\n(?!.*\bnounwind\b)"
+_PROBES: Final = 4
 _STACK_OBJECT: Final = re.compile(rb"(?:alloca |byval\()(.+?)(?:, i\d+ (?:(\d+)|%\S+))?[,)] align (\d+)")
 _TYPE_PART: Final = re.compile(rb'[\[<](?:vscale x )?(\d+) x |([\]>])|(%"[^"]*"|%[\w.$-]+)|i(\d+)|(\w+|,)')
 _BYTES: Final = {b"half": 2, b"bfloat": 2, b"float": 4, b"double": 8, b"ptr": 8, b",": 8}
 
 
 def find_late_hazard(function: bytes, types: Mapping[bytes, bytes]) -> str | None:
-    """`function` begins with the target triple, and has the compiler's flags and its attributes too.
+    """`function` has lines with the target triple and the flags, its attributes, and its calls' attributes; then its IR.
 
     `types` has the definitions of the module's named types.
     """
@@ -146,17 +167,20 @@ def find_late_hazard(function: bytes, types: Mapping[bytes, bytes]) -> str | Non
             re.search(pattern, function) for pattern in risk.patterns
         ):
             return risk.cause
-    if _PROBES in function and not re.match(_AARCH64, function):
-        page = int(found[1]) if (found := re.search(rb'"stack-probe-size"="(\d+)"', function)) else _PAGE
-        objects = [
-            (_size_of(kind, types) * int(count or 1), int(alignment))
-            for kind, count, alignment in _STACK_OBJECT.findall(function)
-        ]
-        # A long function may spill more than the room for that.
-        size = sum(map(sum, objects)) + function.count(b"\n")
-        if size >= _UNROLLED_PROBES * page or any(alignment >= page for _, alignment in objects):
-            return _LARGE_FRAME
-    return None
+    is_probed = _PROBES in function and not re.match(_AARCH64, function)
+    is_leaf = re.match(_RISCV, function) and not re.search(_CALL, function)
+    if not (is_probed or is_leaf):
+        return None
+    objects = [
+        (_size_of(kind, types) * int(count or 1), int(alignment))
+        for kind, count, alignment in _STACK_OBJECT.findall(function)
+    ]
+    # A long function may spill more than the room for that.
+    size = sum(map(sum, objects)) + function.count(b"\n")
+    page = int(found[1]) if (found := re.search(rb'"stack-probe-size"="(\d+)"', function)) else _PAGE
+    if is_probed and (size >= _UNROLLED_PROBES * page or any(alignment >= page for _, alignment in objects)):
+        return _LARGE_FRAME
+    return _FAR_LEAF if is_leaf and size >= _IMMEDIATE_LIMIT else None
 
 
 def _size_of(kind: bytes, types: Mapping[bytes, bytes]) -> int:

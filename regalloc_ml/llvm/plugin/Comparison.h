@@ -7,6 +7,8 @@
 
 #include "Reach.h"
 
+#include "llvm/CodeGen/TargetLowering.h"
+
 namespace regalloc_ml {
 
 class Comparison : public Matching {
@@ -138,6 +140,12 @@ private:
     return true;
   }
 
+  static bool movesFrame(const MachineInstr &MI) {
+    const TargetSubtargetInfo &Subtarget = MI.getMF()->getSubtarget();
+    return (MI.getFlag(MachineInstr::FrameSetup) || MI.getFlag(MachineInstr::FrameDestroy)) &&
+           MI.definesRegister(Subtarget.getTargetLowering()->getStackPointerRegisterToSaveRestore(), nullptr);
+  }
+
   // One side's backward walk.
   struct Walk {
     Side &Own;
@@ -175,6 +183,8 @@ private:
       // A pass may borrow a register between a store and a load of its own, or erase the load of what was just stored.
       for (int Index = Write.Index;
            Code[Write.Index].Loads && Index-- > Own.Shot.Blocks[Code[Write.Index].Block].Begin;) {
+        if (!Own.IsOld && movesFrame(*Code[Index].MI))
+          break;
         bool IsPair = Own.IsOld ? Code[Index].Address && Code[Index].Address == Code[Write.Index].Address
                                 : Own.Partners[Index] < 0;
         if (Code[Index].Stores && IsPair && any_of(Own.Shot.reads(Index), [&](Snapshot::Read Each) {

@@ -17,14 +17,6 @@ inline std::string findUndeclaredFault(const MachineFunction &MF, Snapshot &Shot
   return Fault.empty() ? "" : "after an instruction that overwrites more than LLVM says, " + Fault;
 }
 
-// Where a prologue becomes several blocks and is not at the function's entry, the branches may still go to the last.
-inline bool skipsPrologue(const Snapshot &Shot) {
-  return any_of(drop_begin(Shot.Blocks), [&](const Snapshot::Block &Block) {
-    return Block.Predecessors.empty() &&
-           any_of(*Block.MBB, [](const MachineInstr &MI) { return MI.getFlag(MachineInstr::FrameSetup); });
-  });
-}
-
 // To be asked of the pass that builds the frame. From then on, each return is a reader of these registers.
 inline std::string findLostCalleeSaved(const MachineFunction &MF, Snapshot &Shot, const Comparison &Changes) {
   BitVector IsSaved(Shot.UnitCount);

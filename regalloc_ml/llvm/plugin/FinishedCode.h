@@ -5,6 +5,7 @@
 #pragma once
 
 #include "Conventions.h"
+#include "Frame.h"
 #include "Loading.h"
 #include "Restart.h"
 
@@ -38,6 +39,8 @@ public:
     // RISC-V and x86 may run the rewriter twice.
     if (auto Found = Watched.find(&MF); Found != Watched.end() && MF.getProperties().hasNoVRegs()) {
       std::string Fault = findFault(MF, Found->second, Pass);
+      if (Fault.empty() && IsLast && misleadsUnwinder(MF))
+        Fault = "its unwind information is wrong at a call";
       if (IsLast || !Fault.empty())
         Watched.erase(Found);
       // Otherwise the module goes on, so that one more compile serves for all of its functions that fail.
@@ -78,7 +81,7 @@ private:
     Comparison Changes(*Before, *Latest, Pass.ends_with("Redundant Copy Elimination"));
     Fault = Changes.findFault();
     if (Fault.empty() && Latest->HasFrame && !Before->HasFrame)
-      Fault = skipsPrologue(*Latest) ? "part of the prologue is never run" : findLostCalleeSaved(MF, *Latest, Changes);
+      Fault = findPrologueFault(MF).empty() ? findLostCalleeSaved(MF, *Latest, Changes) : findPrologueFault(MF).str();
     return Fault.empty() ? "" : ("after LLVM's pass `" + Pass + "`, " + Fault).str();
   }
 
