@@ -1,4 +1,4 @@
-"""Each rule of the check of finished code, on code whose registers are chosen by hand: once wrongly, and once rightly."""
+"""Each rule of the check of finished code, on code whose registers are chosen once wrongly and once rightly."""
 
 import textwrap
 
@@ -90,8 +90,9 @@ HWASAN = """
     liveins: $x10, $x5
     START
     $CHOICE = ADDI $x10, 1
-    HWASAN_CHECK_MEMACCESS_SHORTGRANULES $CHOICE, 2, implicit-def dead $x1, implicit-def dead $x6, implicit-def dead $x7, \
-implicit-def dead $x28, implicit-def dead $x29, implicit-def dead $x30, implicit-def dead $x31, implicit $x5
+    HWASAN_CHECK_MEMACCESS_SHORTGRANULES $CHOICE, 2, implicit-def dead $x1, implicit-def dead $x6, \
+implicit-def dead $x7, implicit-def dead $x28, implicit-def dead $x29, implicit-def dead $x30, \
+implicit-def dead $x31, implicit $x5
     PseudoRET
 """
 TUPLE = """
@@ -135,7 +136,7 @@ AARCH64_CALL = """
     $x0 = ADDXri $x15, 1, 0
     RET_ReallyLR implicit $x0
 """
-DECLARED = "rax rcx rdx rsi rdi r8 r9 r10 r11 eflags df".split()
+DECLARED = ["rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "eflags", "df"]
 DECLARED += [
     f"{bank}{n}" for bank, count in (("fp", 8), ("st", 8), ("mm", 8), ("xmm", 16)) for n in range(count)
 ]

@@ -134,8 +134,9 @@ class _PolicyAnswerer:
         context = question.context
         if context.signature != self._signature:
             runner = self._policy.runner(context.channel, context.signature)
-            self._runner = WatchedRunner(runner, self._policy.name) if context.channel == PRIORITY else runner
-            self._signature = context.signature
+            if runner is not None and context.channel == PRIORITY:
+                runner = WatchedRunner(runner, self._policy.name)
+            self._runner, self._signature = runner, context.signature
         assert self._runner is not None
         if question.ordinal == 0:
             self._runner.begin_function(context.function)

@@ -148,17 +148,14 @@ _FAR_LEAF: Final = (
 _IMMEDIATE_LIMIT: Final = 2048
 _PAGE: Final = 4096
 # RISC-V probes in a loop from five pages on, and x86-64 from eight. The rest is room for spill slots.
-_UNROLLED_CALL: Final = rb"\b(call|invoke) (?![^\n]*@llvm\.)"
-# The function's own attributes are the second line.
-_MAY_UNWIND: Final = rb"\A.*\n(?!.*\bnounwind\b)"
-_PROBES: Final = 4
+_UNROLLED_PROBES: Final = 4
 _STACK_OBJECT: Final = re.compile(rb"(?:alloca |byval\()(.+?)(?:, i\d+ (?:(\d+)|%\S+))?[,)] align (\d+)")
 _TYPE_PART: Final = re.compile(rb'[\[<](?:vscale x )?(\d+) x |([\]>])|(%"[^"]*"|%[\w.$-]+)|i(\d+)|(\w+|,)')
 _BYTES: Final = {b"half": 2, b"bfloat": 2, b"float": 4, b"double": 8, b"ptr": 8, b",": 8}
 
 
 def find_late_hazard(function: bytes, types: Mapping[bytes, bytes]) -> str | None:
-    """`function` has lines with the target triple and the flags, its attributes, and its calls' attributes; then its IR.
+    """`function` has a line with the target triple and the flags, one with its attributes, and then all else.
 
     `types` has the definitions of the module's named types.
     """
