@@ -46,6 +46,8 @@ def test_a_failure_that_the_shell_hides_is_an_error(measure, tmp_path, candidate
     ("baseline", "candidate", "cause"),
     [
         (f"{FAIL} | cat", f"{FAIL} | cat", "with status 3"),
+        ("./missing | cat", "./missing | cat", "with status 127"),
+        ("/dev/null | cat", "/dev/null | cat", "with status 126"),
         (f"{FAIL}; true", "echo 1", "only in the baseline, .* with status 3"),
         ("echo 1", "echo 1; sleep 1000 &", r"leaves .*sleep running"),
     ],
@@ -103,6 +105,7 @@ def test_commands_that_leave_other_files_differ(tmp_path, baseline, candidate, c
     ("baseline", "candidate", "compared", "uncompared"),
     [
         ("echo 1 > out", "echo 1 > t; rm -f out; cp t out; rm t", ["out"], []),
+        ("echo 1 > out", "d=$(mktemp -d); echo 1 > $d/t; cp $d/t out; rm -r $d", ["out"], []),
         ("echo 1 > plain.txt", "echo 1 > tuned.txt", ["tuned.txt"], []),
         ("echo 1 > out; echo $$ > log", "echo 1 > out; echo $$ > log", ["out"], ["log"]),
         ("[ -e cache ] || echo > cache; echo 1", "echo 1 > /dev/stdout", [], ["cache"]),
@@ -133,6 +136,12 @@ def test_every_run_reads_the_same_standard_input(measure, tmp_path, give_input, 
 def test_an_input_that_never_ends_does_not_hold_it_up(measure, give_input):
     give_input(b"first\n", "open pipe")
     assert measure("echo first", "head -n 1").same_output
+
+
+def test_a_pipe_that_no_command_reads_is_left_to_the_caller(measure, give_input):
+    give_input(b"the next turn of a loop\n", "pipe")
+    assert measure("echo 1", "sleep 0.02; echo 1").same_output
+    assert os.read(0, 100) == b"the next turn of a loop\n"
 
 
 def test_a_command_gets_our_environment_and_default_signals(measure, tmp_path, monkeypatch):

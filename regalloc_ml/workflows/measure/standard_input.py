@@ -1,17 +1,20 @@
 """Our own standard input, given again from its start to every run of a command."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import select
 import stat
 import subprocess
 import tempfile
+import termios
 from collections.abc import Iterator
 from typing import IO, Final
 
 _OWN: Final = 0
 _CHUNK: Final = 2**20
+_GLANCE_MILLISECONDS: Final = 10
 
 
 class Input:
@@ -63,10 +66,24 @@ class _StreamInput(Input):
             poller.register(*((self._sink, select.POLLOUT) if is_behind else (_OWN, select.POLLIN)))
             if ended in dict(poller.poll()):
                 return
+            if not self._record.tell() and not self._is_wanted(ended):
+                return
             if not is_behind:
                 self._is_whole = not self._record.write(os.read(_OWN, _CHUNK))
                 self._record.flush()
             self._send()
+
+    def _is_wanted(self, ended: int) -> bool:
+        """Show the run the start of a pipe without taking it. That may be our caller's, as in a `while read` loop."""
+        if tee := getattr(ctypes.CDLL(None), "tee", None):
+            self._sent = max(0, tee(_OWN, self._sink.fileno(), ctypes.c_size_t(_CHUNK), 0))
+        poller = select.poll()
+        poller.register(ended, select.POLLIN)
+        # No event tells that a pipe has been emptied.
+        while self._sent and any(fcntl.ioctl(self._sink, termios.FIONREAD, bytes(4))):
+            if poller.poll(_GLANCE_MILLISECONDS):
+                return False
+        return True
 
     def _send(self) -> None:
         self._sent += self._sink.write(os.pread(self._record.fileno(), _CHUNK, self._sent)) or 0

@@ -264,6 +264,8 @@ class _Tracer:
             if os.path.exists(path):
                 os.rename(path, os.path.join(self._kept, f"{len(self.events)}-{os.path.basename(path)}"))
             self.events.append(Event(KEEPS, process, thread, 0, path))
+        elif action == REMOVES and os.path.isdir(path) and not os.path.islink(path):
+            return  # Its files count by themselves, and the run may have made it.
         elif (earlier := self.files.get(path)) is None:
             try:
                 found = os.lstat(path)

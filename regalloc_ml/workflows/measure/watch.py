@@ -32,6 +32,8 @@ _CRASHES: Final = (
 )
 # For these, status 1 is the answer "no".
 _QUESTIONS: Final = ("grep", "cmp", "diff", "test", "[", "expr")
+# How a shell ends if it cannot open a redirection, run a program, or find it.
+_NOT_STARTED: Final = (2, 126, 127)
 
 
 class Failure(NamedTuple):
@@ -73,7 +75,7 @@ def why_unwatchable() -> str | None:
     try:
         watch(":", None, NO_INPUT, files=True)
     except RegallocError as error:
-        return f"that takes Linux 5.3 and leave to use ptrace and seccomp ({str(error).splitlines()[-1]})"
+        return f"that takes Linux 5.3 and permission to use ptrace and seccomp ({str(error).splitlines()[-1]})"
     return None
 
 
@@ -152,7 +154,8 @@ def failures(command: str, events: Sequence[Event]) -> list[Failure]:
         if status > 0 and (is_answer or process.has_lost_reader or not is_command):
             continue
         failure = Failure(process.program, status, process.is_piped or not process.has_execed)
-        if (is_command and -status in _CRASHES) or (process.is_in_line and process.is_piped and status > 0):
+        is_hidden = process.is_piped and status > 0 if process.has_execed else status in _NOT_STARTED
+        if (is_command and -status in _CRASHES) or (process.is_in_line and is_hidden):
             raise RegallocError(f"in `{command}`, {failure.describe()}")
         found.append(failure)
     return found
