@@ -1,6 +1,8 @@
 """Tell whether a linker's input leaves its code generation to the linker."""
 
+import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -8,6 +10,23 @@ _STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _ARCHIVE_START: Final = b"!<arch>\n"
 _MEMBER_HEADER_BYTES: Final = 60
 _MEMBER_SIZE: Final = slice(48, 58)
+
+
+def bitcode_input(link: Sequence[str], cwd: Path) -> str | None:
+    """The first word of a linker's command that names a file or a library with bitcode in it."""
+    folders = [cwd / word[2:] for word in link if word.startswith("-L")]
+    suffixes = [".so", ".a"]
+    for before, word in itertools.pairwise(link):
+        if word in ("-static", "-Bstatic", "-Bdynamic"):
+            suffixes = [".so", ".a"] if word == "-Bdynamic" else [".a"]
+        elif word.startswith("-l"):
+            names = [word[3:]] if word[2:3] == ":" else [f"lib{word[2:]}{suffix}" for suffix in suffixes]
+            library = next(filter(os.path.isfile, (each / name for each in folders for name in names)), None)
+            if library and holds_bitcode(library):
+                return word
+        elif before != "-o" and word[:1] != "-" and holds_bitcode(cwd / word):
+            return word
+    return None
 
 
 def holds_bitcode(path: Path) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import re
 import subprocess
@@ -10,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.bitcode import holds_bitcode
+from regalloc_ml.llvm.bitcode import bitcode_input
 from regalloc_ml.llvm.compiler import Compiler
 from regalloc_ml.llvm.compiler_flags import Option, expand_response_files, split_options
 from regalloc_ml.llvm.driver_jobs import LIST_JOBS, DriverJobs
@@ -134,10 +133,7 @@ class Invocation:
         """The flag that asks for LTO, or else an input of the linker that holds bitcode."""
         if self.lto_flag or not self._link:
             return self.lto_flag
-        named = (
-            word for before, word in itertools.pairwise(self._link) if before != "-o" and word[:1] != "-"
-        )
-        return next((name for name in named if holds_bitcode(self._path(name))), None)
+        return bitcode_input(self._link, self.cwd or Path())
 
     @property
     def folder(self) -> Path | None:
@@ -301,7 +297,9 @@ class Invocation:
         # A compiler that cannot be started is reported when it is to run.
         with contextlib.suppress(RegallocError):
             if self._is_driver and self.kind == "clang" and self.folder:
-                return DriverJobs(self.ask(LIST_JOBS, *self._rereadable_arguments).stderr)
+                answer = self.ask(LIST_JOBS, *self._rereadable_arguments)
+                # A wrapper script may join the two streams.
+                return DriverJobs(answer.stderr + answer.stdout)
         return DriverJobs(b"")
 
     @property

@@ -15,7 +15,7 @@ from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.support.errors import RegallocError
 
 pytestmark = pytest.mark.llvm
-WAYS = ["config", "nested", "default config", "override", "script", "launcher", "env"]
+WAYS = ["config", "nested", "default config", "override", "script", "script with one stream", "launcher", "env"]
 
 
 @pytest.fixture(autouse=True)
@@ -54,8 +54,9 @@ def hiding(llvm, monkeypatch):
             return [clang]
         if way == "env":
             return ["env", f"CCC_OVERRIDE_OPTIONS={override}", clang]
-        if way == "script":
-            return [script("compile", f'exec {shlex.quote(clang)} {flags} "$@"')]
+        if way.startswith("script"):
+            redirection = "" if way == "script" else "2>&1"
+            return [script("compile", f'exec {shlex.quote(clang)} {flags} "$@" {redirection}')]
         return [script("launch", f'exec "$@" {flags}'), clang]
 
     return start
@@ -206,3 +207,23 @@ def test_bitcode_is_found_in_an_archive(llvm):
     run(llvm.llc.with_name("llvm-ar"), "rc", "mixed.a", "odd.txt", "native.o", "bitcode.o", check=True)
     names = ["native.o", "native.a", "missing", ".", "bitcode.o", "mixed.a"]
     assert [name for name in names if holds_bitcode(Path(name))] == ["bitcode.o", "mixed.a"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("-lmine", "-lmine"),
+        ("-l:libmine.a", "-l:libmine.a"),
+        ("-lboth", None),
+        ("-Wl,-Bstatic -lboth -Wl,-Bdynamic", "-lboth"),
+        ("-lm", None),
+    ],
+)
+def test_bitcode_is_found_in_a_library_that_the_linker_looks_up(llvm, flags, cause):
+    Path("libraries").mkdir()
+    Path("libraries/libboth.so").touch()
+    for name in ("mine", "both"):
+        Path(f"libraries/lib{name}.a").write_bytes(
+            b"!<arch>\n" + b"a.o/".ljust(48) + b"4".ljust(10) + b"`\nBC\xc0\xde"
+        )
+    assert Invocation([str(llvm.clang), "busy.c", "-L", "libraries", *flags.split()]).lto_cause == cause
