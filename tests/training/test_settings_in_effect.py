@@ -78,3 +78,18 @@ def test_bindings_that_no_stage_gets_are_named(tmp_path, capsys):
         gin.clear_config()
     assert status == 0
     assert "no stage or network gets them: Evolution.rounds, Ppo.clip\n" in capsys.readouterr().err
+
+
+def test_the_tuning_config_takes_a_start_of_any_shape(tmp_path):
+    bindings = [
+        f"Data.traces = {list(FEW)}",
+        "Training.start = 'linear'",
+        "Ppo.rounds = 1",
+        "Ppo.functions = 2",
+    ]
+    flags = ["--gin_file=tune-model", f"--output={tmp_path}", "--workers=1"]
+    try:
+        assert main(["train", *flags, *(f"--gin_param={binding}" for binding in bindings)]) == 0
+    finally:
+        gin.clear_config()
+    assert recorded(tmp_path) == {"evict": []}
