@@ -15,7 +15,16 @@ from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.support.errors import RegallocError
 
 pytestmark = pytest.mark.llvm
-WAYS = ["config", "nested", "default config", "override", "script", "script with one stream", "launcher", "env"]
+WAYS = [
+    "config",
+    "nested",
+    "default config",
+    "override",
+    "script",
+    "script with one stream",
+    "launcher",
+    "env",
+]
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import regalloc_ml as ra
+from regalloc_ml.workflows.measure import callgrind
 
 pytestmark = pytest.mark.needs("valgrind", "cc")
 
@@ -138,3 +139,9 @@ def test_what_cannot_be_counted_is_an_error(folder, command, cause):
 def test_a_command_that_does_something_else_under_valgrind_is_an_error(folder):
     with pytest.raises(ra.RegallocError, match=r"under valgrind, `case.*` prints something else"):
         ra.measure("echo 1", "case $LD_PRELOAD in *valgrind*) ;; *) echo 1; esac", pairs=0, cwd=folder)
+
+
+def test_code_without_a_name_has_one_row_in_both_builds(tmp_path):
+    rows = ["events: Ir Dr Dw", "fn=0x0000000000001020", "0 5 1 1", "fn=0x000000000010c380 [PLT]", "0 2 1 0"]
+    (tmp_path / "1.out").write_text("\n".join(rows))
+    assert callgrind._read_counts(tmp_path) == {"???": (7, 3)}

@@ -48,7 +48,7 @@ _WORD: Final = re.compile(r"""'[^']*'|"[^"$`]*"|[^\s;&|<>()'"`]+""")
 # ThinLTO renames a local function after its module's hash.
 _SUFFIX: Final = re.compile(r"\.llvm\.\d+| \[clone \.llvm\.\d+\]")
 # A function without a symbol goes by its address, which means nothing in the other build.
-_ADDRESS: Final = re.compile(r"^0x[0-9a-f]+$")
+_ADDRESS: Final = re.compile(r"^0x[0-9a-f]+( \[PLT\])?$")
 
 
 class Counted(NamedTuple):

@@ -75,7 +75,9 @@ def why_unwatchable() -> str | None:
     try:
         watch(":", None, NO_INPUT, files=True)
     except RegallocError as error:
-        return f"that takes Linux 5.3 and permission to use ptrace and seccomp ({str(error).splitlines()[-1]})"
+        return (
+            f"that takes Linux 5.3 and permission to use ptrace and seccomp ({str(error).splitlines()[-1]})"
+        )
     return None
 
 
