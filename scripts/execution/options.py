@@ -163,7 +163,7 @@ _OF_TARGET: Final[dict[str, dict[str, tuple[str, ...]]]] = {
             "-march=armv8.3-a -Xclang=-fptrauth-calls -Xclang=-fptrauth-returns -Xclang=-fptrauth-auth-traps",
         ),
         "speculation": ("-mspeculative-load-hardening",),
-        "sanitizers": (_UNTAGGED, _UNTAGGED, "-march=armv8.5-a+memtag -fsanitize=memtag-stack"),
+        "sanitizers": (_UNTAGGED, _UNTAGGED),
         "addresses": ("-fno-pic -mcmodel=tiny", "-mno-outline-atomics", "-fPIC -mno-outline-atomics"),
         "layout": (
             *_SECTIONS,

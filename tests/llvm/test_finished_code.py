@@ -157,3 +157,24 @@ def test_the_note_gives_the_compilers_own_error(llvm, route):
     result = cc(policy, *command, f"-Wframe-larger-than={limit}", "-Werror", flags=[f"--route={route}"])
     assert result.returncode == 0 and "registers run out" not in result.stderr
     assert re.search(r"failed under the policy, with: busy.c:\d+:\d+: error: stack frame size", result.stderr)
+
+
+def test_hardened_loads_are_no_false_alarm(llvm):
+    Path("busy.c").write_text(BUSY)
+    command = [
+        llvm.clang,
+        "--target=aarch64-linux-gnu",
+        "-O2",
+        "-mspeculative-load-hardening",
+        "-S",
+        "busy.c",
+    ]
+    assert "x16" in cc("random", *command, "-o", "-", flags=["--strict"], check=True).stdout
+
+
+def test_a_function_whose_callers_may_rely_on_an_unused_parameter_keeps_llvms_allocation(llvm):
+    Path("keeps.c").write_text(
+        "__attribute__((regcall)) long keeps(long a, int unused) { return a * a + 1; }"
+    )
+    result = cc("random", llvm.clang, X86, "-O2", "-c", "keeps.c", check=True)
+    assert "keeps: it has an unused argument" in result.stderr

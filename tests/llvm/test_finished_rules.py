@@ -122,6 +122,10 @@ X86_CALL = """
     $rax = LEA64r $CHOICE, 1, $noreg, 1, $noreg
     RET 0, $rax
 """
+KEEPING_ALL = X86_CALL.replace("csr_64_rt_mostregs", "csr_64_allregs")
+PARTLY_KEPT = (
+    "CustomRegMask($rsi,$rbx,$ebx,$bx,$bl,$bh,$hbx,$rbp,$ebp,$bp,$bpl,$bph,$hbp), implicit undef $esi"
+)
 WIDE = """
     liveins: $ymm0
     START
@@ -206,6 +210,18 @@ RULES = {
     "strided": (AARCH64, STRIDED, "z24_z25", "z26_z27", "COPY", {"attributes": SME}),
     "lea": (X86, LEA, "r13", "r8", "LEA64r", {}),
     "convention": (X86, X86_CALL, "r10", "r9", "in R10", {"frame": CALLS}),
+    "result in memory": (X86, KEEPING_ALL, "rax", "r9", "in RAX", {"frame": CALLS}),
+    "undefined argument": (
+        *(X86, X86_CALL.replace("csr_64_rt_mostregs", PARTLY_KEPT), "rsi", "rbx", "in RSI"),
+        {"frame": CALLS},
+    ),
+    "global register": (
+        *(RISCV, RISCV_FRAME.replace("CHOICE", "x12"), "+reserve-x21", "+reserve-x29", "PseudoCALLReg"),
+        {
+            "attributes": '"target-features"="+save-restore,CHOICE"',
+            "frame": "stack: [{id: 0, size: 8, alignment: 8}]",
+        },
+    ),
     "upper half": (X86, WIDE, "ymm0", "xmm0", "in YMM0", {"attributes": V4, "frame": CALLS}),
     "lazy binding": (
         *(AARCH64, AARCH64_CALL, "g", "near", "in X15"),

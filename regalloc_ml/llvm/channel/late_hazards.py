@@ -90,6 +90,7 @@ _RISKS: Final = (
         (b"tailcc", b"-tailcallopt"),
         (_AARCH64,),
     ),
+    _Risk("may restore the register of a global variable", (b"+zcmp",), (rb"\+reserve-x",)),
     _Risk("authenticates its return address in x16, which may be live", (b"pauth-lr",)),
     _Risk("signs a pointer anew, which overwrites a register that it reads", (b"llvm.ptrauth.resign",)),
     _Risk(

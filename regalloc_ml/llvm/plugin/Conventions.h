@@ -12,7 +12,13 @@ inline std::string findUndeclaredFault(const MachineFunction &MF, Snapshot &Shot
   if (Shot.Miscompiled)
     return ("LLVM would miscompile its " + MF.getSubtarget().getInstrInfo()->getName(Shot.Miscompiled->getOpcode()))
         .str();
-  auto IsLost = [](Origin From, unsigned) { return From.Source == Origin::Lost; };
+  auto IsLost = [&](Origin From, unsigned Location) {
+    // A mask may keep a register, but not the part of it that holds an argument.
+    return From.isClobber() && From.From == Origin::Instruction
+               ? !MachineOperand::clobbersPhysReg(Shot.Code[From.Index].Mask, Location) &&
+                     !Shot.Table.isUpper(From.Unit)
+               : From.Source == Origin::Lost;
+  };
   std::string Fault = Shot.LosesValues ? Shot.findRead(Snapshot::everyRead, IsLost) : "";
   return Fault.empty() ? "" : "after an instruction that overwrites more than LLVM says, " + Fault;
 }

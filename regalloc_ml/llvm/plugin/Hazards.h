@@ -42,6 +42,11 @@ inline StringRef whyUncheckable(const MachineFunction &MF) {
   };
   if (anyInstruction(MF, IsEvent))
     return "it has an XRay event, which moves its arguments and overwrites registers without LLVM knowing";
+  // Its callers may keep a value in the register of an argument that they leave undefined, and that it need not save.
+  const Function &F = MF.getFunction();
+  if ((F.hasFnAttribute("no_caller_saved_registers") || F.getCallingConv() == CallingConv::X86_RegCall) &&
+      any_of(F.args(), [](const Argument &Each) { return Each.use_empty(); }))
+    return "it has an unused argument, whose register its callers take to be preserved";
   return returnsTwiceUnnoticed(MF) ? ReturnsTwice : StringRef();
 }
 

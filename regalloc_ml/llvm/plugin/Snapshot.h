@@ -271,10 +271,20 @@ private:
       markCopy(Own, Reg, Table.slot(Slot));
     } else if (Register Reg = HasSlot ? TII.isStoreToStackSlot(MI, Slot) : Register()) {
       markCopy(Own, Table.slot(Slot), Reg);
+    } else if (masksForSpeculation(MI, MF)) {
+      Writes.resize(Own.FirstWrite);
     } else if (MI.getNumOperands() >= 16 && TII.getName(MI.getOpcode()) == "VZEROUPPER") {
       // It names whole registers, but clears only their upper parts.
       eraseWrites(Own, [&](Write Each) { return !Table.isUpper(Each.Unit); });
     }
+  }
+
+  // AArch64's load hardening ands registers with a reserved one, whose bits are all set except in a wrong guess.
+  static bool masksForSpeculation(const MachineInstr &MI, const MachineFunction &MF) {
+    if (!MF.getFunction().hasFnAttribute(Attribute::SpeculativeLoadHardening))
+      return false;
+    NamedInstruction Named{MI};
+    return Named[0] == Named[1] && Named.isOneOf(2, {"X16", "W16"}) && MF.getRegInfo().isReserved(Named[2]);
   }
 
   void addUndeclared(const MachineInstr &MI, Undeclared &Effects) {
@@ -283,6 +293,7 @@ private:
       if (!Mask || !Table.isClobbered(Unit, Mask))
         Writes.push_back({Unit, Origin::Lost, NoOperand}), LosesValues = true;
     });
+    LosesValues |= Mask && any_of(MI.all_uses(), [](const MachineOperand &MO) { return MO.isUndef(); });
     Miscompiled = IsRight ? Miscompiled : &MI;
   }
 

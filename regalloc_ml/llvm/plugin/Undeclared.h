@@ -53,12 +53,23 @@ struct NamedInstruction {
     return !MF.getTarget().isPositionIndependent();
   }
 
+  bool anyRegister(std::initializer_list<StringRef> Names, function_ref<bool(MCRegister)> Matches) const {
+    return any_of(seq(1u, TRI.getNumRegs()),
+                  [&](unsigned Reg) { return is_contained(Names, StringRef(TRI.getName(Reg))) && Matches(Reg); });
+  }
+
+  bool keepsAny(std::initializer_list<StringRef> Names) const {
+    return hasOtherConvention() &&
+           anyRegister(Names, [&](MCRegister Reg) { return !MachineOperand::clobbersPhysReg(mask(), Reg); });
+  }
+
   // The linker binds the callees of AArch64's vector conventions at once, and those keep no more integer registers.
-  bool keepsTemporaries() const {
-    for (unsigned Reg = 1; Reg < TRI.getNumRegs(); ++Reg)
-      if (StringRef(TRI.getName(Reg)) == "X9")
-        return !MachineOperand::clobbersPhysReg(mask(), Reg);
-    return false;
+  bool keepsTemporaries() const { return keepsAny({"X9", "X10", "X11", "X12", "X13", "X14", "X15"}); }
+
+  bool savesBesideGlobalRegister() const {
+    return MI.getFlag(MachineInstr::FrameSetup) &&
+           anyRegister({"X8", "X9", "X18", "X19", "X20", "X21", "X22", "X23", "X24", "X25", "X26", "X27"},
+                       [&](MCRegister Reg) { return MF.getSubtarget().isRegisterReservedByUser(Reg); });
   }
 
   SmallVector<Register, 4> vectorsOf(unsigned Operand) const {
@@ -148,6 +159,8 @@ private:
       // A callee that promises to keep these may still end in vzeroupper, or check an indirect call in r10.
       {X86, nullptr, "R1[01]", [](Named I) { return I.hasOtherConvention(); }},
       {X86, nullptr, "YMM([0-9]|1[0-5])", [](Named I) { return I.hasOtherConvention(); }, /*OnlyUpper=*/true},
+      // One that promises to keep all registers still returns the address of a result in memory.
+      {X86, nullptr, "RAX", [](Named I) { return I.keepsAny({"R11"}); }},
       // Calls by way of the procedure linkage table.
       {AArch64, nullptr, "X(9|1[0-7])|Q(1[6-9]|[23].)",
        [](Named I) { return I.mayBeBoundLazily() && I.keepsTemporaries(); }},
@@ -172,6 +185,9 @@ private:
       // The slots of vectors are then placed as if that routine took no room.
       {RISCV, "PseudoCALLReg", nullptr,
        [](Named I) { return I.MI.getFlag(MachineInstr::FrameSetup) && I.hasScalableSlots(); }},
+      // These save and restore a whole range of registers, and so undo what callees write to a variable in one.
+      {RISCV, "PseudoCALLReg", nullptr, [](Named I) { return I.savesBesideGlobalRegister(); }},
+      {RISCV, "CM_PUSH", nullptr, [](Named I) { return I.savesBesideGlobalRegister(); }},
       // Once patched, XRay's sled before a tail call keeps only the arguments.
       {AArch64, "PATCHABLE_TAIL_CALL", "X(9|1[0-8])"},
       {RISCV, "PATCHABLE_TAIL_CALL", "X([57]|2[89]|3.)"},
@@ -183,10 +199,10 @@ private:
       // Around inline assembly that takes the frame pointer, LLVM pushes into the red zone.
       {X86, "PUSH64r", nullptr, [](Named I) { return I.pushesOverSpillSlots(); }},
       // Splitting such an LEA in two loses its symbol.
-      {X86, "LEA", nullptr,
+      {X86, "LEA64", nullptr,
        [](Named I) {
-         const MachineOperand &Offset = I.MI.getOperand(4);
-         return !Offset.isImm() && !Offset.isGlobal() && I[3] && I.isOneOf(1, {"RBP", "EBP", "R13", "R13D"});
+         return I[3] && !I.MI.getOperand(4).isImm() && !I.MI.getOperand(4).isGlobal() &&
+                I.isOneOf(1, {"RBP", "EBP", "R13", "R13D"});
        }},
       // Expansions that write a register before they have read it.
       {AArch64, "FORM_TRANSPOSED_REG_TUPLE", nullptr, [](Named I) { return I.overwritesOwnSource(); }},
@@ -197,6 +213,7 @@ private:
       {AArch64, "MOPSMemorySetTaggingPseudo", nullptr, [](Named I) { return I[4] == I[0] || I[4] == I[1]; }},
   };
 
+  static_assert(std::size(Rows) < 32);
   static constexpr uint32_t IsLookedUp = 1u << std::size(Rows);
 
   uint32_t findRows(const MachineInstr &MI) const {
