@@ -102,7 +102,7 @@ private:
                                  New.Shot.originOnEdge(From, Block, NewUnit));
     }
     if (!Agrees)
-      Demanded.clear();
+      Demanded.clear(), Compared.clear();
     Waiting.clear();
     return Agrees;
   }
@@ -110,6 +110,9 @@ private:
   // True also where that is left to a demand.
   bool agree(ArrayRef<Origin> Expected, Origin Found) {
     if (Expected[0].Source == Origin::Undefined || isSame(Expected[0], Found))
+      return true;
+    // All handlers of an interpreter ask the same of its dispatch.
+    if (!KeepsGraph && Expected.size() == 1 && !Compared.insert({Expected[0].key(), Found.key()}).second)
       return true;
     // Unless paths were split or joined, no origin may be lost either.
     return covers(Old, Expected, New, Found) && (!KeepsGraph || covers(New, Found, Old, Expected[0]));
@@ -206,18 +209,23 @@ private:
       return Own.IsOld ? Each.Source == Origin::Undefined || (KnowsConditions && IsOnlyHere)
                        : IsOnlyHere && New.Shot.Code[Each.Index].MI->isImplicitDef();
     };
-    SmallVector<Origin, 8> Known;
-    SmallDenseSet<uint64_t, 8> KnownKeys;
+    SmallVector<Origin, 8> KnownWrites;
+    SmallDenseSet<uint64_t, 8> Known;
+    auto IsKnown = [&](Origin Each) {
+      auto IsSameAs = [&](Origin Other) { return IsForward ? isSame(Other, Each) : isSame(Each, Other); };
+      Origin Twin = Each;
+      if (Each.From != Origin::FunctionEntry)
+        Twin.Index = (Each.From == Origin::BlockEntry ? Taker.BlockPartners : Taker.Partners)[Each.Index];
+      bool HasTwin = Twin.Index >= 0 && Known.contains(Twin.key());
+      return Each.From == Origin::Instruction ? HasTwin || any_of(KnownWrites, IsSameAs) : HasTwin && IsSameAs(Twin);
+    };
     for (int Round = 0;; ++Round) {
       for (Origin Each : Gives.Front)
         if (IsExcused(Giver, Each))
           return true;
-        else if (KnownKeys.insert(Each.key()).second)
-          Known.push_back(Each);
-      erase_if(Takes.Front, [&](Origin Each) {
-        return IsExcused(Taker, Each) ||
-               any_of(Known, [&](Origin Other) { return IsForward ? isSame(Other, Each) : isSame(Each, Other); });
-      });
+        else if (Known.insert(Each.key()).second && Each.From == Origin::Instruction)
+          KnownWrites.push_back(Each);
+      erase_if(Takes.Front, [&](Origin Each) { return IsExcused(Taker, Each) || IsKnown(Each); });
       if (Takes.Front.empty())
         return true;
       if (Gives.step(false) || (KeepsGraph && Takes.step(false)))
@@ -236,6 +244,7 @@ private:
 
   const bool KnowsConditions;
   const Reach OldReach, NewReach;
+  DenseSet<std::pair<uint64_t, uint64_t>> Compared;
   DenseSet<Demand> Demanded;
   SmallVector<Demand> Waiting;
 };

@@ -47,7 +47,10 @@ public:
     // Two accesses that become one, or an access and the update of its base, meet in either one's place.
     bool MayBeMerged = (After.Loads || After.Stores) && Now.Operand < int(After.MI->getNumExplicitDefs()) &&
                        After.MI->getNumExplicitDefs() > !After.Stores;
-    return MayBeMerged || (Then.Unit == Now.Unit && Old.Gaps[Then.Index] == New.Gaps[Now.Index]);
+    // x86 turns the addition of a sum into two additions, in the place of the sum.
+    bool MayBeHoisted =
+        New.BlockPartners[After.Block] == Before.Block && Old.Shot.updates(Then) && New.Shot.updates(Now);
+    return MayBeMerged || (Then.Unit == Now.Unit && (Old.Gaps[Then.Index] == New.Gaps[Now.Index] || MayBeHoisted));
   }
 
   Side Old, New;

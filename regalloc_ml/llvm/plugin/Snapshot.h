@@ -121,6 +121,11 @@ public:
     return {Writes.data() + Code[Index].FirstWrite, Writes.data() + Code[Index + 1].FirstWrite};
   }
 
+  // Whether the instruction also reads the unit that it writes.
+  bool updates(Origin Write) const {
+    return any_of(reads(Write.Index), [&](Read Each) { return is_contained(Table.of(Each.Location), Write.Unit); });
+  }
+
   // The origin of a unit's value just before an instruction, looking no further than its block.
   Origin originAt(int Index, int Unit) { return originIn(Code[Index].Block, Index, Unit); }
 
