@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from regalloc_ml.checker import check
+from regalloc_ml.commands.capture import capture
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.decisions.advisors import AskingEvictionAdvisor
 from regalloc_ml.decisions.asker import Asker, Script
 from regalloc_ml.decisions.kinds.evict import EVICT
@@ -33,13 +35,11 @@ from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.jobs import compiler_command, job_from_origin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
-from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.registry import resolve_policy
 from regalloc_ml.refine import refine
-from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workflows.capture import capture
 
 _TIMED_PASS = re.compile(r"^(.*%\))\s+(?:Greedy Register Allocator|Virtual Register Rewriter)( #\d+)?$", re.M)
 

@@ -22,15 +22,16 @@ from unittest import mock
 
 from namespace_cluster import ADDRESS, NamespaceCluster
 
+from regalloc_ml.commands import tune
+from regalloc_ml.commands.collect import collect
+from regalloc_ml.commands.compare import compare
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.support.cores import usable_cores
+from regalloc_ml.support.workers.cluster import RayTransport
+from regalloc_ml.support.workers.local import ProcessTransport
+from regalloc_ml.support.workers.pool import Answered, Event, ScheduledPool, Transport
 from regalloc_ml.trace.files import find_traces, read_header
 from regalloc_ml.training.config import Data, Evolution, Forking, Ppo, Stage, Training
-from regalloc_ml.workers.cluster import RayTransport
-from regalloc_ml.workers.local import ProcessTransport
-from regalloc_ml.workers.pool import Answered, Event, ScheduledPool, Transport
-from regalloc_ml.workflows import compare, tune
-from regalloc_ml.workflows.collect import collect
 
 WORKLOADS: Final = ["collect", "compare", "tune", "ppo", "evolution", "forking"]
 # Training rounds are short, so this many make one turn.
@@ -92,7 +93,12 @@ def turn(pool: MeteredPool, step: Callable[[], object]) -> Meters:
     pool.meters.clear()
     before, started = machine_meters(), time.perf_counter()
     with contextlib.ExitStack() as stack:
-        for module in ("workflows.collect.collect", "workflows.compare", "workflows.tune", "training.loop"):
+        for module in (
+            "commands.collect.collect",
+            "commands.compare.compare",
+            "commands.tune",
+            "training.loop",
+        ):
             stack.enter_context(mock.patch(f"regalloc_ml.{module}.open_pool", return_value=pool))
         step()
     whole = {"whole seconds": time.perf_counter() - started}

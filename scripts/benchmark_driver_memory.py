@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml import Settings, collect, compare
+from regalloc_ml.commands.tune import tune
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.files import find_traces, read_trace, write_trace
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.corpus import load_corpora
-from regalloc_ml.workers.local import open_pool
-from regalloc_ml.workflows.tune import tune
 
 COPIES: Final = 10
 

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from benchmark import greedy_seconds
 
+from regalloc_ml.commands.capture import capture
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workflows.capture import capture
 
 _SHARED, _LOCAL = 10, 8
 _ROUNDS = 3

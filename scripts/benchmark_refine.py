@@ -15,15 +15,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from regalloc_ml.edits import EditsError, write_edits
+from regalloc_ml.cost.score import ScoreWeights
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.apply.session import Answer
 from regalloc_ml.llvm.backend import apply_job
 from regalloc_ml.llvm.jobs import LLC, job_from_origin
 from regalloc_ml.machine.function import Function
+from regalloc_ml.plan.edits import EditsError, write_edits
 from regalloc_ml.refine import DEFAULT_EFFORT, Refinement, refine
-from regalloc_ml.scoring.score import ScoreWeights
-from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.trace.files import find_traces, read_trace
 
 
@@ -59,7 +59,7 @@ def final_work(path: Path, edits: dict[bytes, bytes]) -> dict[str, float]:
     )
     for unserved in refused:
         print(f"LLVM refused {unserved}")
-    return {name: priced.work.cost(WorkWeights()).score for name, priced in prices}
+    return {name: WorkWeights().of_work(priced.work).score for name, priced in prices}
 
 
 def edit_lists(functions: Sequence[Function], refinements: Sequence[Refinement]) -> dict[bytes, bytes]:

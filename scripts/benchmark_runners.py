@@ -17,11 +17,11 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind, llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.llvm.toolchain import find_toolchain
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import Input, dense
-from regalloc_ml.network.library import RUNNER_VARIABLE
-from regalloc_ml.network.model import float32_bytes
 from regalloc_ml.policy.frozen import save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.library import RUNNER_VARIABLE
+from regalloc_ml.policy.network.model import float32_bytes
 from regalloc_ml.policy.policy import FrozenPolicy
 
 LEGAL_COLUMNS = 8

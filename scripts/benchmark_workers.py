@@ -22,10 +22,10 @@ from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.workers import pool as pool_module
-from regalloc_ml.workers import schedule
-from regalloc_ml.workers.local import open_pool
-from regalloc_ml.workers.worker import encode_calls
+from regalloc_ml.support.workers import pool as pool_module
+from regalloc_ml.support.workers import schedule
+from regalloc_ml.support.workers.local import open_pool
+from regalloc_ml.support.workers.worker import encode_calls
 
 WORKERS: Final = 2
 ROUNDS, FUNCTIONS, EPISODES = 8, 64, 4

@@ -11,9 +11,9 @@ import contextlib
 import sys
 from pathlib import Path
 
+from regalloc_ml.commands.capture import capture
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workflows.capture import capture
 
 TRACES = Path(__file__).resolve().parent.parent / "traces"
 

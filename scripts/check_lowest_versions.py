@@ -28,19 +28,19 @@ _TESTS: Final = (
     # ipykernel and nbclient, pandas, Matplotlib, and Gymnasium
     "tests/project/test_notebooks.py::test_a_kernel_shows_a_cells_value",
     "tests/logs/test_logs.py::test_dataframes",
-    "tests/report/test_report.py::test_the_report_has_the_figures_plots_and_functions_as_text",
+    "tests/commands/test_report.py::test_the_report_has_the_figures_plots_and_functions_as_text",
     "tests/episode/test_environments.py::test_gymnasiums_checker_accepts",
     # Abseil, gin and webencodings
     "tests/cli/test_cli_frame.py",
     # Rich and Jinja
-    "tests/report/test_tables.py",
+    "tests/commands/test_tables.py",
     # platformdirs and filelock
     "tests/support/test_cache.py::test_a_network_runs_natively_without_a_home_to_write_to",
     "tests/support/test_outputs.py::test_a_second_run_is_refused_until_the_first_is_killed",
     # Zstandard and msgspec
     "tests/trace/test_trace_files.py::test_functions_of_several_traces_can_be_written_together",
     # pypi-simple, Requests, urllib3 and packaging, and the standard library's tarfile
-    "tests/workflows/test_corpus_packages.py",
+    "tests/commands/test_corpus_packages.py",
 )
 
 

@@ -30,13 +30,14 @@ from pathlib import Path
 
 from real_programs import PROGRAMS, Sources, timed
 
-from regalloc_ml import launch, plugin, resolve_policy, tune
+from regalloc_ml import launch, plugin, tune
+from regalloc_ml.commands.corpus.manifest import SPLITS, Project, read_manifest
+from regalloc_ml.commands.corpus.sources import prepare_sources
 from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
-from regalloc_ml.policy.plan import load_plan, save_plan
+from regalloc_ml.plan.storage import load_plan, save_plan
+from regalloc_ml.policy.registry import find_policy
 from regalloc_ml.support.files import bundled
-from regalloc_ml.workflows.corpus.manifest import SPLITS, Project, read_manifest
-from regalloc_ml.workflows.corpus.sources import prepare_sources
 
 _COVERED = "sum_all_variables(#bytes in parent scope covered by DW_AT_location)"
 _RUST = """fn main() {
@@ -63,7 +64,7 @@ def through(route: str, policy: str, notes: list[str]) -> Callable[[list[str]], 
 
 def over_channel(policy: str) -> Callable[[list[str]], int]:
     """Without the guard, which would leave whole modules to LLVM."""
-    return lambda command: run_compiler(command, resolve_policy(policy)).status
+    return lambda command: run_compiler(command, find_policy(policy)).status
 
 
 def bitcode_commands(arguments: argparse.Namespace, target: str) -> Iterator[list[str | Path]]:

@@ -15,17 +15,20 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from regalloc_ml.edits import write_edits
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import Outcome
+from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.apply.session import Answer, Request, UnservedError
 from regalloc_ml.llvm.backend import apply_job
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.machine.function import Function
-from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.portfolio import FOR_WORK, HEURISTIC, best_of, run_strategy
+from regalloc_ml.plan.edits import write_edits
+from regalloc_ml.search.guide import Guide
+from regalloc_ml.search.loop import Search
+from regalloc_ml.search.steps import TryStrategies
+from regalloc_ml.search.strategies import FOR_WORK, HEURISTIC, run_strategy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import find_traces, read_trace
 
@@ -50,7 +53,9 @@ class Measured(NamedTuple):
 def allocations(function: Function, strategies: int) -> list[Outcome]:
     start, agent = prepare(function), Agent(None, SETTINGS)
     fixed = [run_strategy(start, agent, each).outcome for each in (HEURISTIC, *FOR_WORK[:strategies])]
-    return [*fixed, best_of(start, SETTINGS, len(FOR_WORK))[1]]
+    search = Search(start, SETTINGS, Guide(function, SETTINGS.weights))
+    search.run([TryStrategies(2 * len(FOR_WORK))])
+    return [*fixed, search.best]
 
 
 def measure_module(path: Path, strategies: int) -> dict[str, Measured]:
@@ -77,7 +82,7 @@ def measure_module(path: Path, strategies: int) -> dict[str, Measured]:
             measured.pop(unserved.function, None)
         for name, priced in prices:
             if name in measured:
-                measured[name].final.append(priced.work.cost(WEIGHTS).score)
+                measured[name].final.append(WEIGHTS.of_work(priced.work).score)
     return measured
 
 

@@ -1,4 +1,4 @@
-"""Choose the lists of strategies in regalloc_ml/search/portfolio.py, or measure those that are there.
+"""Choose the lists of strategies in regalloc_ml/search/strategies.py, or measure those that are there.
 
     python scripts/choose_portfolio.py choose corpus/traces/x86-64-O2/train
     python scripts/choose_portfolio.py measure corpus/traces/x86-64-O2/validation
@@ -19,14 +19,23 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.cost.score import ScoreWeights
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.machine.function import Function
-from regalloc_ml.scoring.score import ScoreWeights
-from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.portfolio import HEURISTIC, Run, Strategy, best_of, portfolio_for, run_strategy
+from regalloc_ml.search.guide import Guide
+from regalloc_ml.search.loop import Search
+from regalloc_ml.search.steps import TryStrategies
+from regalloc_ml.search.strategies import (
+    HEURISTIC,
+    Strategy,
+    StrategyRun,
+    run_strategy,
+    strategies_for,
+)
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import find_traces, read_trace
 from regalloc_ml.training.tasks import log_ratio
@@ -89,8 +98,8 @@ class Table:
         return picks
 
 
-def _costs(run: Run) -> tuple[float, float]:
-    return run.outcome.score, run.outcome.counts.score(ScoreWeights())
+def _costs(run: StrategyRun) -> tuple[float, float]:
+    return run.outcome.score, ScoreWeights().of_counts(run.outcome.counts).score
 
 
 def _varied(strategy: Strategy, fields: int, chance: random.Random) -> Strategy:
@@ -139,9 +148,13 @@ def measure(functions: Sequence[Function], arguments: argparse.Namespace) -> Non
         unit = time.process_time() - started
         decides = np.array([each.decisions > 0 for each in baselines])
         print(f"{name}: {len(functions)} functions, {decides.sum()} with a decision")
-        for count in sorted({1, 2, 4, len(portfolio_for(settings))}):
+        for count in sorted({1, 2, 4, len(strategies_for(settings.weights))}):
             started = time.process_time()
-            scores = [best_of(prepare(function), settings, count)[1].score for function in functions]
+            scores = []
+            for function in functions:
+                search = Search(prepare(function), settings, Guide(function, settings.weights))
+                search.run([TryStrategies(2 * count)])
+                scores.append(search.best.score)
             took = time.process_time() - started
             ratios = np.array(
                 [log_ratio(score, own.score) for score, own in zip(scores, baselines, strict=True)]

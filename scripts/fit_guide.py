@@ -22,22 +22,35 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import stream_work
-from regalloc_ml.episode.episode import Outcome, run_episode
+from regalloc_ml.episode.episode import run_episode
+from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident, Work
+from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.machine.function import Function
 from regalloc_ml.refine import refine
-from regalloc_ml.refine.odds import PROLOGUE_FEATURES, SITE_FEATURES, LearnedOdds
-from regalloc_ml.refine.search import Search
-from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.guide import EXPLORE, LAST_PASS, PROLOGUE, REFINE, SITE, Features, Guide, GuidedSearch
-from regalloc_ml.search.policy import DEFAULT_EFFORT, SearchPolicy
+from regalloc_ml.refine.moves.refiner import Refiner
+from regalloc_ml.refine.moves.sampler import PROLOGUE_FEATURES, SITE_FEATURES, LearnedSampler
+from regalloc_ml.search.allocators import DEFAULT_EFFORT, SearchAllocator
+from regalloc_ml.search.guide import (
+    EXPLORE,
+    LAST_PASS,
+    PROLOGUE,
+    REFINE,
+    SITE,
+    Features,
+    GuideWeights,
+    LearnedGuide,
+)
+from regalloc_ml.search.loop import Search
+from regalloc_ml.search.steps import Refine, TryStrategies
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.workers.interface import Failure
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.training.tasks import log_ratio
-from regalloc_ml.workers.interface import Failure
-from regalloc_ml.workers.local import open_pool
 
 SETTINGS: Final = Settings(weights=WorkWeights())
 # The chance that a strategy is tried, or that exploring goes on.
@@ -66,28 +79,36 @@ class Mark(NamedTuple):
     standing: Any
 
 
-class Recorder(GuidedSearch):
-    """A search that takes its steps at random. With an empty guide, it also draws its sites as an unguided one."""
+class Recorder(LearnedGuide):
+    """A guide that takes its steps at random. Without weights, it also draws its sites as an unguided one."""
 
-    def __init__(self, function: Function, guide: Guide) -> None:
-        super().__init__(function, SETTINGS.options, WorkWeights(), DEFAULT_EFFORT + 1, guide)
-        self.unguided_odds = LearnedOdds([], [], 1.0, 0.0)
+    def __init__(self, function: Function, guide: GuideWeights) -> None:
+        super().__init__(function, SETTINGS.weights, guide)
+        self.unguided_sampler = LearnedSampler([], [], 1.0, 0.0)
         self.marks: list[Mark] = []
         self._chance = random.Random(function.name)
         self._outcomes: Sequence[Outcome] = ()
-        self._search: Search | None = None
+        self._search: Refiner | None = None
         self.first_total = 0.0
 
-    def odds(self) -> LearnedOdds:
-        self.unguided_odds = LearnedOdds([], [], self._work, 0.0)
-        return super().odds() if self._guide else self.unguided_odds
+    def run(self) -> tuple[Outcome, Outcome]:
+        """The best of greedy's allocations, and what refining makes of it."""
+        search = Search(prepare(self.function, SETTINGS.options), SETTINGS, self)
+        search.run([TryStrategies(DEFAULT_EFFORT + 1)])
+        best = search.best
+        search.run([Refine(1, DEFAULT_EFFORT + 1)])
+        return best, search.best
 
-    def tries(self, number: int, outcomes: Sequence[Outcome]) -> bool:
+    def sampler(self) -> LearnedSampler:
+        self.unguided_sampler = LearnedSampler([], [], self._work, 0.0)
+        return super().sampler() if self._weights else self.unguided_sampler
+
+    def tries(self, number: int, outcomes: Sequence[Outcome], effort: int) -> bool:
         self._outcomes = outcomes
-        return super().tries(number, outcomes)
+        return super().tries(number, outcomes, effort)
 
-    def lead(self, search: Search) -> bool:
-        self._search, self.first_total = search, search.keeper.total
+    def lead(self, search: Refiner) -> bool:
+        self._search, self.first_total = search, search.cost()
         super().lead(search)
         self.takes("", {})
         return True
@@ -97,7 +118,7 @@ class Recorder(GuidedSearch):
             step in (REFINE, LAST_PASS) or bool(features.get("is first")) or self._chance.random() < TAKES
         )
         best = min(self._outcomes, key=lambda each: each.score, default=None)
-        standing = self._search.keeper.total if self._search else best
+        standing = self._search.cost() if self._search else best
         self.marks.append(Mark(step, features, is_taken, time.process_time(), standing))
         return is_taken
 
@@ -105,7 +126,7 @@ class Recorder(GuidedSearch):
 def record_attempts(resident: Resident, argument: None) -> list[Step]:
     recorder = Recorder(resident.function, {})
     recorder.run()
-    attempts, marks = recorder.unguided_odds.attempts, recorder.marks
+    attempts, marks = recorder.unguided_sampler.attempts, recorder.marks
     seconds = sum(
         then.asked_at - mark.asked_at for mark, then in itertools.pairwise(marks) if mark.kind == EXPLORE
     )
@@ -117,10 +138,10 @@ def record_attempts(resident: Resident, argument: None) -> list[Step]:
     ]
 
 
-def record_steps(resident: Resident, guide: Guide) -> list[Step]:
+def record_steps(resident: Resident, guide: GuideWeights) -> list[Step]:
     function = resident.function
     recorder = Recorder(function, guide)
-    _, best, refinement = recorder.run()
+    best, refined = recorder.run()
     ended, marks, steps = time.process_time(), recorder.marks, []
     at = next(at for at, mark in enumerate(marks) if mark.kind == REFINE)
     marks[at] = marks[at]._replace(standing=best)
@@ -140,7 +161,7 @@ def record_steps(resident: Resident, guide: Guide) -> list[Step]:
         return [*steps, Step(REFINE, start.features, 0.0, ended - start.asked_at)]
     # The moves' savings count some copies that would have vanished anyway.
     claimed = recorder.first_total - later[-1].standing
-    scale = log_ratio(refinement.before, refinement.after) / claimed if claimed > 0 else 0.0
+    scale = log_ratio(best.score, refined.score) / claimed if claimed > 0 else 0.0
     # To refine at all also opens the way to exploring, so it is judged with the first stretch of that.
     seconds = later[1].asked_at - start.asked_at + ended - later[-1].asked_at
     steps.append(Step(REFINE, start.features, scale * (recorder.first_total - later[1].standing), seconds))
@@ -207,7 +228,7 @@ def fit(work: list[Work], arguments: argparse.Namespace) -> None:
 
 
 def both_searches(resident: Resident, argument: None) -> list[tuple[float, int, float]]:
-    policies = None, SearchPolicy(guided=False), SearchPolicy()
+    policies = None, SearchAllocator(is_guided=False), SearchAllocator()
     outcomes = (run_episode(resident.function, Agent(policy, SETTINGS)) for policy in policies)
     return [(each.score, each.decisions, each.seconds) for each in outcomes]
 

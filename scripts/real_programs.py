@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
+from regalloc_ml.commands.corpus.manifest import read_manifest
+from regalloc_ml.commands.corpus.sources import prepare_sources
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workflows.corpus.manifest import read_manifest
-from regalloc_ml.workflows.corpus.sources import prepare_sources
 
 PROGRAMS: Final = ("lua", "lz4", "brotli")
 

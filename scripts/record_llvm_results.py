@@ -6,10 +6,10 @@ Run it after scripts/build_traces.py. The twin takes no part in it.
 import json
 from pathlib import Path
 
+from regalloc_ml.commands.transcripts import digest, transcribe
 from regalloc_ml.llvm.jobs import job_from_origin
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.policy.registry import find_policy
 from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workflows.transcripts import digest, transcribe
 
 ROOT = Path(__file__).resolve().parent.parent
 POLICIES = ("linear", "random")
@@ -20,7 +20,7 @@ def main() -> None:
     for path in find_traces([ROOT / "traces"]):
         trace = read_trace(path)
         for policy in POLICIES:
-            transcripts = transcribe(job_from_origin(trace.origin, path), resolve_policy(policy))
+            transcripts = transcribe(job_from_origin(trace.origin, path), find_policy(policy))
             for function in trace:
                 transcript = transcripts[function.name]
                 exchanges = transcript.main_run(function)

@@ -5,10 +5,10 @@ from pathlib import Path
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
-from regalloc_ml.liveness.ranges import STAGE_SPLIT
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import DIFFERENCE, IS_CANDIDATE, Input, dense
+from regalloc_ml.greedy.liveness.ranges import STAGE_SPLIT
 from regalloc_ml.policy.frozen import save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import DIFFERENCE, IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 STEP = 2.0**-60

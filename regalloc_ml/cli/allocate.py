@@ -14,9 +14,9 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import define_policy_flag
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
-from regalloc_ml.report.allocation import Allocation
-from regalloc_ml.report.summary import AllocationSummary
-from regalloc_ml.workflows.allocate import allocate
+from regalloc_ml.commands.allocate.allocate import allocate
+from regalloc_ml.commands.allocate.allocation import Allocation
+from regalloc_ml.commands.allocate.summary import AllocationSummary
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -15,8 +15,8 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.report.formats import counted
-from regalloc_ml.workflows.capture import capture
+from regalloc_ml.commands.capture import capture
+from regalloc_ml.commands.report.formats import counted
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -13,11 +13,11 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.flags import define_gin_flags, define_policy_flag
+from regalloc_ml.cli.flags import changes_settings, define_policy_flag, define_settings_flags
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.llvm.routes import AUTO, ROUTES
+from regalloc_ml.commands.cc.launch import launch
+from regalloc_ml.commands.cc.routes import AUTO, ROUTES
 from regalloc_ml.llvm.stand_in import inherited_environment, stand_in
-from regalloc_ml.workflows.cc.launch import launch
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -32,7 +32,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_boolean(
         "verbose", False, "Name the route, and say what the policy did", flag_values=flags
     )
-    define_gin_flags(flags)
+    define_settings_flags(flags)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
@@ -41,7 +41,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     if flags.capture == "":
         raise UsageError("--capture needs a folder")
     options: dict[str, Any] = {name: flags[name].value for name in ("verbose", "route", "strict", "capture")}
-    if flags.gin_file or flags.gin_param:
+    if changes_settings(flags):
         from regalloc_ml.cli.settings import settings_from
 
         options["settings"] = settings_from(flags)

@@ -14,8 +14,8 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import define_backend_flag, define_cluster_flag, define_policy_flag
 from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, refuse_flags, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
+from regalloc_ml.commands.collect.collect import Collected, collect
 from regalloc_ml.policy.sampled import Sampling
-from regalloc_ml.workflows.collect.collect import Collected, collect
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -18,11 +18,11 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import POLICY_HELP, define_backend_flag, define_cluster_flag
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
+from regalloc_ml.commands.compare.compare import compare
+from regalloc_ml.commands.compare.page import missing_plots
+from regalloc_ml.commands.compare.scores import ALL, DEFAULT_MAX_STALE, FUNCTIONS, PROJECTS
 from regalloc_ml.policy.policy import HEURISTIC
-from regalloc_ml.report.comparison_page import missing_plots
-from regalloc_ml.report.comparison_scores import ALL, DEFAULT_MAX_STALE, FUNCTIONS, PROJECTS
 from regalloc_ml.support.outputs import check_replaceable
-from regalloc_ml.workflows.compare import compare
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

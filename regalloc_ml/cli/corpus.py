@@ -14,9 +14,9 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.main import Errors, UsageError, report
+from regalloc_ml.commands.corpus.build import corpus
+from regalloc_ml.commands.corpus.manifest import LEVELS, SPLITS, STANDARD_LEVELS
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.workflows.corpus.build import corpus
-from regalloc_ml.workflows.corpus.manifest import LEVELS, SPLITS, STANDARD_LEVELS
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -18,10 +18,10 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import POLICY_HELP
 from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, refuse_flags, report
 from regalloc_ml.cli.settings import define_run_flags, settings_from
-from regalloc_ml.report.explain.explanation import check_output
-from regalloc_ml.report.formats import printable
-from regalloc_ml.workflows.explain.explain import explain
-from regalloc_ml.workflows.explain.importance import DEFAULT_FUNCTIONS, feature_importance
+from regalloc_ml.commands.explain.explain import explain
+from regalloc_ml.commands.explain.importance import DEFAULT_FUNCTIONS, feature_importance
+from regalloc_ml.commands.explain.report.explanation import check_output
+from regalloc_ml.commands.report.formats import printable
 
 _FUNCTION_FLAGS: Final = ("function", "output", "rows", "decision", "all", "code", "budget")
 _IMPORTANCE_FLAGS: Final = ("sample", "seed")

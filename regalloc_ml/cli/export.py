@@ -13,7 +13,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.flags import define_gin_flags
+from regalloc_ml.cli.flags import define_settings_flags
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import settings_from
 
@@ -26,7 +26,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "traces", [], "Check on these traces instead of the bundled ones", flag_values=flags
     )
     absl_flags.DEFINE_boolean("json", False, "Print one JSON object per checked file", flag_values=flags)
-    define_gin_flags(flags)
+    define_settings_flags(flags)
 
 
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
@@ -47,7 +47,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
 
 def export_and_report(source: str | Path, output: Path, as_json: bool, **options: Any) -> None:
     # TensorFlow takes seconds to import, which --help must not.
-    from regalloc_ml.workflows.export import export
+    from regalloc_ml.commands.export import export
 
     for each in export(source, output, on_note=report, **options):
         if as_json:

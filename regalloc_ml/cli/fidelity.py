@@ -15,10 +15,10 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.main import Errors, report
-from regalloc_ml.report.formats import MISSING, format_share
-from regalloc_ml.report.tables import Table, print_blocks
+from regalloc_ml.commands.fidelity import DEFAULT_POLICIES, fidelity
+from regalloc_ml.commands.report.formats import MISSING, format_share
+from regalloc_ml.commands.report.tables import Table, print_blocks
 from regalloc_ml.support.terminal import harmless
-from regalloc_ml.workflows.fidelity import DEFAULT_POLICIES, fidelity
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -20,13 +20,19 @@ def define_batch_flags(flags: absl_flags.FlagValues, record: str = "line") -> No
     absl_flags.DEFINE_boolean("json", False, f"Print one JSON object per {record}", flag_values=flags)
 
 
-def define_gin_flags(flags: absl_flags.FlagValues) -> None:
+def define_settings_flags(flags: absl_flags.FlagValues) -> None:
+    text = "The cost model (default: results have LLVM's score, while `search` and a new plan lower work)"
+    absl_flags.DEFINE_enum("cost", None, ["score", "work"], text, flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "gin_file", [], "A gin file, or the name of a bundled one", flag_values=flags
     )
     absl_flags.DEFINE_multi_string(
         "gin_param", [], "A gin binding, applied after the files", flag_values=flags
     )
+
+
+def changes_settings(flags: absl_flags.FlagValues) -> bool:
+    return bool(flags.cost or flags.gin_file or flags.gin_param)
 
 
 def define_backend_flag(flags: absl_flags.FlagValues) -> None:

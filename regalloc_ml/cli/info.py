@@ -12,7 +12,7 @@ import json
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError
-from regalloc_ml.workflows.info import info
+from regalloc_ml.commands.info import info
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

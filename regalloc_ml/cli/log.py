@@ -9,7 +9,7 @@ Example:
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import Errors, UsageError
-from regalloc_ml.report.log_text import log_lines
+from regalloc_ml.commands.log import log_lines
 from regalloc_ml.support.errors import RegallocError
 
 

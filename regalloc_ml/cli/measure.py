@@ -16,9 +16,9 @@ from typing import Any
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import Errors, UsageError, report
-from regalloc_ml.report.measurement import Measurement
+from regalloc_ml.commands.measure.measure import DEFAULT_PAIRS, measure
+from regalloc_ml.commands.measure.measurement import Measurement
 from regalloc_ml.support.outputs import check_replaceable
-from regalloc_ml.workflows.measure.measure import DEFAULT_PAIRS, measure
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -13,7 +13,7 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.measure import define_measuring_flags, measuring_options, show_and_judge
-from regalloc_ml.workflows.optimize.optimize import DEFAULT_SECONDS, optimize
+from regalloc_ml.commands.optimize.optimize import DEFAULT_SECONDS, optimize
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

@@ -12,7 +12,7 @@ import shlex
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.workflows.plugin import plugin
+from regalloc_ml.commands.plugin import plugin
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

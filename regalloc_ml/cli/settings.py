@@ -1,52 +1,57 @@
-"""The gin bindings that change an episode."""
+"""The flags and gin bindings that change an episode."""
 
 import dataclasses
-from typing import Any, Final
+from typing import Any
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.flags import define_batch_flags, define_gin_flags
+from regalloc_ml.cli.flags import changes_settings, define_batch_flags, define_settings_flags
 from regalloc_ml.cli.gin_flags import apply_gin_flags
 from regalloc_ml.cli.main import Errors
-from regalloc_ml.episode.settings import Settings, check_field
+from regalloc_ml.cost.named import COST_MODELS
+from regalloc_ml.episode.settings import Settings, check_option
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.scoring.score import ScoreWeights
-from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
-
-_COST_MODELS: Final[tuple[type, type]] = (ScoreWeights, WorkWeights)
 
 
 def define_run_flags(flags: absl_flags.FlagValues) -> None:
     define_batch_flags(flags)
-    define_gin_flags(flags)
+    define_settings_flags(flags)
 
 
 def run_options(flags: absl_flags.FlagValues, errors: Errors) -> dict[str, Any]:
-    """The arguments that workflows have in common, from the flags that this command has."""
+    """The arguments that commands have in common, from the flags that this command has."""
     given = {name: flags[name].value for name in ("workers", "backend", "ray_address") if name in flags}
     return {**given, "settings": settings_from(flags), "progress": True, "on_error": errors}
 
 
 def settings_from(flags: absl_flags.FlagValues) -> Settings:
     """Bindings look like `ScoreWeights.load = 3.0` and `Options.register_limit = 8`."""
-    if not flags.gin_file and not flags.gin_param:
+    if not changes_settings(flags):
         return Settings()
     import gin
 
-    for configurable in (Options, *_COST_MODELS):
-        gin.external_configurable(configurable)
-    gin.external_configurable(Settings, denylist=["options"])
+    gin.external_configurable(Options)
+    gin.external_configurable(Settings, denylist=["options", "cost"])
+    for model in COST_MODELS.values():
+        gin.external_configurable(model, denylist=["is_chosen"])
     gin.clear_config()
     apply_gin_flags(flags)
-    settings: Settings = _bound(Settings, gin.get_bindings(Settings))
-    chosen, unused = _COST_MODELS if isinstance(settings.weights, ScoreWeights) else _COST_MODELS[::-1]
-    if gin.get_bindings(unused):
-        raise RegallocError(
-            f"{unused.__name__} has no effect without `Settings.weights = @{unused.__name__}()`"
-        )
-    options, weights = _bound(Options, gin.get_bindings(Options)), _bound(chosen, gin.get_bindings(chosen))
-    return dataclasses.replace(settings, options=options, weights=weights)
+    # As a binding, the flag reaches a run's `config.gin`.
+    if flags.cost and "weights" not in gin.get_bindings(Settings):
+        gin.parse_config(f"Settings.weights = @{COST_MODELS[flags.cost].__name__}()")
+    settings = Settings(**gin.get_bindings(Settings))
+    if flags.cost not in (None, settings.weights.name):
+        raise RegallocError(f"--cost {flags.cost} contradicts the gin binding of Settings.weights")
+    for name, model in COST_MODELS.items():
+        if (weights := gin.get_bindings(model)) and name != settings.weights.name:
+            raise RegallocError(f"{model.__name__} has no effect without `--cost {name}`")
+        if name == settings.weights.name and (weights or settings.weights.is_chosen):
+            settings = dataclasses.replace(settings, weights=model(**weights))
+    for name, value in (options := gin.get_bindings(Options)).items():
+        # The compiled class would refuse a wrong type in words of its own.
+        check_option(name, value)
+    return dataclasses.replace(settings, options=Options(**{name: int(options[name]) for name in options}))
 
 
 def settings_as_gin() -> str:
@@ -55,20 +60,6 @@ def settings_as_gin() -> str:
 
     return "".join(
         f"{kind.__name__}.{key} = {value!r}\n"
-        for kind in (Settings, Options, *_COST_MODELS)
+        for kind in (Settings, Options, *COST_MODELS.values())
         for key, value in gin.get_bindings(kind, resolve_references=False).items()
     )
-
-
-def _bound(kind: Any, bindings: dict[str, Any]) -> Any:
-    """An instance with the bound values, each of the type of the default that it replaces."""
-    defaults = kind()
-    values = {}
-    for name, value in bindings.items():
-        wanted = type(getattr(defaults, name))
-        if kind is not Settings:
-            # Compiled classes would refuse a wrong type in words of their own.
-            check_field(kind, name, value)
-            value = wanted(value)
-        values[name] = value
-    return kind(**values)

@@ -20,10 +20,10 @@ from regalloc_ml.cli.flags import define_cluster_flag
 from regalloc_ml.cli.gin_flags import unused_bindings
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
+from regalloc_ml.commands.report.formats import format_change, format_share
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import HEURISTIC
-from regalloc_ml.report.formats import format_change, format_share
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.attention import attention
 from regalloc_ml.training.config import Cloning, Custom, Data, Evolution, Forking, Networks, Ppo, Training

@@ -14,7 +14,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import define_cluster_flag
 from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
-from regalloc_ml.workflows.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
+from regalloc_ml.commands.tune import DEFAULT_BUDGET, MAX_SECONDS, tune
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -64,9 +64,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     )
     for entry in tuning.entries if flags.json else ():
         scores = {"score": entry.score, "heuristic_score": entry.heuristic_score}
-        print(json.dumps({"function": entry.name, **scores, "episodes": entry.episodes}))
+        facts = {"episodes": entry.episodes, "cost": tuning.cost.name, "stopped": entry.search.get("stopped")}
+        print(json.dumps({"function": entry.name, **scores, **facts}))
     report(
         f"{flags.output} answers for these {len(tuning.entries):,} functions; the {len(tuning.searched):,} that "
-        f"were searched score {tuning.gain:.2%} below the heuristic (geometric mean)"
+        f"were searched are {tuning.gain:.2%} below the heuristic in {tuning.cost.noun} (geometric mean)"
     )
     return errors.status

@@ -12,12 +12,12 @@ from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.priority import observe_priority
 from regalloc_ml.features.tensor_spec import INT64, pack
-from regalloc_ml.greedy.advisors import Advisor, EvictionAdvisor, RangeAdvisor
+from regalloc_ml.greedy.advisors import DecisionAdvisor, EvictionAdvisor, RangeAdvisor
 from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristic
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import DefaultPriorityAdvisor
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.numbers import NO_REGISTER
 
 
@@ -31,7 +31,7 @@ class AskingEvictionAdvisor(EvictionAdvisor):
         # Whether the last answer was a column. The eviction cap binds a model, but not the heuristic.
         self._is_capped = False
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         clone = AskingEvictionAdvisor(self.asker, self.observer.copy())
         clone._is_capped = self._is_capped
         return clone
@@ -78,7 +78,7 @@ class AskingRangeAdvisor(RangeAdvisor):
         self.default = default
         self._is_choice = asker.layout.kind.answers.spec.type == INT64
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return AskingRangeAdvisor(self.asker, self._observe, self.default)
 
     def advise(self, state: State, interval: LiveInterval) -> float:
@@ -105,7 +105,7 @@ class _RuleAdvisor(RangeAdvisor):
         super().__init__()
         self._rule = rule
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return _RuleAdvisor(self._rule)
 
     def advise(self, state: State, interval: LiveInterval) -> float:
@@ -113,28 +113,28 @@ class _RuleAdvisor(RangeAdvisor):
         return float(self._rule(state, interval))
 
 
-def eviction_advisor(asker: Asker | None) -> Advisor:
+def eviction_advisor(asker: Asker | None) -> DecisionAdvisor:
     if asker is None:
         return DefaultEvictionAdvisor()
     return AskingEvictionAdvisor(asker, EvictionObserver(asker.layout.columns))
 
 
-def priority_advisor(asker: Asker | None) -> Advisor:
+def priority_advisor(asker: Asker | None) -> DecisionAdvisor:
     default = DefaultPriorityAdvisor()
     return default if asker is None else AskingRangeAdvisor(asker, observe_priority, default)
 
 
-def advisor_factory(kind: DecisionKind) -> Callable[[Asker | None], Advisor]:
+def advisor_factory(kind: DecisionKind) -> Callable[[Asker | None], DecisionAdvisor]:
     """It takes the episode's asker; or None if nobody answers or listens, and then makes the default's advisor."""
     if isinstance(kind.advisor, str):
-        factory: Callable[[Asker | None], Advisor] = pkgutil.resolve_name(kind.advisor)
+        factory: Callable[[Asker | None], DecisionAdvisor] = pkgutil.resolve_name(kind.advisor)
         return factory
     rule, signature = kind.advisor, kind.signature()
 
     def observe(state: State, interval: LiveInterval) -> bytes:
         return pack(signature, rule.observe(state, interval))
 
-    def make(asker: Asker | None) -> Advisor:
+    def make(asker: Asker | None) -> DecisionAdvisor:
         default = _RuleAdvisor(rule.default)
         return default if asker is None else AskingRangeAdvisor(asker, observe, default)
 

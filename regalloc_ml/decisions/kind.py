@@ -9,8 +9,8 @@ from regalloc_ml.features.tensor_spec import LLVM_COLUMNS, Feature, TensorSpec
 
 if TYPE_CHECKING:
     from regalloc_ml.greedy.allocator import FinishingPass
+    from regalloc_ml.greedy.liveness.ranges import LiveInterval
     from regalloc_ml.greedy.state import State
-    from regalloc_ml.liveness.ranges import LiveInterval
 
 
 class Channel(NamedTuple):

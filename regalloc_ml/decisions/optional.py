@@ -10,7 +10,7 @@ from regalloc_ml.decisions.asker import Asker
 from regalloc_ml.decisions.weight_rule import WeightRule
 from regalloc_ml.features.ranges import observe_spill_weight
 from regalloc_ml.features.splits import observe_callee_saved, observe_hint_split, observe_split
-from regalloc_ml.greedy.advisors import Advisor, RefiningAdvisor, SplitAdvisor
+from regalloc_ml.greedy.advisors import DecisionAdvisor, RefiningAdvisor, SplitAdvisor
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.split.rules import CalleeSavedRule, HintSplitRule, SplitRule
@@ -18,8 +18,8 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.numbers import NONE, PhysReg
 from regalloc_ml.refine.agenda import STOP, Agenda
-from regalloc_ml.refine.refiner import refine_by
-from regalloc_ml.refine.search import Search
+from regalloc_ml.refine.moves.refiner import Refiner
+from regalloc_ml.refine.passes import refine_by
 
 
 @final
@@ -32,7 +32,7 @@ class AskingSplitAdvisor(SplitAdvisor):
         self._observe = observe
         self.default = default
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return AskingSplitAdvisor(self.asker, self._observe, self.default)
 
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
@@ -58,7 +58,7 @@ class AskingRefiningAdvisor(RefiningAdvisor):
         super().__init__()
         self.asker = asker
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return AskingRefiningAdvisor(self.asker)
 
     def improve(self, state: State, weights: Any) -> Code:
@@ -72,7 +72,7 @@ class AskingRefiningAdvisor(RefiningAdvisor):
         self.moves = refinement.moves
         return refinement.code
 
-    def _lead(self, state: State, search: Search) -> bool:
+    def _lead(self, state: State, search: Refiner) -> bool:
         asker, agenda = self.asker, Agenda(search)
         assert asker is not None
         extras = asker.extras
@@ -95,24 +95,24 @@ class AskingRefiningAdvisor(RefiningAdvisor):
         return agenda.turns > 0
 
 
-def refining_advisor(asker: Asker | None) -> Advisor:
+def refining_advisor(asker: Asker | None) -> DecisionAdvisor:
     return AskingRefiningAdvisor(asker)
 
 
-def spill_weight_advisor(asker: Asker | None) -> Advisor:
+def spill_weight_advisor(asker: Asker | None) -> DecisionAdvisor:
     return WeightRule() if asker is None else AskingRangeAdvisor(asker, observe_spill_weight, WeightRule())
 
 
-def split_advisor(asker: Asker | None) -> Advisor:
+def split_advisor(asker: Asker | None) -> DecisionAdvisor:
     return SplitRule() if asker is None else AskingSplitAdvisor(asker, observe_split, SplitRule())
 
 
-def callee_saved_advisor(asker: Asker | None) -> Advisor:
+def callee_saved_advisor(asker: Asker | None) -> DecisionAdvisor:
     default = CalleeSavedRule()
     return default if asker is None else AskingSplitAdvisor(asker, observe_callee_saved, default)
 
 
-def hint_split_advisor(asker: Asker | None) -> Advisor:
+def hint_split_advisor(asker: Asker | None) -> DecisionAdvisor:
     return (
         HintSplitRule() if asker is None else AskingSplitAdvisor(asker, observe_hint_split, HintSplitRule())
     )

@@ -4,10 +4,10 @@ import math
 from typing import Final, final
 
 from regalloc_ml.features.usage import Usage
-from regalloc_ml.greedy.advisors import Advisor, RangeAdvisor
+from regalloc_ml.greedy.advisors import DecisionAdvisor, RangeAdvisor
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.weights import SIZE_PADDING
-from regalloc_ml.liveness.ranges import LiveInterval
 
 _LOG_OF_TWO: Final = 0.6931471805599453
 # However little its copies and writes count, a range keeps this much of its weight.
@@ -39,7 +39,7 @@ class WeightRule(RangeAdvisor):
         self._copies = copies
         self._writes = writes
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return WeightRule(self._size, self._piece, self._remat, self._copies, self._writes)
 
     def advise(self, state: State, interval: LiveInterval) -> float:

@@ -7,6 +7,7 @@ from typing import Self
 from regalloc_ml.decisions.advisors import advisor_factory
 from regalloc_ml.decisions.asker import Layout
 from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.episode.allocator import Allocator, as_allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.allocator import LLVM_PASSES
 from regalloc_ml.policy.policy import Policy
@@ -16,12 +17,13 @@ class Agent:
     """A policy made ready to run. It serves any number of episodes in one process.
 
     Args:
-        policy: Who answers; by default the heuristic.
+        policy: Who answers, or an allocator; by default the heuristic.
         settings: What episodes run with. The features and decisions that the policy needs are added.
     """
 
-    def __init__(self, policy: Policy | None = None, settings: Settings | None = None) -> None:
-        self.policy = policy or Policy()
+    def __init__(self, policy: Policy | Allocator | None = None, settings: Settings | None = None) -> None:
+        self.allocator = as_allocator(policy)
+        self.policy = self.allocator.policy
         self.settings = settings = (settings or Settings()).for_policy(self.policy)
         # Whether episodes report it when the policy's priorities lose their order.
         self.watches_priorities = True

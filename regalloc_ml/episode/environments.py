@@ -16,15 +16,16 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.observation import Observation, record_type
 from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.features.view import View
-from regalloc_ml.network.model import FLOAT32_MAX
+from regalloc_ml.policy.network.model import FLOAT32_MAX
 from regalloc_ml.policy.policy import HEURISTIC, Policy
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.policy.registry import find_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 
@@ -79,7 +80,9 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         settings = settings or Settings()
         if decision not in settings.kinds:
             settings = dataclasses.replace(settings, decisions=(*settings.decisions, decision))
-        self._agent = Agent(policy if isinstance(policy, Policy) else resolve_policy(policy), settings)
+        self._agent = Agent(
+            policy if isinstance(policy, Policy | Allocator) else find_policy(policy), settings
+        )
         layout = self._agent.layouts[decision]
         self._answers, self._layout = layout.kind.answers, record_type(layout.signature)
         is_choice = isinstance(self._answers, Choice)

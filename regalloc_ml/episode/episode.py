@@ -15,16 +15,15 @@ from regalloc_ml.decisions.asker import Asker, Listener, Pause, Script
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.greedy.advisors import Advisor, Advisors
-from regalloc_ml.greedy.allocator import Allocator, prepare
+from regalloc_ml.episode.allocator import Allocator
+from regalloc_ml.episode.outcome import Outcome
+from regalloc_ml.greedy.advisors import Advisors, DecisionAdvisor
+from regalloc_ml.greedy.allocator import Greedy, prepare
 from regalloc_ml.greedy.events import Events
 from regalloc_ml.greedy.state import State
-from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
-from regalloc_ml.policy.policy import Finished, Policy
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.priority_order import WatchedRunner
-from regalloc_ml.scoring.models import price
-from regalloc_ml.scoring.score import Counts, count_instructions
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
@@ -49,29 +48,6 @@ class Decision(NamedTuple):
         return f"Decision(kind={self.kind!r}, ordinal={self.ordinal}, observation=<{len(self.observation)} bytes>)"
 
 
-class Outcome(NamedTuple):
-    """A finished allocation.
-
-    Attributes:
-        score: Under the settings' cost model; lower is better.
-        counts: What LLVM's score counts.
-        decisions: The eviction decisions that it met.
-        seconds: CPU time, including the weights and the score.
-        code: The rewritten code.
-        parts: What the score is the sum of, in the order of the weights' `part_names`.
-    """
-
-    score: float
-    counts: Counts
-    decisions: int
-    seconds: float
-    code: Code
-    parts: tuple[float, ...]
-
-    def __repr__(self) -> str:
-        return f"<Outcome: score {self.score:.6g}, after {self.decisions} eviction decisions and {self.seconds:.2g} s>"
-
-
 class Episode:
     """Runs until a decision of a kind in `pause`. The agent answers all others, and whatever is left to it.
 
@@ -91,10 +67,10 @@ class Episode:
     def __init__(
         self,
         function: Function | State,
-        agent: Agent | Policy | None = None,
+        agent: Agent | Allocator | Policy | None = None,
         pause: Collection[str] = (EVICT,),
         *,
-        advisors: Mapping[str, Advisor] | None = None,
+        advisors: Mapping[str, DecisionAdvisor] | None = None,
         listener: Listener | None = None,
         heard: Collection[str] | None = None,
         events: Events | None = None,
@@ -124,13 +100,13 @@ class Episode:
                     asking.default, chosen[kind] = chosen[kind], asking
         if is_shared and not self.pause:
             state = state.copy()
-        self.allocator = Allocator(state, Advisors(chosen, agent.settings.weights), agent.passes, events)
+        self.greedy = Greedy(state, Advisors(chosen, agent.settings.weights), agent.passes, events)
         # Set while the allocator runs: any exception but a pause leaves it in the middle of a step.
         self._is_broken = False
         self._outcome: Outcome | None = None
         if self.pause:
             # Never changed, so that forks can share it.
-            self._checkpoint = self.allocator
+            self._checkpoint = self.greedy
             self._continue_from(self._checkpoint)
         self._seconds = time.process_time() - started
         if self.pause:
@@ -158,7 +134,7 @@ class Episode:
 
     def asked(self, kind: str) -> int:
         """How many decisions of a kind have been answered."""
-        count: int = self.allocator.advisors.by_kind[kind].decisions
+        count: int = self.greedy.advisors.by_kind[kind].decisions
         return count
 
     def legal_columns(self) -> list[int]:
@@ -187,7 +163,7 @@ class Episode:
         self._open()
         # The episode itself waits at the start of the step, so a fork goes on to the question.
         try:
-            self.fork().allocator.run()
+            self.fork().greedy.run()
         except Pause as pause:
             view: View = pause.args[-1].view()
             return view
@@ -216,8 +192,8 @@ class Episode:
 
     def run_to(self, step: int) -> None:
         """Let an episode without pauses go on until the allocator has taken so many steps."""
-        allocator = self.allocator
-        while allocator.state.steps < step and allocator.step():
+        greedy = self.greedy
+        while greedy.state.steps < step and greedy.step():
             pass
 
     def fork(self) -> "Episode":
@@ -226,7 +202,7 @@ class Episode:
         if self._outcome is None:
             clone._script = self._script.copy()
             clone._askers = {kind: asker.fork(clone._script) for kind, asker in self._askers.items()}
-            clone._continue_from(self.allocator)
+            clone._continue_from(self.greedy)
         return clone
 
     def finish(self, value: float | None = None) -> Outcome:
@@ -242,8 +218,11 @@ class Episode:
                 raise RegallocError(f"the episode of {self._name} cannot go on after an error")
             started = time.process_time() - self._seconds
             self.decision, self._script.pauses, self._is_broken = None, frozenset(), True
-            finished = Finished(self.allocator.finish(), self.allocator.advisors.eviction.decisions)
-            self._outcome = _priced(self.allocator.state.function, finished, self.agent, started)
+            greedy, cost = self.greedy, self.agent.settings.weights
+            outcome = Outcome.of(
+                greedy.state.function, greedy.finish(), cost, greedy.advisors.eviction.decisions
+            )
+            self._outcome = outcome._replace(seconds=time.process_time() - started)
             runner = self._askers[PRIORITY].runner if PRIORITY in self._askers else None
             if isinstance(runner, WatchedRunner):
                 runner.end_function()
@@ -251,7 +230,7 @@ class Episode:
 
     @property
     def _name(self) -> str:
-        return self.allocator.state.function.name
+        return self.greedy.state.function.name
 
     def _open(self) -> Decision:
         if self.decision is None:
@@ -269,16 +248,16 @@ class Episode:
             self._name, ordinal, observation, runner.answer if runner else lambda _: value
         )
 
-    def _continue_from(self, allocator: Allocator) -> None:
-        self.allocator = allocator.fork()
+    def _continue_from(self, greedy: Greedy) -> None:
+        self.greedy = greedy.fork()
         for kind, asker in self._askers.items():
-            self.allocator.advisors.by_kind[kind].asker = asker
+            self.greedy.advisors.by_kind[kind].asker = asker
 
     def _advance(self, skip: int) -> Decision | None:
         started = time.process_time()
         self.decision, self._script.skip, self._is_broken = None, skip, True
         try:
-            self.allocator.run()
+            self.greedy.run()
         except Pause as pause:
             self.decision = Decision(*pause.args[:-1])
             self._rewind_step(self.decision.kind)
@@ -288,25 +267,21 @@ class Episode:
         return self.decision
 
     def _rewind_step(self, kind: str) -> None:
-        allocator, script = self.allocator, self._script
-        step = allocator.state.steps
-        if script.last_step != step and allocator.can_repeat_step(allocator.advisors.by_kind[kind]):
+        greedy, script = self.greedy, self._script
+        step = greedy.state.steps
+        if script.last_step != step and greedy.can_repeat_step(greedy.advisors.by_kind[kind]):
             return
         script.position = 0
         self._continue_from(self._checkpoint)
         self.run_to(step)
-        self._checkpoint = self.allocator.fork()
+        self._checkpoint = self.greedy.fork()
         script.forget_given()
 
 
-def _priced(function: Function, finished: Finished, agent: Agent, started: float) -> Outcome:
-    counts = count_instructions(function, finished.code)
-    score, parts = price(function, finished.code, agent.settings.weights, counts)
-    return Outcome(score, counts, finished.evictions, time.process_time() - started, finished.code, parts)
-
-
 def run_episode(
-    function: Function | State, agent: Agent | Policy | None = None, listener: Listener | None = None
+    function: Function | State,
+    agent: Agent | Allocator | Policy | None = None,
+    listener: Listener | None = None,
 ) -> Outcome:
     """Allocate and score a function.
 
@@ -316,9 +291,13 @@ def run_episode(
         listener: Hears each decision's kind, observation and answer as it is carried out.
     """
     agent, started = agent if isinstance(agent, Agent) else Agent(agent), time.process_time()
+
+    def greedy() -> Outcome:
+        return Episode(function, agent, (), listener=listener).finish()
+
+    if listener or agent.allocator.is_greedy:
+        return greedy()
     own = function.function if isinstance(function, State) else function
-    if listener is None and (
-        finished := agent.policy.finish(own, agent.settings.options, agent.settings.weights)
-    ):
-        return _priced(own, finished, agent, started)
-    return Episode(function, agent, (), listener=listener).finish()
+    return agent.allocator.allocate(own, agent.settings, greedy)._replace(
+        seconds=time.process_time() - started
+    )

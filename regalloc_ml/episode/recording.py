@@ -9,10 +9,9 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import REWARD, TensorSpec
 from regalloc_ml.logs.writer import log_features
 from regalloc_ml.machine.function import Function
-from regalloc_ml.network.model import float32_bytes
-from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.network.model import float32_bytes
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.priority_order import lost_orders
-from regalloc_ml.policy.sampled import SampledPolicy
 from regalloc_ml.support.errors import RegallocError
 
 
@@ -36,8 +35,8 @@ class Recorder:
         self._logits_name = logits_name
         self.agent = Agent(policy, settings)
         self.kinds = tuple(self.agent.layouts)
-        model = policy.model if isinstance(policy, SampledPolicy) else policy
-        self._models = Agent(model, self.agent.settings).runners if isinstance(model, FrozenPolicy) else {}
+        model = policy.unsampled()
+        self._models = Agent(model, self.agent.settings).runners if model.models else {}
 
     def features(self, decision: str) -> tuple[TensorSpec, ...]:
         """The header of one kind's log."""

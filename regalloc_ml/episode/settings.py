@@ -4,9 +4,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import InitVar, dataclass, field
+from typing import Any, Final
 
+from regalloc_ml.cost.model import CostModel
+from regalloc_ml.cost.named import find_cost
+from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import MAX_COLUMNS
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import BUILT_IN, declare_decision, find_kind, load_kind
@@ -14,25 +17,22 @@ from regalloc_ml.features.extra import ExtraFeature, declared_feature, find_feat
 from regalloc_ml.features.tensor_spec import FLOAT, LLVM_COLUMNS, Feature, TensorSpec
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.scoring.score import ScoreWeights
-from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
 
 
-def check_field(kind: type, name: str, value: object) -> None:
-    """For a field of the options or of a cost model."""
-    check_number(f"{kind.__name__}.{name}", value, whole=kind is Options, high=2**31)
+def check_option(name: str, value: object) -> None:
+    check_number(f"Options.{name}", value, whole=True, high=2**31)
 
 
 # Each agent makes settings, mostly the same ones.
 @functools.lru_cache(maxsize=16)
-def _check_fields(part: Options | ScoreWeights | WorkWeights) -> None:
-    values = dataclasses.asdict(part)
-    for name, value in values.items():
-        check_field(type(part), name, value)
-    if not any(values.values()):
-        raise RegallocError(f"{type(part).__name__} are all 0, so every allocation would score 0")
+def _check_options(options: Options) -> None:
+    for name, value in dataclasses.asdict(options).items():
+        check_option(name, value)
+
+
+_UNCHOSEN: Final = ScoreWeights(is_chosen=False)
 
 
 @dataclass(frozen=True)
@@ -41,30 +41,35 @@ class Settings:
 
     Attributes:
         options: The allocator's.
-        weights: The cost model: LLVM's score, or executed work.
+        weights: The cost model. By default results have LLVM's score, while `search` and `tune` lower work.
         columns: The width of an eviction's observation.
         features: Extra features to observe: the objects, their names or `file.py:name`.
         decisions: Kinds of decision to ask beside eviction and priority: shipped ones or your own, named likewise.
+        cost: Sets `weights` as `--cost` does: `score`, `work` or a model.
     """
 
     options: Options = field(default_factory=Options)
-    weights: ScoreWeights | WorkWeights = field(default_factory=ScoreWeights)
+    weights: CostModel = _UNCHOSEN
     columns: int = LLVM_COLUMNS
     features: Sequence[str | ExtraFeature] = ()
     decisions: Sequence[str | DecisionKind] = ()
+    cost: InitVar[CostModel | str | None] = None
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, cost: CostModel | str | None) -> None:
+        if cost is not None:
+            if self.weights.is_chosen:
+                raise RegallocError("Settings takes `cost` or `weights`, not both")
+            object.__setattr__(self, "weights", find_cost(cost))
         check_number("Settings.columns", self.columns, whole=True, low=-math.inf)
         if not 2 <= self.columns <= MAX_COLUMNS:
             raise RegallocError(f"Settings.columns must be from 2 to {MAX_COLUMNS}, not {self.columns}")
-        if not isinstance(self.weights, ScoreWeights | WorkWeights):
+        if not isinstance(self.weights, CostModel):
             raise RegallocError(
                 f"Settings.weights must be ScoreWeights() or WorkWeights(), not {self.weights!r}"
             )
         if not isinstance(self.options, Options):
             raise RegallocError(f"Settings.options must be Options(), not {self.options!r}")
-        _check_fields(self.options)
-        _check_fields(self.weights)
+        _check_options(self.options)
         for name in ("decisions", "features"):
             if not isinstance(given := getattr(self, name), list | tuple):
                 raise RegallocError(f"Settings.{name} must be a list, not {given!r}")
@@ -78,7 +83,9 @@ class Settings:
         """Only what differs from the defaults."""
         usual, names = Settings(), (each.name for each in dataclasses.fields(self))
         own = (
-            f"{name}={value!r}" for name in names if (value := getattr(self, name)) != getattr(usual, name)
+            f"{name}={value!r}"
+            for name in names
+            if (value := getattr(self, name)) != getattr(usual, name) or getattr(value, "is_chosen", False)
         )
         return f"Settings({', '.join(own)})"
 
@@ -91,6 +98,10 @@ class Settings:
     def is_as_in_llvm(self) -> bool:
         """Whether nothing but the cost model differs from the default."""
         return self == Settings(weights=self.weights)
+
+    def by_default(self, cost: CostModel) -> "Settings":
+        """With this cost model, unless one has been chosen."""
+        return self if self.weights.is_chosen else dataclasses.replace(self, weights=cost)
 
     @property
     def kinds(self) -> dict[str, DecisionKind]:

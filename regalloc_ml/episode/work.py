@@ -12,9 +12,9 @@ from regalloc_ml.greedy.options import Options
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.support.workers.interface import Item, Shared
+from regalloc_ml.support.workers.shipping import preparations
 from regalloc_ml.trace.module import StoredFunction
-from regalloc_ml.workers.interface import Item, Shared
-from regalloc_ml.workers.shipping import preparations
 
 Value = TypeVar("Value")
 

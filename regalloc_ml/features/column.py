@@ -7,9 +7,9 @@ from librt.strings import BytesWriter, write_f32_le
 from librt.vecs import append, vec
 
 from regalloc_ml.features.eviction import EvictionObserver
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.numbers import INFINITY, NO_REGISTER, PhysReg, Row, VirtReg
 
 _FLOAT32_MAX: Final = 3.4028234663852886e38

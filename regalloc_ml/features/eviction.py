@@ -9,9 +9,9 @@ from mypy_extensions import i64
 from regalloc_ml.features import tensors
 from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.eviction import Victims, cascade_of, is_affordable, is_trapped_local, is_urgent
+from regalloc_ml.greedy.liveness.ranges import STAGE_DONE, LiveInterval
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
 from regalloc_ml.machine.numbers import NONE, PhysReg, VirtReg, truncated
 from regalloc_ml.support.errors import RegallocError
 

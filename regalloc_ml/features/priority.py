@@ -3,8 +3,8 @@
 
 from librt.strings import BytesWriter, write_f32_le, write_i64_le
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 
 
 def observe_priority(state: State, interval: LiveInterval) -> bytes:

@@ -5,9 +5,9 @@ from typing import Final
 from librt.strings import BytesWriter, write_f32_le, write_i64_le
 
 from regalloc_ml.features.usage import Usage
+from regalloc_ml.greedy.liveness.indexes import INSTRUCTION_DISTANCE, row_of
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval
 
 HEAVIEST: Final = 1e9
 

@@ -5,14 +5,14 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.cost.estimate.frame import Frame
 from regalloc_ml.features.column import Column
 from regalloc_ml.features.extra import shipped
 from regalloc_ml.features.splits import waiting_rivals
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
+from regalloc_ml.greedy.liveness.unions import overlaps
 from regalloc_ml.greedy.weights import SIZE_PADDING
-from regalloc_ml.liveness.ranges import LiveInterval
-from regalloc_ml.liveness.unions import overlaps
 from regalloc_ml.machine.numbers import NONE, Block, filled
-from regalloc_ml.scoring.frame import Frame
 
 _KIND: Final = ("callee_saved",)
 _SLOT_BYTES: Final = 8

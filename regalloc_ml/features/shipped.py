@@ -6,9 +6,9 @@ from mypy_extensions import i64
 from regalloc_ml.features.column import Column
 from regalloc_ml.features.extra import shipped
 from regalloc_ml.features.usage import Usage
+from regalloc_ml.greedy.liveness.indexes import row_of
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.machine.numbers import NONE, ClassId, filled
 
 

@@ -9,12 +9,12 @@ from mypy_extensions import i64
 from regalloc_ml.features.ranges import HEAVIEST, write_flag, write_range
 from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.hints import copies_saved_by
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.priority import register_of
 from regalloc_ml.greedy.split.planner import WAYS, WHOLE, SplitPlanner
 from regalloc_ml.greedy.split.region_search import Region
 from regalloc_ml.greedy.split.rules import may_avoid, may_spare
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, Block, PhysReg, filled
 
 # Where the range would be at the border of a block.

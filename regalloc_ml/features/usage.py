@@ -5,10 +5,10 @@ from typing import final
 
 from mypy_extensions import mypyc_attr
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.remat import is_wholly_rematerializable
 from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.weights import copy_hint, updates_induction
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import COPY, IMPLICIT_DEF
 from regalloc_ml.machine.numbers import NO_HINT, NONE, float32
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.greedy.liveness.indexes import row_of
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE
 

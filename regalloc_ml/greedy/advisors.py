@@ -9,27 +9,27 @@ from typing import Any, final
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.numbers import PhysReg, VirtReg
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Advisor:
+class DecisionAdvisor:
     def __init__(self) -> None:
         # The questions so far that had a legal answer: those that a model would be asked.
         self.decisions: i64 = 0
 
-    def fork(self) -> "Advisor":
+    def fork(self) -> "DecisionAdvisor":
         """One for a copy of the allocation. `Advisors` carries the count of decisions over."""
         raise NotImplementedError
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class EvictionAdvisor(Advisor):
+class EvictionAdvisor(DecisionAdvisor):
     def choose(
         self,
         state: State,
@@ -43,21 +43,21 @@ class EvictionAdvisor(Advisor):
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class RangeAdvisor(Advisor):
+class RangeAdvisor(DecisionAdvisor):
     def advise(self, state: State, interval: LiveInterval) -> float:
         """The answer to a question about one range: a number, or a column."""
         raise NotImplementedError
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class SplitAdvisor(Advisor):
+class SplitAdvisor(DecisionAdvisor):
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
         """A column, for the range that the planner looks at. `physical` is the register in question, if any."""
         raise NotImplementedError
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class RefiningAdvisor(Advisor):
+class RefiningAdvisor(DecisionAdvisor):
     def __init__(self) -> None:
         super().__init__()
         # What `improve` did.
@@ -91,7 +91,7 @@ class Advisors:
 
     def fork(self) -> "Advisors":
         clones: dict[str, Any] = {}
-        advisor: Advisor
+        advisor: DecisionAdvisor
         for kind, advisor in self.by_kind.items():
             clone = clones[kind] = advisor.fork()
             clone.decisions = advisor.decisions

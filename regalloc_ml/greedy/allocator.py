@@ -26,7 +26,7 @@ from typing import Final, final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.advisors import Advisor, Advisors, SplitAdvisor
+from regalloc_ml.greedy.advisors import Advisors, DecisionAdvisor, SplitAdvisor
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.eviction import UNLIMITED, DefaultEvictionAdvisor, EvictionHeuristic
@@ -34,6 +34,13 @@ from regalloc_ml.greedy.failure import AllocationError as AllocationError
 from regalloc_ml.greedy.failure import out_of_registers
 from regalloc_ml.greedy.hints import copies_saved_by, recolor_missed_hints
 from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.liveness.ranges import (
+    STAGE_DONE,
+    STAGE_SPILL,
+    STAGE_SPLIT,
+    STAGE_SPLIT_AGAIN,
+    LiveInterval,
+)
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.priority import DefaultPriorityAdvisor, WorkQueue
@@ -47,13 +54,6 @@ from regalloc_ml.greedy.split.rules import AVOID, KEEP, SPARE, hint_budget, llvm
 from regalloc_ml.greedy.split.splitter import Splitter
 from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.weights import Weigher, next_unadvised, reweigh
-from regalloc_ml.liveness.ranges import (
-    STAGE_DONE,
-    STAGE_SPILL,
-    STAGE_SPLIT,
-    STAGE_SPLIT_AGAIN,
-    LiveInterval,
-)
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, PhysReg, hinted_physical
@@ -73,7 +73,7 @@ def _hinted_register(interval: LiveInterval) -> PhysReg:
 
 
 @final
-class Allocator(Selector):
+class Greedy(Selector):
     """One allocation in progress. Between two steps, `state`, `mergeable` and the advisors hold all of it."""
 
     def __init__(
@@ -103,9 +103,9 @@ class Allocator(Selector):
         self._splitter: Splitter | None = None
         self._step_limit: i64 = _STEPS_PER_OPERAND * (len(state.function.code.row) + 100)
 
-    def fork(self) -> "Allocator":
+    def fork(self) -> "Greedy":
         """An independent allocation from this step on, which nobody listens to."""
-        return Allocator(self.state.copy(), self.advisors.fork(), self.passes, None, self.mergeable.copy())
+        return Greedy(self.state.copy(), self.advisors.fork(), self.passes, None, self.mergeable.copy())
 
     def step(self) -> bool:
         """Queue an arriving range, else place the next in the queue, else run a pass or refine. False at the end."""
@@ -136,7 +136,7 @@ class Allocator(Selector):
             )
         return True
 
-    def can_repeat_step(self, asked: Advisor) -> bool:
+    def can_repeat_step(self, asked: DecisionAdvisor) -> bool:
         """Whether a step that its first question broke off has changed nothing yet, and may simply run again."""
         if asked is self.advisors.priority or asked is self.advisors.spill_weight:
             return self.state.current == NONE and len(self.state.arrivals) > 0
@@ -393,14 +393,14 @@ class Allocator(Selector):
             self.mergeable.refresh(state)
 
 
-FinishingPass = Callable[[Allocator], None]
+FinishingPass = Callable[[Greedy], None]
 
 
-def _recolor_missed_hints(allocator: Allocator) -> None:
+def _recolor_missed_hints(allocator: Greedy) -> None:
     recolor_missed_hints(allocator.state)
 
 
-def _hoist_spills(allocator: Allocator) -> None:
+def _hoist_spills(allocator: Greedy) -> None:
     allocator.hoist_spills()
 
 
@@ -426,4 +426,4 @@ def prepare(function: Function, options: Options = _LLVM_OPTIONS) -> State:
 
 def allocate(function: Function, options: Options = _LLVM_OPTIONS) -> Code:
     """Allocate under LLVM's default heuristics."""
-    return Allocator(prepare(function, options), default_advisors(), LLVM_PASSES).finish()
+    return Greedy(prepare(function, options), default_advisors(), LLVM_PASSES).finish()

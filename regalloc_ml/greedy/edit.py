@@ -8,11 +8,11 @@ from mypy_extensions import i64
 
 from regalloc_ml.greedy.emit import keep_physical_operands, turn_into_kill
 from regalloc_ml.greedy.folding import fold_load
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT, same_instruction
+from regalloc_ml.greedy.liveness.ranges import STAGE_ASSIGN, LiveInterval
 from regalloc_ml.greedy.priority import WorkQueue
 from regalloc_ml.greedy.remat import inputs_available_at, is_rematerializable
 from regalloc_ml.greedy.weights import Weigher
-from regalloc_ml.liveness.indexes import REGISTER_SLOT, same_instruction
-from regalloc_ml.liveness.ranges import STAGE_ASSIGN, LiveInterval
 from regalloc_ml.machine.flags import (
     DEF,
     DELETABLE,

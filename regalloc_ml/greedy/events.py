@@ -5,8 +5,8 @@ from typing import Any, Final
 
 from mypy_extensions import i64, mypyc_attr
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
-from regalloc_ml.liveness.ranges import LiveInterval
 
 # Why a range is evicted, split or spilled.
 NO_ROOM: Final = "no room"  # No register was free or, for an eviction, none that was cheap enough.

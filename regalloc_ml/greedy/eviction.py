@@ -6,10 +6,10 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.advisors import Advisor, EvictionAdvisor
+from regalloc_ml.greedy.advisors import DecisionAdvisor, EvictionAdvisor
+from regalloc_ml.greedy.liveness.ranges import STAGE_DONE, STAGE_SPILL, LiveInterval
 from regalloc_ml.greedy.order import ANY_COST, AllocationOrder
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import STAGE_DONE, STAGE_SPILL, LiveInterval
 from regalloc_ml.machine.numbers import NO_REGISTER, PhysReg, VirtReg, truncated
 
 UNLIMITED: Final = 1 << 32
@@ -167,7 +167,7 @@ class DefaultEvictionAdvisor(EvictionAdvisor):
         super().__init__()
         self._heuristic = EvictionHeuristic()
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return DefaultEvictionAdvisor()
 
     def choose(

@@ -1,8 +1,8 @@
 # LLVM's counterpart: getErrorAssignment in RegAllocBase.cpp.
 """How an allocation fails."""
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import INLINE_ASM
 from regalloc_ml.machine.numbers import NONE, Row
 from regalloc_ml.machine.printer import format_instruction

@@ -4,9 +4,9 @@
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64, u64
 
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import REGISTER_SLOT
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import COPY, DEF, IMPLICIT
 from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Operand, PhysReg, add_frequencies

@@ -5,9 +5,9 @@ from typing import final
 
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.indexes import base_of, row_of
+from regalloc_ml.greedy.liveness.ranges import LiveRange
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import base_of, row_of
-from regalloc_ml.liveness.ranges import LiveRange
 from regalloc_ml.machine.flags import ASM_GOTO, ASM_GOTO_TARGET, CALL, LANDING_PAD, STATEPOINT, TERMINATOR
 from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, filled
 

@@ -6,10 +6,10 @@ from typing import Final, final
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64, mypyc_attr
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.target_hints import partners_of, with_reused
 from regalloc_ml.greedy.tuple_hints import tuple_hints
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.numbers import PhysReg
 
 # A cost limit that admits every register.

@@ -6,11 +6,11 @@ from typing import Final, final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.advisors import Advisor, RangeAdvisor
+from regalloc_ml.greedy.advisors import DecisionAdvisor, RangeAdvisor
 from regalloc_ml.greedy.events import Events
+from regalloc_ml.greedy.liveness.indexes import INSTRUCTION_DISTANCE, row_of
+from regalloc_ml.greedy.liveness.ranges import STAGE_ASSIGN, STAGE_SPLIT, LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, row_of
-from regalloc_ml.liveness.ranges import STAGE_ASSIGN, STAGE_SPLIT, LiveInterval
 from regalloc_ml.machine.numbers import VirtReg
 
 _REGISTER_BITS: Final = 31
@@ -54,7 +54,7 @@ def default_priority(state: State, interval: LiveInterval) -> i64:
 
 @final
 class DefaultPriorityAdvisor(RangeAdvisor):
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return DefaultPriorityAdvisor()
 
     def advise(self, state: State, interval: LiveInterval) -> float:

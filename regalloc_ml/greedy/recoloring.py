@@ -7,9 +7,9 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.events import RECOLORING
+from regalloc_ml.greedy.liveness.ranges import STAGE_DONE, LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import WorkQueue, register_of
-from regalloc_ml.liveness.ranges import STAGE_DONE, LiveInterval
 from regalloc_ml.machine.flags import DEF, TIED
 from regalloc_ml.machine.numbers import PhysReg, VirtReg, sort, truncated
 

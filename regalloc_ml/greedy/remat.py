@@ -4,9 +4,9 @@
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.emit import add_template_operands, copy_operand
+from regalloc_ml.greedy.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_of, same_instruction
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_of, same_instruction
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CONSTANT, DEAD, REMATERIALIZABLE, REMATERIALIZABLE_ONCE_SPLIT
 from regalloc_ml.machine.numbers import NONE, Row, SlotIndex, VirtReg

@@ -6,11 +6,13 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.indexes import SlotIndexes
+from regalloc_ml.greedy.liveness.intervals import LiveIntervals
+from regalloc_ml.greedy.liveness.matrix import LiveRegisterMatrix
+from regalloc_ml.greedy.liveness.ranges import STAGE_NEW, LiveInterval
 from regalloc_ml.greedy.options import Options
-from regalloc_ml.liveness.indexes import SlotIndexes
-from regalloc_ml.liveness.intervals import LiveIntervals
-from regalloc_ml.liveness.matrix import LiveRegisterMatrix
-from regalloc_ml.liveness.ranges import STAGE_NEW, LiveInterval
+from regalloc_ml.greedy.targets.rules import TargetRules
+from regalloc_ml.greedy.targets.selection import rules_for
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CALLEE_SAVED_ALIAS
 from regalloc_ml.machine.function import Function
@@ -26,8 +28,6 @@ from regalloc_ml.machine.numbers import (
     hinted_physical,
 )
 from regalloc_ml.machine.registers import RegisterClass
-from regalloc_ml.targets.rules import TargetRules
-from regalloc_ml.targets.selection import rules_for
 
 # A model may not evict a range that has been evicted more often than this, unless the eviction is urgent.
 EVICTION_CAP: Final = 100

@@ -4,8 +4,8 @@
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import (
     DEF,
     FUSION_HEAD,

@@ -10,8 +10,8 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.function import TRANSPOSITION
 from regalloc_ml.machine.numbers import NONE, PhysReg, Row, VirtReg

@@ -7,10 +7,10 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.indexes import INSTRUCTION_DISTANCE, base_of, row_of
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, STAGE_DONE, START, LiveInterval
 from regalloc_ml.greedy.remat import is_wholly_rematerializable
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import INSTRUCTION_DISTANCE, base_of, row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, STAGE_DONE, START, LiveInterval
 from regalloc_ml.machine.flags import (
     ALLOCATABLE,
     BOUNDARY,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from regalloc_ml.cost.counts import ExecutedWork
 from regalloc_ml.llvm.apply.host import run_hosted
 from regalloc_ml.llvm.apply.session import Answer, Request, Session, Unserved
 from regalloc_ml.llvm.channel.host import Answerer, Context, Question, endless_allocation, run_compiler
@@ -16,7 +17,6 @@ from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, bui
 from regalloc_ml.llvm.retreat import Part, RetreatError
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.scoring.work import ExecutedWork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
 from regalloc_ml.trace.columns import ColumnReader, split_records

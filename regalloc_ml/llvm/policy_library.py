@@ -1,20 +1,19 @@
 """Link a frozen policy's networks, or a plan's allocations, into one library that a stock LLVM can load."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
 from regalloc_ml.llvm.plugin_build import LINK_FLAGS, PLUGIN_SOURCES, build_unit, run_clang, unit_key
 from regalloc_ml.llvm.toolchain import Toolchain
-from regalloc_ml.network.codegen import ALIGNMENT, EXACT_FLAGS, GNU_C, generate_c
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.model import MisfitError
-from regalloc_ml.policy.plan import require_whole
-from regalloc_ml.policy.planned import PlanPolicy
-from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.plan.storage import Plan, require_whole
+from regalloc_ml.policy.network.codegen import ALIGNMENT, EXACT_FLAGS, GNU_C, generate_c
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.model import MisfitError
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
@@ -34,49 +33,51 @@ static {result} ask(const char *observation) {{ return answer(regalloc_ml_{kind}
 """
 
 
-def why_not_linkable(policy: Policy) -> str | None:
-    if isinstance(policy, PlanPolicy):
-        if policy.plan.has_answers_only:
-            return (
-                "it holds answers from version 1 instead of allocations; `tune` on its traces converts them"
-            )
-        if policy.plan.needs_capture:
-            return "it was tuned on traces without digests; capture them again, and `tune` takes its entries over"
-        return None
-    if not isinstance(policy, FrozenPolicy) or not all(
-        isinstance(each, DenseNetwork) for each in policy.models.values()
-    ):
-        return "it is neither a frozen dense network nor a plan"
+class Library(NamedTuple):
+    """A unit of the plugin, and the files to link it with. `identity` stands for those, and is cheaper to get."""
+
+    unit: str
+    identity: bytes
+    files: Callable[[], Mapping[str, bytes]]
+
+
+def plan_library(plan: Plan) -> Library:
+    if plan.has_answers_only:
+        raise RegallocError("it holds answers instead of allocations; `tune` on its traces converts them")
+    if plan.needs_capture:
+        raise RegallocError(
+            "it was tuned on traces without digests; capture them again, and `tune` takes its entries over"
+        )
+
+    def files() -> dict[str, bytes]:
+        require_whole(plan)
+        table = plan.allocations.data[:]
+        return _with_data(
+            "regalloc_ml_plan", table, f"const __SIZE_TYPE__ regalloc_ml_plan_size = {len(table)};\n"
+        )
+
+    return Library(_STORED_PLAN, plan.identity.encode(), files)
+
+
+def network_library(policy: Policy) -> Library:
+    if not policy.models or not all(isinstance(each, DenseNetwork) for each in policy.models.values()):
+        raise RegallocError("it is neither a frozen dense network nor a plan")
     if others := [find_kind(name).noun for name in policy.decisions if name not in WITH_CHANNEL]:
-        return f"LLVM does not ask its {others[0]} decisions"
+        raise RegallocError(f"LLVM does not ask its {others[0]} decisions")
     if policy.twin_only_features:
-        return f"LLVM does not offer {', '.join(policy.twin_only_features)}"
-    return None
+        raise RegallocError(f"LLVM does not offer {', '.join(policy.twin_only_features)}")
+    files = _network_files(policy)
+    return Library(_ADVISORS, b"".join(files.values()), lambda: files)
 
 
-def cached_policy_library(toolchain: Toolchain, policy: Policy) -> Path:
-    unit = PLUGIN_SOURCES / (_STORED_PLAN if isinstance(policy, PlanPolicy) else _ADVISORS)
-    # A plan's allocations are in its identity, and reading them would take as long as the plan is large.
-    files = {} if isinstance(policy, PlanPolicy) else _network_files(policy)
-    hasher = hashlib.sha256(unit_key(toolchain, unit).encode() + b"".join(files.values()))
-    hasher.update(policy.identity().encode() if isinstance(policy, PlanPolicy) else b"")
+def cached_policy_library(toolchain: Toolchain, library: Library) -> Path:
+    digest = hashlib.sha256(unit_key(toolchain, PLUGIN_SOURCES / library.unit).encode() + library.identity)
     return cached_library(
-        "plugin", f"policy-{hasher.hexdigest()[:32]}", lambda: link_policy(toolchain, policy)
+        "plugin", f"policy-{digest.hexdigest()[:32]}", lambda: link_library(toolchain, library)
     )
 
 
-def link_policy(toolchain: Toolchain, policy: Policy) -> bytes:
-    """The library, for a policy that is linkable. It runs on any processor that this LLVM does."""
-    if isinstance(policy, PlanPolicy):
-        require_whole(policy.plan)
-        table = policy.plan.allocations.data[:]
-        size = f"const __SIZE_TYPE__ regalloc_ml_plan_size = {len(table)};\n"
-        return _link(toolchain, _STORED_PLAN, _with_data("regalloc_ml_plan", table, size))
-    return _link(toolchain, _ADVISORS, _network_files(policy))
-
-
 def _network_files(policy: Policy) -> dict[str, bytes]:
-    assert isinstance(policy, FrozenPolicy)
     tensors = "".join(f"{spec.name}:{spec.size}," for spec in llvm_signature(EVICT))
     common = f'const char regalloc_ml_evict_signature[] = "{tensors}";\n'
     files: dict[str, bytes] = {}
@@ -98,15 +99,16 @@ def _with_data(name: str, data: bytes, code: str) -> dict[str, bytes]:
     return {f"{name}.data": data, f"{name}.c": (code + _DATA.format(name=name, alignment=ALIGNMENT)).encode()}
 
 
-def _link(toolchain: Toolchain, unit: str, files: Mapping[str, bytes]) -> bytes:
-    passes = build_unit(toolchain, unit)
+def link_library(toolchain: Toolchain, library: Library) -> bytes:
+    """It runs on any processor that this LLVM does."""
+    files, passes = library.files(), build_unit(toolchain, library.unit)
     with supervise() as supervisor:
         folder = supervisor.folder
         for name, content in files.items():
             (folder / name).write_bytes(content)
         sources = [folder / name for name in files if name.endswith(".c")]
-        library = folder / "policy.so"
+        output = folder / "policy.so"
         run_clang(
-            toolchain, [*EXACT_FLAGS, *LINK_FLAGS, f"-I{folder}", passes, "-x", "c", *sources, "-o", library]
+            toolchain, [*EXACT_FLAGS, *LINK_FLAGS, f"-I{folder}", passes, "-x", "c", *sources, "-o", output]
         )
-        return library.read_bytes()
+        return output.read_bytes()

@@ -1,5 +1,66 @@
-"""The first release's import path for this name."""
+"""Find a model's features, by name, in the bytes of an observation."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from regalloc_ml.decisions.answers import Mask
+from regalloc_ml.features.tensor_spec import INT64, TensorSpec, locate
+from regalloc_ml.policy.network.layers import POSITIONS, Input
+from regalloc_ml.support.errors import RegallocError
 
-__all__ = ["Mask"]
+
+class Source(NamedTuple):
+    """Where a tensor lies."""
+
+    type: str
+    offset: int
+    per_column: bool
+    # How many numbers it has in a column, and which of them is meant.
+    stride: int = 1
+    element: int = 0
+
+
+class Architecture(NamedTuple):
+    """All that the generated code depends on: a layout and layer widths, but no weight and no feature's name."""
+
+    observation_size: int
+    # A number has one column, and no mask.
+    columns: int
+    mask: Source | None
+    # For each input, its tensor or one of `POSITIONS`, and its view.
+    inputs: tuple[tuple[Source | str, str], ...]
+    widths: tuple[int, ...] = ()
+
+
+def bind(
+    inputs: Sequence[Input],
+    made_for: Sequence[TensorSpec],
+    signature: Sequence[TensorSpec],
+    is_choice: bool,
+) -> Architecture:
+    """Fit a network to observations that may have more features, another order or another width."""
+    columns = Mask(signature).columns if is_choice else 1
+    expected = {spec.name: spec for spec in made_for}
+
+    def find(item: Input) -> Source | str:
+        if item.feature in POSITIONS:
+            return item.feature
+        feature = item.tensor
+        (offset, found), wanted = locate(signature, feature), expected[feature]
+        per_column = wanted.columns > 1
+        fitting = (wanted.type, columns if per_column else 1, wanted.inner_shape)
+        if (found.type, found.columns, found.inner_shape) != fitting:
+            raise RegallocError(
+                f"the feature {feature!r} is {wanted.describe()} in the model "
+                f"but {found.describe()} in the observation"
+            )
+        return Source(found.type, offset, per_column, math.prod(found.inner_shape), item.element)
+
+    mask = Source(INT64, Mask(signature).offset, True) if is_choice else None
+    sources = tuple((find(item), item.view) for item in inputs)
+    return Architecture(sum(spec.size for spec in signature), columns, mask, sources)
+
+
+def size_error(observation: bytes, expected: int) -> RegallocError:
+    return RegallocError(f"the observation has {len(observation)} bytes, but its signature has {expected}")

@@ -15,7 +15,7 @@ from regalloc_ml.support.process import run_supervised
 from regalloc_ml.support.reading import read_json
 
 if TYPE_CHECKING:
-    from regalloc_ml.network.foreign import StoredGraph
+    from regalloc_ml.policy.network.foreign import StoredGraph
 
 TFLITE_FILE: Final = "model.tflite"
 SAVED_MODEL: Final = "saved_model.pb"
@@ -40,7 +40,7 @@ def _model_file(path: Path) -> Path | None:
 
 
 def load_foreign(files: list[Path], name: str) -> FrozenPolicy:
-    from regalloc_ml.network.foreign import ForeignModel
+    from regalloc_ml.policy.network.foreign import ForeignModel
 
     models = []
     for file in files:
@@ -56,7 +56,7 @@ def load_foreign(files: list[Path], name: str) -> FrozenPolicy:
 
 
 def _read(file: Path) -> "StoredGraph":
-    from regalloc_ml.network.foreign import ONNX, TFLITE, StoredGraph
+    from regalloc_ml.policy.network.foreign import ONNX, TFLITE, StoredGraph
 
     if file.suffix.lower() == ".onnx":
         return StoredGraph(ONNX, read_onnx(file), {})

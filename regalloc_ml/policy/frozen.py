@@ -8,12 +8,12 @@ import re
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.keras_network import KerasNetwork
-from regalloc_ml.network.rows import RowNetwork, json_field
-from regalloc_ml.policy.folder import MANIFEST as MANIFEST
-from regalloc_ml.policy.folder import check_free_for_policy
-from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.plan.folder import MANIFEST as MANIFEST
+from regalloc_ml.plan.folder import check_free_for_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.keras_network import KerasNetwork
+from regalloc_ml.policy.network.rows import RowNetwork, json_field
+from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json
@@ -35,7 +35,7 @@ def load_policy(folder: Path, name: str | None = None) -> FrozenPolicy:
         raise RegallocError(f"{path}: {error}") from None
 
 
-def save_policy(policy: FrozenPolicy, folder: Path, overwrite: bool = False) -> None:
+def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
     """Write the policy; other files in the folder stay."""
     path = folder / MANIFEST
     check_free_for_policy(folder)

@@ -1,46 +1,25 @@
 """A policy says who answers each kind of decision. It is picklable; the runners that it makes are not."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds, llvm_signature
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.network.model import MisfitError, Model
+from regalloc_ml.policy.network.model import MisfitError, Model
 from regalloc_ml.policy.seeded import RandomRunner
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
     from regalloc_ml.features.extra import ExtraFeature
-    from regalloc_ml.greedy.advisors import Advisor
-    from regalloc_ml.greedy.options import Options
-    from regalloc_ml.greedy.state import State
-    from regalloc_ml.machine.code import Code
-    from regalloc_ml.machine.function import Function
-    from regalloc_ml.refine import Move
-    from regalloc_ml.scoring.score import ScoreWeights
-    from regalloc_ml.scoring.work import WorkWeights
-
-    Weights = ScoreWeights | WorkWeights
 
 HEURISTIC = "heuristic"
-
-
-class Finished(NamedTuple):
-    """Rewritten code, the eviction decisions that greedy met, and what a search changed after that.
-
-    An offer is for the compiler to refuse, if LLVM's own allocation has no more final work.
-    """
-
-    code: "Code"
-    evictions: int
-    moves: "tuple[Move, ...]" = ()
-    is_offer: bool = False
 
 
 class Policy:
@@ -52,7 +31,9 @@ class Policy:
         decisions: The kinds of decision that it answers.
         twin_only_features: The features that it reads and LLVM lacks.
         own_features: Those of them that it brings along, by name.
-        searches: Whether it makes whole allocations in `finish`, rather than answers.
+        models: By kind of decision, if its answers are exactly theirs.
+        origin: Any JSON that says how those were made.
+        reads_features: False if it only recognizes whole observations.
         file: The user's file that it was loaded from, on which a build then depends.
     """
 
@@ -61,7 +42,9 @@ class Policy:
     decisions: tuple[str, ...] = ()
     twin_only_features: tuple[str, ...] = ()
     own_features: Mapping[str, "ExtraFeature"] = MappingProxyType({})
-    searches: bool = False
+    models: Mapping[str, Model] = MappingProxyType({})
+    origin: Mapping[str, object] = MappingProxyType({})
+    reads_features: bool = True
     file: Path | None = None
 
     def __repr__(self) -> str:
@@ -69,20 +52,21 @@ class Policy:
         return f"<{type(self).__name__} {self.name!r}{answers}>"
 
     @property
-    def is_heuristic(self) -> bool:
-        return not self.decisions and not self.searches
+    def has_users_code(self) -> bool:
+        """Whether its answers depend on code that `identity` does not cover."""
+        return not type(self).__module__.startswith("regalloc_ml.")
 
-    def finish(self, function: "Function", options: "Options", weights: "Weights") -> Finished | None:
-        """A whole allocation, from a policy that has more to give than answers. Episodes that pause do not ask."""
+    def unsampled(self) -> "Policy":
+        """The policy around whose answers this one draws, or else itself."""
+        return self
+
+    def method_and_seed(self) -> tuple[str, str] | None:
+        """Policies that differ only in the second are seeds of one method."""
         return None
 
-    def as_teacher(self, start: "State", kinds: Collection[str]) -> "tuple[Policy, dict[str, Advisor]]":
-        """Who answers these kinds in an episode that a network learns from, and which rules replace LLVM's there."""
-        return self, {}
-
-    def cost_model(self, weights: "Weights") -> "Weights":
-        """What `finish` lowers, where the settings have these weights. Its moves are priced by it."""
-        return weights
+    def take_mismatches(self) -> list[str]:
+        """The functions that it was made for another version of, among those since the last call."""
+        return []
 
     def runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner | None:
         """A runner for one kind's observations with this signature, or None if the heuristic decides."""
@@ -112,14 +96,6 @@ class Policy:
         kinds = map(find_kind, dict.fromkeys([*BUILT_IN, *self.decisions]))
         return f"{self.name} ({', '.join(f'{kind.noun}: {self.engine(kind.name)}' for kind in kinds)})"
 
-    def weights_note(self, weights: "Weights") -> str | None:
-        """A remark if it is judged by another cost model than the one that it lowers."""
-        if self.cost_model(weights) is weights:
-            return None
-        return (
-            f"{self.name} lowers executed work, and LLVM's score may rise; `--gin_file work` shows that work"
-        )
-
     def target_note(self, target: str | None) -> str | None:
         """What to tell a user who runs the policy on a target that it was not trained for."""
         if target is None or self.trained_for in (None, target):
@@ -141,6 +117,9 @@ class RandomPolicy(Policy):
 
     def engine(self, decision: str) -> str:
         return "random"
+
+    def method_and_seed(self) -> tuple[str, str] | None:
+        return "random", str(self.seed)
 
 
 class FrozenPolicy(Policy):
@@ -184,6 +163,11 @@ class FrozenPolicy(Policy):
 
     def engine(self, decision: str) -> str:
         return self.models[decision].engine() if decision in self.models else HEURISTIC
+
+    def method_and_seed(self) -> tuple[str, str] | None:
+        if not isinstance(run := self.origin.get("run"), dict):
+            return None
+        return json.dumps(run | {"seed": None}, sort_keys=True), str(run.get("seed"))
 
     def identity(self) -> str:
         # Journals on disk hold this hash, so its text never changes.

@@ -31,6 +31,8 @@ class Advisor(Policy):
         **others: Answer other kinds of decision, by their names.
     """
 
+    has_users_code = True
+
     def __init__(
         self,
         evict: AnswerFunction | None = None,

@@ -1,23 +1,27 @@
-"""Turn what a user gives as `--policy` into a policy."""
+"""Find a policy by its name, its folder or its file."""
 
 import functools
-import importlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from regalloc_ml.plan.storage import PLAN_FILE, open_plan
 from regalloc_ml.policy.foreign import load_foreign, model_files
 from regalloc_ml.policy.frozen import MANIFEST, load_policy
-from regalloc_ml.policy.plan import PLAN_FILE, open_plan
-from regalloc_ml.policy.planned import PlanPolicy
 from regalloc_ml.policy.policy import HEURISTIC, Policy, RandomPolicy
+from regalloc_ml.policy.replay import PlanReplay
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.support.user_code import is_reference, load_reference
 
-PolicyLike = Policy | str | os.PathLike[str] | None
+
+class Located(NamedTuple):
+    """How to load a policy, and the user's file that it comes from."""
+
+    load: Callable[[], Any]
+    file: Path | None = None
 
 
 def shipped_models() -> list[str]:
@@ -26,100 +30,50 @@ def shipped_models() -> list[str]:
 
 def default_policy(target: str | None) -> Policy:
     """The shipped model named after the target, such as `x86-64`; else the heuristic."""
-    return resolve_policy(target) if target in shipped_models() else Policy()
+    return find_policy(target) if target and target in shipped_models() else Policy()
 
 
 def plan_fallback(target: str | None) -> Policy:
     """The model that a search starts from beside the heuristic, and that answers where a plan cannot."""
-    return resolve_policy(target if target in shipped_models() else "linear")
+    return find_policy(target if target and target in shipped_models() else "linear")
 
 
-def resolve_policy(name_or_folder: str | os.PathLike[str] | None, target: str | None = None) -> Policy:
-    """Find or load a policy.
-
-    Args:
-        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `unguided`, `fixed`, a
-            shipped model, a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or
-            `file.py:name`. A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
-        target: Whose default policy None stands for.
-    """
-    if name_or_folder is None:
-        return default_policy(target)
-    load, file = _locate(name_or_folder)
-    policy = load()
-    policy.file = file or policy.file
-    return policy
+def find_policy(name_or_folder: str | os.PathLike[str]) -> Policy:
+    load, file = locate_policy(name_or_folder)
+    return as_policy(load(), name_or_folder, file)
 
 
-def unloaded_policy(name_or_folder: str | os.PathLike[str]) -> Policy:
-    """For a compiler call that allocates nothing: it is known to exist, but no model is read and no code is run."""
-    return (
-        Policy()
-        if name_or_folder == HEURISTIC
-        else _Unloaded(os.fspath(name_or_folder), _locate(name_or_folder)[1])
-    )
+def as_policy(found: object, name_or_folder: str | os.PathLike[str], file: Path | None) -> Policy:
+    if not isinstance(found, Policy):
+        raise RegallocError(
+            f"{name_or_folder} is not a policy; make one with Advisor(evict=...) or priority=..."
+        )
+    found.file = file or found.file
+    return found
 
 
-class _Unloaded(Policy):
-    is_heuristic = False
-
-    def __init__(self, name: str, file: Path | None) -> None:
-        self.name, self.file = name, file
-
-
-def _locate(name_or_folder: str | os.PathLike[str]) -> tuple[Callable[[], Policy], Path | None]:
-    """How to load it, and the user's file that it comes from."""
-    name = os.fspath(name_or_folder)
+def locate_policy(name_or_folder: str | os.PathLike[str], other_names: Sequence[str] = ()) -> Located:
+    """`other_names` are those that the caller takes as well, for the error."""
+    name, is_text = os.fspath(name_or_folder), isinstance(name_or_folder, str)
     if not name:
         raise RegallocError("the policy's name is empty; leave it out to get the target's default")
-    if isinstance(name_or_folder, str):
-        if name == HEURISTIC:
-            return Policy, None
-        if match := re.fullmatch(r"random(?::([0-9]{1,30}))?", name):
-            return functools.partial(RandomPolicy, int(match[1] or 0)), None
-        if match := re.fullmatch(r"search(?::([0-9]{1,30}))?", name):
-            effort = match[1] and int(match[1])
-            return lambda: _searching().SearchPolicy(effort), None
-        if (match := re.fullmatch(r"unguided(?::([0-9]{1,30}))?", name)) and not os.path.exists(name):
-            effort = match[1] and int(match[1])
-            return lambda: _searching().SearchPolicy(effort, guided=False), None
-        if name == "fixed" and not os.path.exists(name):
-            return lambda: _searching().FixedPolicy(), None
-        if name in shipped_models():
-            return functools.partial(load_policy, bundled("models") / name, name), None
+    if is_text and name == HEURISTIC:
+        return Located(Policy)
+    if is_text and (match := re.fullmatch(r"random(?::([0-9]{1,30}))?", name)):
+        return Located(functools.partial(RandomPolicy, int(match[1] or 0)))
+    if is_text and name in shipped_models():
+        return Located(functools.partial(load_policy, bundled("models") / name, name))
     if os.path.exists(name):
         return _locate_in_files(name)
-    if (
-        isinstance(name_or_folder, str)
-        and not name.startswith(("random:", "search:", "unguided:"))
-        and is_reference(name)
-    ):
-        place = name.rpartition(":")[0]
-        return functools.partial(_load_advisor, name), Path(place).absolute() if place.endswith(
-            ".py"
-        ) else None
-    known = ", ".join(
-        [
-            HEURISTIC,
-            "random",
-            "random:SEED",
-            "search",
-            "search:EFFORT",
-            "unguided",
-            "fixed",
-            *shipped_models(),
-            "file.py:name",
-        ]
-    )
-    raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {known}")
+    known, place = [HEURISTIC, "random", "random:SEED", *other_names], name.rpartition(":")[0]
+    if is_text and place not in known and is_reference(name):
+        file = Path(place).absolute() if place.endswith(".py") else None
+        return Located(functools.partial(load_reference, name), file)
+    listed = ", ".join([*known, *shipped_models(), "file.py:name"])
+    raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {listed}")
 
 
-def _searching() -> Any:
-    """Those policies run whole episodes, so they lie above this package."""
-    return importlib.import_module("regalloc_ml.search.policy")
-
-
-def _locate_in_files(name: str) -> tuple[Callable[[], Policy], Path]:
+def _locate_in_files(name: str) -> Located:
     """Naming the folder's one file is as good as naming the folder."""
     path = Path(name)
     folder, file = (path, PLAN_FILE if os.path.lexists(path / PLAN_FILE) else MANIFEST)
@@ -127,36 +81,16 @@ def _locate_in_files(name: str) -> tuple[Callable[[], Policy], Path]:
         folder, file = path.parent, path.name
     is_own = file in (PLAN_FILE, MANIFEST)
     if not (is_own and os.path.lexists(folder / file)) and (files := model_files(path)):
-        return functools.partial(load_foreign, files, name), files[0].absolute()
+        return Located(functools.partial(load_foreign, files, name), files[0].absolute())
     if is_own:
         load = _load_plan if file == PLAN_FILE else load_policy
-        return functools.partial(load, folder, name), (folder / file).absolute()
+        return Located(functools.partial(load, folder, name), (folder / file).absolute())
     hint = f"for an advisor in Python, write {name}:NAME" if path.suffix == ".py" else "give its folder"
     raise RegallocError(
         f"{name} is not a policy, whose file is {MANIFEST}, {PLAN_FILE}, *.onnx or *.tflite; {hint}"
     )
 
 
-def _load_advisor(reference: str) -> Policy:
-    policy = load_reference(reference)
-    if not isinstance(policy, Policy):
-        raise RegallocError(f"{reference} is not a policy; make one with Advisor(evict=...) or priority=...")
-    return policy
-
-
 def _load_plan(folder: Path, name: str) -> Policy:
     plan = open_plan(folder)
-    return PlanPolicy(name, plan, functools.partial(plan_fallback, plan.target))
-
-
-class PolicyChoice:
-    """The policy for each target: the one that was asked for, or else the target's default."""
-
-    def __init__(self, policy: PolicyLike) -> None:
-        self._given = policy if policy is None or isinstance(policy, Policy) else resolve_policy(policy)
-        self._defaults: dict[str, Policy] = {}
-
-    def for_target(self, target: str) -> Policy:
-        if self._given is None and target not in self._defaults:
-            self._defaults[target] = default_policy(target)
-        return self._given or self._defaults[target]
+    return PlanReplay(name, plan, functools.partial(plan_fallback, plan.target))

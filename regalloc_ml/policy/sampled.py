@@ -7,8 +7,8 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.network.model import Model
-from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.network.model import Model
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.seeded import SamplingRunner
 from regalloc_ml.support.numbers import check_number, check_seed
 
@@ -41,7 +41,7 @@ class Sampling(NamedTuple):
 class SampledPolicy(Policy):
     """Draws its answers around a model's. A draw depends on the seed, the function's name and the ordinal."""
 
-    def __init__(self, model: FrozenPolicy, sampling: Sampling) -> None:
+    def __init__(self, model: Policy, sampling: Sampling) -> None:
         sampling.check()
         self.model = model
         self.sampling = sampling
@@ -52,6 +52,9 @@ class SampledPolicy(Policy):
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
         return self.sampling.around(self.model.models[decision], self.model._make_runner(decision, signature))
+
+    def unsampled(self) -> Policy:
+        return self.model
 
     def engine(self, decision: str) -> str:
         return self.model.engine(decision) + (", sampled" if decision in self.decisions else "")

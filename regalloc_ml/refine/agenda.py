@@ -5,9 +5,9 @@ from typing import Final, final
 from librt.strings import BytesWriter, write_f32_le, write_i64_le
 from mypy_extensions import i64
 
-from regalloc_ml.refine.homes import count_of
-from regalloc_ml.refine.refiner import pass_budget
-from regalloc_ml.refine.search import Search
+from regalloc_ml.refine.model.homes import count_of
+from regalloc_ml.refine.moves.refiner import Refiner
+from regalloc_ml.refine.passes import pass_budget
 
 # The columns. The rest are the dearest values that have not had their turn.
 STOP: Final = 0
@@ -20,7 +20,7 @@ COLUMNS: Final = 10
 class Agenda:
     """Each value has one turn and so has the prologue, so any answers lead to an end."""
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Refiner) -> None:
         self._search, self._keeper, self._prologue = search, search.keeper, search.ledger.prologue
         self._costs = search.sites.cost_by_value()
         self.waiting = search.costly_values(self._costs)

@@ -1,1 +1,1 @@
-"""The searches behind `tune` and `--policy search`, for the best allocation of one function."""
+"""The one search, and the names that `--policy` takes for allocators. `loop.py` teaches how it works."""

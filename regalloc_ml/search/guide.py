@@ -1,5 +1,6 @@
-"""The search's learned guide, which says whether a step is worth its time, and the search that it leads.
+"""Guides, which say how much of a step is worth its time.
 
+The plain guide takes every step in full. The learned one is fitted to work.
 For each kind of step, a linear model estimates the logarithm of its *yield*: the share of the function's work that it
 will save, for each second that it will take. `scripts/fit_guide.py` fits them. The guide reads no clock, so every run
 takes the same steps.
@@ -12,17 +13,15 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from regalloc_ml.episode.episode import Outcome
-from regalloc_ml.episode.settings import Settings
-from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.greedy.options import Options
+from regalloc_ml.cost.counts import Counts
+from regalloc_ml.cost.estimate.instructions import count_instructions
+from regalloc_ml.cost.model import CostModel
+from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.machine.function import Function
-from regalloc_ml.refine.odds import PROLOGUE_FEATURES, SITE_FEATURES, LearnedOdds
-from regalloc_ml.refine.refiner import Refinement, explore, first_pass, last_pass, refine_by
-from regalloc_ml.refine.search import Search
-from regalloc_ml.scoring.score import Counts, count_instructions
-from regalloc_ml.scoring.work import WorkWeights
-from regalloc_ml.search.portfolio import FOR_WORK, best_of
+from regalloc_ml.refine.moves.refiner import Refiner
+from regalloc_ml.refine.moves.sampler import PROLOGUE_FEATURES, SITE_FEATURES, LearnedSampler
+from regalloc_ml.refine.passes import Refinement, explore, first_pass, last_pass, refine, refine_by
+from regalloc_ml.search.strategies import FOR_WORK
 from regalloc_ml.support.files import bundled
 
 # The kinds of step.
@@ -50,25 +49,44 @@ _MOST_LOOPS: Final = 3e5
 _LEAST_SHARE: Final = 1e-4
 
 Features = dict[str, float]
-# The weights by kind of step, and then by feature.
-Guide = Mapping[str, Mapping[str, float]]
+# By kind of step, and then by feature.
+GuideWeights = Mapping[str, Mapping[str, float]]
+
+
+class Guide:
+    """For one function under one cost model."""
+
+    def __init__(self, function: Function, cost: CostModel) -> None:
+        self.function, self.cost = function, cost
+
+    def strategy_count(self, effort: int) -> int:
+        return effort // 2
+
+    def tries(self, number: int, outcomes: Sequence[Outcome], effort: int) -> bool:
+        """Whether to run the strategy at this place in its list, after the heuristic's and others' outcomes."""
+        return True
+
+    def refine(self, outcome: Outcome, heuristic: Outcome, effort: int, seed: int) -> Refinement:
+        return refine(self.function, outcome.code, self.cost, effort, seed=seed)
+
+
+def guide_for(function: Function, cost: CostModel) -> Guide:
+    return LearnedGuide(function, cost, shipped_weights()) if cost.name == "work" else Guide(function, cost)
 
 
 @functools.cache
-def shipped_guide() -> Guide:
-    guide: Guide = json.loads((bundled("models") / "guide" / "guide.json").read_bytes())
-    return guide
+def shipped_weights() -> GuideWeights:
+    weights: GuideWeights = json.loads((bundled("models") / "guide" / "guide.json").read_bytes())
+    return weights
 
 
-class GuidedSearch:
-    """One function's search. It tries at most `effort - 1` strategies, and refines with at most twice the effort."""
+class LearnedGuide(Guide):
+    """It tries at most `effort - 1` strategies, and refines with at most twice the effort."""
 
-    def __init__(
-        self, function: Function, options: Options, weights: WorkWeights, effort: int, guide: Guide
-    ) -> None:
-        self.function, self._options, self._weights = function, options, weights
-        self._effort, self._guide = effort, guide
-        self._least_yield = math.inf
+    def __init__(self, function: Function, cost: CostModel, weights: GuideWeights) -> None:
+        super().__init__(function, cost)
+        self._weights = weights
+        self._effort, self._least_yield = 1, math.inf
         self._own = count_instructions(function, function.code)
         self._shape = {
             "1": 1.0,
@@ -81,33 +99,30 @@ class GuidedSearch:
         self._start: Features = {}
         self._work = 1.0
 
-    def run(self) -> tuple[Outcome, Outcome, Refinement]:
-        """The heuristic's allocation, the best of greedy's, and what refining made of that."""
-        function, settings = self.function, Settings(self._options, self._weights)
-        # The strategies know nothing of size.
-        strategies = 0 if function.optimizes_for_size else self._effort - 1
-        heuristic, best = best_of(prepare(function, settings.options), settings, strategies, self.tries)
-        self._set_price(heuristic)
-        self._start, self._work = self._describe(best, heuristic), self._work_of(best)
+    def strategy_count(self, effort: int) -> int:
+        return effort - 1
+
+    def refine(self, outcome: Outcome, heuristic: Outcome, effort: int, seed: int) -> Refinement:
+        function = self.function
+        self._set_price(heuristic, effort)
+        self._start, self._work = self._describe(outcome, heuristic), self._work_of(outcome)
         # However long it is, a function that is short of registers gets its first pass.
         if self.takes(REFINE, self._start) or heuristic.decisions:
-            refined = refine_by(function, best.code, self._weights, function.optimizes_for_size, self.lead)
-        else:
-            refined = Refinement(best.code, best.score, best.score, (), 0, "the guide expects too little")
-        return heuristic, best, refined
+            return refine_by(function, outcome.code, self.cost, function.optimizes_for_size, self.lead, seed)
+        return Refinement(outcome.code, outcome.score, outcome.score, (), 0, "the guide expects too little")
 
     def takes(self, step: str, features: Features) -> bool:
-        weights = self._guide[step]
+        weights = self._weights[step]
         least = self._least_yield * (_STRATEGY_DISCOUNT if step == STRATEGY else 1.0)
         return sum(weights[name] * value for name, value in features.items()) > math.log(least)
 
-    def odds(self) -> LearnedOdds:
-        site = [self._guide[SITE][name] for name in SITE_FEATURES]
-        prologue = [self._guide[PROLOGUE][name] for name in PROLOGUE_FEATURES]
-        return LearnedOdds(site, prologue, self._work, self._least_yield)
+    def sampler(self) -> LearnedSampler:
+        site = [self._weights[SITE][name] for name in SITE_FEATURES]
+        prologue = [self._weights[PROLOGUE][name] for name in PROLOGUE_FEATURES]
+        return LearnedSampler(site, prologue, self._work, self._least_yield)
 
-    def tries(self, number: int, outcomes: Sequence[Outcome]) -> bool:
-        self._set_price(outcomes[0])
+    def tries(self, number: int, outcomes: Sequence[Outcome], effort: int) -> bool:
+        self._set_price(outcomes[0], effort)
         best = min(outcomes, key=operator.attrgetter("score"))
         features = self._describe(best, outcomes[0]) | {
             "runs": math.log(len(outcomes)),
@@ -116,42 +131,41 @@ class GuidedSearch:
         which = {f"is {other}": float(other == number) for other in range(len(FOR_WORK))}
         return self.takes(STRATEGY, features | which)
 
-    def lead(self, search: Search) -> bool:
+    def lead(self, refiner: Refiner) -> bool:
         """A first pass, and then stretches of exploring, each as long as all before it."""
-        keeper, odds, spent = search.keeper, self.odds(), 1
-        at_first = keeper.total
-        first_pass(search)
-        before, after_pass, moves = at_first, keeper.total, 0
+        sampler, spent = self.sampler(), 1
+        at_first = refiner.cost()
+        first_pass(refiner)
+        before, after_pass, moves = at_first, refiner.cost(), 0
 
         def progress() -> Features:
-            prologue = search.ledger.prologue.cost()
             return self._start | {
                 "spent": math.log(spent),
                 "is first": float(spent == 1),
                 "pass saved": _log_share(at_first - after_pass, self._work),
-                "exploring saved": _log_share(after_pass - keeper.total, self._work),
-                "lately saved": _log_share(before - keeper.total, self._work),
-                "late moves": math.log1p(len(keeper.moves) - moves),
-                "prologue left": _log_share(prologue, self._work),
-                "routes left": _log_share(sum(search.sites.cost_by_value()), self._work),
+                "exploring saved": _log_share(after_pass - refiner.cost(), self._work),
+                "lately saved": _log_share(before - refiner.cost(), self._work),
+                "late moves": math.log1p(refiner.move_count() - moves),
+                "prologue left": _log_share(refiner.prologue_cost(), self._work),
+                "routes left": _log_share(refiner.values_cost(), self._work),
             }
 
         while self._effort > 1 and spent <= self._effort and self.takes(EXPLORE, progress()):
-            before, moves = keeper.total, len(keeper.moves)
-            explore(search, spent, odds)
+            before, moves = refiner.cost(), refiner.move_count()
+            explore(refiner, spent, sampler)
             spent *= 2
         if spent > 1 and self.takes(LAST_PASS, progress()):
-            last_pass(search)
+            last_pass(refiner)
         return True
 
-    def _set_price(self, heuristic: Outcome) -> None:
+    def _set_price(self, heuristic: Outcome, effort: int) -> None:
         worth = _WORTH_OF_PRESSURE if heuristic.decisions else 1.0
         if self.function.entry_count is not None:
             worth *= self.function.row_count / _TYPICAL_ROWS
         else:
             loops = min(heuristic.score / float(self.function.row_count), _MOST_LOOPS)
             worth *= math.sqrt(max(1.0, loops / _TYPICAL_LOOPS))
-        self._least_yield = _PRICE / (self._effort * worth)
+        self._effort, self._least_yield = effort, _PRICE / (effort * worth)
 
     def _work_of(self, outcome: Outcome) -> float:
         return max(outcome.score / (self.function.entry_count or 1), _LEAST_SHARE)
@@ -172,7 +186,7 @@ class GuidedSearch:
         }
 
     def _writes(self, outcome: Outcome) -> float:
-        price = self._weights.write
+        price = self.cost.by_name()["write"]
         return outcome.parts[2] / price / (self.function.entry_count or 1) if price else 0.0
 
 

@@ -14,13 +14,12 @@ _HOT: Final = (
     "trace/columns.py",
     "trace/consistency.py",
     "trace/decode.py",
-    "targets/*.py",
-    "liveness/*.py",
     "greedy/**/*.py",
-    "scoring/*.py",
+    "cost/counts.py",
+    "cost/estimate/*.py",
     "checker/*.py",
-    "edits/*.py",
-    "refine/*.py",
+    "plan/edits/*.py",
+    "refine/**/*.py",
     "features/column.py",
     "features/shipped.py",
     "features/saving.py",
@@ -36,7 +35,7 @@ _HOT: Final = (
     "decisions/asker.py",
     "decisions/optional.py",
     "decisions/weight_rule.py",
-    "search/steered.py",
+    "search/race/steered.py",
 )
 
 

@@ -22,7 +22,7 @@ from typing import Any, Final
 import numpy as np
 
 from regalloc_ml.support.user_imports import is_users, is_users_module
-from regalloc_ml.workers.shipping import imports_in
+from regalloc_ml.support.workers.shipping import imports_in
 
 _PLAIN: Final = (str, bytes, numbers.Number, np.generic, range, enum.Enum, types.NoneType)
 # A long chain of linked objects would exhaust the stack.

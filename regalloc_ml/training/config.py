@@ -15,8 +15,9 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import known_kinds
-from regalloc_ml.network.keras_network import Factory
-from regalloc_ml.network.layers import MAX_LAYERS, MAX_WIDTH
+from regalloc_ml.episode.allocator import Allocator
+from regalloc_ml.policy.network.keras_network import Factory
+from regalloc_ml.policy.network.layers import MAX_LAYERS, MAX_WIDTH
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_code import is_reference, load_reference
@@ -184,11 +185,11 @@ class Cloning(Stage):
     logs: Texts = ()
     steps: Count = 300
     batch_size: Count = 128
-    teacher: Policy | str | None = None
+    teacher: Policy | Allocator | str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.teacher, Policy):
+        if not isinstance(self.teacher, Policy | Allocator):
             self._check("teacher", Text)
         self._require(not (self.logs and self.teacher), "logs and teacher exclude each other")
 

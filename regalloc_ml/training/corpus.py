@@ -18,13 +18,13 @@ from regalloc_ml.episode.spool import Spool
 from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.support.workers.interface import Failure, Pool, Result
+from regalloc_ml.support.workers.local import InlinePool
 from regalloc_ml.trace.corpus_layout import is_for_testing
 from regalloc_ml.trace.files import read_origin
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.tasks import Baseline, Models, Score, Task, log_ratio
-from regalloc_ml.workers.interface import Failure, Pool, Result
-from regalloc_ml.workers.local import InlinePool
 
 # Without validation traces, one in this many modules is held out, or else functions.
 _HOLD_OUT: Final = 5

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.episode.allocator import Allocator, as_allocator
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.sources import sources_of
-from regalloc_ml.network.arrays import Records, as_records, legal_mask, record_type
+from regalloc_ml.policy.network.arrays import Records, as_records, legal_mask, record_type
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.corpus_layout import is_for_testing
 from regalloc_ml.training.config import Cloning, Stage, Training
@@ -30,16 +31,16 @@ class Demonstration(NamedTuple):
     answers: NDArray[np.float64]
 
 
-def teachers_of(training: Training) -> dict[int, Policy]:
+def teachers_of(training: Training) -> dict[int, Allocator]:
     """By the numbers of their stages, from 1."""
     return {
         number: teacher for number, stage in enumerate(training.stages, 1) if (teacher := _teacher_of(stage))
     }
 
 
-def _teacher_of(stage: Stage | None) -> Policy | None:
+def _teacher_of(stage: Stage | None) -> Allocator | None:
     teacher = stage.teacher if isinstance(stage, Cloning) else None
-    return resolve_policy(teacher) if isinstance(teacher, str) and teacher else teacher or None
+    return resolve_allocator(teacher) if teacher else None
 
 
 class Demonstrations:
@@ -50,7 +51,7 @@ class Demonstrations:
     ) -> None:
         """Only `Cloning` names a source. If it does not, `otherwise` or the heuristic is the teacher."""
         logs = stage.logs if isinstance(stage, Cloning) else ()
-        self.teacher = _teacher_of(stage) or otherwise or Policy()
+        self.teacher = _teacher_of(stage) or as_allocator(otherwise)
         self.decision = decision
         self.answers = find_kind(decision).answers
         self.corpus = corpus

@@ -9,10 +9,18 @@ from numpy.typing import NDArray
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec
-from regalloc_ml.network.arrays import Flags, Floats, Records, RowReader, legal_mask, preprocessing
-from regalloc_ml.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, OWN, Input, elements
-from regalloc_ml.network.model import FLOAT32_MAX
-from regalloc_ml.network.rows import RowNetwork
+from regalloc_ml.policy.network.arrays import Flags, Floats, Records, RowReader, legal_mask, preprocessing
+from regalloc_ml.policy.network.layers import (
+    CANDIDATE,
+    COLUMN,
+    DIFFERENCE,
+    IS_CANDIDATE,
+    OWN,
+    Input,
+    elements,
+)
+from regalloc_ml.policy.network.model import FLOAT32_MAX
+from regalloc_ml.policy.network.rows import RowNetwork
 
 # An integer with no more values than this is a category, such as a stage.
 _CATEGORIES: Final = 8

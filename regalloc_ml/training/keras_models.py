@@ -9,9 +9,9 @@ import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
-from regalloc_ml.network.arrays import Records
-from regalloc_ml.network.keras_network import ROWS, WEIGHTS, Factory, KerasNetwork
-from regalloc_ml.network.layers import Input, elements
+from regalloc_ml.policy.network.arrays import Records
+from regalloc_ml.policy.network.keras_network import ROWS, WEIGHTS, Factory, KerasNetwork
+from regalloc_ml.policy.network.layers import Input, elements
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.export.conversion import function_to_tflite
 from regalloc_ml.training.framework import keras, tf

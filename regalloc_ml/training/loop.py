@@ -6,9 +6,9 @@ from pathlib import Path
 
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.training.config import Training
 from regalloc_ml.training.run import Round, Run
-from regalloc_ml.workers.local import open_pool
 
 
 def train(

@@ -9,11 +9,11 @@ import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.network.arrays import Records, forward, layer_arrays
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.keras_network import KerasNetwork
-from regalloc_ml.network.layers import Layer
-from regalloc_ml.network.rows import RowNetwork
+from regalloc_ml.policy.network.arrays import Records, forward, layer_arrays
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.keras_network import KerasNetwork
+from regalloc_ml.policy.network.layers import Layer
+from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import keras, tf
 from regalloc_ml.training.inputs import fit_inputs

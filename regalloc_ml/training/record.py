@@ -6,9 +6,8 @@ from typing import Any
 
 from regalloc_ml.decisions.registry import BUILT_IN, find_kind
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.rows import RowNetwork
-from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Training
 from regalloc_ml.training.tasks import Models
@@ -22,7 +21,7 @@ def record_of(training: Training, settings: Settings) -> dict[str, Any]:
         "seed": training.seed,
         "start": training.start,
         "options": dataclasses.asdict(settings.options),
-        "score weights": dataclasses.asdict(settings.weights),
+        "score weights": settings.weights.by_name(),
         "columns": settings.columns,
         "extra features": [extra.name for extra in settings.extras],
         "methods": [type(stage).__name__ for stage in training.stages],
@@ -88,4 +87,4 @@ def described(value: Any) -> Any:
         return list(map(described, value))
     if isinstance(value, str | int | float | None):
         return value
-    return value.name if isinstance(value, Policy) else getattr(value, "__name__", type(value).__name__)
+    return value.name if hasattr(value, "name") else getattr(value, "__name__", type(value).__name__)

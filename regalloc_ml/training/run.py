@@ -18,13 +18,14 @@ from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.logs.sources import sources_of
-from regalloc_ml.network.keras_network import KerasNetwork
+from regalloc_ml.policy.network.keras_network import KerasNetwork
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy
 from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
 from regalloc_ml.policy.python import Advisor
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.support.workers.interface import Pool
 from regalloc_ml.training.config import (
     Cloning,
     Custom,
@@ -53,7 +54,6 @@ from regalloc_ml.training.tasks import Models, networks_of
 from regalloc_ml.training.unused import unused_settings
 from regalloc_ml.training.user_code import digests_of_code, digests_of_results
 from regalloc_ml.training.validation_list import write_validation_list
-from regalloc_ml.workers.interface import Pool
 
 METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] = {
     Cloning: CloningMethod,
@@ -144,7 +144,7 @@ class Run:
         _check_sources(training, corpus)
         if digests := digests | digests_of_results(training, corpus, kinds):
             self._record[DIGESTS] = digests
-        for policy in filter(None, (start, *teachers_of(training).values())):
+        for policy in filter(None, (start, *(each.policy for each in teachers_of(training).values()))):
             _check_priorities(policy, corpus, reporter)
         seen = _seen(training, corpus, validation) | _seen_before(training, start, bool(checkpoint))
         self._seen = seen.to_json()
@@ -243,11 +243,11 @@ def _seen(training: Training, corpus: Corpus, validation: Corpus) -> Seen:
                 identities += source.identities
     seen = Seen(Functions.of(identities), Functions.of(each.function.identity for each in validation.members))
     for teacher in teachers_of(training).values():
-        seen |= seen_by(teacher)
+        seen |= seen_by(teacher.policy)
     return seen
 
 
-def _seen_before(training: Training, start: FrozenPolicy | None, is_resumed: bool) -> Seen:
+def _seen_before(training: Training, start: Policy | None, is_resumed: bool) -> Seen:
     if start and is_resumed and SEEN not in start.origin:
         # A checkpoint of the first release does not say, but the run's start may, if it is still there.
         with contextlib.suppress(RegallocError):
@@ -260,11 +260,11 @@ def _fits(checkpoint: Checkpoint, training: Training) -> bool:
     return stage < len(training.stages) and {*training.stages[stage].decisions} <= {*checkpoint.policy.models}
 
 
-def _starting_policy(start: str | None) -> FrozenPolicy | None:
-    policy = resolve_policy(start or HEURISTIC)
-    if isinstance(policy, FrozenPolicy):
+def _starting_policy(start: str | None) -> Policy | None:
+    allocator = resolve_allocator(start or HEURISTIC)
+    if (policy := allocator.policy).models:
         return policy
-    if policy.decisions:
+    if not allocator.is_heuristic:
         raise RegallocError(f"Training.start: the policy {policy.name} has no network to start from")
     return None
 

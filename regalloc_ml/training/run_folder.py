@@ -22,8 +22,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.policy.folder import RUN_RECORD as RECORD
-from regalloc_ml.policy.folder import check_free_for_policy
+from regalloc_ml.plan.folder import RUN_RECORD as RECORD
+from regalloc_ml.plan.folder import check_free_for_policy
 from regalloc_ml.policy.frozen import MANIFEST, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError

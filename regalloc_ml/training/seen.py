@@ -8,7 +8,7 @@ import msgspec
 
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.policy.frozen import load_policy
-from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.validation_list import read_validation_list
 
@@ -81,7 +81,7 @@ class Seen(NamedTuple):
 
 def seen_by(policy: Policy) -> Seen:
     """Nothing for a policy that was not trained here."""
-    if not isinstance(policy, FrozenPolicy):
+    if not policy.models:
         return Seen()
     seen, folder = _from_origin(policy.origin), policy.file and policy.file.parent
     with contextlib.suppress(RegallocError, ValueError):

@@ -9,18 +9,20 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Listener
 from regalloc_ml.decisions.kinds.refine import REFINE
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.episode import Episode, Outcome
+from regalloc_ml.episode.allocator import Allocator
+from regalloc_ml.episode.episode import Episode
+from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident
-from regalloc_ml.network.arrays import Floats
-from regalloc_ml.network.rows import RowNetwork
+from regalloc_ml.policy.network.arrays import Floats
+from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.policy.sampled import Sampling
-from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.support.errors import RegallocError
 
 Models = Mapping[str, RowNetwork]
@@ -62,7 +64,7 @@ class Task:
         """A geometric blend, so that its logarithm is the same blend of the two measures' logarithms."""
         if not self.score_share:
             return outcome.score
-        llvm_score = outcome.counts.cost(_LLVM_WEIGHTS).score
+        llvm_score = _LLVM_WEIGHTS.of_counts(outcome.counts).score
         return outcome.score * math.exp(self.score_share * log_ratio(llvm_score, outcome.score))
 
 
@@ -70,7 +72,7 @@ def _policy(models: Models) -> Policy:
     return FrozenPolicy("in training", list(models.values())) if models else Policy()
 
 
-def networks_of(policy: FrozenPolicy) -> dict[str, RowNetwork]:
+def networks_of(policy: Policy) -> dict[str, RowNetwork]:
     """Only this kind of model can be trained."""
     networks = {name: model for name, model in policy.models.items() if isinstance(model, RowNetwork)}
     if others := policy.models.keys() - networks.keys():
@@ -146,15 +148,15 @@ class Record(Task):
 class Teach(Record):
     """An episode of any policy, as one with the settings' features would have seen it."""
 
-    teacher: Policy = dataclasses.field(default_factory=Policy)
+    teacher: Allocator = dataclasses.field(default_factory=Allocator)
 
     @functools.cached_property
     def _teacher_agent(self) -> Agent:
-        return self._agent_of(self.teacher)
+        return self._agent_of(self.teacher.policy)
 
     def _episode(self, resident: Resident, seed: int | None, listener: Listener) -> Episode:
         start, layouts = resident.prepared(self.settings.options), self.agent.layouts
-        policy, rules = self.teacher.as_teacher(start, layouts.keys())
+        policy, rules = self.teacher.teach(start, self.settings, layouts.keys())
         sizes = {name: sum(spec.size for spec in layout.signature) for name, layout in layouts.items()}
 
         def listen(decision: str, observation: bytes, answer: float) -> None:
@@ -166,7 +168,7 @@ class Teach(Record):
             # The teacher's own features come last.
             listener(decision, observation[: sizes[decision]], answer)
 
-        agent = self._teacher_agent if policy is self.teacher else self._agent_of(policy)
+        agent = self._teacher_agent if policy is self.teacher.policy else self._agent_of(policy)
         return Episode(start, agent, (), advisors=rules, listener=listen, heard=self.decisions)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
+from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.scoring.score import ScoreWeights
 from regalloc_ml.training.config import Ppo, Training
 from regalloc_ml.training.demonstrations import teachers_of
 
@@ -20,7 +20,7 @@ def unused_settings(training: Training, settings: Settings, networks: Collection
         if not any(map(extra.is_for, training.decisions)):
             yield f"no stage trains a decision that has the feature {extra.name!r}"
     if training.score_share and settings.weights == ScoreWeights():
-        yield "Training.score_share has no effect: without `--gin_file work`, all of the cost is LLVM's score"
+        yield "Training.score_share has no effect: without `--cost work`, all of the cost is LLVM's score"
     if training.export:
         yield "Training.export has no effect in Python: call `export` on the run"
     for number, stage in enumerate(training.stages, 1):
@@ -35,5 +35,5 @@ def unused_settings(training: Training, settings: Settings, networks: Collection
             yield f"Ppo.entropy has no effect in stage {number}, which trains only numbers"
     for number, teacher in teachers_of(training).items():
         for name in training.stages[number - 1].decisions:
-            if teacher.decisions and name not in teacher.decisions:
+            if teacher.policy.decisions and name not in teacher.policy.decisions:
                 yield f"the teacher {teacher.name} does not answer {name}, so stage {number} clones the heuristic"

@@ -13,12 +13,11 @@ import numpy as np
 
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
+from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.extra import ExtraFeature, shipped_features
-from regalloc_ml.network.arrays import as_records
-from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.python import Advisor
-from regalloc_ml.training.code_digest import code_digest, is_users_class
+from regalloc_ml.policy.network.arrays import as_records
+from regalloc_ml.training.code_digest import code_digest
 from regalloc_ml.training.config import Cloning, Custom, Training, loaded
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
@@ -34,7 +33,7 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
     """`networks` are the kinds of decision that the run has a model for."""
     parts: dict[str, object] = {}
     teachers = teachers_of(training)
-    for own in (settings, *map(settings.for_policy, teachers.values())):
+    for own in (settings, *(settings.for_policy(each.policy) for each in teachers.values())):
         for extra in _users_features(own):
             parts[f"the code of the feature {extra.name!r}"] = extra.compute, extra.decisions, extra.shape
         for kind in _users_kinds(own):
@@ -49,10 +48,12 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
             parts[f"the code in stage {number}'s options"] = tuple(sorted(stage.options.items(), key=str))
     digests = {}
     for number, teacher in teachers.items():
-        if _is_python(teacher):
+        if teacher.has_users_code:
             # Its name and its file are left out, since the file may move.
-            fields = ((name, each) for name, each in vars(teacher).items() if name not in ("name", "file"))
-            parts[f"the code of stage {number}'s teacher"] = type(teacher), tuple(fields)
+            fields = (
+                (name, each) for name, each in vars(teacher.policy).items() if name not in ("name", "file")
+            )
+            parts[f"the code of stage {number}'s teacher"] = type(teacher.policy), tuple(fields)
         else:
             digests[f"stage {number}'s teacher"] = _hashed(teacher.identity().encode())
     # Each release of Python has instructions of its own.
@@ -79,7 +80,7 @@ def digests_of_results(training: Training, corpus: Corpus, networks: Sequence[st
 def _results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Iterator[tuple[str, str]]:
     settings = corpus.settings
 
-    def episodes(decision: str, teacher: Policy) -> list[Trajectory]:
+    def episodes(decision: str, teacher: Allocator) -> list[Trajectory]:
         members = corpus.draw(_TRIED_FUNCTIONS, np.random.default_rng(0), kinds=[decision])
         return corpus.map_here(Teach({}, settings, [decision], teacher=teacher), members)
 
@@ -87,7 +88,7 @@ def _results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Ite
     for name in networks:
         features = [extra.name for extra in _users_features(settings) if extra.is_for(name)]
         if features or name in kinds:
-            played = episodes(name, Policy())
+            played = episodes(name, Allocator())
             records = as_records(
                 b"".join(each.observations[name] for each in played), settings.signature(name)
             )
@@ -96,7 +97,7 @@ def _results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Ite
             if name in kinds:
                 yield f"what the decision {name!r} gives", _hashed(records.tobytes(), _answers(played))
     for number, teacher in teachers_of(training).items():
-        if _is_python(teacher):
+        if teacher.has_users_code:
             answers = (_answers(episodes(name, teacher)) for name in training.stages[number - 1].decisions)
             yield f"what stage {number}'s teacher answers", _hashed(*answers)
 
@@ -115,7 +116,3 @@ def _users_features(settings: Settings) -> list[ExtraFeature]:
 
 def _users_kinds(settings: Settings) -> list[DecisionKind]:
     return [kind for name, kind in settings.kinds.items() if name not in (*BUILT_IN, *OPTIONAL)]
-
-
-def _is_python(teacher: Policy) -> bool:
-    return isinstance(teacher, Advisor) or is_users_class(type(teacher))

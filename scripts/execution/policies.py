@@ -7,11 +7,12 @@ from typing import Final
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
-from regalloc_ml.llvm.policy_library import why_not_linkable
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import COLUMN, IS_CANDIDATE, Input, dense
-from regalloc_ml.policy.policy import FrozenPolicy, Policy
-from regalloc_ml.policy.registry import resolve_policy, shipped_models
+from regalloc_ml.episode.allocator import Allocator
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import COLUMN, IS_CANDIDATE, Input, dense
+from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.policy.registry import shipped_models
+from regalloc_ml.search.registry import resolve_allocator
 
 UNTRAINED: Final = "untrained"
 # Each needs a library of its own.
@@ -42,7 +43,7 @@ def draw_for_channel(draws: random.Random, target: str) -> str:
 def draw_network(draws: random.Random, target: str) -> str:
     if draws.random() < 0.8:
         return f"{UNTRAINED}:{draws.randrange(_NETWORKS)}"
-    return draws.choice([name for name in shipped_for(target) if not why_not_linkable(load(name))])
+    return draws.choice([name for name in shipped_for(target) if not name.endswith("-full")])
 
 
 def draw_budget(draws: random.Random, target: str) -> str:
@@ -51,14 +52,14 @@ def draw_budget(draws: random.Random, target: str) -> str:
 
 
 def shipped_for(target: str) -> list[str]:
-    return [name for name in shipped_models() if load(name).trained_for in (None, target)]
+    return [name for name in shipped_models() if load(name).policy.trained_for in (None, target)]
 
 
 @functools.cache
-def load(name: str) -> Policy:
+def load(name: str) -> Allocator:
     """`untrained:SEED` has random weights, so that it differs from LLVM's heuristic more than a trained network."""
     if not name.startswith(f"{UNTRAINED}:"):
-        return resolve_policy(name)
+        return resolve_allocator(name)
     draws = random.Random(name)
 
     def weights(count: int) -> list[float]:
@@ -69,7 +70,7 @@ def load(name: str) -> Policy:
         hidden = dense([weights(_HIDDEN) for _ in inputs], weights(_HIDDEN))
         last = dense([weights(1) for _ in range(_HIDDEN)], [0.0])
         models.append(DenseNetwork(decision, llvm_signature(decision), inputs, (hidden, last)))
-    return FrozenPolicy(name, models)
+    return Allocator(FrozenPolicy(name, models))
 
 
 def _random(draws: random.Random) -> str:

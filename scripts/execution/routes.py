@@ -14,14 +14,14 @@ from typing import Final, NamedTuple
 
 from execution import policies
 from execution.platforms import shared_folder
+from regalloc_ml.commands.cc.launch import launch
+from regalloc_ml.commands.cc.routes import APPLY, CHANNEL, PLUGIN
+from regalloc_ml.commands.plugin import plugin
+from regalloc_ml.commands.tune import tune
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.llvm.channel.host import run_compiler
-from regalloc_ml.llvm.routes import APPLY, CHANNEL, PLUGIN
-from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.workflows.cc.launch import launch
-from regalloc_ml.workflows.plugin import plugin
-from regalloc_ml.workflows.tune import tune
 
 NETWORK_FILE: Final = "network-file"
 PLAN_FILE: Final = "plan-file"
@@ -71,7 +71,9 @@ def serve(job: Job, route: str, policy: str) -> Served:
             elif route == PLAN_FILE:
                 served = _with_plan(job, int(policy.partition(":")[2]))
             elif route == CHANNEL and job.is_unchecked:
-                served = Served(run_compiler(job.command, policies.load(policy), cwd=job.folder).status, 1)
+                served = Served(
+                    run_compiler(job.command, policies.load(policy).policy, cwd=job.folder).status, 1
+                )
             else:
                 served = _through_cc(job, route, policy)
         except RegallocError as error:

@@ -10,15 +10,15 @@ from hand_allocation import HandAllocation, accepted, rejected
 from leaving_programs import KINDS, leaving_program
 
 from regalloc_ml.checker import InheritedFaultError, check
+from regalloc_ml.commands.capture import capture
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import allocate
 from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
 from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.trace.files import read_trace
 from regalloc_ml.trace.module import Trace
-from regalloc_ml.workflows.capture import capture
 
 HAZARDS = Path(__file__).parents[1] / "programs" / "hazards"
 

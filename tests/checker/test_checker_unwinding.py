@@ -13,9 +13,9 @@ from mypy_extensions import i64
 import regalloc_ml as ra
 from regalloc_ml.checker import CheckError, InheritedFaultError, check
 from regalloc_ml.checker.unwinder import is_restored
-from regalloc_ml.edits.slots import needed_segments
 from regalloc_ml.greedy.allocator import allocate
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
+from regalloc_ml.plan.edits.slots import needed_segments
 from regalloc_ml.refine import refine
 from regalloc_ml.trace.builder import FunctionBuilder
 

@@ -16,11 +16,11 @@ import gin
 import pytest
 
 from regalloc_ml.cli.main import main
+from regalloc_ml.commands.capture import capture
 from regalloc_ml.llvm.jobs import TRUST_VARIABLE, Job, failure_message
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.support.files import atomic_write, bundled
 from regalloc_ml.trace.files import read_trace, write_trace
-from regalloc_ml.workflows.capture import capture
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 HASH = str(bundled("traces") / "x86-64" / "hash.trace")

@@ -12,7 +12,7 @@ import pytest
 from absl import flags as absl_flags
 
 from regalloc_ml.cli import gin_flags
-from regalloc_ml.cli.flags import define_gin_flags
+from regalloc_ml.cli.flags import define_settings_flags
 from regalloc_ml.cli.main import COMMANDS, main
 from regalloc_ml.support.errors import RegallocError
 
@@ -33,7 +33,7 @@ def probe(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[types.Sim
         command.seen = (arguments, passthrough)
         return 0
 
-    command = types.SimpleNamespace(define_flags=define_gin_flags, run=run, error=None, __spec__=None)
+    command = types.SimpleNamespace(define_flags=define_settings_flags, run=run, error=None, __spec__=None)
     monkeypatch.setitem(sys.modules, "regalloc_ml.cli.probe", command)
     monkeypatch.setitem(COMMANDS, "probe", "A test's command")
     monkeypatch.chdir(tmp_path)

@@ -12,7 +12,7 @@ from processes import ending, is_running, running, wait_until, write_script
 
 from regalloc_ml import allocate, read_trace, tune
 from regalloc_ml.llvm.channel.host import run_compiler
-from regalloc_ml.policy.plan import load_plan
+from regalloc_ml.plan.storage import load_plan
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.signals import Stopped, stoppable, uninterrupted
 from regalloc_ml.trace.files import write_trace
@@ -105,11 +105,11 @@ def test_ctrl_c_during_start_up_is_one_line():
 
 
 def test_the_allocators_loop_lets_signal_handlers_run():
-    from regalloc_ml.greedy.allocator import Allocator, default_advisors, prepare
+    from regalloc_ml.greedy.allocator import Greedy, default_advisors, prepare
     from regalloc_ml.greedy.options import Options
 
     state = prepare(max(read_trace(PARSER), key=lambda function: function.row_count), Options())
-    allocator = Allocator(state, default_advisors(), [])
+    allocator = Greedy(state, default_advisors(), [])
     # Handlers run whenever the interpreter enters a function, which a profiler sees.
     entered = {0}
     sys.setprofile(lambda frame, event, _: entered.add(state.steps) if event == "call" else None)
@@ -127,7 +127,7 @@ PLAN_FILES = 3
 ENDLESS_TUNE = """
 import contextlib, sys
 from regalloc_ml.cli.main import main
-from regalloc_ml.workflows import tune
+from regalloc_ml.commands import tune
 
 saving = tune._saving
 

@@ -25,7 +25,7 @@ from regalloc_ml.decisions.extra_features import feature
 from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY
 from regalloc_ml.greedy.eviction import is_urgent
 from regalloc_ml.greedy.state import EVICTION_CAP
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.trace.builder import FunctionBuilder
 
 
@@ -74,7 +74,7 @@ def always_evict(function, times):
     def answer(observation):
         victims.update(each.register for each in columns[0].ranges)
         columns.clear()
-        observer = episode.allocator.advisors.eviction.observer
+        observer = episode.greedy.advisors.eviction.observer
         for _ in range(times - 1):
             observer.record_answer(observer.legal[0])
         return observer.legal[0]

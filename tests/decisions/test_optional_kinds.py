@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import regalloc_ml as ra
+from regalloc_ml.cost.estimate.executed import estimate_work
 from regalloc_ml.decisions.registry import OPTIONAL
-from regalloc_ml.scoring.work import estimate_work
 from regalloc_ml.support.files import bundled
 
 TRACES = bundled("traces")

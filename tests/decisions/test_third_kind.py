@@ -21,7 +21,7 @@ def test_its_default_changes_no_allocation():
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_an_advisor_answers_it(monkeypatch, start):
-    monkeypatch.setattr("regalloc_ml.workers.local.start_method", lambda: start)
+    monkeypatch.setattr("regalloc_ml.support.workers.local.start_method", lambda: start)
     # A lambda travels by value, so the worker does not import this file, and with it the declaration.
     moved = list(ra.allocate([PARSER], ra.Advisor(rehome=lambda seen: seen.legal[-1]), workers=2))
     assert all(result.valid for result in moved)

@@ -24,9 +24,9 @@ from regalloc_ml import (
 from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
 from regalloc_ml.features.extra import shipped_features
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 SHIPPED = list(shipped_features())

@@ -7,9 +7,9 @@ import pytest
 from episode_samples import PARSER, crowded, write_module
 
 import regalloc_ml as ra
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import DIFFERENCE, Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import DIFFERENCE, Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 FUNCTION = ra.read_trace(PARSER).function("nearest_key")

@@ -14,7 +14,7 @@ class Ledger(events.Events):
 
     def __init__(self, function, agent):
         self.episode = Episode(function, agent, (), events=self)
-        self.state = self.episode.allocator.state
+        self.state = self.episode.greedy.state
         self.held, self.waiting, self.seen = {}, set(), collections.Counter()
 
     def queued(self, interval, priority):

@@ -6,13 +6,14 @@ import struct
 import pytest
 
 from regalloc_ml.checker import check
+from regalloc_ml.cost.estimate.instructions import count_instructions
+from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.greedy.allocator import allocate, prepare
+from regalloc_ml.greedy.liveness.indexes import SlotIndexes
+from regalloc_ml.greedy.liveness.ranges import STAGE_ASSIGN
 from regalloc_ml.greedy.priority import default_priority
-from regalloc_ml.liveness.indexes import SlotIndexes
-from regalloc_ml.liveness.ranges import STAGE_ASSIGN
 from regalloc_ml.machine.flags import COPY, IDENTITY, RELOAD, SPILL
 from regalloc_ml.machine.numbers import INFINITY, MAX_FREQUENCY, NONE, add_frequencies, float32
-from regalloc_ml.scoring.score import ScoreWeights, count_instructions
 from regalloc_ml.trace.builder import FunctionBuilder
 
 

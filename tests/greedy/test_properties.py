@@ -10,7 +10,7 @@ from regalloc_ml.greedy.allocator import AllocationError, allocate
 from regalloc_ml.machine.flags import COPY, RELOAD, SPILL
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_function
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.trace.builder import FunctionBuilder
 
 

@@ -11,15 +11,15 @@ import pytest
 
 import regalloc_ml
 from regalloc_ml.checker import check
+from regalloc_ml.commands.transcripts import Exchange, digest
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy import allocator
 from regalloc_ml.machine import flags
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.compiled import FINGERPRINT_FILE, fingerprint, is_stale
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.files import find_traces, read_trace
-from regalloc_ml.workflows.transcripts import Exchange, digest
 
 PACKAGE = Path(regalloc_ml.__file__).parent
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures" / "llvm-results.json").read_text())

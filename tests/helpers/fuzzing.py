@@ -26,14 +26,14 @@ from pathlib import Path
 import zstandard
 
 from regalloc_ml.checker import check
+from regalloc_ml.commands.log import log_lines
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.logs.dataframe import read_dataframe
 from regalloc_ml.machine.printer import format_function
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.report.log_text import log_lines
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.files import find_traces, read_trace
 from regalloc_ml.trace.module import pack_records

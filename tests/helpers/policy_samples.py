@@ -8,8 +8,8 @@ import numpy as np
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, dense
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, dense
 
 
 def observation(signature: Sequence[TensorSpec], **features: object) -> bytes:

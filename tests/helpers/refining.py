@@ -1,19 +1,14 @@
-"""A policy that refines the heuristic's allocation, and fails if refining finds its own result wrong."""
+"""An allocator that refines the heuristic's allocation, and fails if refining finds its own result wrong."""
 
-from regalloc_ml.greedy.allocator import allocate
-from regalloc_ml.policy.policy import Finished, Policy
+import regalloc_ml as ra
 from regalloc_ml.refine import refine
-from regalloc_ml.scoring.work import WorkWeights
 
 
-class Refining(Policy):
-    name = "refining"
-    searches = True
-
-    def finish(self, function, options, weights):
-        refinement = refine(function, allocate(function, options), WorkWeights(), 3, keep_size=False)
+class Refining(ra.Allocator):
+    def allocate(self, function, settings, greedy):
+        refinement = refine(function, greedy().code, ra.WorkWeights(), 3, keep_size=False)
         assert "rejected" not in refinement.note, refinement.note
-        return Finished(refinement.code, 0)
+        return ra.Outcome.of(function, refinement.code, settings.weights)
 
 
-POLICY = Refining()
+POLICY = Refining(name="refining")

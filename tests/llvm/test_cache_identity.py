@@ -8,16 +8,17 @@ from hazard_samples import BUSY
 from policy_samples import random_model
 
 import regalloc_ml as ra
+from regalloc_ml.commands.cc.call import Call
+from regalloc_ml.commands.cc.identity import cache_identity
+from regalloc_ml.commands.cc.routes import APPLY, Route
 from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.episode.allocator import as_allocator
 from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.llvm.invocation import Invocation
-from regalloc_ml.llvm.routes import APPLY, Route
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support import user_code
-from regalloc_ml.workflows.cc.call import Call
-from regalloc_ml.workflows.cc.identity import cache_identity
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,9 @@ def folder(tmp_path, monkeypatch):
 
 def identity(policy, settings=None, notes=None):
     note = (notes if notes is not None else []).append
-    return cache_identity(Call(Invocation(["clang"]), policy, settings, note, True, False), Route(APPLY))
+    return cache_identity(
+        Call(Invocation(["clang"]), as_allocator(policy), settings, note, True, False), Route(APPLY)
+    )
 
 
 def advisor(setup, answer):
@@ -102,10 +105,8 @@ def test_a_shipped_policy_is_known_under_any_settings(name):
 
 
 def test_a_users_search_is_not_known_by_its_name():
-    class Searching(ra.Policy):
-        searches = True
-
-        def finish(self, function, options, weights):
+    class Searching(ra.Allocator):
+        def allocate(self, function, settings, greedy):
             return Path("w").read_text()
 
     assert identity(Searching()) != identity(Searching())

@@ -11,7 +11,7 @@ from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY, PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 
 # More values live across the call than any target has callee-saved registers.
 PRESSURE = (

@@ -9,9 +9,6 @@ from cc_runs import cc, run
 from hazard_samples import BUSY, X86
 
 import regalloc_ml as ra
-from regalloc_ml.edits import write_edits
-from regalloc_ml.policy.plan import load_plan, save_plan
-from regalloc_ml.trace.files import read_trace
 
 pytestmark = pytest.mark.llvm
 
@@ -51,16 +48,7 @@ def folder(tmp_path, monkeypatch):
 def tuned(*command):
     """A plugin with the allocations that `search` gives the command's functions; the flags that make lld load it."""
     assert ra.launch(list(map(str, command)), capture="traces") == 0
-    ra.tune(["traces"], "plan", 1, workers=1)
-    (trace,), search, settings = Path("traces").glob("*.trace"), ra.resolve_policy("search"), ra.Settings()
-    functions = {each.name: each.decode() for each in read_trace(trace).stored}
-
-    def edits(function):
-        finished = search.finish(function, settings.options, settings.weights)
-        return write_edits(function, finished.code) if finished else b""
-
-    entries = load_plan(Path("plan"))
-    save_plan([each._replace(edits=edits(functions[each.name])) for each in entries], Path("plan"))
+    ra.tune(["traces"], "plan", 0, workers=1)
     return ra.plugin("plan", "plan.so")
 
 

@@ -11,8 +11,8 @@ from cc_runs import needs, outcome, run
 from hazard_samples import BUSY, HEADER, RISKY, X86, crowded_assembly
 
 from regalloc_ml import RegallocError, fidelity
+from regalloc_ml.commands.cc.launch import launch
 from regalloc_ml.llvm.channel.hazards import find_hazards
-from regalloc_ml.llvm.launcher import launch
 
 NOTE = "note: the module gets LLVM's own allocation instead of the policy random"
 

@@ -13,7 +13,7 @@ from hazard_samples import BUSY, HEADER, RISKY, X86, crowded_assembly
 
 import regalloc_ml as ra
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.policy.plan import load_plan, save_plan
+from regalloc_ml.plan.storage import load_plan, save_plan
 from regalloc_ml.trace.columns import ColumnReader
 
 SPARSE = SOURCES / "sparse.c"

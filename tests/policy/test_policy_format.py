@@ -17,7 +17,8 @@ from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy import registry
 from regalloc_ml.policy.frozen import MAX_FILE_SIZE, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.registry import default_policy, resolve_policy
+from regalloc_ml.policy.registry import default_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 
 TESTS = Path(__file__).parents[1]

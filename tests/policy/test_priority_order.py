@@ -7,8 +7,8 @@ from episode_samples import PARSER, ROOT, crowded
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import Input, dense
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocWarning
 

@@ -14,7 +14,7 @@ FULL = ["x86-64", "aarch64"]
 def test_a_full_model_answers_all_of_greedys_decisions(target):
     policy = ra.resolve_policy(f"{target}-full")
     assert set(policy.decisions) == {*BUILT_IN, *OPTIONAL} - {"refine"}
-    assert policy.trained_for == target and not policy.searches
+    assert policy.trained_for == target and policy.models
     asked = set()
     for function in ra.read_trace(bundled("traces") / target / "parser.trace"):
         ra.run_episode(function, policy, lambda kind, *_: asked.add(kind))

@@ -16,7 +16,7 @@ from episode_samples import ROOT
 
 import regalloc_ml
 from regalloc_ml.cli.main import main
-from regalloc_ml.llvm.policy_library import why_not_linkable
+from regalloc_ml.llvm.policy_library import network_library
 
 PAGES = [
     "api",
@@ -71,7 +71,7 @@ def test_the_examples_run(page):
 def test_a_users_model_and_method_are_trained_and_distilled():
     run_page("own-models", with_llvm=False)
     assert regalloc_ml.resolve_policy("runs/mine").engine("evict") == "litert"
-    assert why_not_linkable(regalloc_ml.resolve_policy("runs/dense")) is None
+    assert network_library(regalloc_ml.resolve_policy("runs/dense")).files()
 
 
 @pytest.mark.llvm

@@ -7,10 +7,10 @@ import pytest
 from benchmark_refine import measure
 from episode_samples import ROOT
 
+from regalloc_ml.commands.capture import capture
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.scoring.work import WorkWeights
 from regalloc_ml.trace.files import find_traces
-from regalloc_ml.workflows.capture import capture
 
 
 @pytest.mark.llvm

@@ -8,15 +8,14 @@ from interpreter import runs_correctly
 from random_functions import random_function
 from virtual_code import require_sound_virtual_code
 
-from regalloc_ml.edits import write_edits
+from regalloc_ml.cost.score import ScoreWeights
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import allocate
 from regalloc_ml.machine.printer import format_function
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.plan.edits import write_edits
 from regalloc_ml.refine import refine
-from regalloc_ml.scoring.models import price
-from regalloc_ml.scoring.score import ScoreWeights
-from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.trace.files import read_trace
 
 
@@ -25,7 +24,7 @@ def kept_promises(function, code, weights, effort):
     refinement = refine(function, code, weights, effort)
     assert refinement.note == ""
     assert format_function(function, code) == before
-    assert price(function, refinement.code, weights).score == refinement.after <= refinement.before
+    assert weights.price(function, refinement.code).score == refinement.after <= refinement.before
     write_edits(function, refinement.code)
     require_sound_virtual_code(function, refinement.code)
     return refinement

@@ -3,14 +3,14 @@
 import pytest
 from virtual_code import require_sound_virtual_code
 
-from regalloc_ml.edits import write_edits
+from regalloc_ml.cost.score import ScoreWeights
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.greedy.allocator import allocate
 from regalloc_ml.machine.flags import COPY, IDENTITY
 from regalloc_ml.machine.numbers import NONE, filled
+from regalloc_ml.plan.edits import write_edits
 from regalloc_ml.refine import refine
-from regalloc_ml.refine.moves import DISPLACED, VACATED
-from regalloc_ml.scoring.score import ScoreWeights
-from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.refine.move import DISPLACED, VACATED
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.builder import FunctionBuilder
 

@@ -10,21 +10,34 @@ import pytest
 from fit_guide import poisson_regression
 
 import regalloc_ml as ra
-from regalloc_ml.search.guide import EXPLORE, PROLOGUE, REFINE, SITE, STRATEGY, GuidedSearch, shipped_guide
+from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.search.guide import EXPLORE, PROLOGUE, REFINE, SITE, STRATEGY, LearnedGuide, shipped_weights
+from regalloc_ml.search.loop import Search
+from regalloc_ml.search.schedule import first_steps
 from regalloc_ml.support.files import bundled
 
 TRACES = bundled("traces") / "x86-64"
 WORK = ra.Settings(weights=ra.WorkWeights())
 
 
-def searched(guide, effort=8):
-    functions = ra.read_trace(TRACES / "parser.trace")
-    return [GuidedSearch(each, WORK.options, WORK.weights, effort, guide).run() for each in functions]
+class Counting(LearnedGuide):
+    def refine(self, outcome, heuristic, effort, seed):
+        self.result = heuristic, outcome, super().refine(outcome, heuristic, effort, seed)
+        return self.result[2]
+
+
+def searched(weights, effort=8):
+    """For each function: the heuristic's allocation, the best of greedy's, and what refining made of that."""
+    guides = [Counting(each, WORK.weights, weights) for each in ra.read_trace(TRACES / "parser.trace")]
+    for guide in guides:
+        Search(prepare(guide.function), WORK, guide).run(first_steps(guide.function, effort))
+    return [guide.result for guide in guides]
 
 
 def refusing(*steps):
     return {
-        step: weights | {"1": -1e3} if step in steps else weights for step, weights in shipped_guide().items()
+        step: weights | {"1": -1e3} if step in steps else weights
+        for step, weights in shipped_weights().items()
     }
 
 
@@ -41,7 +54,7 @@ def test_it_keeps_nearly_all_of_the_unguided_gain():
 
 
 def test_a_step_that_promises_nothing_is_left_out():
-    usual = searched(shipped_guide())
+    usual = searched(shipped_weights())
     assert any(best.score < heuristic.score for heuristic, best, _ in usual)
     assert all(best is heuristic for heuristic, best, _ in searched(refusing(STRATEGY)))
     refined = {(heuristic.decisions > 0, each.steps > 0) for heuristic, _, each in searched(refusing(REFINE))}
@@ -51,7 +64,7 @@ def test_a_step_that_promises_nothing_is_left_out():
 
 
 def test_more_effort_takes_more_steps():
-    light, usual, heavy = (steps_taken(searched(shipped_guide(), effort)) for effort in (1, 8, 32))
+    light, usual, heavy = (steps_taken(searched(shipped_weights(), effort)) for effort in (1, 8, 32))
     assert light < usual < heavy
 
 
@@ -67,7 +80,7 @@ def test_the_script_fits_a_guide_that_leads_a_search(tmp_path):
     subprocess.run([sys.executable, script, *words], check=True)
     guide = json.loads(output.read_text())
     assert {step: list(weights) for step, weights in guide.items()} == {
-        step: list(weights) for step, weights in shipped_guide().items()
+        step: list(weights) for step, weights in shipped_weights().items()
     }
     assert all(np.isfinite(list(weights.values())).all() for weights in guide.values())
     assert guide[SITE]["failures"] < 0

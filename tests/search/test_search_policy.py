@@ -9,7 +9,10 @@ from cc_runs import SOURCES, cc, run
 import regalloc_ml as ra
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
-from regalloc_ml.search.portfolio import FOR_WORK, best_of, run_strategy
+from regalloc_ml.search.guide import Guide
+from regalloc_ml.search.loop import Search, StopReason
+from regalloc_ml.search.steps import Refine, TryStrategies
+from regalloc_ml.search.strategies import FOR_WORK, run_strategy
 from regalloc_ml.support.files import bundled
 
 TRACES = bundled("traces")
@@ -41,7 +44,9 @@ def test_leaving_out_strategies_that_would_retrace_a_run_loses_little():
     agent, found, possible = ra.Agent(None, WORK), 0.0, 0.0
     for function in ra.read_trace(PARSER):
         start = prepare(function)
-        heuristic, best = best_of(start, WORK, len(FOR_WORK))
+        search = Search(start, WORK, Guide(function, WORK.weights))
+        search.run([TryStrategies(2 * len(FOR_WORK))])
+        heuristic, best = search.heuristic, search.best
         scores = [run_strategy(start, agent, each).outcome.score for each in FOR_WORK]
         assert heuristic.score == ra.run_episode(function, agent).score
         found, possible = found + best.score, possible + min(heuristic.score, *scores)
@@ -81,7 +86,34 @@ def test_explain_shows_the_moves_and_what_they_saved():
 def test_a_note_says_when_it_is_judged_by_the_score(settings):
     notes = []
     ra.compare([PARSER], ["search:1"], settings=settings, workers=1, on_note=notes.append)
-    assert ["lowers executed work" in note for note in notes] == [True] * (settings is None)
+    assert ["lowers work" in note for note in notes] == [True] * (settings is None)
+
+
+@pytest.mark.parametrize("name", ["search", "unguided:4", "fixed"])
+def test_it_lowers_work_unless_a_cost_is_chosen(name):
+    def total(lowered, judged):
+        agent = ra.Agent(ra.resolve_policy(name), ra.Settings(cost=lowered))
+        return sum(
+            judged.price(each, ra.run_episode(each, agent).code).score for each in ra.read_trace(PARSER)
+        )
+
+    work, score = ra.WorkWeights(), ra.ScoreWeights()
+    assert total(None, work) == total("work", work) < total("score", work)
+    assert total("score", score) < total(None, score)
+
+
+def test_a_name_wins_over_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("fixed", "unguided", "search"):
+        Path(name).mkdir()
+        assert isinstance(ra.resolve_policy(name), ra.Allocator)
+
+
+def test_the_loop_says_why_it_stopped():
+    function = ra.read_trace(PARSER).function("main")
+    search = Search(prepare(function), WORK, Guide(function, WORK.weights))
+    assert search.run([TryStrategies(4), Refine(2, 2)]) == StopReason.BUDGET_SPENT
+    assert search.run([TryStrategies(4)]) == StopReason.NOTHING_TO_TRY
 
 
 def test_it_has_no_decisions_to_log(tmp_path):

@@ -77,8 +77,8 @@ def test_a_read_only_cache_serves_what_it_has(monkeypatch, tmp_path):
 
 
 def test_with_no_place_at_all_a_network_runs_in_numpy(monkeypatch):
-    from regalloc_ml.network import library as runners
-    from regalloc_ml.policy.registry import resolve_policy
+    from regalloc_ml.policy.network import library as runners
+    from regalloc_ml.search.registry import resolve_policy
 
     monkeypatch.setenv("HOME", os.devnull)
     monkeypatch.setattr(tempfile, "tempdir", os.devnull)

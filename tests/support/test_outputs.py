@@ -14,8 +14,8 @@ from processes import ending, running, wait_until
 from regalloc_ml import RegallocError, capture, collect, read_trace, resolve_policy, tune
 from regalloc_ml.cli.main import main
 from regalloc_ml.llvm.capture import trace_folder
+from regalloc_ml.plan.storage import load_plan, save_plan
 from regalloc_ml.policy.frozen import save_policy
-from regalloc_ml.policy.plan import load_plan, save_plan
 from regalloc_ml.support.outputs import claim_folder
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.training.run_folder import RunFolder
@@ -28,7 +28,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def export(folder):
     pytest.importorskip("tensorflow")
-    from regalloc_ml.workflows.export import export
+    from regalloc_ml.commands.export import export
 
     export("linear", folder, traces=[PARSER], overwrite=True)
 

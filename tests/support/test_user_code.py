@@ -10,8 +10,8 @@ from episode_samples import crowded, write_module
 from regalloc_ml import RegallocError, Settings, allocate, resolve_policy
 from regalloc_ml.support import user_imports
 from regalloc_ml.support.user_code import load_reference
-from regalloc_ml.workers import local
-from regalloc_ml.workers.shipping import pack_task
+from regalloc_ml.support.workers import local
+from regalloc_ml.support.workers.shipping import pack_task
 
 FILES = {
     "helper.py": "import other\nBASE = 1\ndef value(): return other.more()\n",
@@ -56,7 +56,7 @@ def test_neighbours_reach_a_fresh_process(tmp_path, use, is_remote):
     assert seven() == 7
     if is_remote:
         shutil.rmtree(tmp_path / "mine")
-    code = "import sys, regalloc_ml.workers.shipping as s; print(s.unpack_task(sys.stdin.buffer.read())())"
+    code = "import sys, regalloc_ml.support.workers.shipping as s; print(s.unpack_task(sys.stdin.buffer.read())())"
     finished = subprocess.run([sys.executable, "-c", code], input=packed, capture_output=True)
     assert (finished.stdout, finished.stderr) == (b"7\n", b"")
 

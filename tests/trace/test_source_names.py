@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from regalloc_ml.commands.capture import capture
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.capture.inputs import list_jobs
 from regalloc_ml.llvm.jobs import OBJECT_NAME, compiler_command
@@ -20,7 +21,6 @@ from regalloc_ml.trace.columns import pack_record
 from regalloc_ml.trace.files import read_trace, write_trace
 from regalloc_ml.trace.module import parse_records
 from regalloc_ml.trace.source import SOURCE
-from regalloc_ml.workflows.capture import capture
 
 PROGRAM = """\
 long next(long);

@@ -6,9 +6,9 @@ from training_samples import FEW, last_checkpoint, run
 
 import regalloc_ml as ra
 from regalloc_ml.decisions.registry import OPTIONAL
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import COLUMN, Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import COLUMN, Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 METHODS = {

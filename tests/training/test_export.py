@@ -9,23 +9,23 @@ from policy_samples import observation
 from training_samples import FEW, last_checkpoint, run
 
 from regalloc_ml.cli.main import main
+from regalloc_ml.commands.export import export
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.network.arrays import as_records
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.policy.frozen import load_policy
+from regalloc_ml.policy.network.arrays import as_records
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.registry import resolve_policy
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.training.config import Cloning
 from regalloc_ml.training.export import cpp, graph
 from regalloc_ml.training.export.probes import Probes
 from regalloc_ml.training.framework import tf
-from regalloc_ml.workflows.export import export
 
 needs_compiler = pytest.mark.skipif(cpp.find_compiler() is None, reason="needs a C++ compiler")
 

@@ -9,9 +9,9 @@ from training_samples import FEW, run
 
 import regalloc_ml as ra
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.files import write_trace
 from regalloc_ml.training.corpus import load_corpora
-from regalloc_ml.workers.local import open_pool
 
 TINY = ra.Evolution(rounds=1, perturbations=2)
 

@@ -8,14 +8,14 @@ import rehome
 from training_samples import FEW, last_checkpoint, run
 
 import regalloc_ml as ra
+from regalloc_ml.commands.export import export
 from regalloc_ml.decisions.registry import OPTIONAL
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Ppo
 from regalloc_ml.training.export import cpp
-from regalloc_ml.workflows.export import export
 
 REHOME = ("rehome",)
 SETTINGS = ra.Settings(decisions=[rehome.REHOME])

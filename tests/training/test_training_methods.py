@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from training_samples import DATA, FEW, last_checkpoint, run
 
+from regalloc_ml.commands.collect.collect import collect
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
@@ -14,23 +16,21 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.writer import answer_bytes, log_features, write_log
-from regalloc_ml.network.arrays import as_records, legal_mask
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.layers import IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.frozen import load_policy, save_policy
+from regalloc_ml.policy.network.arrays import as_records, legal_mask
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.layers import IS_CANDIDATE, Input, dense
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.registry import resolve_policy
-from regalloc_ml.scoring.work import WorkWeights
+from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Ppo
 from regalloc_ml.training.corpus import load_corpora
 from regalloc_ml.training.demonstrations import Demonstrations
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.network import Network, new_model
 from regalloc_ml.training.tasks import Fork, Record, log_ratio
-from regalloc_ml.workers.local import open_pool
-from regalloc_ml.workflows.collect.collect import collect
 
 BOTH = (EVICT, PRIORITY)
 

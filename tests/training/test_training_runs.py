@@ -20,13 +20,13 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.files import write_trace
 from regalloc_ml.trace.module import Trace
 from regalloc_ml.training.config import Cloning, Data, Evolution, Forking, Networks, Ppo
 from regalloc_ml.training.corpus import load_corpora
 from regalloc_ml.training.framework import tf
 from regalloc_ml.training.run_folder import RunFolder, progress_of
-from regalloc_ml.workers.local import open_pool
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]

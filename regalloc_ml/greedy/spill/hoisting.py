@@ -8,11 +8,11 @@ from mypy_extensions import i64, u64
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.emit import insert_slot_access, turn_into_kill
 from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.liveness.indexes import row_of
+from regalloc_ml.greedy.liveness.ranges import LiveRange
 from regalloc_ml.greedy.priority import WorkQueue
 from regalloc_ml.greedy.spill.mergeable import SpillGroup
 from regalloc_ml.greedy.spill.slots import occupy_slot
-from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import LiveRange
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.numbers import NONE, Block, VirtReg, add_frequencies, scale_frequency
 

@@ -6,9 +6,9 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT, identity_of
+from regalloc_ml.greedy.liveness.ranges import LiveRange
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import REGISTER_SLOT, identity_of
-from regalloc_ml.liveness.ranges import LiveRange
 from regalloc_ml.machine.numbers import NONE, Row, SpillSlot, Value, VirtReg
 
 

@@ -8,11 +8,11 @@ from mypy_extensions import i64
 
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.folding import fold_load
+from regalloc_ml.greedy.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_of
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.remat import remat_source, rematerialize
 from regalloc_ml.greedy.spill.snippets import SpillSet
-from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, is_block_slot, row_of
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import (
     DEF,
     FOLDABLE_LOAD,

@@ -3,8 +3,8 @@
 
 from typing import Final
 
-from regalloc_ml.liveness.indexes import identity_of
-from regalloc_ml.liveness.ranges import LiveRange
+from regalloc_ml.greedy.liveness.indexes import identity_of
+from regalloc_ml.greedy.liveness.ranges import LiveRange
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.numbers import SpillSlot, Value
 

@@ -8,9 +8,9 @@ from typing import final
 
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.indexes import row_of
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import MEMORY_ALTERNATIVE, MOVE, RELOAD, SPILL, STATEPOINT
 from regalloc_ml.machine.numbers import NONE, Row, VirtReg

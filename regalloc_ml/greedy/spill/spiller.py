@@ -6,13 +6,13 @@ from typing import final
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.emit import insert_kill, insert_slot_access, turn_into_kill
 from regalloc_ml.greedy.folding import fold_slot
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 from regalloc_ml.greedy.spill.recompute import Recomputation
 from regalloc_ml.greedy.spill.slots import EVERY_VALUE, occupy_slot
 from regalloc_ml.greedy.spill.snippets import SpillSet
-from regalloc_ml.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of
-from regalloc_ml.liveness.ranges import LiveInterval
 from regalloc_ml.machine.flags import DEAD, DEF, IMPLICIT_DEF, MOVE, RELOAD, SPILL
 from regalloc_ml.machine.numbers import NONE, Row, Value, VirtReg
 

@@ -7,9 +7,17 @@ from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr, u64
 
 from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of, same_instruction
+from regalloc_ml.greedy.liveness.ranges import (
+    END,
+    SEGMENT,
+    START,
+    LiveInterval,
+    LiveRange,
+    advance,
+    find_segment,
+)
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import REGISTER_SLOT, is_block_slot, row_of, same_instruction
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, LiveInterval, LiveRange, advance, find_segment
 from regalloc_ml.machine.flags import DEF, LOOP_LATCH, MOVE, SUBREG_TO_REG, UNDEF
 from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, add_frequencies, filled, sort, truncated
 

@@ -4,10 +4,10 @@
 from librt.vecs import append, vec
 from mypy_extensions import i64, u64
 
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT, row_of
+from regalloc_ml.greedy.liveness.ranges import END, START, VALUE, find_segment
 from regalloc_ml.greedy.split.analysis import SplitAnalysis
 from regalloc_ml.greedy.split.pieces import COMPLEMENT, Pieces
-from regalloc_ml.liveness.indexes import REGISTER_SLOT, row_of
-from regalloc_ml.liveness.ranges import END, START, VALUE, find_segment
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.numbers import NONE, Block, Value, add_frequencies
 

@@ -9,9 +9,9 @@ from typing import final
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.edit import RangeEdit
+from regalloc_ml.greedy.liveness.indexes import base_of, dead_slot, row_of, same_instruction
 from regalloc_ml.greedy.split.analysis import SplitAnalysis, UseBlock
 from regalloc_ml.greedy.split.pieces import COMPLEMENT, Pieces
-from regalloc_ml.liveness.indexes import base_of, dead_slot, row_of, same_instruction
 from regalloc_ml.machine.flags import DEF, IMPLICIT, TIED
 from regalloc_ml.machine.numbers import NONE, Block, SlotIndex
 

@@ -6,13 +6,19 @@ from typing import final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.extension import RangeExtender
+from regalloc_ml.greedy.liveness.indexes import (
+    EARLY_CLOBBER_SLOT,
+    REGISTER_SLOT,
+    dead_slot,
+    is_block_slot,
+    row_of,
+)
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, VALUE, LiveInterval, advance
 from regalloc_ml.greedy.split.back_copies import hoist_back_copies
 from regalloc_ml.greedy.split.editor import SplitEditor
 from regalloc_ml.greedy.split.pieces import COMPLEMENT, MERGED, RECOMPUTED, Pieces
 from regalloc_ml.greedy.weights import Weigher
-from regalloc_ml.liveness.extension import RangeExtender
-from regalloc_ml.liveness.indexes import EARLY_CLOBBER_SLOT, REGISTER_SLOT, dead_slot, is_block_slot, row_of
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, VALUE, LiveInterval, advance
 from regalloc_ml.machine.flags import DEF, EARLY_CLOBBER, UNDEF
 from regalloc_ml.machine.numbers import NONE, SlotIndex, Value
 

@@ -6,9 +6,9 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from regalloc_ml.greedy.liveness.indexes import dead_slot
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, advance, find_near, find_segment
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import dead_slot
-from regalloc_ml.liveness.ranges import END, SEGMENT, START, advance, find_near, find_segment
 from regalloc_ml.machine.numbers import NONE, Block, PhysReg, SlotIndex, filled
 
 

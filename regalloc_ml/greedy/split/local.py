@@ -6,18 +6,18 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.order import AllocationOrder
-from regalloc_ml.greedy.split.analysis import SplitAnalysis
-from regalloc_ml.greedy.weights import normalize_weight
-from regalloc_ml.liveness.indexes import (
+from regalloc_ml.greedy.liveness.indexes import (
     INSTRUCTION_DISTANCE,
     REGISTER_SLOT,
     base_of,
     dead_slot,
     same_instruction,
 )
-from regalloc_ml.liveness.ranges import END, SEGMENT, STAGE_SPLIT_AGAIN, START, find_segment
-from regalloc_ml.liveness.unions import OWNER
+from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, STAGE_SPLIT_AGAIN, START, find_segment
+from regalloc_ml.greedy.liveness.unions import OWNER
+from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.split.analysis import SplitAnalysis
+from regalloc_ml.greedy.weights import normalize_weight
 from regalloc_ml.machine.numbers import INFINITY, NONE, filled, float32
 
 # A later candidate must be better by this margin, which keeps rounding from deciding.

@@ -11,9 +11,9 @@ from mypy_extensions import i64
 
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.emit import insert_copy
+from regalloc_ml.greedy.liveness.indexes import REGISTER_SLOT, dead_slot, identity_of, row_of
+from regalloc_ml.greedy.liveness.ranges import LiveInterval, LiveRange
 from regalloc_ml.greedy.remat import remat_source, rematerialize
-from regalloc_ml.liveness.indexes import REGISTER_SLOT, dead_slot, identity_of, row_of
-from regalloc_ml.liveness.ranges import LiveInterval, LiveRange
 from regalloc_ml.machine.flags import CHEAP
 from regalloc_ml.machine.numbers import NONE, Row, SlotIndex, Value
 

@@ -6,14 +6,14 @@ from typing import Final, final
 from mypy_extensions import i64, u64
 
 from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.liveness.indexes import row_of
+from regalloc_ml.greedy.liveness.ranges import SEGMENT, LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.remat import is_rematerializable
 from regalloc_ml.greedy.split.analysis import SplitAnalysis
 from regalloc_ml.greedy.split.placement import Bias
 from regalloc_ml.greedy.split.region_search import Region, RegionSearch
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import SEGMENT, LiveInterval
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, PhysReg
 
 # What a way cuts along. One that finds no region splits around blocks.

@@ -6,6 +6,7 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64, u64
 
+from regalloc_ml.greedy.liveness.indexes import row_of
 from regalloc_ml.greedy.split.analysis import SplitAnalysis
 from regalloc_ml.greedy.split.interference import BlockInterference
 from regalloc_ml.greedy.split.placement import (
@@ -16,7 +17,6 @@ from regalloc_ml.greedy.split.placement import (
     EdgeBundles,
     SpillPlacement,
 )
-from regalloc_ml.liveness.indexes import row_of
 from regalloc_ml.machine.flags import IMPLICIT_DEF, LABEL
 from regalloc_ml.machine.numbers import (
     NO_REGISTER,

@@ -5,13 +5,13 @@ from typing import Final, final
 
 from mypy_extensions import i64, u64
 
-from regalloc_ml.greedy.advisors import Advisor, SplitAdvisor
+from regalloc_ml.greedy.advisors import DecisionAdvisor, SplitAdvisor
 from regalloc_ml.greedy.hints import copies_saved_by
+from regalloc_ml.greedy.liveness.ranges import STAGE_DONE, STAGE_SPILL, STAGE_SPLIT, LiveInterval
 from regalloc_ml.greedy.remat import is_wholly_rematerializable
 from regalloc_ml.greedy.split.placement import scaled
 from regalloc_ml.greedy.split.planner import SplitPlanner
 from regalloc_ml.greedy.state import State
-from regalloc_ml.liveness.ranges import STAGE_DONE, STAGE_SPILL, STAGE_SPLIT, LiveInterval
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, PhysReg, probability, scale_frequency
 
@@ -62,7 +62,7 @@ class SplitRule(SplitAdvisor):
         super().__init__()
         self._way = way
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return SplitRule(self._way)
 
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
@@ -84,7 +84,7 @@ class CalleeSavedRule(SplitAdvisor):
         self._spare = spare
         self._avoid = avoid
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return CalleeSavedRule(self._spare, self._avoid)
 
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:
@@ -120,7 +120,7 @@ class HintSplitRule(SplitAdvisor):
         super().__init__()
         self._share = share
 
-    def fork(self) -> Advisor:
+    def fork(self) -> DecisionAdvisor:
         return HintSplitRule(self._share)
 
     def choose(self, planner: SplitPlanner, physical: PhysReg) -> i64:

@@ -10,6 +10,8 @@ from mypy_extensions import i64
 
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.insert_points import InsertPoints
+from regalloc_ml.greedy.liveness.indexes import row_of
+from regalloc_ml.greedy.liveness.ranges import STAGE_NEW, STAGE_SPILL, STAGE_SPLIT_AGAIN, LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import WorkQueue
 from regalloc_ml.greedy.split.editor import SplitEditor
@@ -20,8 +22,6 @@ from regalloc_ml.greedy.split.planner import WHOLE, SplitPlanner, Way
 from regalloc_ml.greedy.split.region import RegionCut
 from regalloc_ml.greedy.split.region_search import Region
 from regalloc_ml.greedy.weights import Weigher
-from regalloc_ml.liveness.indexes import row_of
-from regalloc_ml.liveness.ranges import STAGE_NEW, STAGE_SPILL, STAGE_SPLIT_AGAIN, LiveInterval
 from regalloc_ml.machine.numbers import NONE
 
 _FIRST_PIECE: Final = 1

@@ -21,8 +21,8 @@ from regalloc_ml.llvm.channel.job_options import serve_job_options
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.llvm.retreat import Attempt, RetreatError, has_failed, run_with_retreat
 from regalloc_ml.llvm.streams import STDIN
-from regalloc_ml.policy.planned import mismatch_note, take_mismatches
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.replay import mismatch_note
 from regalloc_ml.support.errors import RegallocError
 
 # A pass over the whole module, which every optimizing pipeline has after the last that could add a hazard.
@@ -142,7 +142,7 @@ class _Guard:
             raise RetreatError(_describe(hazards), *(() if job is None else (job,)))
 
     def _check_progress(self, question: Question, policy: Policy) -> None:
-        if self._strict and (mismatches := take_mismatches(policy)):
+        if self._strict and (mismatches := policy.take_mismatches()):
             raise RetreatError(mismatch_note(policy.name, mismatches))
         if problem := endless_allocation(question, self._lines):
             raise RetreatError(problem)

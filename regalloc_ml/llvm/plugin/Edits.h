@@ -1,4 +1,4 @@
-// An edit list, as regalloc_ml/edits/layout.py explains it. A test holds the two files equal.
+// An edit list, as regalloc_ml/plan/edits/layout.py explains it. A test holds the two files equal.
 #pragma once
 
 #include "Record.h"

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import numpy as np
 
-from regalloc_ml.network.graphs import SIGNATURE, LiteGraph
 from regalloc_ml.policy.foreign import logging_names
+from regalloc_ml.policy.network.graphs import SIGNATURE, LiteGraph
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import quiet, tf, without_variables
 

@@ -9,10 +9,10 @@ from typing import Final
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import locate
-from regalloc_ml.network.arrays import Records
-from regalloc_ml.network.codegen import Dialect, generate_c
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.network.model import float32_values
+from regalloc_ml.policy.network.arrays import Records
+from regalloc_ml.policy.network.codegen import Dialect, generate_c
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.model import float32_values
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
 

@@ -9,14 +9,14 @@ import numpy as np
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import FLOAT
-from regalloc_ml.network.arrays import Floats, Records, as_records, forward, layer_arrays
-from regalloc_ml.network.dense import DenseNetwork
-from regalloc_ml.policy.policy import FrozenPolicy
+from regalloc_ml.policy.network.arrays import Floats, Records, as_records, forward, layer_arrays
+from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.workers.interface import Failure
+from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.tasks import Record, networks_of
-from regalloc_ml.workers.interface import Failure
-from regalloc_ml.workers.local import open_pool
 
 _LOGGED: Final = 1000
 _FUNCTION_SHARE: Final = 30
@@ -29,7 +29,7 @@ _ROUNDING: Final = 2.0**-21
 class Probes:
     """Observations that the policy meets on some traces, and the frozen model's answers to them."""
 
-    def __init__(self, policy: FrozenPolicy, decision: str, settings: Settings, traces: Places = ()) -> None:
+    def __init__(self, policy: Policy, decision: str, settings: Settings, traces: Places = ()) -> None:
         if not isinstance(model := policy.models[decision], DenseNetwork):
             raise RegallocError(
                 f"only dense networks can be exported, and the {decision} model of {policy.name} is none; "
@@ -78,7 +78,7 @@ class Probes:
         return np.asarray(_ROUNDING * np.maximum.reduceat(sizes, choices.starts()[:-1]), np.float32)
 
 
-def _logged(policy: FrozenPolicy, decision: str, settings: Settings, traces: Places) -> Records:
+def _logged(policy: Policy, decision: str, settings: Settings, traces: Places) -> Records:
     signature = settings.signature(decision)
     parts, count, failure = [], 0, ""
     with open_pool(1) as pool:

@@ -9,8 +9,8 @@ from typing import Final
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.network.arrays import as_records
-from regalloc_ml.network.dense import DenseNetwork
+from regalloc_ml.policy.network.arrays import as_records
+from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.training.config import Forking
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf

@@ -1,0 +1,1 @@
+"""Each command as a Python function, with its own tables and pages."""

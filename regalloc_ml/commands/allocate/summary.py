@@ -1,0 +1,91 @@
+"""The table that `allocate` prints: a row for each trace, against the heuristic."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+from regalloc_ml.commands.allocate.allocation import Allocation
+from regalloc_ml.commands.report.changes import geomean_change
+from regalloc_ml.commands.report.formats import MISSING, counted, format_change, format_score
+from regalloc_ml.commands.report.tables import Table, print_blocks
+
+# With more traces than this, the table has a row for each folder instead.
+MAX_ROWS: Final = 40
+
+
+@dataclass
+class _Sums:
+    functions: int = 0
+    deciding: int = 0
+    valid: int = 0
+    unchecked: int = 0
+    score: float = 0.0
+    baseline: float = 0.0
+    # The score and the baseline of each distinct function that meets a decision.
+    distinct: dict[object, tuple[float, float]] = field(default_factory=dict)
+
+    def add(self, result: Allocation) -> None:
+        self.functions += 1
+        self.valid += result.valid is True
+        self.unchecked += result.valid is None
+        if result.score is not None and result.baseline is not None:
+            self.score += result.score
+            self.baseline += result.baseline
+            if result.decisions:
+                self.deciding += 1
+                # The builds of one function agree in all of these, and an allocation does not carry its code.
+                key = (result.target, result.function, result.decisions, result.counts, result.baseline)
+                self.distinct[key] = result.score, result.baseline
+
+    def cells(self) -> list[str]:
+        pairs = self.distinct.values()
+        return [
+            f"{self.functions:,}",
+            MISSING if self.unchecked else f"{self.valid:,}",
+            f"{self.deciding:,}",
+            format_score(self.baseline),
+            format_score(self.score),
+            format_change(geomean_change([score for score, _ in pairs], [baseline for _, baseline in pairs])),
+        ]
+
+
+class AllocationSummary:
+    def __init__(self) -> None:
+        self._by_trace: dict[Path, _Sums] = {}
+        self._by_folder: dict[Path, _Sums] = {}
+        self._total = _Sums()
+        self._policies: dict[str, None] = {}
+
+    @property
+    def functions(self) -> int:
+        return self._total.functions
+
+    def add(self, result: Allocation) -> None:
+        if len(self._by_trace) <= MAX_ROWS:
+            self._by_trace.setdefault(result.trace.with_suffix(""), _Sums()).add(result)
+        self._by_folder.setdefault(result.trace.parent, _Sums()).add(result)
+        self._total.add(result)
+        self._policies[result.policy] = None
+
+    def print(self) -> None:
+        groups = self._by_trace if len(self._by_trace) <= MAX_ROWS else self._by_folder
+        named = [*zip(_distinct_names(list(groups)), groups.values(), strict=True), ("All", self._total)]
+        policies = ", ".join(self._policies) or "policy"
+        headers = ["Traces", "Functions", "Valid", "Deciding", "heuristic", policies, "Change"]
+        table = Table("", headers, [[name, *sums.cells()] for name, sums in named], marked=[len(groups)])
+        repeats = self._total.deciding - len(self._total.distinct)
+        without = f", without {counted(repeats, 'repeat')}" if repeats else ""
+        remark = (
+            "Scores are sums; lower is better. The change is a geometric mean over the functions "
+            f"that meet an eviction decision{without}."
+        )
+        print_blocks([table, remark])
+
+
+def _distinct_names(paths: list[Path]) -> list[str]:
+    """The paths without the folders that all of them share."""
+    parts = [path.absolute().parts for path in paths]
+    shared = 0
+    while parts and all(len(own) > shared + 1 and own[shared] == parts[0][shared] for own in parts):
+        shared += 1
+    return [str(Path(*own[shared:])) for own in parts]

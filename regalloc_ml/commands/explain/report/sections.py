@@ -1,0 +1,321 @@
+"""The parts of an explanation, as tables and paragraphs that the terminal and the page share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from regalloc_ml.commands.explain.report.history import (
+    ADDED_KINDS,
+    SPILLED,
+    SPLIT,
+    Added,
+    Event,
+    Eviction,
+    History,
+)
+from regalloc_ml.commands.explain.report.parting import Parting
+from regalloc_ml.commands.explain.report.ranges import Names, added_by_root, burden, costliest, grouped
+from regalloc_ml.commands.explain.report.wording import describe_answer, list_ranges, story
+from regalloc_ml.commands.report.changes import change
+from regalloc_ml.commands.report.formats import (
+    ALL_DIGITS,
+    MISSING,
+    counted,
+    format_change,
+    format_feature,
+    format_frequency,
+    format_score,
+)
+from regalloc_ml.commands.report.statistics import TIE_TOLERANCE
+from regalloc_ml.commands.report.tables import Block, Table
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.support.errors import RegallocError
+
+_KIND_HEADERS: Final = ["Spills", "Reloads", "Copies", "Remats"]
+_FEATURE_COLUMNS: Final = 12
+
+
+def _traffic(added: Sequence[Added]) -> list[str]:
+    """For each kind: how many there are in the code, and how often they run in one call."""
+    cells = []
+    for kind in ADDED_KINDS:
+        own = [each.frequency for each in added if each.kind == kind]
+        cells.append(f"{len(own)} ({format_frequency(sum(own))})" if own else MISSING)
+    return cells
+
+
+def _change(score: float | None, reference: float) -> str:
+    """An exact tie is told from a change that is too small to show."""
+    return "0" if score == reference else format_change(change(score, reference))
+
+
+def _against(history: History, score: float | None) -> str:
+    return _change(score, history.outcome.score)
+
+
+def _part(shown: int, count: int) -> str:
+    return f", {shown:,} of {count:,}" if shown < count else ""
+
+
+def _features(observation: Mapping[str, Any]) -> str:
+    """`size 12, mask 1 0 1`."""
+    return ", ".join(
+        " ".join([name, *map(format_feature, np.ravel(value).tolist())])
+        for name, value in observation.items()
+    )
+
+
+def summary(histories: Sequence[History], heuristic_score: float) -> Table:
+    labels = ["Score (lower is better)", "Against the heuristic", "Eviction decisions", "Ranges split"]
+    labels += ["Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
+    columns = [
+        [
+            format_score(history.score),
+            _change(history.score, heuristic_score),
+            f"{len(history.evictions):,}",
+            *(f"{sum(event.kind == kind for event in history.events):,}" for kind in (SPLIT, SPILLED)),
+            *_traffic(history.added),
+        ]
+        for history in histories
+    ]
+    rows = [list(row) for row in zip(labels, *columns, strict=True)]
+    return Table("", ["", *(history.policy for history in histories)], rows)
+
+
+def parting(names: Names, histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
+    if found is None:
+        yield "The two policies never part in the queue: the same ranges come up in order, and the same are evicted."
+        return
+    after = f"after {counted(found.served, 'range')} had left the queue"
+    if found.kind == EVICT:
+        subject = names.range(histories[0], found.registers[0])
+        decisions = [history.evictions[found.ordinals[0]] for history in histories]
+        yield Table(
+            f"They part at decision {found.ordinals[0]}, about {subject}, {after}",
+            ["Policy", "Answer", "Score", "With the other's answer here"],
+            [
+                [
+                    history.policy,
+                    describe_answer(names, history, own.physical, own.victims),
+                    format_score(history.outcome.score),
+                    _score_with(history, own, other.physical),
+                ]
+                for history, own, other in zip(histories, decisions, decisions[::-1], strict=True)
+            ],
+            names=2,
+        )
+        return
+    rows = []
+    for history, register, ordinal in zip(histories, found.registers, found.ordinals, strict=True):
+        queued = history.priorities[ordinal]
+        features = _features(queued.observation)
+        rows.append(
+            [history.policy, names.range(history, register), str(ordinal), f"{queued.value:,}", features]
+        )
+    headers = ["Policy", "Takes next", "Priority decision", "Priority", "Its features"]
+    yield Table(f"They part by their priorities, {after}", headers, rows, names=2, notes=1)
+
+
+def _score_with(history: History, decision: Eviction, physical: int) -> str:
+    score = next((each.score for each in decision.candidates if each.physical == physical), None)
+    return MISSING if score is None else f"{format_score(score)} ({_against(history, score)})"
+
+
+def moves(names: Names, history: History, limit: int | None) -> Iterator[Table]:
+    if history.searched is None:
+        return
+    numbered = list(enumerate(history.searched.moves, 1))
+    shown = sorted(numbered, key=lambda pair: -pair[1].saved)[:limit]
+    yield Table(
+        f"Under {history.policy}: what the search changed, the largest savings first{_part(len(shown), len(numbered))}",
+        ["Move", "Values", "Change", "Register", f"Saves ({history.searched.unit})"],
+        [
+            [
+                str(number),
+                ", ".join(map(names.root, move.values)),
+                move.kind,
+                move.register,
+                format_score(move.saved),
+            ]
+            for number, move in shown
+        ],
+        names=4,
+    )
+
+
+def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]:
+    groups = added_by_root(history)
+    if not groups:
+        yield f"Under {history.policy}, nothing is split or spilled."
+        return
+    rows = []
+    for root, added in list(groups.items())[:limit]:
+        events = (each for each in history.events if history.roots[each.register] == root)
+        event = costliest(added, id) if added else next(events)
+        where = names.describe_definition(root) or names.definition(root)
+        rows.append([names.root(root), where, *_traffic(added), story(names, history, event)])
+    part = _part(len(rows), len(groups))
+    yield Table(
+        f"Under {history.policy}: the ranges that were split or spilled, costliest first{part}",
+        ["Range", "Defined", *_KIND_HEADERS, "How its costliest piece got there"],
+        rows,
+        names=2,
+        notes=1,
+    )
+
+
+def regret(history: History, decision: Eviction) -> float:
+    """How much lower the best other answer scores."""
+    best = decision.best()
+    gain = 0.0 if best is None or best.score is None else history.outcome.score - best.score
+    return gain if gain > TIE_TOLERANCE * history.outcome.score else 0.0
+
+
+def notable(history: History, limit: int | None) -> list[Eviction]:
+    """Those with the most to gain first; then those that led to the most spill code."""
+    caused = grouped(history.added, Event.cause)
+    return sorted(
+        history.evictions, key=lambda each: (-regret(history, each), -burden(caused[each.ordinal]))
+    )[:limit]
+
+
+def decisions(names: Names, history: History, limit: int | None) -> Iterator[Block]:
+    if not history.evictions:
+        yield f"Under {history.policy}, the function meets no eviction decision."
+        return
+    shown = notable(history, limit)
+    part = _part(len(shown), len(history.evictions))
+    yield Table(
+        f"Under {history.policy}: eviction decisions, those with the most to gain first{part}",
+        ["Decision", "For", "Answer", "Best other answer", "Its change"],
+        [
+            [
+                str(each.ordinal),
+                names.range(history, each.register),
+                describe_answer(names, history, each.physical, each.victims),
+                *_best_other(names, history, each),
+            ]
+            for each in shown
+        ],
+        names=4,
+    )
+
+
+def _best_other(names: Names, history: History, decision: Eviction) -> list[str]:
+    others = [each for each in decision.candidates if each.physical != decision.physical]
+    best = min(
+        (each for each in others if each.score is not None), key=lambda each: each.score or 0, default=None
+    )
+    if best is None:
+        return ["(none)" if not others else "(all fail)" if decision.is_tried else "(not tried)", MISSING]
+    return [describe_answer(names, history, best.physical, best.ranges), _against(history, best.score)]
+
+
+def headline(names: Names, history: History, decision: Eviction) -> str:
+    answer = describe_answer(names, history, decision.physical, decision.victims)
+    text = f"Decision {decision.ordinal}, for {names.range(history, decision.register)}: {answer}"
+    best = decision.best() if regret(history, decision) else None
+    return f"{text}. Another answer scores {_against(history, best.score)}" if best else text
+
+
+def find_decision(history: History, ordinal: int) -> Eviction:
+    count = len(history.evictions)
+    if not 0 <= ordinal < count:
+        known = f"its decisions are 0 to {count - 1}" if count else "it meets none"
+        raise RegallocError(
+            f"the function has no eviction decision {ordinal} under {history.policy}; {known}"
+        )
+    return history.evictions[ordinal]
+
+
+def decision_details(
+    names: Names, history: History, decision: Eviction, caused: list[Added]
+) -> Iterator[Block]:
+    if decision.observation is None:
+        yield "The eviction cap masks every answer here, so the heuristic decided."
+        return
+    candidates = decision.candidates
+    labels = [names.physical(each.physical) if each.physical else "nothing" for each in candidates]
+    given = [at for at, each in enumerate(candidates) if each.physical == decision.physical]
+    best = decision.best() if regret(history, decision) else None
+    yield Table(
+        "",
+        ["Column", "Register", "Evicts", "Score", "Change", ""],
+        [
+            [
+                str(each.column),
+                labels[at],
+                list_ranges(names, history, each.ranges) if each.physical else "",
+                format_score(each.score),
+                _against(history, each.score),
+                "given" if at in given else "best" if each is best else each.error or "",
+            ]
+            for at, each in enumerate(candidates)
+        ],
+        names=3,
+        notes=1,
+        marked=given,
+    )
+    columns = [each.column for each in candidates]
+    vectors = {name: value[columns] for name, value in decision.observation.items() if np.ndim(value)}
+    del vectors["mask"]
+    for start in range(0, len(columns), _FEATURE_COLUMNS):
+        part = slice(start, start + _FEATURE_COLUMNS)
+        rows = [
+            [name, *map(format_feature, values[part].tolist())]
+            for name, values in vectors.items()
+            if values.any()
+        ]
+        yield Table("", ["Feature", *labels[part]], rows)
+    scalars = [
+        f"{name} is {format_feature(value.item())}"
+        for name, value in decision.observation.items()
+        if not np.ndim(value)
+    ]
+    zeros = [name for name, values in vectors.items() if not values.any()]
+    yield f"{', '.join(scalars)}." + (f" 0 in every column: {', '.join(zeros)}." if zeros else "")
+    if caused:
+        cells = (
+            f"{header.lower()} {cell}" for header, cell in zip(_KIND_HEADERS, _traffic(caused), strict=True)
+        )
+        roots = list_ranges(names, history, list(dict.fromkeys(each.root for each in caused)))
+        yield f"Traced to it, of {roots}: {', '.join(cell for cell in cells if not cell.endswith(MISSING))}."
+
+
+def priorities(names: Names, history: History, limit: int) -> Table:
+    shown = history.priorities[:limit]
+    part = _part(len(shown), len(history.priorities))
+    return Table(
+        f"In the order in which they were asked{part}. The highest priority leaves the queue first",
+        ["Decision", "For", "Priority", *(shown[0].observation if shown else ())],
+        [
+            [
+                str(each.ordinal),
+                names.range(history, each.register),
+                f"{each.value:,}",
+                *(format_feature(value.item()) for value in each.observation.values()),
+            ]
+            for each in shown
+        ],
+        names=2,
+    )
+
+
+def other_decisions(history: History, limit: int | None) -> Iterator[Table]:
+    """A table for each kind that has no section of its own."""
+    for kind in dict.fromkeys(each.kind for each in history.others):
+        own = [each for each in history.others if each.kind == kind]
+        rows = [
+            [
+                str(each.ordinal),
+                format_feature(each.answer, ALL_DIGITS),
+                ", ".join(f"{column}: {_against(history, score)}" for column, score in each.scores.items())
+                or MISSING,
+                _features(each.observation),
+            ]
+            for each in own[:limit]
+        ]
+        title = f"Under {history.policy}: {kind} decisions, in the order in which they were asked"
+        headers = ["Decision", "Answer", "Change with each answer", "Its features"]
+        yield Table(title + _part(len(rows), len(own)), headers, rows, names=4, notes=1)

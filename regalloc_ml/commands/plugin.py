@@ -1,0 +1,45 @@
+"""Compile a frozen policy or a plan into one library for a stock clang, llc or lld."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.episode.agent import Agent
+from regalloc_ml.episode.episode import run_episode
+from regalloc_ml.llvm.plugin_build import IDENTITY_OPTION
+from regalloc_ml.llvm.policy_library import link_library
+from regalloc_ml.llvm.toolchain import find_toolchain
+from regalloc_ml.search.registry import PolicyLike, resolve_allocator
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import bundled, write_if_changed
+from regalloc_ml.support.outputs import check_writable
+from regalloc_ml.trace.files import read_trace
+
+
+def plugin(policy: PolicyLike, output: str | os.PathLike[str]) -> list[str]:
+    """Write the library, which `clang -fplugin=` then loads, and return the flags that make lld load it.
+
+    Those flags hold a hash of the library, since ThinLTO's cache would not notice that the file has changed.
+
+    Args:
+        policy: A frozen policy over LLVM's own features, or a plan; or what `resolve_policy` takes.
+        output: The library's file. It keeps its time if it would not change.
+    """
+    chosen, path = resolve_allocator(policy), Path(output)
+    try:
+        linked = chosen.library()
+    except RegallocError as cause:
+        raise RegallocError(
+            f"the policy {chosen.name} cannot be compiled into a plugin: {cause}. `cc` runs any policy"
+        ) from None
+    check_writable(path)
+    if PRIORITY in chosen.policy.models:
+        # Inside a compiler, nothing can warn of priorities that lose their order. An episode does.
+        agent = Agent(chosen)
+        for function in read_trace(bundled("traces") / "x86-64" / "parser.trace"):
+            run_episode(function, agent)
+    library = link_library(find_toolchain(), linked)
+    write_if_changed(path, library)
+    options = [f"-load={path.absolute()}", f"{IDENTITY_OPTION}={hashlib.sha256(library).hexdigest()[:32]}"]
+    return [word for option in options for word in ("-Xlinker", "-mllvm", "-Xlinker", option)]

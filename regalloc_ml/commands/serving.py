@@ -1,0 +1,57 @@
+"""Give a compiler's functions their allocations by an allocator: from its plan, or from the twin."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from regalloc_ml.episode.allocator import Allocator
+from regalloc_ml.llvm.apply.session import NOT_IN_PLAN, Answer, Request, UnservedError
+
+if TYPE_CHECKING:
+    from regalloc_ml.episode.agent import Agent
+    from regalloc_ml.episode.settings import Settings
+
+
+class Server:
+    """It imports the twin only once it needs it, which a plan of allocations never does.
+
+    Attributes:
+        passes: Those of the plugin that it relies on.
+    """
+
+    def __init__(self, allocator: Allocator, settings: "Settings | None" = None) -> None:
+        self._allocator, self._settings = allocator, settings
+        self.passes = ["capture", "apply"] if allocator.needs_capture else ["apply"]
+
+    def __call__(self, request: Request) -> Answer:
+        return self._allocator.look_up(request) or self._allocate(request)
+
+    @functools.cached_property
+    def _agent(self) -> "Agent":
+        from regalloc_ml.episode.agent import Agent
+        from regalloc_ml.episode.settings import Settings
+
+        return Agent(self._allocator, self._allocator.with_cost(self._settings or Settings()))
+
+    def _allocate(self, request: Request) -> Answer:
+        from regalloc_ml.checker import CheckError
+        from regalloc_ml.episode.episode import run_episode
+        from regalloc_ml.greedy.allocator import AllocationError
+        from regalloc_ml.plan.edits import EditsError, write_edits
+        from regalloc_ml.trace.columns import TraceError
+
+        settings = self._agent.settings
+        # Under what-if settings, LLVM's own allocation is no alternative.
+        is_offer = self._allocator.may_be_refused and settings.is_as_in_llvm
+        try:
+            function = request.capture().decode()
+            if is_offer and function.entry_count == 0:
+                return Answer(function.digest, b"")
+            outcome = run_episode(function, self._agent)
+            if self._allocator.policy.take_mismatches():
+                raise UnservedError(NOT_IN_PLAN)
+            if is_offer and not outcome.moves:
+                return Answer(function.digest, b"")
+            weights = settings.weights.final_weights() if is_offer else ()
+            return Answer(function.digest, write_edits(function, outcome.code), weights)
+        except (AllocationError, CheckError, EditsError, TraceError) as error:
+            raise UnservedError(str(error).removeprefix(f"{request.name}: ")) from None

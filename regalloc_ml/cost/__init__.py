@@ -1,0 +1,1 @@
+"""The cost models, which price rewritten code."""

@@ -1,0 +1,1 @@
+"""Count what rewritten code executes, now and after the passes that follow allocation."""

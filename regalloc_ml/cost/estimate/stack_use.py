@@ -1,0 +1,148 @@
+"""What a function needs of its frame under any allocation.
+
+A trace records neither stack objects nor what an instruction accesses, so both are inferred from base registers.
+An access with none is to a stack object. One whose base is an argument or a global's address cannot be.
+"""
+
+import functools
+from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from regalloc_ml.cost.estimate.banks import Banks
+from regalloc_ml.machine.flags import (
+    ASM_GOTO_TARGET,
+    CALL,
+    COPY,
+    DEF,
+    IMPLICIT,
+    INLINE_ASM,
+    LANDING_PAD,
+    MAY_LOAD,
+    MAY_STORE,
+    RESERVED,
+    SINGLE_DEF,
+    TERMINATOR,
+    TIED,
+)
+from regalloc_ml.machine.function import Function
+from regalloc_ml.machine.numbers import NONE, Block, Operand, Row, filled
+
+# What an opcode's name tells of its operands.
+_PLAIN: Final = 0
+_DATA_LAST: Final = 1  # An x86-64 access whose address comes before a register of data.
+_TAKES_ADDRESS: Final = 2
+_NO_ADDRESS: Final = 3
+
+_STACK_POINTERS: Final = ("rsp", "sp", "x2")
+
+
+def _role(name: str) -> i64:
+    if name.startswith("LEA64") or name == "ADDXri" or name == "ADDI":
+        return _TAKES_ADDRESS
+    if name.startswith(("LOAD", "Pseudo", "PUSH", "POP", "REP")):
+        return _NO_ADDRESS
+    return _DATA_LAST if "mr" in name else _PLAIN
+
+
+@functools.lru_cache(maxsize=16)
+def _roles(names: tuple[str, ...]) -> list[int]:
+    return [_role(name) for name in names]
+
+
+@final
+class StackUse:
+    def __init__(self, function: Function, banks: Banks, clobbered: vec[i64]) -> None:
+        self.has_calls = False
+        self.has_objects = False
+        # The registers that the input itself writes, as bits.
+        self.written: i64 = 0
+        # The blocks that need the frame, and those whose accesses LLVM cannot tell from accesses to it.
+        self.needy = vec[Block]()
+        self.suspects = vec[Block]()
+        self._function, self._code = function, function.code
+        self._is_x86 = function.target == "x86-64"
+        # By virtual register: 1 if it points into what an argument points to, or into a global.
+        self._is_outside = filled(len(function.code.register_class), 0)
+        self._read(banks.bits, clobbered)
+
+    def _read(self, bits: vec[i64], clobbered: vec[i64]) -> None:
+        code, blocks, forms = self._code, self._function.blocks, self._function.forms
+        roles = _roles(tuple(forms.opcode_names))
+        for block in blocks.layout:
+            is_needy = blocks.flags[block] & (LANDING_PAD | ASM_GOTO_TARGET) != 0
+            is_suspect = False
+            for row in range(blocks.start[block] + 1, blocks.end[block]):
+                form, flags = code.form[row], code.flags[row]
+                if form == NONE:
+                    continue
+                for operand in range(code.first_operand[row], code.operand_end[row]):
+                    if code.operand_flags[operand] & DEF:
+                        self.written |= bits[code.physical[operand]]
+                role: i64 = roles[forms.opcode[form]]
+                if flags & (CALL | TERMINATOR) == CALL:
+                    self.has_calls = is_needy = True
+                    self.written |= i64(0) if forms.mask[form] == NONE else clobbered[forms.mask[form]]
+                elif flags & (TERMINATOR | INLINE_ASM):
+                    continue
+                elif role == _TAKES_ADDRESS or (flags & (MAY_LOAD | MAY_STORE) and role != _NO_ADDRESS):
+                    base = self._base(row, role)
+                    if self._is_in_frame(base):
+                        is_needy = True
+                        # A load alone may be that of an argument, which lies in the caller's frame.
+                        self.has_objects = self.has_objects or flags & (MAY_LOAD | MAY_STORE) != MAY_LOAD
+                    elif not self._points_outside(base):
+                        is_suspect = is_suspect or role != _TAKES_ADDRESS
+                    elif role == _TAKES_ADDRESS:
+                        self._note_outside(row)
+                elif self._is_argument(row) or code.operand_end[row] == code.first_operand[row] + 1:
+                    self._note_outside(row)
+            if is_needy:
+                self.needy = append(self.needy, block)
+            if is_suspect:
+                self.suspects = append(self.suspects, block)
+
+    def _base(self, row: Row, role: i64) -> Operand:
+        """The operand that holds the base of its address, or NONE."""
+        code, classes = self._code, self._function.registers.classes
+        first: Operand = NONE
+        last: Operand = NONE
+        for operand in range(code.first_operand[row], code.operand_end[row]):
+            flags, constraint = code.operand_flags[operand], code.constraint[operand]
+            if flags & (DEF | IMPLICIT) or (self._is_x86 and flags & TIED):
+                continue
+            is_index = self._is_x86 and constraint != NONE and classes[constraint].name == "GR64_NOSP"
+            if role == _TAKES_ADDRESS or not is_index:
+                first, last = operand if first == NONE else first, operand
+        if role == _DATA_LAST:
+            return NONE if first == last else first
+        if code.flags[row] & MAY_STORE and not self._is_x86:
+            return NONE if first == last else last
+        return last if self._is_x86 and role == _PLAIN else first
+
+    def _is_in_frame(self, base: Operand) -> bool:
+        if base == NONE:
+            return True
+        registers, physical = self._function.registers, self._code.physical[base]
+        return registers.flags[physical] & RESERVED != 0 and registers.names[physical] in _STACK_POINTERS
+
+    def _points_outside(self, base: Operand) -> bool:
+        register = self._code.virtual[base]
+        return register == NONE or self._is_outside[register] != 0
+
+    def _is_argument(self, row: Row) -> bool:
+        code = self._code
+        is_at_entry = code.block[row] == self._function.blocks.layout[0] and not self.has_calls
+        return (
+            is_at_entry and code.flags[row] & COPY != 0 and code.virtual[code.first_operand[row] + 1] == NONE
+        )
+
+    def _note_outside(self, row: Row) -> None:
+        """Only for a register's one definition: LLVM does not look through a choice between addresses."""
+        code = self._code
+        operand = code.first_operand[row]
+        if code.flags[row] & (SINGLE_DEF | COPY) and code.virtual[operand] != NONE:
+            other = code.next_use[code.first_use[code.virtual[operand]]]
+            if other == NONE or not code.operand_flags[other] & DEF:
+                self._is_outside[code.virtual[operand]] = 1

@@ -1,7 +1,0 @@
-"""A finished allocation as a value of its own: the edits that turn a function into its allocated form."""
-
-from regalloc_ml.edits.decode import read_edits
-from regalloc_ml.edits.encode import write_edits
-from regalloc_ml.edits.layout import EditsError
-
-__all__ = ["EditsError", "read_edits", "write_edits"]

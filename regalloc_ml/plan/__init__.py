@@ -1,0 +1,1 @@
+"""A plan: edit lists by function, and how they are stored."""

@@ -1,0 +1,99 @@
+"""A dense network's arithmetic on arrays, written once for the NumPy runner, training and the exported graph.
+
+`xp` is NumPy, or a namespace with the same functions on TensorFlow's tensors.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Input, Layer
+
+Array = Any
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+# Observations, with a field for each tensor, as in a log.
+Records = NDArray[np.void]
+
+
+def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
+    return np.dtype([(spec.name, spec.numpy_type, spec.shape) for spec in signature])
+
+
+def as_records(observations: bytes, signature: Sequence[TensorSpec]) -> Records:
+    return np.frombuffer(observations, record_type(signature))
+
+
+def legal_mask(records: Records, is_choice: bool) -> Flags:
+    """For each record and column. A number has one column."""
+    return records[MASK].reshape(len(records), -1) != 0 if is_choice else np.ones((len(records), 1), np.bool_)
+
+
+def layer_arrays(layer: Layer) -> tuple[Floats, Floats]:
+    kernel, bias = (np.frombuffer(part, np.float32) for part in layer)
+    return kernel.reshape(-1, layer.width), bias
+
+
+class RowReader:
+    """Finds the raw value of each input for each column.
+
+    An observation's table is `constants` and then its `tensors`, as floats. By column and input, the value is the
+    table's entry at `places` minus that at `subtracted`.
+    """
+
+    def __init__(self, inputs: Sequence[Input], signature: Sequence[TensorSpec], columns: int) -> None:
+        # Each is its own place, 0 and 1 among them.
+        self.constants = np.arange(max(columns, 2), dtype=np.float32)
+        read = {item.tensor for item in inputs}
+        self.tensors = [spec for spec in signature if spec.name in read]
+        numbers, start = np.arange(columns), len(self.constants)
+        firsts = {COLUMN: numbers, IS_CANDIDATE: (numbers == columns - 1).astype(np.intp)}
+        for spec in self.tensors:
+            firsts[spec.name] = start + numbers * (math.prod(spec.inner_shape) if spec.columns > 1 else 0)
+            start += math.prod(spec.shape)
+        own = np.stack([firsts[item.tensor] + item.element for item in inputs], axis=1)
+        views = np.array([item.view for item in inputs])
+        self.places = np.where(views == CANDIDATE, own[-1], own)
+        self.subtracted = np.where(views == DIFFERENCE, own[-1], 0)
+
+    def rows(self, records: Records, mask: Flags) -> Floats:
+        """One for each true entry of the mask."""
+        parts = [np.broadcast_to(self.constants, (len(records), len(self.constants)))]
+        parts += [records[spec.name].reshape(len(records), math.prod(spec.shape)) for spec in self.tensors]
+        decisions, columns = np.nonzero(mask)
+        with np.errstate(all="ignore"):
+            table = np.concatenate(parts, axis=1, dtype=np.float32)
+            rows: Floats = table.take(self.places[columns] + table.shape[1] * decisions[:, None])
+            rows -= table[:, self.subtracted][decisions]
+        return rows
+
+
+def preprocessing(xp: Any, inputs: Sequence[Input]) -> Callable[[Array], Array]:
+    """The function that takes rows of raw values through the steps of each `Input`."""
+    nan, low, high, roots, shift, scale = np.array([item[2:] for item in inputs], np.float32).T
+    takes_root = [roots > taken for taken in range(int(roots.max()))]
+
+    def preprocess(raw: Array) -> Array:
+        values = xp.minimum(xp.maximum(xp.where(xp.isnan(raw), nan, raw), low), high)
+        sizes = xp.abs(values)
+        for wanted in takes_root:
+            sizes = xp.where(wanted, xp.sqrt(sizes), sizes)
+        return (xp.copysign(sizes, values) - shift) * scale
+
+    return preprocess
+
+
+def forward(
+    rows: Array,
+    layers: Sequence[tuple[Array, Array]],
+    affine: Callable[[Array, Array, Array], Array],
+    relu: Callable[[Array], Array],
+) -> Array:
+    """The output for each preprocessed row. `affine(rows, kernel, bias)` decides the order of summing."""
+    for index, (kernel, bias) in enumerate(layers):
+        rows = affine(relu(rows) if index else rows, kernel, bias)
+    return rows[:, 0]

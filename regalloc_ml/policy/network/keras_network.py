@@ -1,0 +1,99 @@
+"""A user's Keras model, frozen: a TFLite graph that takes its weights as an input.
+
+So training converts a model once, and workers and compilers run it without TensorFlow.
+"""
+
+import base64
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self
+
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.policy.network.layers import Input, check_finite
+from regalloc_ml.policy.network.model import MisfitError
+from regalloc_ml.policy.network.rows import RowNetwork, json_field
+from regalloc_ml.support.errors import RegallocError
+
+# With `mask`, the graph's inputs.
+ROWS: Final = "rows"
+WEIGHTS: Final = "weights"
+
+# Takes Keras inputs by name, and gives a Keras model or its output.
+Factory = Callable[[dict[str, Any]], Any]
+
+
+@dataclass(frozen=True, repr=False)
+class KerasNetwork(RowNetwork):
+    """It sees all legal columns at once.
+
+    Attributes:
+        graph: Gives an output for each column.
+        trained: The trainable weights, end to end.
+        seed: With it, the factory makes the same untrainable weights again.
+        factory: Only training needs it, so it is neither stored nor sent to workers.
+    """
+
+    inputs: tuple[Input, ...]
+    graph: bytes
+    trained: bytes
+    seed: int
+    scaling: tuple[float, ...] = ()
+    factory: Factory | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"factory": None}
+
+    @property
+    def weights(self) -> bytes:
+        return self.trained
+
+    def with_weights(self, weights: bytes) -> Self:
+        return replace(self, trained=weights)
+
+    def check(self) -> None:
+        super().check()
+        if not self.trained or len(self.trained) % 4:
+            raise RegallocError("the weights are no list of float32 numbers")
+        check_finite(self.trained, "the list of weights")
+
+    def runner(self, signature: Sequence[TensorSpec]) -> Runner:
+        import numpy as np
+
+        from regalloc_ml.policy.network.graphs import LiteGraph
+        from regalloc_ml.policy.network.numpy_runner import NumpyRunner
+
+        graph, weights = LiteGraph(self.graph), np.frombuffer(self.trained, np.float32)
+        columns = self.bind(signature).columns
+        shapes = {ROWS: (1, columns, len(self.inputs)), MASK: (1, columns), WEIGHTS: weights.shape}
+        if (found := {name: port.shape for name, port in graph.inputs.items()}) != shapes:
+            raise MisfitError(f"its graph takes {found}, and not {shapes}")
+        output = next(iter(graph.outputs))
+
+        def outputs(rows: Any, mask: Any) -> Any:
+            padded = np.zeros(shapes[ROWS], np.float32)
+            padded[mask] = rows
+            return graph.run({ROWS: padded, MASK: mask, WEIGHTS: weights}, output)[mask]
+
+        return NumpyRunner(self, signature, outputs)
+
+    def engine(self) -> str:
+        return "litert"
+
+    def identity(self) -> str:
+        digest = hashlib.sha256(self.graph + self.trained).hexdigest()
+        return ascii((self.decision, self.signature, self.inputs, self.scaling, digest))
+
+    def _body_to_json(self) -> dict[str, object]:
+        parts = {"graph": self.graph, "trained": self.trained}
+        return {name: base64.b64encode(part).decode() for name, part in parts.items()} | {"seed": self.seed}
+
+    @staticmethod
+    def _body_from_json(document: object) -> dict[str, Any]:
+        texts = {name: json_field(document, name, str) for name in ("graph", "trained")}
+        try:
+            parts = {name: base64.b64decode(text, validate=True) for name, text in texts.items()}
+        except ValueError:
+            raise RegallocError("`graph` or `trained` is not Base64") from None
+        return parts | {"seed": json_field(document, "seed", int)}

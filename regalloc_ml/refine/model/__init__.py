@@ -1,0 +1,1 @@
+"""An allocation as a route for each value, with its exact cost."""

@@ -1,0 +1,1 @@
+"""Choose which values to reroute, and which attempts to keep."""

@@ -1,0 +1,1 @@
+"""Find the cheapest route for one value while all others stay."""

@@ -1,1 +1,0 @@
-"""Tables, plots and pages from plain data."""

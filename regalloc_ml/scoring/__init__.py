@@ -1,1 +1,0 @@
-"""Price a rewritten function."""
