@@ -8,7 +8,7 @@ theme:
   highlightjs: false
   navigation_depth: 2
 extra_css: [site.css]
-hooks: [scripts/site_pages.py]
+hooks: [tools/site_pages.py]
 plugins:
   - search
   - mkdocstrings:

@@ -2,7 +2,7 @@
 
 The plain guide takes every step in full. The learned one is fitted to work.
 For each kind of step, a linear model estimates the logarithm of its *yield*: the share of the function's work that it
-will save, for each second that it will take. `scripts/fit_guide.py` fits them. The guide reads no clock, so every run
+will save, for each second that it will take. `tools/fit_guide.py` fits them. The guide reads no clock, so every run
 takes the same steps.
 """
 

@@ -1,6 +1,6 @@
 """A few fixed strategies for greedy, to run one after the other and keep the cheapest.
 
-No strategy is good for all functions, but for most functions one of a few is. `scripts/choose_portfolio.py` chose
+No strategy is good for all functions, but for most functions one of a few is. `tools/choose_strategies.py` chose
 each for what it adds to those before it, so every prefix of a list is a good portfolio. They are compiled rules, which
 make no observations.
 """

@@ -1,4 +1,4 @@
-"""Generated programs compute the same under a policy. `scripts/check_execution.py` makes longer runs."""
+"""Generated programs compute the same under a policy. `tools/check_execution.py` makes longer runs."""
 
 import itertools
 import shlex

@@ -163,5 +163,5 @@ def test_the_default_is_the_targets_model(policy, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["linear", "densest"])
 def test_a_hand_set_model_is_what_its_script_writes(name):
-    script = runpy.run_path(str(TESTS.parent / "scripts" / "write_hand_set_models.py"))
+    script = runpy.run_path(str(TESTS.parent / "tools" / "write_hand_set_models.py"))
     assert resolve_policy(name).models == script[f"{name}_policy"]().models

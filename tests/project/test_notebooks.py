@@ -27,7 +27,7 @@ def test_every_notebook_has_a_test_but_the_one_that_needs_pytorch():
 
 
 def test_a_kernel_shows_a_cells_value(tmp_path, monkeypatch):
-    """This one is quick enough for scripts/check_lowest_versions.py, which has no compiled build."""
+    """This one is quick enough for tools/check_lowest_versions.py, which has no compiled build."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     cell = nbformat.v4.new_code_cell("import regalloc_ml as ra\nra.Measurement(('a', 'b'), [], [])")
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "one.ipynb")

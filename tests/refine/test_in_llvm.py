@@ -4,8 +4,8 @@ import math
 import re
 
 import pytest
-from benchmark_refine import measure
 from episode_samples import ROOT
+from refining_gain import measure
 
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.cost.work import WorkWeights

@@ -75,7 +75,7 @@ def test_a_bad_effort_is_refused(name):
 
 
 def test_the_script_fits_a_guide_that_leads_a_search(tmp_path):
-    script, output = Path(__file__).parents[2] / "scripts" / "fit_guide.py", tmp_path / "guide.json"
+    script, output = Path(__file__).parents[2] / "tools" / "fit_guide.py", tmp_path / "guide.json"
     words = ["fit", TRACES, "--functions", "45", "--max-rows", "800", "--output", output]
     subprocess.run([sys.executable, script, *words], check=True)
     guide = json.loads(output.read_text())

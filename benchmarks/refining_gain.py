@@ -1,7 +1,7 @@
 """Measure what refining gains over LLVM's heuristic, and what it takes.
 
-    python scripts/benchmark_refine.py corpus/traces/x86-64-O2/validation --effort 1 --effort 8
-    python scripts/benchmark_refine.py --llvm corpus/traces/x86-64-O2/validation
+    python benchmarks/refining_gain.py corpus/traces/x86-64-O2/validation --effort 1 --effort 8
+    python benchmarks/refining_gain.py --llvm corpus/traces/x86-64-O2/validation
 
 Changes are geometric means over functions. With `--llvm` they are of final work: each allocation is applied in the
 stock compiler, under its machine verifier. CPU time is relative to the twin's greedy on the same functions.

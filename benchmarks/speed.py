@@ -1,6 +1,6 @@
 """Measure the twin's speed beside LLVM's, each pair in one run and in CPU time.
 
-    python scripts/benchmark.py corpus/traces/x86-64-O2/train corpus/traces/x86-64-O2/validation
+    python benchmarks/speed.py corpus/traces/x86-64-O2/train corpus/traces/x86-64-O2/validation
 
 The traces must have been captured from bitcode that is still there, as `regalloc-ml corpus` leaves it.
 """

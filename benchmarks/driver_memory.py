@@ -1,6 +1,6 @@
 """The driver's peak memory on a corpus and on ten copies of it, whose functions are renamed to count as new.
 
-    python scripts/benchmark_driver_memory.py TRACES...
+    python benchmarks/driver_memory.py TRACES...
 
 It runs two local workers; the driver's code is the same on a cluster. For `train` it loads the corpus and
 validates once, which leaves out TensorFlow.

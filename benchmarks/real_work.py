@@ -1,6 +1,6 @@
 """Build Lua, lz4 and brotli with a profile under some policies, and `measure` each against stock clang's build.
 
-    python scripts/real_work.py --policy search --policy fixed
+    python benchmarks/real_work.py --policy search --policy fixed
 
 Each program is profiled on one input and measured on another. It needs what `regalloc-ml optimize` does, and valgrind.
 """

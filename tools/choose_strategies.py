@@ -1,7 +1,7 @@
 """Choose the lists of strategies in regalloc_ml/search/strategies.py, or measure those that are there.
 
-    python scripts/choose_portfolio.py choose corpus/traces/x86-64-O2/train
-    python scripts/choose_portfolio.py measure corpus/traces/x86-64-O2/validation
+    python tools/choose_strategies.py choose corpus/traces/x86-64-O2/train
+    python tools/choose_strategies.py measure corpus/traces/x86-64-O2/validation
 
 `choose` runs random strategies on a sample of the functions, and picks greedily the one that adds most to those
 before it. Then it varies the picks, and picks again. A gain is the change of the geometric mean, and the functions

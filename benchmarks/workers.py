@@ -1,6 +1,6 @@
 """The package's pool against the standard library's, and against itself without each of its parts.
 
-    python scripts/benchmark_workers.py [--copies N] [--runs N] [TRACES...]
+    python benchmarks/workers.py [--copies N] [--runs N] [TRACES...]
 
 Each way runs in a fresh process, with two workers, and the least of its runs counts. `stream` scores every function
 once, as `allocate` does. `rounds` comes back to random functions for a few episodes each, as training does.

@@ -1,6 +1,6 @@
 """Tune a shipped model on some of a project's functions, and judge it on the others.
 
-    python scripts/check_tuning.py tune-model x86-64 corpus/traces/x86-64-*/validation/unqlite
+    python benchmarks/tuning.py tune-model x86-64 corpus/traces/x86-64-*/validation/unqlite
 
 Functions are dealt out by name, so that one stays in its part at every level: half to train on, a sixth to choose the
 best round, and a third to judge. The change is against the model that the run started from.

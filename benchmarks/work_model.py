@@ -1,6 +1,6 @@
 """Measure how well the work model predicts the final work of the code that a stock LLVM finishes.
 
-    python scripts/check_work_model.py corpus/traces/x86-64-O2/validation
+    python benchmarks/work_model.py corpus/traces/x86-64-O2/validation
 
 Each function is allocated by the heuristic, by the first strategies of the portfolio for work, and by the best of that
 whole portfolio. LLVM applies each allocation. The model's change against the heuristic's allocation is then compared

@@ -1,12 +1,12 @@
 """Hold the routes into a stock LLVM against it and against each other, on the large corpus.
 
-    python scripts/check_routes.py objects --corpus corpus --target x86-64 --split validation
-    python scripts/check_routes.py debug --corpus corpus --split validation
-    python scripts/check_routes.py time --corpus corpus --split test
-    python scripts/check_routes.py finished --corpus corpus --split test --target aarch64 --policy search
-    python scripts/check_routes.py programs --corpus corpus
-    python scripts/check_routes.py plan
-    python scripts/check_routes.py rust
+    python benchmarks/routes.py objects --corpus corpus --target x86-64 --split validation
+    python benchmarks/routes.py debug --corpus corpus --split validation
+    python benchmarks/routes.py time --corpus corpus --split test
+    python benchmarks/routes.py finished --corpus corpus --split test --target aarch64 --policy search
+    python benchmarks/routes.py programs --corpus corpus
+    python benchmarks/routes.py plan
+    python benchmarks/routes.py rust
 
 `objects` compiles the bitcode of `regalloc-ml corpus` under -verify-machineinstrs, and compares the heuristic's
 allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the

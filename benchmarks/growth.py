@@ -1,6 +1,6 @@
 """Measure how time and memory grow with the size of a function and of a corpus.
 
-    python scripts/benchmark_growth.py corpus/traces/x86-64-O2/train corpus/traces/x86-64-O2/validation
+    python benchmarks/growth.py corpus/traces/x86-64-O2/train corpus/traces/x86-64-O2/validation
 
 The large functions are generated: loop nests under register pressure, with calls, and with values that stay
 live from the first nest to the last, which is the hard case for splitting.
@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import greedy_seconds
+from speed import greedy_seconds
 
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.llvm.toolchain import find_toolchain

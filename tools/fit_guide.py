@@ -1,7 +1,7 @@
 """Fit the search's guide, models/guide/guide.json, or measure the search with and without it.
 
-    python scripts/fit_guide.py fit corpus/traces/*-O2/train
-    python scripts/fit_guide.py measure corpus/traces/x86-64-O2/validation
+    python tools/fit_guide.py fit corpus/traces/*-O2/train
+    python tools/fit_guide.py measure corpus/traces/x86-64-O2/validation
 
 `fit` searches a sample of the functions, taking steps at random, and notes what each saved and how long it took. Two
 Poisson regressions estimate both, so the difference of their weights estimates the logarithm of the yield. A

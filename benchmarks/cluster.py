@@ -1,6 +1,6 @@
 """Ray against the local pool on the same cores, and what a round costs the driver.
 
-    python scripts/benchmark_cluster.py [--pairs N] TRACES...
+    python benchmarks/cluster.py [--pairs N] TRACES...
 
 It starts two nodes, with half of the cores each, on loopback. Both sets of workers stay up and take turns at the
 same work, so that a change in the machine's speed hits both. It needs the `ray` and `train` extras.

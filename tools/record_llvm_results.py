@@ -1,6 +1,6 @@
 """Record what LLVM asks and scores on the bundled traces, so that the twin's tests run without LLVM.
 
-Run it after scripts/build_traces.py. The twin takes no part in it.
+Run it after tools/build_traces.py. The twin takes no part in it.
 """
 
 import json

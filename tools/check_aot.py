@@ -4,7 +4,7 @@ Needs LLVM 22's headers, a C++ compiler and a second environment with TensorFlow
 the weights in an object file that LLVM's build does not link.
 
   python -m venv aot && aot/bin/pip install tensorflow-cpu==2.19.1
-  python scripts/check_aot.py models/x86-64 --environment aot
+  python tools/check_aot.py models/x86-64 --environment aot
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Install the package in a clean environment outside the checkout, and use it as a newcomer would.
 
-    python scripts/check_package.py wheel
+    python tools/check_package.py wheel
 
 Runs `allocate`, `capture`, `cc` by each route and the quick training run.
 Needs uv, and LLVM 22. `git` installs the last commit.

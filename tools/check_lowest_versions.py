@@ -1,7 +1,7 @@
 """Install the lowest version of each library that pyproject.toml allows, and run tests that use each of them.
 
-    python scripts/check_lowest_versions.py --python /usr/bin/python3
-    python scripts/check_lowest_versions.py tests/training
+    python tools/check_lowest_versions.py --python /usr/bin/python3
+    python tools/check_lowest_versions.py tests/training
 
 Needs uv. The tests import the package from this checkout, so nothing is compiled.
 """

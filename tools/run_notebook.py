@@ -1,7 +1,7 @@
 """Run a notebook from top to bottom, and print what it shows. The tests run all but this one, which needs PyTorch:
 
 pip install '.[test]' sb3-contrib onnxscript
-python scripts/run_notebook.py notebooks/maskable_ppo.ipynb
+python tools/run_notebook.py notebooks/maskable_ppo.ipynb
 """
 
 import argparse

@@ -26,7 +26,7 @@ WEIGHTS = {
 
 
 def _policy(name: str, model: DenseNetwork, description: str) -> FrozenPolicy:
-    origin = {"description": description, "command": "python scripts/write_hand_set_models.py"}
+    origin = {"description": description, "command": "python tools/write_hand_set_models.py"}
     return FrozenPolicy(name, [model], None, origin)
 
 

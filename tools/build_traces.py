@@ -1,6 +1,6 @@
 """Capture the sample programs of traces/src into traces/TARGET, for each supported target.
 
-    python scripts/build_traces.py [--output DIR]
+    python tools/build_traces.py [--output DIR]
 
 The other targets' C headers must be installed (Debian: libc6-dev-arm64-cross, libc6-dev-riscv64-cross,
 libstdc++-12-dev-arm64-cross and libstdc++-12-dev-riscv64-cross).
