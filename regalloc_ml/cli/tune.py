@@ -1,6 +1,7 @@
 """Usage: regalloc-ml tune TRACES... --output PLAN [--budget N]
 
 Search and refine each function's allocation on the twin, and write the best to the folder PLAN.
+A new plan lowers work, and an existing one keeps its cost, unless --cost says otherwise.
 PLAN then serves as a policy, also for `cc`. Running it again resumes the plan, or with a larger budget improves it.
 
 Example:
@@ -22,7 +23,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_integer(
         "budget",
         DEFAULT_BUDGET,
-        "Episodes for each function, earlier runs included",
+        "Search for each function, in units of about an episode, earlier runs included",
         lower_bound=0,
         flag_values=flags,
     )

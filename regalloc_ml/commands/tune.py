@@ -21,6 +21,7 @@ from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.plan.entry import Entry
 from regalloc_ml.plan.folder import check_free_for_plan
 from regalloc_ml.plan.storage import PLAN_FILE, load_plan, save_plan, trace_keys
+from regalloc_ml.search.schedule import episodes_per_unit
 from regalloc_ml.search.tuning import TuningTask, cost_of, is_finished
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number, check_seed
@@ -39,8 +40,6 @@ _GROUP_COST: Final = 5_000_000
 _SAVE_SECONDS: Final = 10.0
 _SAVE_SHARE: Final = 0.02
 _MAX_TIMED_EPISODES: Final = 20_000
-# A search episode, with its share of refining, takes about this many times as long as a plain one.
-_SEARCH_OVERHEAD: Final = 4.0
 
 
 class Tuning(NamedTuple):
@@ -77,7 +76,7 @@ def share_time(measured: list[tuple[float, float]], seconds: float) -> list[int]
     """Episodes for each function. Its time follows the square root of its heat, as gains level off quickly."""
     per_share = seconds / (math.fsum(math.sqrt(heat) for heat, _ in measured) or 1.0)
     return [
-        min(_MAX_TIMED_EPISODES, round(per_share * math.sqrt(heat) / (_SEARCH_OVERHEAD * max(cost, 1e-4))))
+        min(_MAX_TIMED_EPISODES, round(per_share * math.sqrt(heat) / max(cost, 1e-4)))
         for heat, cost in measured
     ]
 
@@ -231,7 +230,7 @@ def tune(
             heats = [result for _, result in pool.map(_heat, map(Work, functions.values()))]
             measured = [(0.0, 1.0) if isinstance(each, Failure) else each for each in heats]
             heat = {key: own for key, (own, _) in zip(functions, measured, strict=True)}
-            shares = share_time(measured, seconds * pool.size)
+            shares = share_time(measured, seconds * pool.size / episodes_per_unit(settings.weights))
             budgets = [
                 more + (priced[key].episodes if key in priced else 0)
                 for key, more in zip(functions, shares, strict=True)

@@ -69,14 +69,12 @@ class SearchAllocator(Allocator):
         return settings.by_default(_WORK)
 
     def allocate(self, function: Function, settings: Settings, greedy: Callable[[], Outcome]) -> Outcome:
-        if function.entry_count == 0:
-            return greedy()
         cost = self.with_cost(settings).weights
         guide = guide_for(function, cost) if self.is_guided else Guide(function, cost)
         search = Search(prepare(function, settings.options), Settings(settings.options, cost), guide)
         search.run(first_steps(function, min(self.effort, DEFAULT_EFFORT)))
         if (budget := round((self.effort - DEFAULT_EFFORT) * heat_factor(function))) > 0:
-            search.run(further_steps(budget, "", Race(search, "")))
+            search.run(further_steps(budget, cost, "", Race(search, "")))
         best = search.best
         if cost == settings.weights:
             return best

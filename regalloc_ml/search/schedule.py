@@ -1,8 +1,9 @@
-"""Which steps a budget buys. docs/tune.md has the measurements behind these shares."""
+"""Which steps a budget buys. docs/search.md has the measurements behind these shares."""
 
 import random
 from typing import Final
 
+from regalloc_ml.cost.model import CostModel
 from regalloc_ml.machine.function import Function
 from regalloc_ml.refine.passes import MAX_EFFORT
 from regalloc_ml.search.loop import Step
@@ -11,6 +12,8 @@ from regalloc_ml.search.steps import Refine, TryStrategies
 
 # Rounds of refining: how many of the cheapest allocations go on, and how much budget buys each a unit of effort.
 _ROUNDS: Final = ((12, 64), (4, 16), (2, 8), (1, 2))
+# Under work, the race pays only once refining has levelled off.
+_LEAST_BUDGET_TO_RACE: Final = 128
 
 # In the profile's run, a function's average instruction runs at least so often: its effort is multiplied by this.
 _FACTORS_BY_HEAT: Final = ((1e6, 16.0), (1e4, 8.0), (1e3, 2.0), (1e2, 0.5), (0.0, 0.0))
@@ -19,29 +22,42 @@ _FACTORS_BY_HEAT: Final = ((1e6, 16.0), (1e4, 8.0), (1e3, 2.0), (1e2, 0.5), (0.0
 def first_steps(function: Function, effort: int) -> list[Step]:
     """All of `--policy search`. Every longer search starts with them, and so never ends with more than it."""
     effort = max(1, round(effort * heat_factor(function)))
-    return [TryStrategies(effort), Refine(1, effort)]
+    return [] if function.entry_count == 0 else [TryStrategies(effort), Refine(1, effort)]
 
 
-def further_steps(budget: int, seed: str, race: Race) -> list[Step]:
-    """A unit of the budget takes about as long as an episode of the race with its share of refining."""
-    if budget <= 0:
-        return []
+def further_steps(budget: int, cost: CostModel, seed: str, race: Race) -> list[Step]:
     generator = random.Random(seed)
     rounds = [
         Refine(width, min(max(budget // divisor, 1), MAX_EFFORT), generator.getrandbits(30))
         for width, divisor in _ROUNDS
         if budget // divisor > 1 or divisor == _ROUNDS[0][1]
     ]
-    return [race.for_episodes(budget), TryStrategies(budget // 2), *rounds]
+    return [race.for_episodes(_race_episodes(budget, cost)), TryStrategies(max(budget // 2, 1)), *rounds]
+
+
+def episodes_per_unit(cost: CostModel) -> float:
+    """About how long a unit of the budget takes, in plain episodes of the same function."""
+    return 1.25 if cost.sees_finished_code else 2.5
+
+
+def _race_episodes(budget: int, cost: CostModel) -> int:
+    """Much of what the finished code can gain lies in the prologue, which evictions and priorities hardly reach."""
+    if not cost.sees_finished_code:
+        return budget
+    return budget // 4 if budget >= _LEAST_BUDGET_TO_RACE else 0
 
 
 def heat_factor(function: Function) -> float:
     if function.entry_count is None:
         return 1.0
+    heat = executed_instructions(function) / float(function.row_count)
+    return next(factor for least, factor in _FACTORS_BY_HEAT if heat >= least)
+
+
+def executed_instructions(function: Function) -> float:
+    """In the profile's run, by the input's blocks."""
     blocks = function.blocks
-    executed = sum(
+    return (function.entry_count or 0) * sum(
         float(blocks.end[block] - blocks.start[block]) * blocks.relative_frequency[block]
         for block in blocks.layout
     )
-    heat = function.entry_count * executed / float(function.row_count)
-    return next(factor for least, factor in _FACTORS_BY_HEAT if heat >= least)

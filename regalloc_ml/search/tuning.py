@@ -69,7 +69,7 @@ class TuningTask:
         if budget > spent:
             reporter = _InterimReporter(lambda: writer.entry(spent + race.episodes), resident.report)
             search.on_progress = reporter.tick
-            stopped = search.run(further_steps(budget - spent, seed, race))
+            stopped = search.run(further_steps(budget - spent, cost, seed, race))
             # The two refer to each other, which would keep whole allocations in memory.
             search.on_progress = lambda: None
         entry = writer.entry(max(budget, spent))

@@ -116,7 +116,7 @@ def test_a_later_run_resumes_improves_and_drops_nothing(plan, tmp_path):
 
 
 def test_time_goes_to_the_hot_functions():
-    hot, cold, slow, undecided = share_time([(900, 0.01), (100, 0.01), (100, 0.05), (0, 0.01)], 20)
+    hot, cold, slow, undecided = share_time([(900, 0.01), (100, 0.01), (100, 0.05), (0, 0.01)], 5)
     assert (hot, cold, slow, undecided) == (300, 100, 20, 0)
 
 

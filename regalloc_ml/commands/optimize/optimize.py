@@ -24,7 +24,6 @@ from regalloc_ml.commands.optimize.tree import Snapshot, fingerprint_sources
 from regalloc_ml.commands.plugin import plugin
 from regalloc_ml.commands.report.formats import counted
 from regalloc_ml.commands.tune import MAX_SECONDS, tune
-from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain
@@ -229,7 +228,7 @@ class _Job:
             seconds=seconds,
             prune=True,
             only_new=seconds <= self._state.seconds,
-            settings=Settings(weights=WorkWeights()),
+            settings=Settings(cost="work"),
             workers=workers,
             progress=self._reporter.shows_progress,
             # Such a function keeps LLVM's own allocation.

@@ -84,7 +84,7 @@ class Race:
         return self
 
     def run(self, search: Search) -> bool:
-        if not search.heuristic.decisions:
+        if not (self._budget and search.heuristic.decisions):
             return False
         if self._earlier:
             self._consider(self._earlier)
