@@ -15,7 +15,6 @@ from regalloc_ml.cli.flags import define_policy_flag
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.commands.allocate.allocate import allocate
-from regalloc_ml.commands.allocate.allocation import Allocation
 from regalloc_ml.commands.allocate.summary import AllocationSummary
 
 
@@ -28,27 +27,19 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if flags.policy == "":
         raise UsageError("--policy is empty")
-    errors, summary = Errors(), AllocationSummary()
+    errors = Errors()
+    options = run_options(flags, errors)
+    summary = AllocationSummary(options["settings"].weights)
+    traces = arguments + passthrough
     for result in allocate(
-        arguments + passthrough,
-        flags.policy,
-        check=flags.check,
-        baseline=not flags.json,
-        on_note=report,
-        **run_options(flags, errors),
+        traces, flags.policy, check=flags.check, baseline=not flags.json, on_note=report, **options
     ):
         if result.error:
             errors(f"{result.trace}: {result.error}")
         if flags.json:
-            print(json.dumps(_fields(result)))
+            print(json.dumps(result.record()))
         else:
             summary.add(result)
     if not flags.json and (summary.functions or not errors.status):
         summary.print()
     return errors.status
-
-
-def _fields(result: Allocation) -> dict[str, object]:
-    fields = result._asdict()
-    del fields["baseline"]
-    return {**fields, "trace": str(result.trace), "counts": result.counts and result.counts._asdict()}

@@ -14,7 +14,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import define_backend_flag, define_cluster_flag, define_policy_flag
 from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, refuse_flags, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
-from regalloc_ml.commands.collect.collect import Collected, collect
+from regalloc_ml.commands.collect.collect import collect, summary
 from regalloc_ml.policy.sampled import Sampling
 
 
@@ -62,18 +62,5 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         for result in results:
             print(json.dumps(result._asdict(), default=str))
     if results:
-        report(f"{flags.output}: {_summary(results)}")
+        report(f"{flags.output}: {summary(results)}")
     return errors.status
-
-
-def _summary(results: list[Collected]) -> str:
-    counts = {
-        "modules written": sum(not result.skipped for result in results),
-        "already there": sum(result.skipped for result in results),
-        "functions": sum(result.functions for result in results),
-        "left out": sum(result.left_out for result in results),
-        "eviction decisions": sum(result.evict_decisions for result in results),
-        "masked choices not logged": sum(result.masked for result in results),
-        "priority decisions": sum(result.priority_decisions for result in results),
-    }
-    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)

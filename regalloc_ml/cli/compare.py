@@ -1,7 +1,7 @@
 """Usage: regalloc-ml compare [TRACES...] --policy A [--policy B ...]
 
-Score the same functions under each policy, against LLVM's heuristic or another --baseline. Lower is better.
-Without TRACES, the bundled ones. A function's project is its trace's folder.
+Score the same functions under each policy, against LLVM's heuristic or another --baseline, and show their
+work beside the score. Lower is better. Without TRACES, the bundled ones. A function's project is its trace's folder.
 
 Example:
   regalloc-ml compare my-traces --policy linear --policy my-model --min_gain 1

@@ -17,11 +17,10 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import POLICY_HELP
 from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, refuse_flags, report
-from regalloc_ml.cli.settings import define_run_flags, settings_from
+from regalloc_ml.cli.settings import define_run_flags, run_options, settings_from
 from regalloc_ml.commands.explain.explain import explain
+from regalloc_ml.commands.explain.explanation import check_output
 from regalloc_ml.commands.explain.importance import DEFAULT_FUNCTIONS, feature_importance
-from regalloc_ml.commands.explain.report.explanation import check_output
-from regalloc_ml.commands.report.formats import printable
 
 _FUNCTION_FLAGS: Final = ("function", "output", "rows", "decision", "all", "code", "budget")
 _IMPORTANCE_FLAGS: Final = ("sample", "seed")
@@ -78,7 +77,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
 
 
 def _rank_features(flags: absl_flags.FlagValues, traces: list[str], errors: Errors) -> None:
-    settings = settings_from(flags)
+    options = run_options(flags, errors)
     for policy in flags.policy or [None]:
         importance = feature_importance(
             traces,
@@ -87,10 +86,7 @@ def _rank_features(flags: absl_flags.FlagValues, traces: list[str], errors: Erro
             target=flags.target,
             functions=flags.sample,
             seed=flags.seed,
-            settings=settings,
-            workers=flags.workers,
-            progress=True,
-            on_error=errors,
+            **options,
         )
         if flags.json:
             print(*map(json.dumps, importance.records()), sep="\n")
@@ -133,9 +129,7 @@ def _explain_function(flags: absl_flags.FlagValues, traces: list[str], errors: E
     if flags.decision or flags.all or not flags.code:
         explanation.print(decisions=flags.decision, everything=flags.all)
     if flags.code:
-        print(f"Before allocation:\n{explanation.code()}", end="")
-        for policy in explanation.policies:
-            print(f"\nAfter {printable(policy)}:\n{explanation.code(policy)}", end="")
+        explanation.print_code()
     if not (flags.decision or flags.all or flags.code or flags.output):
         report("--decision N, --all and --code print more; --output page.html adds the picture")
 

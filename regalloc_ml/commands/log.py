@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from regalloc_ml.commands.report.formats import ALL_DIGITS, counted, format_feature, printable
-from regalloc_ml.commands.report.tables import Table, table_lines
+from regalloc_ml.commands.report.tables import TextTable, table_lines
 from regalloc_ml.logs.format import Header
 from regalloc_ml.logs.reader import FunctionLog, Reader
 from regalloc_ml.support.errors import RegallocError
@@ -55,5 +55,5 @@ def _decision_lines(header: Header, function: FunctionLog, index: int) -> Iterat
             for name, values in vectors
             if len(values) == length and values is not mask
         ]
-        table = Table("", ["column", *map(str, columns)], rows)
+        table = TextTable("", ["column", *map(str, columns)], rows)
         yield from (line and f"    {line}" for line in table_lines(table))

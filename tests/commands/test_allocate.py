@@ -7,7 +7,7 @@ import gin
 import pytest
 
 from regalloc_ml.cli.main import main
-from regalloc_ml.commands import allocate as release_mode
+from regalloc_ml.commands.allocate import allocate as release_mode
 from regalloc_ml.support.files import bundled
 from regalloc_ml.trace.builder import FunctionBuilder
 from regalloc_ml.trace.files import read_trace, write_trace
@@ -52,6 +52,13 @@ def test_the_table_sets_the_policy_against_the_heuristic(capsys):
     assert status == 0
     assert all(word in table for word in ("parser", "heuristic", "linear", f"{baseline:,.1f}"))
     assert "policy linear (eviction: " in messages
+
+
+@pytest.mark.parametrize(("cost", "noun"), [("score", "LLVM's score"), ("work", "work")])
+def test_the_output_names_its_cost(capsys, cost, noun):
+    words = PARSER, "--policy=heuristic", "--nocheck", f"--cost={cost}"
+    assert f"sums of {noun};" in run(capsys, *words)[1]
+    assert {row["cost"] for row in run(capsys, *words, "--json")[1]} == {cost}
 
 
 def test_results_do_not_depend_on_the_workers(capsys):

@@ -1,15 +1,19 @@
 """Comparing policies: the figures, the gate and the outputs."""
 
 import csv
+import html
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
+import pandas
 import pytest
 from episode_samples import PARSER, crowded, toy_corpus, write_module
+from page_samples import read_page
 
 from regalloc_ml import (
     Advisor,
@@ -18,25 +22,86 @@ from regalloc_ml import (
     RegallocError,
     ScoreWeights,
     Settings,
+    WorkWeights,
     allocate,
     capture,
     compare,
 )
 from regalloc_ml.cli.main import main
-from regalloc_ml.commands.compare.scores import ALL, Measurement
+from regalloc_ml.commands.compare.plot import plot_spread
+from regalloc_ml.commands.compare.scores import ALL, PolicyResult, ScoredFunction
 from regalloc_ml.commands.report.statistics import figures
 from regalloc_ml.cost.model import Cost
 
 PARTS = ScoreWeights().part_names
 
 
-def made_up(*pairs):
-    """Functions whose scores, before and after, are all stores."""
-    measurements = [
-        Measurement("project", "module", f"f{number}", True, [Cost(each, (0, each, 0, 0)) for each in pair])
-        for number, pair in enumerate(pairs)
-    ]
-    return Comparison(["before", "after"], measurements, PARTS, "twin")
+def made_up(*pairs, work=(10, 10), backend="twin"):
+    """Functions whose scores, before and after, are all stores, and whose work is all instructions."""
+
+    def results(pair):
+        return [
+            PolicyResult(Cost(score, (0, score, 0, 0)), Cost(own, (own, 0, 0)))
+            for score, own in zip(pair, work, strict=True)
+        ]
+
+    functions = [ScoredFunction(f"f{number}", True, results(pair)) for number, pair in enumerate(pairs)]
+    return Comparison(["before", "after"], functions, ScoreWeights(), backend)
+
+
+@pytest.mark.parametrize(
+    ("backend", "noun", "field"), [("twin", "Estimated work", "work"), ("llvm", "Final work", "final_work")]
+)
+def test_every_output_has_work_beside_the_score(tmp_path, backend, noun, field):
+    comparison = made_up((100, 107.5), work=(1000, 979), backend=backend)
+    comparison.write_markdown(tmp_path / "out.md")
+    comparison.write_html(tmp_path / "out.html")
+    markdown = (tmp_path / "out.md").read_text().replace("|", "")
+    pages = (
+        read_page(tmp_path / "out.html").text,
+        html.unescape(re.sub("<.*?>", " ", comparison._repr_html_())),
+    )
+    for text in (" ".join(each.split()) for each in (str(comparison), markdown, *pages)):
+        assert "after LLVM's score +7.50%" in text and f"after {noun} -2.10%" in text
+    assert "100.0 107.5 +7.50% -2.10%" in " ".join(str(comparison).split())
+
+    assert all(row["cost"] == "score" and row[field] for row in comparison.records())
+    record = comparison.summary().iloc[1]
+    assert list(record[["geomean", field, f"{field}_geomean"]]) == pytest.approx([0.075, 979, -0.021])
+    comparison.write_csv(tmp_path / "out.csv")
+    for row in (comparison.dataframe().iloc[1], pandas.read_csv(tmp_path / "out.csv").iloc[1]):
+        assert list(row[[field, f"{field}_baseline", f"{field}_change"]]) == pytest.approx(
+            [979, 1000, -0.021]
+        )
+        assert row["cost"] == "score"
+
+    for figure in (comparison.plot(), plot_spread(comparison)):
+        half = len(figure.axes) // 2
+        for axes, name in zip(figure.axes, ["LLVM's score"] * half + [noun] * half, strict=True):
+            assert axes.get_title().startswith(name)
+            assert name.lower() in (axes.get_xlabel() + axes.get_ylabel()).lower()
+
+
+def test_work_is_the_same_under_any_cost_and_is_shown_once_where_it_is_the_cost(tmp_path):
+    corpus = toy_corpus(tmp_path)
+    by_score, by_work, reweighted = (
+        compare(corpus, ["random"], settings=Settings(cost=cost), workers=1)
+        for cost in ("score", "work", WorkWeights(read=5))
+    )
+    for comparison in (by_score, by_work, reweighted):
+        assert comparison.figures("random", measure="work") == by_work.figures("random")
+    assert all((row["cost"], row["work"]) == ("work", row["score"]) for row in by_work.records())
+    assert [len(each.plot().axes) for each in (by_score, by_work, reweighted)] == [6, 3, 6]
+    assert 2 * str(by_work).count("made of") == str(by_score).count("made of") == 2
+    assert "read 5" in str(reweighted) and "LLVM's score" not in str(by_work)
+    with pytest.raises(RegallocError, match="the measure must be score or work"):
+        by_score.figures("random", measure="time")
+
+
+def test_work_that_a_compiler_did_not_count_is_called_unknown():
+    comparison = made_up((1, 2), work=(math.nan, math.nan), backend="llvm")
+    assert "final work is unknown" in str(comparison) and comparison.final_work("after") is None
+    json.dumps(comparison.records(), allow_nan=False)
 
 
 def test_the_figures_of_known_scores():

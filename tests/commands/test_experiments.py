@@ -37,7 +37,7 @@ def test_markdown_has_the_figures_and_names_stay_text(tmp_path):
     comparison = ra.compare(toy_corpus(tmp_path), [], groups={name: [advisor, "random"]}, workers=1)
     comparison.write_markdown(tmp_path / "out.md", "regalloc-ml compare")
     page = MarkdownIt().enable("table").render((tmp_path / "out.md").read_text())
-    assert page.count(">a|b *c* &lt;i&gt;[d](e) `f`</td>") == 6
+    assert page.count(">a|b *c* &lt;i&gt;[d](e) `f`</td>") == 12
     assert f">{comparison.spread(name).mean:+.2%}</td>" in page and comparison.subject.corpus in page
 
 

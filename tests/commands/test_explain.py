@@ -19,8 +19,9 @@ from regalloc_ml import (
     resolve_policy,
     run_episode,
 )
+from regalloc_ml.commands.explain import history as kinds
+from regalloc_ml.commands.explain.names import Names
 from regalloc_ml.commands.explain.observer import observe
-from regalloc_ml.commands.explain.report import history as kinds
 from regalloc_ml.commands.tune import tune
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.greedy.allocator import prepare
@@ -36,7 +37,8 @@ HASH = ROOT / "traces" / "x86-64" / "hash.trace"
 def check_history(function, agent):
     """Returns the kinds of things that it saw."""
     start = prepare(function, agent.settings.options)
-    history = observe(start, agent, "policy")
+    history = kinds.History("policy", agent, Names(function, None))
+    observe(start, history)
     assert allocation(history.outcome) == allocation(run_episode(start, agent))
     assert len(history.evictions) == history.outcome.decisions
 

@@ -12,10 +12,10 @@ import pytest
 from episode_samples import ROOT, crowded, toy_corpus, write_module
 from page_samples import HOSTILE, read_page
 
-from regalloc_ml import Observation, RegallocError, explain
+from regalloc_ml import Observation, RegallocError, Settings, explain
 from regalloc_ml.cli.main import main
+from regalloc_ml.commands.explain.history import OtherDecision
 from regalloc_ml.commands.explain.lookup import plain_name
-from regalloc_ml.commands.explain.report.history import OtherDecision
 from regalloc_ml.trace.builder import FunctionBuilder
 
 X86 = str(ROOT / "traces" / "x86-64")
@@ -114,6 +114,14 @@ def test_the_terminal_and_json(capsys):
     assert printed("--all").count("progress is") == sum(each["decisions"] for each in records)
     code = printed("--code")
     assert all(text in code for text in (records[0]["before"], records[0]["after"], records[1]["after"]))
+
+
+@pytest.mark.parametrize(("cost", "noun"), [("score", "LLVM's score"), ("work", "Work")])
+def test_every_form_names_its_cost(tmp_path, cost, noun):
+    explanation = explain(toy_corpus(tmp_path), "hot", "heuristic", settings=Settings(cost=cost), budget=0)
+    assert f"{noun} (lower is better)" in str(explanation) and noun in str(explanation.decision(0))
+    assert f"{noun} ".lower() in "".join(ElementTree.fromstring(explanation.svg()).itertext()).lower()
+    assert explanation.records()[0]["cost"] == cost
 
 
 def tips(svg):

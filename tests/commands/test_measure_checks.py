@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.commands.measure import agreement, watch
+from regalloc_ml.commands.measure import equivalence, watch
 from regalloc_ml.commands.measure import measure as measuring
 
 CRASH = "sh -c 'echo 1; kill -SEGV $$'"
@@ -169,7 +169,7 @@ def test_many_short_processes_are_timed_unwatched_unless_one_outlives_the_shell(
 
 
 def test_where_nothing_can_be_watched_it_only_times(measure, monkeypatch):
-    for module in (agreement, measuring):
+    for module in (equivalence, measuring):
         monkeypatch.setattr(module, "why_unwatchable", lambda: "no ptrace")
     with pytest.raises(ra.RegallocError, match="cannot be watched here: no ptrace"):
         measure("true", "true")

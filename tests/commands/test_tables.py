@@ -9,11 +9,11 @@ from page_samples import HOSTILE, read_page
 from regalloc_ml.commands.report.changes import geomean_change
 from regalloc_ml.commands.report.formats import format_change
 from regalloc_ml.commands.report.pages import Details, Heading, page
-from regalloc_ml.commands.report.tables import Table, as_text, print_blocks, table_lines
+from regalloc_ml.commands.report.tables import TextTable, as_text, print_blocks, table_lines
 
 
 def test_words_go_left_and_numbers_right():
-    table = Table(
+    table = TextTable(
         "Title", ["Name", "Score", "Note"], [["a", "1.5", "fine"], ["名前", "1,000.0", ""]], notes=1
     )
     assert list(table_lines(table)) == [
@@ -29,18 +29,20 @@ def test_words_go_left_and_numbers_right():
 @pytest.mark.parametrize("width", [10, 45, 80])
 def test_a_narrow_table_folds_names_and_never_numbers(width):
     number = "+22.03% [+3.67, +46.12]"
-    lines = list(table_lines(Table("", ["Name", "Change"], [["x" * 100, number]]), width))
+    lines = list(table_lines(TextTable("", ["Name", "Change"], [["x" * 100, number]]), width))
     assert max(map(len, lines)) == max(width, 37)
     assert number in lines[2] and "".join(lines).count("x") == 100
 
 
 def test_notes_that_would_be_squeezed_follow_the_table():
     note = "a long story " * 10
-    assert f"\n{'k' * 20}: a long" in as_text([Table("", ["", "", ""], [["k" * 20, "n" * 130, note]], 2, 1)])
+    assert f"\n{'k' * 20}: a long" in as_text(
+        [TextTable("", ["", "", ""], [["k" * 20, "n" * 130, note]], 2, 1)]
+    )
 
 
 def test_only_a_terminal_gets_bold_and_ascii_gets_an_ascii_rule(monkeypatch):
-    table = Table("", ["Name"], [["a"], ["b"]], marked=[1])
+    table = TextTable("", ["Name"], [["a"], ["b"]], marked=[1])
     monkeypatch.setenv("TERM", "xterm")
     stream = io.TextIOWrapper(io.BytesIO(), "ascii")
     print_blocks([table], stream)
@@ -50,7 +52,7 @@ def test_only_a_terminal_gets_bold_and_ascii_gets_an_ascii_rule(monkeypatch):
 
 
 def test_every_block_keeps_a_name_as_text(tmp_path):
-    blocks = [HOSTILE, Table(HOSTILE, [HOSTILE], [[HOSTILE]])]
+    blocks = [HOSTILE, TextTable(HOSTILE, [HOSTILE], [[HOSTILE]])]
     assert as_text(blocks).count("[bold]\\x1b[31m & \\udcff") == 4
     (tmp_path / "page.html").write_text(page(HOSTILE, [Heading(HOSTILE), Details(HOSTILE, blocks)]))
     assert read_page(tmp_path / "page.html").text.count(ascii(HOSTILE)[1:-1]) == 7

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from regalloc_ml.checker import CheckError, check
-from regalloc_ml.commands.allocate.allocation import Allocation
+from regalloc_ml.cost.counts import Counts
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, list_traces, read_work
 from regalloc_ml.episode.episode import run_episode
@@ -17,6 +18,43 @@ from regalloc_ml.search.registry import AllocatorChoice, PolicyLike
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
+
+
+class Allocation(NamedTuple):
+    """What became of one function.
+
+    Attributes:
+        trace, module, function, target, policy: Which function, and the name of the policy that ran.
+        score: None if it could not be allocated.
+        counts: What LLVM's score counts.
+        decisions: The eviction decisions that it met.
+        valid: Whether the checker passed it; None if that did not run.
+        seconds: The episode's CPU time.
+        baseline: The heuristic's score, if it was asked for.
+        error: Why it has no score, or is not valid.
+        mismatch: Whether the policy is a plan that does not fit it.
+        cost: The name of the cost model that the scores are in.
+    """
+
+    trace: Path
+    module: str
+    function: str
+    target: str
+    policy: str
+    score: float | None = None
+    counts: Counts | None = None
+    decisions: int = 0
+    valid: bool | None = False
+    seconds: float = 0.0
+    baseline: float | None = None
+    error: str | None = None
+    mismatch: bool = False
+    cost: str = "score"
+
+    def record(self) -> dict[str, Any]:
+        """What `--json` prints, which has no baseline."""
+        fields = {name: value for name, value in self._asdict().items() if name != "baseline"}
+        return fields | {"trace": str(self.trace), "counts": self.counts and self.counts._asdict()}
 
 
 def _allocate_one(
@@ -72,7 +110,7 @@ def allocate(
         on_error: Hears of an unreadable trace, which then does not stop the rest.
     """
     reporter = Reporter(on_note or ignore, on_error or raise_error, progress)
-    choice = AllocatorChoice(policy)
+    choice, settings = AllocatorChoice(policy), settings or Settings()
     agents = PerTarget(lambda target: Agent(choice.for_target(target), settings))
     heuristic = PerTarget(lambda _: Agent(None, settings)) if baseline else None
     names: dict[str, str] = {}
@@ -100,7 +138,13 @@ def allocate(
             if found.pop("lost_order", False):
                 lost.setdefault(names[target], []).append(name)
             allocation = Allocation(
-                piece.label.path, piece.label.module, name, target, names[target], **found
+                piece.label.path,
+                piece.label.module,
+                name,
+                target,
+                names[target],
+                cost=settings.weights.name,
+                **found,
             )
             mismatches += [name] * allocation.mismatch
             yield allocation

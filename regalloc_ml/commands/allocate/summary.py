@@ -1,13 +1,15 @@
 """The table that `allocate` prints: a row for each trace, against the heuristic."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.commands.allocate.allocation import Allocation
+from regalloc_ml.commands.allocate.allocate import Allocation
 from regalloc_ml.commands.report.changes import geomean_change
 from regalloc_ml.commands.report.formats import MISSING, counted, format_change, format_score
-from regalloc_ml.commands.report.tables import Table, print_blocks
+from regalloc_ml.commands.report.tables import TextTable, print_blocks
+from regalloc_ml.cost.model import CostModel
 
 # With more traces than this, the table has a row for each folder instead.
 MAX_ROWS: Final = 40
@@ -50,7 +52,8 @@ class _Sums:
 
 
 class AllocationSummary:
-    def __init__(self) -> None:
+    def __init__(self, cost: CostModel) -> None:
+        self._cost = cost
         self._by_trace: dict[Path, _Sums] = {}
         self._by_folder: dict[Path, _Sums] = {}
         self._total = _Sums()
@@ -72,11 +75,11 @@ class AllocationSummary:
         named = [*zip(_distinct_names(list(groups)), groups.values(), strict=True), ("All", self._total)]
         policies = ", ".join(self._policies) or "policy"
         headers = ["Traces", "Functions", "Valid", "Deciding", "heuristic", policies, "Change"]
-        table = Table("", headers, [[name, *sums.cells()] for name, sums in named], marked=[len(groups)])
+        table = TextTable("", headers, [[name, *sums.cells()] for name, sums in named], marked=[len(groups)])
         repeats = self._total.deciding - len(self._total.distinct)
         without = f", without {counted(repeats, 'repeat')}" if repeats else ""
         remark = (
-            "Scores are sums; lower is better. The change is a geometric mean over the functions "
+            f"Scores are sums of {self._cost.noun}; lower is better. The change is a geometric mean over the functions "
             f"that meet an eviction decision{without}."
         )
         print_blocks([table, remark])
@@ -84,8 +87,5 @@ class AllocationSummary:
 
 def _distinct_names(paths: list[Path]) -> list[str]:
     """The paths without the folders that all of them share."""
-    parts = [path.absolute().parts for path in paths]
-    shared = 0
-    while parts and all(len(own) > shared + 1 and own[shared] == parts[0][shared] for own in parts):
-        shared += 1
-    return [str(Path(*own[shared:])) for own in parts]
+    top = os.path.commonpath([path.absolute().parent for path in paths]) if paths else ""
+    return [str(path.absolute().relative_to(top)) for path in paths]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from regalloc_ml.commands.backends import TWIN, check_backend, map_functions, map_modules, relative_names
 from regalloc_ml.commands.cc.routes import why_not_on_channel
 from regalloc_ml.commands.collect.from_llvm import Unverified, record_module
-from regalloc_ml.commands.collect.log_folder import Entry, LogFolder
+from regalloc_ml.commands.collect.log_folder import LogFolder, ModuleLogs
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
@@ -128,7 +128,7 @@ def collect(
     for note in filter(None, dict.fromkeys(notes)):
         reporter.note(note)
     entries = {
-        path: Entry(names[path], recipes[targets[path]], _digest(path.read_bytes())) for path in targets
+        path: ModuleLogs(names[path], recipes[targets[path]], _digest(path.read_bytes())) for path in targets
     }
 
     def in_twin(resident: Resident, argument: None) -> Recording:
@@ -166,6 +166,19 @@ def collect(
     for name, functions in lost.items():
         tell_lost_order(reporter.note, name, functions)
     return [done[path] for path in entries if path in done]
+
+
+def summary(results: list[Collected]) -> str:
+    counts = {
+        "modules written": sum(not result.skipped for result in results),
+        "already there": sum(result.skipped for result in results),
+        "functions": sum(result.functions for result in results),
+        "left out": sum(result.left_out for result in results),
+        "eviction decisions": sum(result.evict_decisions for result in results),
+        "masked choices not logged": sum(result.masked for result in results),
+        "priority decisions": sum(result.priority_decisions for result in results),
+    }
+    return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)
 
 
 def _log_names(traces: Sequence[Path]) -> dict[Path, str]:
@@ -206,7 +219,7 @@ def _digest(data: bytes) -> str:
 def _write(
     folder: LogFolder,
     trace: Path,
-    entry: Entry,
+    entry: ModuleLogs,
     recorder: Recorder,
     results: Iterable[Recording | Unverified | Failure],
     reporter: Reporter,

@@ -77,7 +77,7 @@ def _any_legal_answer(question: Question) -> float:
     return answer
 
 
-class _Places:
+class _FunctionsByRun:
     """Which function of a trace a run of greedy is about. Several may have one name, the empty one."""
 
     def __init__(self, functions: list[Function], refused: list[Refusal]) -> None:
@@ -106,7 +106,7 @@ def record_module(path: Path, recorder: Recorder) -> list[Recording | Unverified
     policy, settings = recorder.agent.policy, recorder.agent.settings
     replayed = [kind for kind in WITH_CHANNEL if kind not in policy.decisions]
     functions = list(trace)
-    places = _Places(functions, trace.refused)
+    places = _FunctionsByRun(functions, trace.refused)
     scripts = [_Script(function, recorder.agent, replayed) for function in functions if replayed]
     records: list[dict[str, list[bytes]]] = [{kind: [] for kind in WITH_CHANNEL} for _ in functions]
 

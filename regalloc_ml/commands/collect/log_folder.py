@@ -20,7 +20,7 @@ from regalloc_ml.trace.corpus_layout import is_for_testing
 from regalloc_ml.trace.files import read_trace
 
 
-class Entry(NamedTuple):
+class ModuleLogs(NamedTuple):
     """A module's logs. The two digests cover all that their bytes depend on."""
 
     # The logs' path in the folder, without `.evict.log`.
@@ -36,24 +36,26 @@ class LogFolder:
         self.path = path
         self._kinds = sorted(kinds)
         # By name: the last entry, and whether its logs were finished with every function in them.
-        self._journal: dict[str, tuple[Entry, bool]] = {}
+        self._journal: dict[str, tuple[ModuleLogs, bool]] = {}
         with contextlib.suppress(FileNotFoundError), (path / JOURNAL).open("rb") as lines:
             for line in lines:
                 # A killed run may have cut a line, whose module is then simply collected again. A `LogSource`
                 # is passed over in the same way.
-                with contextlib.suppress(ValueError, TypeError, RecursionError):
-                    *fields, is_done = json.loads(line)
-                    self._journal[fields[0] if fields else ""] = Entry(*fields), is_done is True
+                with contextlib.suppress(msgspec.ValidationError, ValueError, RecursionError):
+                    name, recipe, trace, is_done = msgspec.convert(
+                        json.loads(line), tuple[str, str, str, bool]
+                    )
+                    self._journal[name] = ModuleLogs(name, recipe, trace), is_done
 
     def log_path(self, name: str, decision: str) -> Path:
         return self.path / f"{name}.{decision}.log"
 
-    def is_done(self, entry: Entry) -> bool:
+    def is_done(self, entry: ModuleLogs) -> bool:
         return self._journal.get(entry.name) == (entry, True) and all(
             self.log_path(entry.name, decision).exists() for decision in self._kinds
         )
 
-    def check_replaceable(self, entry: Entry) -> None:
+    def check_replaceable(self, entry: ModuleLogs) -> None:
         """Logs of an older trace may be replaced; those of another policy, or of unknown origin, may not."""
         known = self._journal.get(entry.name)
         if known is None or known[0].recipe != entry.recipe:
@@ -64,7 +66,7 @@ class LogFolder:
                         "choose another folder, or pass --overwrite"
                     )
 
-    def prepare(self, entries: Iterable[Entry]) -> None:
+    def prepare(self, entries: Iterable[ModuleLogs]) -> None:
         """Make sure of the folders that these logs go to, and clear them of what killed runs have left."""
         for folder, entry in {(self.path / entry.name).parent: entry for entry in entries}.items():
             folder.mkdir(parents=True, exist_ok=True)
@@ -72,7 +74,7 @@ class LogFolder:
             remove_leftovers(folder)
 
     @contextlib.contextmanager
-    def write(self, entry: Entry, recorder: Recorder, trace: Path) -> Iterator[dict[str, LogWriter]]:
+    def write(self, entry: ModuleLogs, recorder: Recorder, trace: Path) -> Iterator[dict[str, LogWriter]]:
         """A writer for each decision. Call `mark_done` afterwards, unless a rerun should try again."""
         with contextlib.ExitStack() as stack:
             yield {
@@ -87,7 +89,7 @@ class LogFolder:
             identities = [function.identity for function in read.stored]
             self._append(LogSource(entry.name, is_for_testing(trace, read.origin), identities))
 
-    def mark_done(self, entry: Entry) -> None:
+    def mark_done(self, entry: ModuleLogs) -> None:
         self._append([*entry, True])
 
     def _append(self, line: object) -> None:

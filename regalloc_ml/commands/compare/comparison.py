@@ -4,16 +4,16 @@ import csv
 import io
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from regalloc_ml.commands.compare.markdown import markdown
-from regalloc_ml.commands.compare.page import comparison_page, missing_plots
-from regalloc_ml.commands.compare.scores import Scores
+from regalloc_ml.commands.compare.page import missing_plots, page_blocks
+from regalloc_ml.commands.compare.scores import WORK, Scores
 from regalloc_ml.commands.compare.tables import all_blocks, figure_tables, remarks
 from regalloc_ml.commands.report.changes import ratio
-from regalloc_ml.commands.report.pages import Printable, fragment, write_output
+from regalloc_ml.commands.report.markdown import markdown
+from regalloc_ml.commands.report.pages import Printable, data_frame, fragment, write_output, write_page
 from regalloc_ml.commands.report.tables import Block
+from regalloc_ml.cost.model import Cost
 from regalloc_ml.support.extras import require
 
 if TYPE_CHECKING:
@@ -21,20 +21,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The cost model's parts follow these.
-COLUMNS: Final = ("project", "module", "function", "deciding", "policy", "score", "baseline", "change")
-# After those: whether an earlier function is the same one.
-REPEAT: Final = "repeat"
-# Only on the llvm backend.
-FINAL_WORK: Final = "final_work"
+_COLUMNS: Final = ("project", "module", "function", "deciding", "policy", "score", "baseline", "change")
 
 
 class Comparison(Scores, Printable):
-    """Policies against a baseline. Printed, it is tables; in a notebook, tables and a plot.
+    """Policies against a baseline, in score and in work. Printed, it is tables; in a notebook, tables and a plot.
 
     Attributes:
         policies: Their names; the first is the `baseline`.
         projects: The names of the traces' folders.
         project_count: How many projects those are, since one may have a folder for each level and target.
+        cost: The cost model that the scores are in.
         parts: The names of what a score is the sum of.
         backend: Where the scores come from: "twin" or "llvm".
         groups: The policies that are seeds of one method, by its name.
@@ -44,35 +41,30 @@ class Comparison(Scores, Printable):
 
     def summary(self) -> "pandas.DataFrame":
         """`records` as a DataFrame."""
-        require("pandas", "notebook", "a DataFrame")
-        import pandas
-
-        return pandas.DataFrame(self.records()).drop(columns="regressions")
+        return data_frame(self.records()).drop(columns="regressions")
 
     def dataframe(self) -> "pandas.DataFrame":
         """A row for each function and policy."""
-        require("pandas", "notebook", "a DataFrame")
-        import pandas
-
-        return pandas.DataFrame(self._rows(), columns=self._columns())
+        return data_frame(self._rows(), self._columns())
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the rows of `dataframe` to `path`."""
         text = io.StringIO()
         csv.writer(text).writerows([self._columns(), *(map(_inert, row) for row in self._rows())])
-        write_output(Path(path), text.getvalue().encode(errors="backslashreplace"))
+        write_output(path, text.getvalue().encode(errors="backslashreplace"))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write tables and plots to `path`, as one file that needs no other."""
-        write_output(Path(path), comparison_page(self).encode())
+        title = f"{', '.join(self.challengers)} against {self.baseline}"
+        write_page(path, title, page_blocks(self))
 
     def write_markdown(self, path: str | os.PathLike[str], command: str = "") -> None:
         """Write the figures to `path`, with the `command` that makes them again."""
         text = markdown(f"Policies against {self.baseline}", [*remarks(self), *figure_tables(self)], command)
-        write_output(Path(path), text.encode())
+        write_output(path, text.encode())
 
     def plot(self) -> "Figure":
-        """The changes with their intervals, and each function's change against its score."""
+        """For the score and for work: the changes with their intervals, and each function's change."""
         require("matplotlib", "notebook", "a plot")
         from regalloc_ml.commands.compare.plot import plot_comparison
 
@@ -90,23 +82,26 @@ class Comparison(Scores, Printable):
         return all_blocks(self)
 
     def _columns(self) -> list[str]:
-        return [*COLUMNS, *self.parts, REPEAT, *([] if self._final_work is None else [FINAL_WORK])]
+        suffixes = ("", "_baseline", "_change") if WORK in self.measures else ()
+        return [*_COLUMNS, *self.parts, "repeat", *(self._work_field + each for each in suffixes), "cost"]
 
     def _rows(self) -> list[tuple[Any, ...]]:
-        changes = ratio(self._scores, self._scores[:1]) - 1
         return [
             (
-                *function,
-                policy,
-                *map(float, (scores[at], self._scores[0, at], change[at], *parts[at])),
-                not self._first[at],
-                *([] if self._final_work is None else [float(self._final_work[number, at])]),
+                *(each.project, each.module, each.function, each.deciding, policy),
+                *_against(own.score, each.results[0].score),
+                *own.score.parts,
+                not is_first,
+                *(_against(own.work, each.results[0].work) if WORK in self.measures else ()),
+                self.cost.name,
             )
-            for at, function in enumerate(self._functions)
-            for number, (policy, scores, change, parts) in enumerate(
-                zip(self.policies, self._scores, changes, self._parts, strict=True)
-            )
+            for each, is_first in zip(self._functions, self._first, strict=True)
+            for policy, own in zip(self.policies, each.results, strict=True)
         ]
+
+
+def _against(cost: Cost, baseline: Cost) -> tuple[float, float, float]:
+    return cost.score, baseline.score, ratio(cost.score, baseline.score) - 1
 
 
 def _inert(cell: object) -> object:

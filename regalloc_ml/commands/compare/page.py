@@ -3,18 +3,13 @@
 from collections.abc import Iterator
 from typing import Final
 
-from regalloc_ml.commands.compare.scores import BETTER, DECIDING, WORSE, Scores
-from regalloc_ml.commands.compare.tables import (
-    FUNCTION_HEADERS,
-    figure_tables,
-    parts_table,
-    remarks,
-    score_cells,
-)
+from regalloc_ml.commands.compare.scores import BETTER, DECIDING, WORSE, Regression, Scores
+from regalloc_ml.commands.compare.tables import figure_tables, function_table, parts_tables, remarks
 from regalloc_ml.commands.report.demangle import demangle
-from regalloc_ml.commands.report.formats import counted, path_end, shortened
-from regalloc_ml.commands.report.pages import Details, Heading, PageBlock, page
-from regalloc_ml.commands.report.tables import Table
+from regalloc_ml.commands.report.formats import capitalized, counted, path_end, shortened
+from regalloc_ml.commands.report.pages import Details, Heading, PageBlock
+from regalloc_ml.commands.report.statistics import Figures
+from regalloc_ml.commands.report.tables import TextTable
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 
@@ -33,22 +28,16 @@ def missing_plots() -> str | None:
     return None
 
 
-def comparison_page(comparison: Scores) -> str:
-    title = f"{', '.join(comparison.challengers)} against {comparison.baseline}"
-    return page(title, [Heading(title, 1), *_blocks(comparison)])
-
-
-def _blocks(comparison: Scores) -> Iterator[PageBlock]:
+def page_blocks(comparison: Scores) -> Iterator[PageBlock]:
     overview, spread = _plots(comparison)
     yield from (_verdict(comparison, policy) for policy in comparison.challengers)
     yield overview
-    yield f"The score is an estimate that adds up {', '.join(comparison.parts)}; it is not a measured run time."
     yield from remarks(comparison)
     yield Heading("The figures")
     yield from figure_tables(comparison)
     yield Heading("Where the change comes from")
     yield spread
-    yield parts_table(comparison)
+    yield from parts_tables(comparison)
     yield Heading("The functions that change most")
     yield "To see why one changes: regalloc-ml explain TRACES --function NAME --policy A --policy B"
     for number, policy in enumerate(comparison.challengers):
@@ -69,28 +58,35 @@ def _plots(comparison: Scores) -> tuple[PageBlock, PageBlock]:
 
 
 def _verdict(comparison: Scores, policy: str) -> str:
-    found = comparison.figures(policy)
-    if found.geomean is None or found.geomean_low is None or found.geomean_high is None:
+    count = comparison.figures(policy).functions
+    if not count:
         return f"{policy}: no function meets an eviction decision."
-    if not found.wins and not found.losses:
-        return f"{policy} scores the same in every function that meets an eviction decision."
-    is_clear = found.geomean_high < 0 or found.geomean_low > 0
+    changes = (
+        f"{capitalized(noun)} {_describe(comparison.figures(policy, measure=each))}."
+        for each, noun in comparison.shown.items()
+    )
     return (
-        f"{policy} scores {abs(found.geomean):.2%} {'lower' if found.geomean < 0 else 'higher'} in the geometric mean"
-        f"{'' if is_clear else ', though the interval includes 0'}: better in {found.wins:,} and worse in "
-        f"{found.losses:,} of the {counted(found.functions, 'function')} that meet an eviction decision."
+        f"{policy}, in the {counted(count, 'function')} that meet an eviction decision: {' '.join(changes)}"
     )
 
 
-def _extremes(comparison: Scores, policy: str) -> Iterator[Table]:
+def _describe(found: Figures) -> str:
+    assert found.geomean is not None and found.geomean_low is not None and found.geomean_high is not None
+    if not found.wins and not found.losses:
+        return "is the same in all"
+    doubt = ", though the interval includes 0" if found.geomean_low <= 0 <= found.geomean_high else ""
+    return (
+        f"is {abs(found.geomean):.2%} {'lower' if found.geomean < 0 else 'higher'} in the geometric mean{doubt}; "
+        f"it is better in {found.wins:,} and worse in {found.losses:,}"
+    )
+
+
+def _extremes(comparison: Scores, policy: str) -> Iterator[TextTable]:
     for direction, kind in ((WORSE, "losses"), (BETTER, "gains")):
-        rows = [
-            [
-                path_end(f"{each.project}/{each.module}", _MODULE_LENGTH),
-                shortened(demangle(each.function), _NAME_LENGTH),
-                *score_cells(each),
-            ]
-            for each in comparison.extremes(policy, _LISTED, direction)
-        ]
-        if rows:
-            yield Table(f"The largest {kind}: by score, then by ratio", FUNCTION_HEADERS, rows, names=2)
+        if functions := [(_cells(each), each) for each in comparison.extremes(policy, _LISTED, direction)]:
+            yield function_table(comparison, f"The largest {kind}", ["Module", "Function"], functions)
+
+
+def _cells(each: Regression) -> list[str]:
+    module = path_end(f"{each.project}/{each.module}", _MODULE_LENGTH)
+    return [module, shortened(demangle(each.function), _NAME_LENGTH)]

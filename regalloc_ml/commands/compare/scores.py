@@ -1,4 +1,4 @@
-"""Every function's score under every policy, and the figures drawn from them."""
+"""Every function's score and work under every policy, and the figures drawn from them."""
 
 import collections
 import math
@@ -8,12 +8,19 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.commands.compare.subject import Subject
+from regalloc_ml.commands.backends import LLVM
+from regalloc_ml.commands.compare.origins import Subject
 from regalloc_ml.commands.report.changes import ratio
 from regalloc_ml.commands.report.statistics import TIE_TOLERANCE, Figures, Floats, Spread, figures, spread
-from regalloc_ml.cost.model import Cost
+from regalloc_ml.cost.model import Cost, CostModel
+from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
+
+# The two measures: the cost that was chosen, and work. The twin estimates work, and a compiler counts it.
+SCORE: Final = "score"
+WORK: Final = "work"
+WORK_MODEL: Final = WorkWeights()
 
 # The functions that meet an eviction decision under the heuristic, and all of them.
 DECIDING: Final = "deciding"
@@ -39,27 +46,55 @@ WORSE: Final = 1
 BETTER: Final = -1
 
 
-class Measurement(NamedTuple):
-    project: str
-    module: str
+class PolicyResult(NamedTuple):
+    """One function under one policy."""
+
+    score: Cost
+    work: Cost
+    # Whether the policy is a plan that does not match the function.
+    is_stale: bool = False
+    # Whether its priorities lost their order.
+    lost_order: bool = False
+    # Why the compiler kept LLVM's own allocation, unless for being stale.
+    refusal: str | None = None
+
+
+class ScoredFunction(NamedTuple):
     function: str
+    # Whether it meets an eviction decision under the heuristic.
     deciding: bool
     # For each policy.
-    costs: Sequence[Cost]
-    # Equal for the builds of one function. None is equal to no other.
-    identity: bytes | None = None
-    # For each policy, whether it is a plan that does not match the function.
-    stale: Sequence[bool] = ()
+    results: Sequence[PolicyResult]
+    # Equal for the builds of one function. An empty one is equal to no other.
+    identity: bytes = b""
     # The function's work in the profile's run.
     heat: float = 0.0
-    # For each policy, if a compiler made the code.
-    final_work: Sequence[float] = ()
+    # Why its results mean nothing: under some policy, LLVM's allocator breaks it.
+    fault: str | None = None
+    # A worker does not know the rest.
+    project: str = ""
+    module: str = ""
     # For each policy, such as `TRAINED`.
     seen: Sequence[str] = ()
 
 
+class Measure(NamedTuple):
+    """The score or the work. The arrays are by policy and function, and `parts` then by the model's parts."""
+
+    noun: str
+    model: CostModel
+    totals: Floats
+    parts: Floats
+
+
 class Regression(NamedTuple):
-    """The `function` of a `project` and `module`, with its `baseline` score, its `score`, and the relative `change`."""
+    """A function that a policy changes.
+
+    Attributes:
+        project, module, function: Which.
+        baseline, score, change: Its score under the baseline and under the policy, and the relative change.
+        work_change: The relative change in its work; None if that is unknown.
+    """
 
     project: str
     module: str
@@ -67,6 +102,7 @@ class Regression(NamedTuple):
     baseline: float
     score: float
     change: float
+    work_change: float | None = None
 
 
 class Scores:
@@ -76,13 +112,14 @@ class Scores:
         policy: One of `policies`.
         scope: "deciding" for the functions that meet an eviction decision under the heuristic, or "all".
         project: One of `projects`, or None for all together.
+        measure: "score" for the chosen cost, or "work".
     """
 
     def __init__(
         self,
         policies: Sequence[str],
-        measurements: Sequence[Measurement],
-        parts: Sequence[str],
+        functions: Sequence[ScoredFunction],
+        cost: CostModel,
         backend: str,
         *,
         groups: Mapping[str, Sequence[str]] | None = None,
@@ -93,37 +130,54 @@ class Scores:
         self.groups = {name: tuple(members) for name, members in (groups or {}).items()}
         self.subject = subject or Subject()
         self.policies = tuple(policies)
-        self.parts = tuple(parts)
+        self.cost, self.parts = cost, cost.part_names
         self.backend = backend
-        self.projects = tuple(dict.fromkeys(each.project for each in measurements))
+        self.projects = tuple(dict.fromkeys(each.project for each in functions))
         # A project that was built in several ways has a folder, and so an entry of `projects`, for each.
-        wholes = [(whole_projects or {}).get(each.project, each.project) for each in measurements]
+        wholes = [(whole_projects or {}).get(each.project, each.project) for each in functions]
         self._whole_project = np.array(wholes, object)
         self.project_count = len(set(wholes))
         self.resample = resample if self.project_count > 1 else FUNCTIONS
-        self._functions: list[tuple[str, str, str, bool]] = [
-            (each.project, each.module, each.function, each.deciding) for each in measurements
-        ]
-        self._deciding: NDArray[np.bool_] = np.array([each.deciding for each in measurements], bool)
-        self._project = np.array([each.project for each in measurements], object)
-        identities = [each.identity or number for number, each in enumerate(measurements)]
+        self._functions = functions
+        self._deciding: NDArray[np.bool_] = np.array([each.deciding for each in functions], bool)
+        self._project = np.array([each.project for each in functions], object)
+        identities = [each.identity or number for number, each in enumerate(functions)]
         self._first = _firsts(identities)
         self._first_in_project = _firsts(list(zip(identities, self._project, strict=True)))
-        shape = len(measurements), len(policies)
-        # Both are arrays by policy and function.
-        costs = [cost for each in measurements for cost in each.costs]
-        self._scores: Floats = np.array([cost.score for cost in costs], float).reshape(shape).T
-        table = np.array([cost.parts for cost in costs], float).reshape(*shape, len(parts))
-        self._parts: Floats = table.swapaxes(0, 1)
-        works = np.array([work for each in measurements for work in each.final_work], float)
-        has_work = len(works) > 0 and not np.isnan(works).any()
-        self._final_work: Floats | None = works.reshape(shape).T if has_work else None
-        self._heat: Floats = np.array([each.heat for each in measurements], float)
-        stale = [each.stale or [False] * len(policies) for each in measurements]
-        self._stale: NDArray[np.bool_] = np.array(stale, bool).reshape(shape).T
-        seen = [each.seen or [UNSEEN] * len(policies) for each in measurements]
-        self._seen = np.array(seen, object).reshape(shape).T
-        self._figures: dict[tuple[str, str, str | None], Figures] = {}
+        self._heat: Floats = np.array([each.heat for each in functions], float)
+        self._stale = self._by_policy([[own.is_stale for own in each.results] for each in functions], bool)
+        self._seen = self._by_policy([each.seen or [UNSEEN] * len(policies) for each in functions], object)
+        self._figures: dict[tuple[str, str, str | None, str], Figures] = {}
+
+        self._work_field = "final_work" if backend == LLVM else "work"
+        work_noun = "final work" if backend == LLVM else "estimated work"
+        self.measures = {
+            SCORE: self._gather(SCORE, work_noun if cost == WORK_MODEL else cost.noun, cost),
+            WORK: self._gather(WORK, work_noun, WORK_MODEL),
+        }
+        # A compiler whose pipeline is cut short finishes no code.
+        if np.isnan(self.measures[WORK].totals).any():
+            del self.measures[WORK]
+
+    def _by_policy(self, by_function: Sequence[Any], dtype: type, *inner: int) -> NDArray[Any]:
+        return (
+            np.array(by_function, dtype).reshape(len(by_function), len(self.policies), *inner).swapaxes(0, 1)
+        )
+
+    def _gather(self, measure: str, noun: str, model: CostModel) -> Measure:
+        costs = [[getattr(own, measure) for own in each.results] for each in self._functions]
+        totals = self._by_policy([[cost.score for cost in own] for own in costs], float)
+        parts = self._by_policy([[cost.parts for cost in own] for own in costs], float, len(model.part_names))
+        return Measure(noun, model, totals, parts)
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The nouns of the measures that tables and plots show. Where the chosen cost is work, that is shown once."""
+        return {
+            name: each.noun
+            for name, each in self.measures.items()
+            if name == SCORE or self.cost != WORK_MODEL
+        }
 
     @property
     def baseline(self) -> str:
@@ -139,37 +193,40 @@ class Scores:
         """`projects`; none if there is just one, whose figures are those of all together."""
         return self.projects if len(self.projects) > 1 else ()
 
-    def scores(self, policy: str, scope: str = ALL, project: str | None = None) -> Floats:
-        """Each function's score, in the order of the traces."""
-        scores: Floats = self._scores[self._number(policy), self._selection(scope, project)]
+    def scores(
+        self, policy: str, scope: str = ALL, project: str | None = None, measure: str = SCORE
+    ) -> Floats:
+        """Each function's score or work, in the order of the traces."""
+        scores: Floats = self._measure(measure).totals[self._number(policy), self._selection(scope, project)]
         return scores
 
-    def figures(self, policy: str, scope: str = DECIDING, project: str | None = None) -> Figures:
+    def figures(
+        self, policy: str, scope: str = DECIDING, project: str | None = None, measure: str = SCORE
+    ) -> Figures:
         """The changes against the baseline."""
-        key = (policy, scope, project)
+        key = (policy, scope, project, measure)
         if key not in self._figures:
-            self._figures[key] = self._against_baseline(self._scores, *key)
+            scores, baselines = (
+                self.scores(each, scope, project, measure) for each in (policy, self.baseline)
+            )
+            draws_projects = self.resample == PROJECTS and project is None
+            projects = self._whole_project[self._selection(scope, None)] if draws_projects else None
+            self._figures[key] = figures(scores, baselines, projects)
         return self._figures[key]
 
     def final_work(self, policy: str, scope: str = DECIDING, project: str | None = None) -> Figures | None:
-        """The changes in the work of the finished machine code; None on the twin, which has no such code."""
-        works = self._final_work
-        return None if works is None else self._against_baseline(works, policy, scope, project)
-
-    def _against_baseline(self, costs: Floats, policy: str, scope: str, project: str | None) -> Figures:
-        selection = self._selection(scope, project)
-        projects = self._whole_project[selection] if self.resample == PROJECTS and project is None else None
-        return figures(costs[self._number(policy), selection], costs[0, selection], projects)
+        """The `figures` of work if a compiler has counted it; None on the twin, which only estimates it."""
+        is_counted = self.backend == LLVM and WORK in self.measures
+        return self.figures(policy, scope, project, WORK) if is_counted else None
 
     def spread(
-        self, group: str, scope: str = DECIDING, project: str | None = None, final_work: bool = False
+        self, group: str, scope: str = DECIDING, project: str | None = None, measure: str = SCORE
     ) -> Spread | None:
-        """Among the seeds of one of `groups`, of the score or the `final_work`; None if there are no such figures."""
+        """Among the seeds of one of `groups`; None if there are no functions."""
         if group not in self.groups:
             raise RegallocError(f"there is no group {group!r}; the groups are {list(self.groups)}")
-        measure = self.final_work if final_work else self.figures
-        found = (measure(policy, scope, project) for policy in self.groups[group])
-        changes = [each.geomean for each in found if each and each.geomean is not None]
+        found = (self.figures(policy, scope, project, measure) for policy in self.groups[group])
+        changes = [each.geomean for each in found if each.geomean is not None]
         return spread(changes) if changes else None
 
     def stale_share(self, policy: str, scope: str = ALL, project: str | None = None) -> float:
@@ -187,10 +244,27 @@ class Scores:
         """How many further builds of the counted functions there were."""
         return int(self._builds(scope, project).sum() - self._selection(scope, project).sum())
 
-    def split(self, policy: str, scope: str = DECIDING, project: str | None = None) -> dict[str, float]:
-        """The summed score by `parts`."""
-        sums = self._parts[self._number(policy), self._selection(scope, project)].sum(axis=0)
-        return dict(zip(self.parts, sums.tolist(), strict=True))
+    def split(
+        self, policy: str, scope: str = DECIDING, project: str | None = None, measure: str = SCORE
+    ) -> dict[str, float]:
+        """The summed score or work, by its parts."""
+        own = self._measure(measure)
+        sums = own.parts[self._number(policy), self._selection(scope, project)].sum(axis=0)
+        return dict(zip(own.model.part_names, sums.tolist(), strict=True))
+
+    def part_changes(
+        self, policy: str, project: str | None = None, measure: str = SCORE
+    ) -> list[float | None]:
+        """Each part's share of the change in the sum, over the deciding functions."""
+        before, after = (self.split(each, DECIDING, project, measure) for each in (self.baseline, policy))
+        total = sum(before.values())
+        return [(after[part] - before[part]) / total if total else None for part in before]
+
+    def worst_function(self, policy: str, measure: str) -> str:
+        """The one that loses the most."""
+        totals = self._measure(measure).totals
+        losses = np.where(self._first, totals[self._number(policy)] - totals[0], -np.inf)
+        return self._functions[int(losses.argmax())].function
 
     def regressions(
         self,
@@ -234,7 +308,8 @@ class Scores:
                 if change is None:
                     reasons.append(f"{policy}: there are no functions to take the {label} of")
                 elif not -change + TIE_TOLERANCE >= wanted / 100:
-                    reasons.append(f"{policy}: the {label} gains {0 - change:.2%}, less than {wanted:g}%")
+                    gain = f"{0 - change:.2%} in {self.shown[SCORE]}"
+                    reasons.append(f"{policy}: the {label} gains {gain}, less than {wanted:g}%")
         return reasons
 
     def records(self) -> list[dict[str, Any]]:
@@ -246,13 +321,13 @@ class Scores:
                 "backend": self.backend,
                 "scope": scope,
                 "project": project,
-                **self.figures(policy, scope, project)._asdict(),
+                "cost": self.cost.name,
+                **self._fields(policy, scope, project, SCORE),
+                **self._work_fields(policy, scope, project),
                 "repeats": self.repeats(scope, project),
                 "stale": self.stale_share(policy, scope, project),
                 "seen": sum(self.seen(policy, scope, project).values()),
-                **self._final_work_fields(policy, scope, project),
-                **self.split(policy, scope, project),
-                **self._group_fields(policy, scope, project),
+                "group": self._group_of(policy),
                 "resample": self.resample if project is None else FUNCTIONS,
                 **self.subject._asdict(),
                 "regressions": [each._asdict() for each in self.regressions(policy, 5, scope, project)],
@@ -262,28 +337,45 @@ class Scores:
             for policy in self.policies
         ]
 
-    def _group_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
-        group = next((name for name, members in self.groups.items() if policy in members), None)
-        found = None if group is None else self.spread(group, scope, project)
-        return {"group": group} | {f"group_{name}": found and getattr(found, name) for name in Spread._fields}
+    def _group_of(self, policy: str) -> str | None:
+        return next((name for name, members in self.groups.items() if policy in members), None)
 
-    def _final_work_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
-        if (work := self.final_work(policy, scope, project)) is None:
-            return {}
-        changes = {f"final_work_{name}": value for name, value in work._asdict().items()}
-        return {"final_work": changes.pop("final_work_score"), **changes}
+    def _fields(self, policy: str, scope: str, project: str | None, measure: str) -> dict[str, Any]:
+        group = self._group_of(policy)
+        seeds = None if group is None else self.spread(group, scope, project, measure)
+        return {
+            **self.figures(policy, scope, project, measure)._asdict(),
+            **self.split(policy, scope, project, measure),
+            **{f"group_{name}": seeds and getattr(seeds, name) for name in Spread._fields},
+        }
+
+    def _work_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
+        """The same fields as the score has, with the work's name before each, and in the place of `score`."""
+        fields = self._fields(policy, scope, project, WORK) if WORK in self.measures else {}
+        work = self._work_field
+        return {work if name == SCORE else f"{work}_{name}": value for name, value in fields.items()}
 
     def _furthest(
         self, policy: str, count: int, selection: NDArray[np.bool_], by_ratio: bool, direction: int
     ) -> list[Regression]:
-        scores, baselines = self._scores[self._number(policy)], self._scores[0]
+        number, totals = self._number(policy), self.measures[SCORE].totals
+        scores, baselines = totals[number], totals[0]
         changes = ratio(scores, baselines) - 1
         moved = np.flatnonzero((direction * changes > TIE_TOLERANCE) & selection)
         distances = direction * (changes if by_ratio else scores - baselines)
-        return [
-            Regression(*self._functions[at][:3], float(baselines[at]), float(scores[at]), float(changes[at]))
-            for at in map(int, moved[np.argsort(-distances[moved], kind="stable")[:count]])
-        ]
+        furthest = moved[np.argsort(-distances[moved], kind="stable")[:count]]
+        return [self._regression(self._functions[at], number) for at in furthest]
+
+    def _regression(self, scored: ScoredFunction, number: int) -> Regression:
+        before, after = scored.results[0], scored.results[number]
+        scores = before.score.score, after.score.score, ratio(after.score.score, before.score.score) - 1
+        work_change = ratio(after.work.score, before.work.score) - 1 if WORK in self.measures else None
+        return Regression(scored.project, scored.module, scored.function, *scores, work_change)
+
+    def _measure(self, measure: str) -> Measure:
+        if measure not in self.measures:
+            raise RegallocError(f"the measure must be {' or '.join(self.measures)}, not {measure!r}")
+        return self.measures[measure]
 
     def _number(self, policy: str) -> int:
         if policy not in self.policies:

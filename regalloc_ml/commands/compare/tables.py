@@ -1,95 +1,91 @@
-"""A comparison as tables, for the terminal and as HTML."""
+"""A comparison as tables. Each policy has a row for its score, and one for its work."""
 
 from collections.abc import Iterator
 from typing import Final
 
-from regalloc_ml.commands.compare.scores import ALL, DECIDING, PROJECTS, WORSE, Regression, Scores
-from regalloc_ml.commands.report.formats import counted, format_change, format_score, shortened
+from regalloc_ml.commands.compare.scores import (
+    ALL,
+    DECIDING,
+    PROJECTS,
+    SCORE,
+    WORK,
+    WORSE,
+    Regression,
+    Scores,
+)
+from regalloc_ml.commands.report.formats import capitalized, counted, format_change, format_score, shortened
 from regalloc_ml.commands.report.statistics import CONFIDENCE, Figures, Spread
-from regalloc_ml.commands.report.tables import Block, Table
-
-FUNCTION_HEADERS: Final = ["Module", "Function", "Before", "After", "Change"]
+from regalloc_ml.commands.report.tables import Block, TextTable
 
 _SCOPE_NAMES: Final = {DECIDING: "functions that meet an eviction decision", ALL: "functions in all"}
 _SCOPE_WORDS: Final = {DECIDING: "with a decision", ALL: "all"}
-_FIGURE_HEADERS: Final = ["Geomean", "Sum", "Win/tie/loss"]
+_FIGURE_HEADERS: Final = ["Policy", "Measure", "Geomean", "Sum", "Win/tie/loss"]
 _WORST: Final = 3
 _NAME_LENGTH: Final = 60
 
 
 def all_blocks(comparison: Scores) -> Iterator[Block]:
     yield from figure_tables(comparison)
-    yield parts_table(comparison)
-    worst = [
-        [policy, f"{each.project}/{each.module}", shortened(each.function, _NAME_LENGTH), *score_cells(each)]
+    yield from parts_tables(comparison)
+    if worst := [
+        ([policy, f"{each.project}/{each.module}", shortened(each.function, _NAME_LENGTH)], each)
         for policy in comparison.challengers
         for each in comparison.extremes(policy, _WORST, WORSE)
-    ]
-    if worst:
-        yield Table(
-            "Worst regressions: by score lost, then by ratio", ["Policy", *FUNCTION_HEADERS], worst, names=3
-        )
+    ]:
+        yield function_table(comparison, "Worst regressions", ["Policy", "Module", "Function"], worst)
     yield from remarks(comparison)
 
 
-def figure_tables(comparison: Scores) -> Iterator[Table]:
-    challengers = comparison.challengers
+def figure_tables(comparison: Scores) -> Iterator[TextTable]:
+    baseline, shown = comparison.baseline, comparison.shown
     for scope, name in _SCOPE_NAMES.items():
-        own = comparison.figures(comparison.baseline, scope)
-        yield Table(
-            f"{own.functions:,} {name}, which score {format_score(own.score)} under {comparison.baseline}",
-            ["Policy", *_FIGURE_HEADERS],
-            [[policy, *_cells(comparison.figures(policy, scope))] for policy in challengers],
-        )
+        totals = {noun: comparison.figures(baseline, scope, measure=each) for each, noun in shown.items()}
+        sums = " and ".join(f"{noun} is {format_score(own.score)}" for noun, own in totals.items())
+        title = f"{totals[shown[SCORE]].functions:,} {name}. Under {baseline}, {sums}"
+        yield TextTable(title, _FIGURE_HEADERS, _figure_rows(comparison, scope, None), names=2)
     if rows := [
-        [name.capitalize(), policy, *_cells(work)]
-        for scope, name in _SCOPE_WORDS.items()
-        for policy in challengers
-        if (work := comparison.final_work(policy, scope))
-    ]:
-        yield Table(
-            "Final work of the finished machine code",
-            ["Functions", "Policy", *_FIGURE_HEADERS],
-            rows,
-            names=2,
-        )
-    if rows := [
-        [group, name.capitalize(), measure, str(found.seeds), *_spread_cells(found)]
-        for measure, is_work in (("Score", False), ("Final work", True))
+        [group, name.capitalize(), capitalized(noun), *_spread_cells(found)]
         for scope, name in _SCOPE_WORDS.items()
         for group in comparison.groups
-        if (found := comparison.spread(group, scope, final_work=is_work))
+        for measure, noun in shown.items()
+        if (found := comparison.spread(group, scope, measure=measure))
     ]:
         headers = ["Method", "Functions", "Measure", "Seeds", "Mean", "Deviation", "Best", "Worst"]
-        yield Table("The geometric mean over the seeds of each method", headers, rows, names=3)
-    if projects := comparison.several_projects:
-        yield Table(
-            f"By project: {_SCOPE_NAMES[DECIDING]}",
-            ["Project", "Policy", *_FIGURE_HEADERS],
-            [
-                [project, policy, *_cells(comparison.figures(policy, DECIDING, project))]
-                for project in projects
-                for policy in challengers
-            ],
-            names=2,
-        )
+        yield TextTable("The geometric mean over the seeds of each method", headers, rows, names=3)
+    if rows := [
+        [project, *row]
+        for project in comparison.several_projects
+        for row in _figure_rows(comparison, DECIDING, project)
+    ]:
+        yield TextTable(f"By project: {_SCOPE_NAMES[DECIDING]}", ["Project", *_FIGURE_HEADERS], rows, names=3)
 
 
-def parts_table(comparison: Scores) -> Table:
-    return Table(
-        "What the change in their sum is made of",
-        ["Project", "Policy", *(part.capitalize() for part in comparison.parts)],
-        [
-            [project or "All", policy, *_split_cells(comparison, policy, project)]
+def parts_tables(comparison: Scores) -> Iterator[TextTable]:
+    for measure, noun in comparison.shown.items():
+        parts = map(str.capitalize, comparison.measures[measure].model.part_names)
+        rows = [
+            [project or "All", policy, *map(format_change, comparison.part_changes(policy, project, measure))]
             for project in (None, *comparison.several_projects)
             for policy in comparison.challengers
-        ],
-        names=2,
+        ]
+        title = f"{capitalized(noun)}: what the change in the sum is made of, where there is a decision"
+        yield TextTable(title, ["Project", "Policy", *parts], rows, names=2)
+
+
+def function_table(
+    comparison: Scores, title: str, headers: list[str], functions: list[tuple[list[str], Regression]]
+) -> TextTable:
+    """Each function comes with the cells that name it, which stand under `headers`."""
+    shown = comparison.shown
+    rows = [
+        [*cells, format_score(each.baseline), format_score(each.score), format_change(each.change)]
+        + ([format_change(each.work_change)] if WORK in shown else [])
+        for cells, each in functions
+    ]
+    numbers = ["Before", "After", "Change"] + ([capitalized(shown[WORK])] if WORK in shown else [])
+    return TextTable(
+        f"{title} in {shown[SCORE]}: by amount, then by ratio", headers + numbers, rows, names=len(headers)
     )
-
-
-def score_cells(function: Regression) -> list[str]:
-    return [format_score(function.baseline), format_score(function.score), format_change(function.change)]
 
 
 def remarks(comparison: Scores) -> Iterator[str]:
@@ -102,6 +98,12 @@ def remarks(comparison: Scores) -> Iterator[str]:
             else "."
         )
     )
+    for measure, noun in comparison.shown.items():
+        weights = comparison.measures[measure].model.by_name()
+        prices = ", ".join(f"{name.replace('_', ' ')} {weight:g}" for name, weight in weights.items())
+        yield f"{capitalized(noun)} is no measured time. It counts by block frequency, with these weights: {prices}."
+    if WORK not in comparison.measures:
+        yield "The final work is unknown, since the compiler's flags stop it before it finishes the code."
     yield comparison.subject.describe(len(comparison.scores(comparison.baseline)), comparison.project_count)
     if repeats := comparison.repeats():
         yield f"Not counted: {counted(repeats, 'repeat')} of a function with the same name and code."
@@ -109,12 +111,13 @@ def remarks(comparison: Scores) -> Iterator[str]:
     for policy in comparison.challengers:
         if share := comparison.stale_share(policy):
             yield f"{share:.1%} of the heat is stale: it lies in functions that {policy} does not match."
-        if (comparison.figures(policy).geomean or 0) < 0 < (comparison.figures(policy, ALL).sum or 0):
-            for worst in comparison.regressions(policy, 1):
-                yield (
-                    f"{policy} gains in the geometric mean but LOSES in the sum, "
-                    f"most of all in {worst.function[:_NAME_LENGTH]}."
-                )
+        for measure, noun in comparison.shown.items():
+            deciding, everywhere = (
+                comparison.figures(policy, scope, measure=measure) for scope in (DECIDING, ALL)
+            )
+            if (deciding.geomean or 0) < 0 < (everywhere.sum or 0):
+                worst = shortened(comparison.worst_function(policy, measure), _NAME_LENGTH)
+                yield f"In {noun}, {policy} gains in the geometric mean but LOSES in the sum, most of all in {worst}."
 
 
 def seen_notes(comparison: Scores) -> Iterator[str]:
@@ -123,6 +126,14 @@ def seen_notes(comparison: Scores) -> Iterator[str]:
         if seen := comparison.seen(policy):
             ways = ", and ".join(f"{way} {count:,}" for way, count in sorted(seen.items()))
             yield f"{policy} {ways} of the {total}; figures on functions that it has seen may overstate its gain"
+
+
+def _figure_rows(comparison: Scores, scope: str, project: str | None) -> list[list[str]]:
+    return [
+        [policy, capitalized(noun), *_cells(comparison.figures(policy, scope, project, measure))]
+        for policy in comparison.challengers
+        for measure, noun in comparison.shown.items()
+    ]
 
 
 def _cells(figures: Figures) -> list[str]:
@@ -135,15 +146,8 @@ def _cells(figures: Figures) -> list[str]:
 
 def _spread_cells(found: Spread) -> list[str]:
     return [
+        str(found.seeds),
         format_change(found.mean),
         f"{found.deviation:.2%}",
         *map(format_change, (found.lowest, found.highest)),
-    ]
-
-
-def _split_cells(comparison: Scores, policy: str, project: str | None) -> list[str]:
-    before, after = (comparison.split(each, DECIDING, project) for each in (comparison.baseline, policy))
-    total = sum(before.values())
-    return [
-        format_change((after[part] - before[part]) / total if total else None) for part in comparison.parts
     ]

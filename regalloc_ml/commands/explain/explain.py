@@ -1,17 +1,16 @@
 """Allocate one function under one or two policies, and keep all that happened."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
 from regalloc_ml.checker import CheckError, check
+from regalloc_ml.commands.explain.explanation import Explanation
+from regalloc_ml.commands.explain.history import History, Searched, find_parting
 from regalloc_ml.commands.explain.lookup import find_function, narrow
+from regalloc_ml.commands.explain.names import Names
 from regalloc_ml.commands.explain.observer import observe
-from regalloc_ml.commands.explain.report.explanation import Explanation
-from regalloc_ml.commands.explain.report.history import History, Searched
-from regalloc_ml.commands.explain.report.parting import find_parting
-from regalloc_ml.commands.explain.report.ranges import Names
 from regalloc_ml.commands.explain.what_if import try_other_answers
 from regalloc_ml.commands.report.formats import format_score
 from regalloc_ml.decisions.kinds.evict import EVICT
@@ -87,7 +86,8 @@ def explain(
             reporter.note(note)
         name = f"{policy.name} (2)" if histories and histories[0].policy == policy.name else policy.name
         with lost_orders() as lost:
-            histories.append(_observe(start, agent, name, notes))
+            histories.append(History(name, agent, names))
+            notes += _allocate(start, histories[-1])
         tell_lost_order(reporter.note, name, lost[:1])
         # The episodes that try other answers would only say it again.
         agent.watches_priorities = False
@@ -101,7 +101,7 @@ def explain(
     if names.source is None:
         notes.append("Capture with -g to see the source's names and lines.")
     heuristic = run_episode(start, Agent(None, settings)).score
-    return Explanation(found.label.module, names, histories, heuristic, parting, notes)
+    return Explanation(found.label.module, histories, heuristic, parting, notes)
 
 
 def _source_text(trace: Path, source: Source | None) -> list[str]:
@@ -131,50 +131,40 @@ def _other_parting(first: History, second: History) -> list[str]:
     ][:1]
 
 
-def _searched(start: State, agent: Agent, history: History) -> Searched | None:
+def _searched(start: State, history: History) -> Searched | None:
     """None if the policy's allocation is the one that its answers give."""
+    agent = history.agent
     if agent.allocator.is_greedy:
         return None
     outcome = run_episode(start, agent)
-    if math.isclose(outcome.score, history.outcome.score) and all(
-        move.kind == OTHER_STRATEGY for move in outcome.moves
-    ):
+    has_moves = any(move.kind != OTHER_STRATEGY for move in outcome.moves)
+    if not has_moves and math.isclose(outcome.score, history.outcome.score):
         return None
-    unit = (
-        "the plan's score"
-        if agent.policy.decisions
-        else agent.allocator.with_cost(agent.settings).weights.noun
-    )
-    return Searched(outcome.score, outcome.code, outcome.moves, unit)
+    return Searched(outcome.score, outcome.code, outcome.moves, agent.allocator.lowers(agent.settings))
 
 
-def _observe(start: State, agent: Agent, name: str, notes: list[str]) -> History:
-    policy = agent.policy
+def _allocate(start: State, history: History) -> Iterator[str]:
+    """Fill in the history, and yield the notes on it."""
+    name, policy = history.policy, history.agent.policy
     # Other answers that were tried earlier count as mismatches too.
     policy.take_mismatches()
     try:
-        history = observe(start, agent, name)
+        observe(start, history)
     except RegallocError as error:
         raise RegallocError(f"under {name}: {error}") from None
     if history.searched:
-        notes.append(
-            f"Under {name}, the score and the code are after refining. The picture is of greedy alone."
-        )
-    elif searched := _searched(start, agent, history):
+        yield f"Under {name}, the score and the code are after refining. The picture is of greedy alone."
+    elif searched := _searched(start, history):
         history.searched = searched
-        notes.append(
+        yield (
             f"Under {name}, the score and the code are the search's. The counts, decisions and picture are of greedy "
             f"alone, which scores {format_score(history.outcome.score)}."
         )
     try:
         check(start.function, history.code)
     except CheckError as error:
-        notes.append(f"Under {name}, {error}.")
+        yield f"Under {name}, {error}."
     if not policy.reads_features:
-        when = (
-            "does not fit this function"
-            if policy.take_mismatches()
-            else "stops fitting after any other answer"
-        )
-        notes.append(f"{name} is a plan that {when}, so its fallback decides the rest.")
-    return history
+        is_stale = policy.take_mismatches()
+        when = "does not fit this function" if is_stale else "stops fitting after any other answer"
+        yield f"{name} is a plan that {when}, so its fallback decides the rest."

@@ -16,7 +16,8 @@ from regalloc_ml.commands.explain.lookup import narrow
 from regalloc_ml.commands.report.formats import counted, format_change, format_share
 from regalloc_ml.commands.report.pages import Printable
 from regalloc_ml.commands.report.statistics import CONFIDENCE, figures
-from regalloc_ml.commands.report.tables import Block, Table
+from regalloc_ml.commands.report.tables import Block, TextTable
+from regalloc_ml.cost.model import CostModel
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import find_kind
@@ -25,7 +26,7 @@ from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.episode.work import Resident, Work
+from regalloc_ml.episode.work import PerTarget, Resident, Work
 from regalloc_ml.features.observation import record_type
 from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.policy.policy import Policy
@@ -72,18 +73,26 @@ class Importance(Printable):
 
     Attributes:
         policy: Its name.
+        cost: The cost model that the scores are in.
         functions: How many were measured.
         seed: Of the sample and the draws.
         features: Each kind's, those that change the most answers first.
     """
 
-    def __init__(self, policy: str, functions: int, seed: int, features: Sequence[FeatureImportance]) -> None:
-        self.policy, self.functions, self.seed = policy, functions, seed
+    def __init__(
+        self, policy: str, cost: CostModel, functions: int, seed: int, features: Sequence[FeatureImportance]
+    ) -> None:
+        self.policy, self.cost, self.functions, self.seed = policy, cost, functions, seed
         self.features = sorted(features, key=lambda each: (each.decision, -each.changed))
 
     def records(self) -> list[dict[str, Any]]:
         """As JSON: an object for each feature."""
-        shared = {"policy": self.policy, "functions": self.functions, "seed": self.seed}
+        shared = {
+            "policy": self.policy,
+            "cost": self.cost.name,
+            "functions": self.functions,
+            "seed": self.seed,
+        }
         return [{**shared, **each._asdict()} for each in self.features]
 
     def __repr__(self) -> str:
@@ -93,7 +102,7 @@ class Importance(Printable):
         for decision in dict.fromkeys(each.decision for each in self.features):
             own = [each for each in self.features if each.decision == decision]
             is_choice = isinstance(find_kind(decision).answers, Choice)
-            yield Table(
+            yield TextTable(
                 f"{self.policy}: {decision} features, each permuted in {counted(self.functions, 'function')}",
                 ["Feature", "Score change", "Answers changed" if is_choice else "Order changed", ""],
                 [
@@ -108,8 +117,8 @@ class Importance(Printable):
                 notes=1,
             )
         yield (
-            f"The score change is a geometric mean, with its {CONFIDENCE:.0%} bootstrap interval; above 0, the feature "
-            "helps. Features that carry the same information hide each other's importance."
+            f"The score change is a geometric mean of {self.cost.noun}, with its {CONFIDENCE:.0%} bootstrap interval; "
+            "above 0, the feature helps. Features that carry the same information hide each other's importance."
         )
 
 
@@ -151,17 +160,14 @@ class _Permuted(Runner):
         return self._runner.answer(record.tobytes())
 
 
-class _Task:
+class _Experiment:
     def __init__(self, policy: Policy, settings: Settings, seed: int) -> None:
         self.policy, self.settings, self.seed = policy, settings, seed
         self.pools: dict[str, _Records] = {}
-        self._agent: Agent | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_agent": None}
+        self._agents = PerTarget(lambda _: Agent(policy, settings))
 
     def _episode(self, resident: Resident) -> tuple[Agent, float, dict[str, list[bytes]]]:
-        agent = self._agent = self._agent or Agent(self.policy, self.settings)
+        agent = self._agents[resident.function.target]
         heard: dict[str, list[bytes]] = {decision: [] for decision in self.policy.decisions}
         start = resident.prepared(self.settings.options)
         outcome = run_episode(start, agent, lambda kind, seen, _: heard.get(kind, []).append(seen))
@@ -216,7 +222,7 @@ def _compared(kind: DecisionKind, answers: list[Any]) -> list[Any]:
     return signs
 
 
-def _only_policy(choice: AllocatorChoice, work: Sequence[Work]) -> Policy:
+def _only_policy(choice: AllocatorChoice, work: Iterable[Work]) -> Policy:
     targets = sorted({piece.function.target for piece in work})
     policy = choice.for_target(targets[0]).policy
     if any(choice.for_target(target).name != policy.name for target in targets):
@@ -270,16 +276,13 @@ def feature_importance(
         description = description if reporter.shows_progress else None
         return narrow(stream_work(traces, description, reporter.error), module, target)
 
-    # One function of each target tells which policy runs.
-    chosen = _only_policy(
-        choice, list({each.function.target: each for each in work(None, reporter)}.values())
-    )
+    chosen = _only_policy(choice, work(None, reporter))
     settings = Agent(chosen, settings).settings
-    task = _Task(chosen, settings, seed)
+    experiment = _Experiment(chosen, settings, seed)
     with open_pool(workers) as worker_pool:
         # The first reading has reported the unreadable traces.
         donors = _successes(
-            worker_pool.map(task.donate, work("Observing", reporter._replace(error=ignore))), reporter
+            worker_pool.map(experiment.donate, work("Observing", reporter._replace(error=ignore))), reporter
         )
         sample = heapq.nsmallest(
             functions,
@@ -294,9 +297,9 @@ def feature_importance(
                 raise RegallocError(
                     f"no function in these traces meets {wanted} decision under {chosen.name}"
                 )
-            task.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
+            experiment.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
         pieces = reporter.track([piece for piece, _ in sample], "Permuting")
-        results = [result for _, result in _successes(worker_pool.map(task.permute, pieces), reporter)]
+        results = [result for _, result in _successes(worker_pool.map(experiment.permute, pieces), reporter)]
     if not results:
         raise RegallocError("every function failed with its features permuted")
 
@@ -305,12 +308,9 @@ def feature_importance(
         changed, asked, permuted = np.array([by_key[decision, feature] for _, by_key in results]).T
         change = figures(permuted, scores)
         share = float(changed.sum() / max(asked.sum(), 1))
-        measured.append(
-            FeatureImportance(
-                decision, feature, share, change.geomean, change.geomean_low, change.geomean_high
-            )
-        )
-    return Importance(chosen.name, len(results), seed, measured)
+        interval = change.geomean_low, change.geomean_high
+        measured.append(FeatureImportance(decision, feature, share, change.geomean, *interval))
+    return Importance(chosen.name, settings.weights, len(results), seed, measured)
 
 
 def _distinct(results: Iterable[tuple[Work, Any]]) -> Iterator[tuple[Work, Any]]:

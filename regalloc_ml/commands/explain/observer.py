@@ -6,11 +6,20 @@ from typing import Any, Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from regalloc_ml.commands.explain import history as kinds
+from regalloc_ml.commands.explain.history import (
+    Candidate,
+    Event,
+    Eviction,
+    History,
+    OtherDecision,
+    Priority,
+    Searched,
+    Turn,
+)
 from regalloc_ml.commands.explain.provenance import Provenance
-from regalloc_ml.commands.explain.report import history
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.features.observation import Observation, record_type
 from regalloc_ml.features.tensor_spec import TensorSpec
@@ -21,13 +30,13 @@ from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.numbers import NONE
 
-_WHY_EVICTED: Final = {NO_ROOM: "", HINT: history.FOR_HINT, RECOLORING: history.FOR_RECOLORING}
-_WHY_GONE: Final = {**_WHY_EVICTED, HINT: history.BY_CHOICE, CALLEE_SAVED: history.BY_CHOICE}
+_WHY_EVICTED: Final = {NO_ROOM: "", HINT: kinds.FOR_HINT, RECOLORING: kinds.FOR_RECOLORING}
+_WHY_GONE: Final = {**_WHY_EVICTED, HINT: kinds.BY_CHOICE, CALLEE_SAVED: kinds.BY_CHOICE}
 
 
-def observe(start: State, agent: Agent, policy: str) -> history.History:
-    """Allocate a copy of `start`."""
-    return _Observer(start, agent).run(policy)
+def observe(start: State, history: History) -> None:
+    """Allocate a copy of `start` under the history's agent, and write down what happens."""
+    _Observer(start, history).run()
 
 
 def _spans(segments: vec[i64]) -> list[tuple[int, int]]:
@@ -40,99 +49,78 @@ def _tabular(signature: Sequence[TensorSpec]) -> Any:
 
 
 class _Observer(Events):
-    def __init__(self, start: State, agent: Agent) -> None:
+    def __init__(self, start: State, history: History) -> None:
+        self.history, agent = history, history.agent
         self.episode = Episode(start, agent, (), listener=self._carried_out, events=self)
         self.state = self.episode.greedy.state
         self.provenance = Provenance(self.state)
-        self.evictions: list[history.Eviction] = []
-        self.priorities: list[history.Priority] = []
-        self.others: list[history.OtherDecision] = []
-        self.turns: list[history.Turn] = []
-        self.events: list[history.Event] = []
-        self.on_stack: dict[int, list[tuple[int, int]]] = {}
-        self.answers: dict[tuple[str, int], Any] = {}
         self._record_types = {kind: _tabular(layout.signature) for kind, layout in agent.layouts.items()}
         # By register: its latest event, its latest priority decision, and its segments when its turn came.
-        self._latest: dict[int, history.Event] = {}
+        self._latest: dict[int, Event] = {}
         self._queued: dict[int, int] = {}
         self._segments: dict[int, vec[i64]] = {}
 
-    def run(self, policy: str) -> history.History:
-        outcome, state = self.episode.finish(), self.state
-        assigned = {
+    def run(self) -> None:
+        outcome, state, history = self.episode.finish(), self.state, self.history
+        history.outcome = outcome._replace(code=state.code)
+        history.added, history.roots = self.provenance.added(), self.provenance.roots
+        history.assigned = {
             each.register: (each.physical, _spans(state.intervals.get(each.register).segments))
             for each in state.intervals.all
             if each.physical and not state.is_unused(each.register)
         }
-        refining, refined = self.episode.greedy.advisors.refining, None
+        refining = self.episode.greedy.advisors.refining
         if refining and outcome.code is not state.code:
-            refined = history.Searched(outcome.score, outcome.code, refining.moves, "score")
-        return history.History(
-            policy,
-            self.episode.agent,
-            # The events name greedy's rows.
-            outcome._replace(code=state.code),
-            self.evictions,
-            self.priorities,
-            self.others,
-            self.turns,
-            self.events,
-            self.provenance.added(),
-            self.provenance.roots,
-            assigned,
-            self.on_stack,
-            self.answers,
-            refined,
-        )
+            history.searched = Searched(outcome.score, outcome.code, refining.moves, history.cost.noun)
 
     # Decisions.
 
     def answered(self, kind: str, ordinal: i64, observation: bytes, answer: Any) -> None:
-        self.answers[kind, ordinal] = answer
+        self.history.answers[kind, ordinal] = answer
         self._seen = Observation(observation, self._record_types[kind], self.state.function.name, ordinal)
 
     def _carried_out(self, kind: str, observation: bytes, answer: float) -> None:
         """The allocator's own events tell more about evictions and priorities."""
         if kind not in (EVICT, PRIORITY):
-            self.others.append(history.OtherDecision(kind, self._seen.ordinal, answer, self._seen, {}))
+            self.history.others.append(OtherDecision(kind, self._seen.ordinal, answer, self._seen, {}))
 
     def queued(self, interval: LiveInterval, priority: i64) -> None:
-        ordinal = self._queued[interval.register] = len(self.priorities)
-        answer = self.answers[PRIORITY, ordinal]
-        self.priorities.append(history.Priority(ordinal, interval.register, priority, answer, self._seen))
+        ordinal = self._queued[interval.register] = len(self.history.priorities)
+        answer = self.history.answers[PRIORITY, ordinal]
+        self.history.priorities.append(Priority(ordinal, interval.register, priority, answer, self._seen))
 
     def advised(self, interval: LiveInterval, order: AllocationOrder, physical: i64) -> None:
-        register, ordinal = interval.register, len(self.evictions)
+        register, ordinal = interval.register, len(self.history.evictions)
         is_decision = self.episode.asked(EVICT) > ordinal
         if not physical:
-            self._note(history.REFUSED, interval, decision=ordinal if is_decision else None)
+            self._note(kinds.REFUSED, interval, decision=ordinal if is_decision else None)
         if not is_decision:
             return
-        decision = history.Eviction(ordinal, register, physical, [], None, None, [])
-        if (EVICT, ordinal) in self.answers:
-            decision.answer, decision.observation = self.answers[EVICT, ordinal], self._seen
+        decision = Eviction(ordinal, register, physical, [], None, None, [])
+        if (EVICT, ordinal) in self.history.answers:
+            decision.answer, decision.observation = self.history.answers[EVICT, ordinal], self._seen
             observer = self.episode.greedy.advisors.by_kind[EVICT].observer
             for at, column in enumerate(observer.legal):
                 cleared = 0 if column == observer.columns - 1 else order.registers[column]
-                decision.candidates.append(history.Candidate(column, cleared, list(observer.members(at))))
-        self.evictions.append(decision)
-        self.turns.append(history.Turn(register, self._queued[register], ordinal))
+                decision.candidates.append(Candidate(column, cleared, list(observer.members(at))))
+        self.history.evictions.append(decision)
+        self.history.turns.append(Turn(register, self._queued[register], ordinal))
 
     # What happens to ranges.
 
-    def _note(self, kind: str, interval: LiveInterval, **details: Any) -> history.Event:
+    def _note(self, kind: str, interval: LiveInterval, **details: Any) -> Event:
         register = interval.register
         previous = self._latest.get(register)
-        event = history.Event(kind, register, previous, physical=interval.physical, **details)
+        event = Event(kind, register, previous, physical=interval.physical, **details)
         self._latest[register] = event
         return event
 
     def dequeued(self, interval: LiveInterval) -> None:
         self._segments[interval.register] = interval.segments
-        self.turns.append(history.Turn(interval.register, self._queued[interval.register]))
+        self.history.turns.append(Turn(interval.register, self._queued[interval.register]))
 
     def assigned(self, interval: LiveInterval) -> None:
-        self._note(history.ASSIGNED, interval)
+        self._note(kinds.ASSIGNED, interval)
 
     recolored = assigned
 
@@ -141,14 +129,14 @@ class _Observer(Events):
         self._segments[victim.register] = victim.segments
         decision = None
         if reason == NO_ROOM:
-            decision = self.evictions[-1].ordinal
-            self.evictions[-1].victims.append(victim.register)
+            decision = self.history.evictions[-1].ordinal
+            self.history.evictions[-1].victims.append(victim.register)
         self._note(
-            history.EVICTED, victim, decision=decision, other=taker.register, reason=_WHY_EVICTED[reason]
+            kinds.EVICTED, victim, decision=decision, other=taker.register, reason=_WHY_EVICTED[reason]
         )
 
     def requeued(self, interval: LiveInterval) -> None:
-        self._note(history.REQUEUED, interval)
+        self._note(kinds.REQUEUED, interval)
 
     def separated(self, whole: LiveInterval, piece: LiveInterval) -> None:
         self.provenance.wholes[piece.register] = whole.register
@@ -157,16 +145,16 @@ class _Observer(Events):
         made = [each.register for each in created]
         # What was cut off an older range is no piece of this one.
         pieces = tuple(each for each in made if self.provenance.wholes.get(each, each) in made)
-        self._replace(self._note(history.SPLIT, interval, reason=_WHY_GONE[reason], pieces=pieces), created)
+        self._replace(self._note(kinds.SPLIT, interval, reason=_WHY_GONE[reason], pieces=pieces), created)
 
     def spilled(self, interval: LiveInterval, created: list[LiveInterval], reason: str) -> None:
-        self._replace(self._note(history.SPILLED, interval, reason=_WHY_GONE[reason]), created)
+        self._replace(self._note(kinds.SPILLED, interval, reason=_WHY_GONE[reason]), created)
         if interval.slot != NONE:
             root = self.provenance.roots[interval.register]
-            self.on_stack.setdefault(root, []).extend(_spans(self._segments[interval.register]))
+            self.history.on_stack.setdefault(root, []).extend(_spans(self._segments[interval.register]))
 
-    def _replace(self, event: history.Event, created: list[LiveInterval]) -> None:
-        self.events.append(event)
+    def _replace(self, event: Event, created: list[LiveInterval]) -> None:
+        self.history.events.append(event)
         self.provenance.blame(event)
         for each in created:
             if each.original == self.state.intervals.all[event.register].original:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.commands.explain.report.history import COPY, RELOAD, REMAT, SPILL, Added, Event
+from regalloc_ml.commands.explain.history import COPY, RELOAD, REMAT, SPILL, Added, Event
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE

@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, Final
 
-from regalloc_ml.commands.explain.report.history import SPLIT, Eviction, History, OtherDecision
-from regalloc_ml.commands.explain.report.ranges import burden
+from regalloc_ml.commands.explain.history import SPLIT, Eviction, History, OtherDecision, burden
 from regalloc_ml.commands.report.formats import counted
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT

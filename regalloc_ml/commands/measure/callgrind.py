@@ -16,10 +16,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.commands.measure.agreement import Outcome, Side
+from regalloc_ml.commands.measure.equivalence import Behavior, Side
 from regalloc_ml.commands.measure.measurement import Executed
 from regalloc_ml.commands.measure.shell import how_ended
-from regalloc_ml.commands.measure.tracer import ENDS, EXECS, FORKS, KEEPS, STARTS, THREADS, Event
+from regalloc_ml.commands.measure.tracer import ENDS, EXECS, FORKS, KEEPS, STARTS, THREADS, ProcessEvent
 from regalloc_ml.commands.measure.watch import Watched, watch
 from regalloc_ml.llvm.toolchain import LLVM_MAJOR
 from regalloc_ml.support.errors import RegallocError
@@ -59,7 +59,7 @@ class Counted(NamedTuple):
 class Counter:
     """Counts one command, as often as asked. `plain` is how it ran without valgrind; `stack` owns copies of files."""
 
-    def __init__(self, side: Side, plain: Outcome, stack: contextlib.ExitStack) -> None:
+    def __init__(self, side: Side, plain: Behavior, stack: contextlib.ExitStack) -> None:
         self._side, self._command, self._plain, self._stack = side, side.command, plain, stack
         self._replaced: set[Path] = set()
         self._functions: list[str] = [*_FORKS_AND_EXECS]
@@ -125,7 +125,7 @@ class Counter:
         _strip(file, copy)
 
 
-def _first_loss(events: Sequence[Event]) -> Event | None:
+def _first_loss(events: Sequence[ProcessEvent]) -> ProcessEvent | None:
     """A fork or an exec under callgrind that did not come right after the counts were written, or a SIGKILL."""
     is_counted: dict[int, bool] = {}
     # By process, the threads that have written since it last forked.
@@ -149,7 +149,7 @@ def _first_loss(events: Sequence[Event]) -> Event | None:
     return None
 
 
-def _why_lost(event: Event) -> str:
+def _why_lost(event: ProcessEvent) -> str:
     if event.kind == ENDS:
         return "one of its processes gets SIGKILL, which leaves valgrind no time to write its counts"
     return (

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.commands.measure.agreement import Agreement, Side
 from regalloc_ml.commands.measure.callgrind import VALGRIND, Counter
+from regalloc_ml.commands.measure.equivalence import EquivalenceCheck, Side
 from regalloc_ml.commands.measure.measurement import LEAST_PAIRS, Executed, Measurement, Times, spread
 from regalloc_ml.commands.measure.standard_input import standard_input
 from regalloc_ml.commands.measure.watch import why_unwatchable
@@ -81,36 +81,36 @@ def measure_sides(
 ) -> Measurement:
     check_options(pairs, counts, checks)
     # These runs also warm the caches.
-    agreement = Agreement(baseline, candidate, checks)
+    equivalence = EquivalenceCheck(baseline, candidate, checks)
     has_valgrind = shutil.which(VALGRIND) is not None
-    executed = _count((baseline, candidate), agreement, checks, reporter) if counts and has_valgrind else []
+    executed = _count((baseline, candidate), equivalence, checks, reporter) if counts and has_valgrind else []
 
     # The control is the baseline again.
-    sides, chance, times = (0, 1, 0), random.Random(), []
+    sides, shuffler, times = (0, 1, 0), random.Random(), []
     for _ in reporter.track(range(pairs), "Timing"):
-        shuffled = {at: agreement.time(sides[at]) for at in chance.sample(range(len(sides)), len(sides))}
+        shuffled = {at: equivalence.time(sides[at]) for at in shuffler.sample(range(len(sides)), len(sides))}
         runs = [shuffled[at] for at in range(len(sides))]
-        agreement.check_round(*runs)
+        equivalence.check_round(*runs)
         times.append(Times(*(run.seconds for run in runs)))
-    agreement.check_drift()
+    equivalence.check_drift()
     return Measurement(
         (baseline.command, candidate.command),
         executed,
         times,
-        same_output=True if checks and (agreement.outcomes[0].printed or agreement.compared) else None,
+        same_output=True if checks and (equivalence.behaviors[0].printed or equivalence.compared) else None,
         lacks_valgrind=counts and not has_valgrind,
-        compared_files=agreement.compared,
-        uncompared_files=sorted(agreement.uncompared),
+        compared_files=equivalence.compared,
+        uncompared_files=sorted(equivalence.uncompared),
     )
 
 
 def _count(
-    sides: Sequence[Side], agreement: Agreement, checks: bool, reporter: Reporter
+    sides: Sequence[Side], equivalence: EquivalenceCheck, checks: bool, reporter: Reporter
 ) -> list[list[dict[str, Executed]]]:
     """For each side, several runs."""
     executed: list[list[dict[str, Executed]]] = [[], []]
     with contextlib.ExitStack() as stack:
-        counters = [Counter(*each, stack) for each in zip(sides, agreement.outcomes, strict=True)]
+        counters = [Counter(*each, stack) for each in zip(sides, equivalence.behaviors, strict=True)]
         for number in range(1, _MOST_COUNTS + 1):
             is_as_usual = []
             for name, counter, runs in zip(("baseline", "candidate"), counters, executed, strict=True):
@@ -119,7 +119,7 @@ def _count(
                 )
                 functions, printed = counter.count()
                 runs.append(functions)
-                is_as_usual.append(printed == agreement.outcomes[0].printed)
+                is_as_usual.append(printed == equivalence.behaviors[0].printed)
             # Both may print something else there, since valgrind has its own processor and shorter long doubles.
             if checks and len(set(is_as_usual)) > 1:
                 raise RegallocError(

@@ -5,14 +5,12 @@ import math
 import os
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from regalloc_ml.commands.report.formats import counted, format_change, shortened
-from regalloc_ml.commands.report.pages import Heading, PageBlock, Printable, page, write_output
+from regalloc_ml.commands.report.pages import PageBlock, Printable, data_frame, write_page
 from regalloc_ml.commands.report.statistics import CONFIDENCE
-from regalloc_ml.commands.report.tables import Block, Table
-from regalloc_ml.support.extras import require
+from regalloc_ml.commands.report.tables import Block, TextTable
 from regalloc_ml.support.numbers import check_number
 
 if TYPE_CHECKING:
@@ -23,6 +21,10 @@ LEAST_PAIRS: Final = 6
 _LISTED: Final = 10
 _NAME_LENGTH: Final = 60
 _COUNTS: Final = ("instructions", "accesses", "work")
+_SIDES: Final = ("baseline", "candidate")
+_NOISE_FIELDS: Final = ("within_noise", "work_noise", "work_within_noise")
+_OUTPUT_FIELDS: Final = ("same_output", "compared_files", "uncompared_files")
+_COUNT_FIELDS: Final = [f"{side}_{count}" for side in _SIDES for count in _COUNTS]
 
 
 class Executed(NamedTuple):
@@ -37,6 +39,12 @@ class Executed(NamedTuple):
 
 def total(run: Mapping[str, Executed]) -> Executed:
     return Executed(*map(sum, zip(*run.values(), strict=True)))
+
+
+def _count_fields(sides: Sequence[Executed]) -> dict[str, int | None]:
+    """The baseline's and the candidate's counts, as JSON; all None without any."""
+    counts = [getattr(side, count) for side in sides for count in _COUNTS]
+    return dict(itertools.zip_longest(_COUNT_FIELDS, counts))
 
 
 def spread(runs: Sequence[Mapping[str, Executed]]) -> float:
@@ -123,46 +131,24 @@ class Measurement(Printable):
         """Each function's counts under both commands; those whose work changes most come first."""
         names = sorted({name for side in self._executed for name in side})
         pairs = {name: [side.get(name, Executed()) for side in self._executed] for name in names}
-        return [
-            {
-                "function": name,
-                **{f"baseline_{count}": getattr(before, count) for count in _COUNTS},
-                **{f"candidate_{count}": getattr(after, count) for count in _COUNTS},
-            }
-            for name, (before, after) in sorted(
-                pairs.items(), key=lambda each: -abs(each[1][1].work - each[1][0].work)
-            )
-        ]
+        names.sort(key=lambda name: -abs(pairs[name][1].work - pairs[name][0].work))
+        return [{"function": name, **_count_fields(pairs[name])} for name in names]
 
     def dataframe(self) -> "pandas.DataFrame":
         """`functions` as a DataFrame."""
-        require("pandas", "notebook", "a DataFrame")
-        import pandas
-
-        columns = [
-            "function",
-            *(f"{side}_{count}" for side in ("baseline", "candidate") for count in _COUNTS),
-        ]
-        return pandas.DataFrame(self.functions(), columns=columns)
+        return data_frame(self.functions(), ["function", *_COUNT_FIELDS])
 
     def record(self) -> dict[str, Any]:
         """As JSON."""
-        record: dict[str, Any] = dict(zip(("baseline", "candidate"), self.commands, strict=True))
-        record |= {name: getattr(self, name) for name in (*_COUNTS, "same_output", "within_noise")}
-        record |= {
-            name: getattr(self, name)
-            for name in ("work_noise", "work_within_noise", "compared_files", "uncompared_files")
-        }
+        record: dict[str, Any] = dict(zip(_SIDES, self.commands, strict=True))
+        record |= {name: getattr(self, name) for name in (*_COUNTS, *_NOISE_FIELDS, *_OUTPUT_FIELDS)}
         for name in ("time", "control"):
             ends = self._intervals.get(name) or (None, None, None)
             record |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
-        for at, side in enumerate(("baseline", "candidate")):
-            record |= {
-                f"{side}_{name}": getattr(self._totals[at], name) if self._totals else None
-                for name in _COUNTS
-            }
+        for at, side in enumerate(_SIDES):
             record[f"{side}_seconds"] = self._median_seconds(at) if self._times else None
         return record | {
+            **_count_fields(self._totals),
             "counted_runs": self._counted_runs,
             "pairs": len(self._times),
             "functions": self._changed_most(),
@@ -177,16 +163,13 @@ class Measurement(Printable):
         else:
             name, change = "work", 0.0 if self.work_within_noise else self.work
         assert change is not None
-        return (
-            [f"the {name} gains {0 - change:.2%}, less than {min_gain:g}%"]
-            if -change < min_gain / 100
-            else []
-        )
+        if -change < min_gain / 100:
+            return [f"the {name} gains {0 - change:.2%}, less than {min_gain:g}%"]
+        return []
 
     def write_html(self, path: str | os.PathLike[str], preface: Sequence[PageBlock] = ()) -> None:
         """Write the report to `path`, as one file that needs no other, with the blocks of `preface` on top."""
-        title = "Real work and time"
-        write_output(Path(path), page(title, [Heading(title, 1), *preface, *self._blocks()]).encode())
+        write_page(path, "Real work and time", [*preface, *self._blocks()])
 
     def __repr__(self) -> str:
         changes = (
@@ -213,10 +196,10 @@ class Measurement(Printable):
                 seconds = (f"{self._median_seconds(at):.4g} s" for at in (0, side))
                 rows.append([label, *seconds, format_change(*self._intervals[name])])
         title = " against ".join(f"`{each}`" for each in dict.fromkeys(reversed(self.commands)))
-        yield Table(title, ["", "Baseline", "Candidate", "Change"], rows)
+        yield TextTable(title, ["", "Baseline", "Candidate", "Change"], rows)
         if changed := self._changed_most():
             headers = ["Function", "Baseline", "Candidate", "Change", "Of all work"]
-            yield Table(
+            yield TextTable(
                 "The functions whose work changes most", headers, list(map(self._function_row, changed))
             )
         yield from self._remarks()
@@ -232,21 +215,17 @@ class Measurement(Printable):
         ]
 
     def _remarks(self) -> Iterator[str]:
-        files = f", and leave the same in {counted(len(self.compared_files), 'file')}" * bool(
-            self.compared_files
-        )
+        count = len(self.compared_files)
+        files = f", and leave the same in {counted(count, 'file')}" if count else ""
         yield f"Both print the same{files}." if self.same_output else "No output was compared."
         if self.uncompared_files:
-            names = ", ".join(self.uncompared_files[:_LISTED]) + ", ..." * (
-                len(self.uncompared_files) > _LISTED
-            )
-            yield f"These files vary from run to run, so they were not compared: {names}"
+            names, more = ", ".join(self.uncompared_files[:_LISTED]), self.uncompared_files[_LISTED:]
+            yield f"These files vary from run to run, so they were not compared: {names}{', ...' if more else ''}"
         if self.work_noise is not None:
             amount = f"{self.work_noise:.3%}" if self.work_noise >= 1e-5 else "less than 0.001%"
             varies = f"varies by {amount}" if self.work_noise else "is the same"
-            verdict = ", so the difference in work is within noise" * bool(
-                self.work_within_noise and self.work_noise
-            )
+            is_noise = self.work_within_noise and self.work_noise
+            verdict = ", so the difference in work is within noise" if is_noise else ""
             yield f"Over {self._counted_runs} runs of each command, its work {varies}{verdict}."
         if self.within_noise:
             yield "The difference in time is within noise."

@@ -26,7 +26,7 @@ STARTS, FORKS, THREADS, EXECS, ENDS, KEEPS, LOSES_READER, OUTLIVES = range(8)
 UPDATES, APPENDS, REPLACES, REMOVES = range(4)
 
 
-class Event(NamedTuple):
+class ProcessEvent(NamedTuple):
     """`number` is the parent for STARTS, the exit code for ENDS, and for EXECS whether it prints into a pipe."""
 
     kind: int
@@ -156,7 +156,7 @@ class _Tracer:
         self._processes = {first: first}
         # A new thread and its creator both stop, in either order.
         self._seen_early: set[int] = set()
-        self.events = [Event(STARTS, first, first)]
+        self.events = [ProcessEvent(STARTS, first, first)]
         self.files: dict[str, Touched] = {}
         self.started = self.ended = 0.0
         # The stops that every run has, whether or not its files are watched.
@@ -176,7 +176,7 @@ class _Tracer:
                         self._resume(thread, status >> 16, os.WSTOPSIG(status))
                 elif self._processes.pop(thread, None) == thread:
                     self.ended, code = time.perf_counter(), os.waitstatus_to_exitcode(status)
-                    self.events.append(Event(ENDS, thread, thread, code))
+                    self.events.append(ProcessEvent(ENDS, thread, thread, code))
                     if thread == self._first:
                         self._first, self.code = 0, code
                         if code:
@@ -185,7 +185,7 @@ class _Tracer:
         except ChildProcessError:
             signal.setitimer(signal.ITIMER_REAL, 0)
         except _OutOfPatienceError:
-            self.events += [Event(OUTLIVES, each, each) for each in set(self._processes.values())]
+            self.events += [ProcessEvent(OUTLIVES, each, each) for each in set(self._processes.values())]
 
     def _resume(self, thread: int, event: int, number: int) -> None:
         if thread not in self._processes:
@@ -200,18 +200,18 @@ class _Tracer:
                 with contextlib.suppress(ProcessLookupError, FileNotFoundError):
                     self._add(child)
             is_thread = event == _ON_CLONE and self._processes.get(child, process) == process
-            self.events.append(Event(THREADS if is_thread else FORKS, process, thread))
+            self.events.append(ProcessEvent(THREADS if is_thread else FORKS, process, thread))
         elif event == _ON_EXEC:
             self.started = self.started or time.perf_counter()
             # The thread that calls exec takes over the number of the process.
             if (caller := self._message(thread)) != thread:
                 self._processes.pop(caller, None)
             is_piped = _link(thread, "fd/1").startswith("pipe:")
-            self.events.append(Event(EXECS, process, caller, is_piped, _link(thread, "exe")))
+            self.events.append(ProcessEvent(EXECS, process, caller, is_piped, _link(thread, "exe")))
         elif event == _ON_SECCOMP:
             self._note_call(process, thread)
         elif not event and number == signal.SIGPIPE:
-            self.events.append(Event(LOSES_READER, process, thread))
+            self.events.append(ProcessEvent(LOSES_READER, process, thread))
         stays_stopped = event == _ON_STOP and number != signal.SIGTRAP
         _call("ptrace", _LISTEN if stays_stopped else _CONT, thread, 0, 0 if event else number)
 
@@ -223,7 +223,7 @@ class _Tracer:
         )
         self._processes[thread] = process
         if process == thread:
-            self.events.append(Event(STARTS, process, thread, parent))
+            self.events.append(ProcessEvent(STARTS, process, thread, parent))
 
     def _message(self, thread: int) -> int:
         message = ctypes.c_ulong()
@@ -263,7 +263,7 @@ class _Tracer:
         if os.path.dirname(path) == self._kept:
             if os.path.exists(path):
                 os.rename(path, os.path.join(self._kept, f"{len(self.events)}-{os.path.basename(path)}"))
-            self.events.append(Event(KEEPS, process, thread, 0, path))
+            self.events.append(ProcessEvent(KEEPS, process, thread, 0, path))
         elif action == REMOVES and os.path.isdir(path) and not os.path.islink(path):
             return  # Its files count by themselves, and the run may have made it.
         elif (earlier := self.files.get(path)) is None:

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 from regalloc_ml.commands.measure import tracer
 from regalloc_ml.commands.measure.shell import how_ended, run_shell
 from regalloc_ml.commands.measure.standard_input import NO_INPUT, Input
-from regalloc_ml.commands.measure.tracer import Event, Touched
+from regalloc_ml.commands.measure.tracer import ProcessEvent, Touched
 from regalloc_ml.support.errors import RegallocError
 
 # How long a process may go on after the command that started it.
@@ -36,7 +36,7 @@ _QUESTIONS: Final = ("grep", "cmp", "diff", "test", "[", "expr")
 _NOT_STARTED: Final = (2, 126, 127)
 
 
-class Failure(NamedTuple):
+class FailedProcess(NamedTuple):
     """A process that has failed while the command went on. `is_piped` if it printed into a pipe."""
 
     program: str
@@ -53,7 +53,7 @@ class Watched(NamedTuple):
     seconds: float
     printed: str
     stops: int
-    events: Sequence[Event]
+    events: Sequence[ProcessEvent]
     files: Mapping[str, Touched]
 
     @property
@@ -99,7 +99,7 @@ def watch(
         words = [sys.executable, "-I", "-S", tracer.__file__, *options, *under]
         printed = run_shell(command, cwd, variables, words, given=given).printed
         seconds, stops, rows, touched = json.load(report)
-    events = [Event(*row) for row in rows]
+    events = [ProcessEvent(*row) for row in rows]
     if left := next((each.process for each in events if each.kind == tracer.OUTLIVES), None):
         raise RegallocError(
             f"`{command}` leaves {_processes(events)[left].program} running, so its work has no end to measure; "
@@ -119,7 +119,7 @@ class _Process:
     has_lost_reader: bool = False
 
 
-def _follow(processes: dict[int, _Process], event: Event) -> _Process:
+def _follow(processes: dict[int, _Process], event: ProcessEvent) -> _Process:
     if event.kind == tracer.STARTS:
         parent = processes.get(event.number, _Process())
         is_in_line = parent.is_shell and parent.has_execed
@@ -132,14 +132,14 @@ def _follow(processes: dict[int, _Process], event: Event) -> _Process:
     return process
 
 
-def _processes(events: Sequence[Event]) -> dict[int, _Process]:
+def _processes(events: Sequence[ProcessEvent]) -> dict[int, _Process]:
     processes: dict[int, _Process] = {}
     for event in events:
         _follow(processes, event)
     return processes
 
 
-def failures(command: str, events: Sequence[Event]) -> list[Failure]:
+def failures(command: str, events: Sequence[ProcessEvent]) -> list[FailedProcess]:
     """A program that crashes is an error, and so is one that fails in a pipeline of the command's own line.
 
     The others are returned, since scripts and programs let processes fail on purpose.
@@ -155,7 +155,7 @@ def failures(command: str, events: Sequence[Event]) -> list[Failure]:
         # A program's own copy of itself may exit with whatever status its parent expects.
         if status > 0 and (is_answer or process.has_lost_reader or not is_command):
             continue
-        failure = Failure(process.program, status, process.is_piped or not process.has_execed)
+        failure = FailedProcess(process.program, status, process.is_piped or not process.has_execed)
         is_hidden = process.is_piped and status > 0 if process.has_execed else status in _NOT_STARTED
         if (is_command and -status in _CRASHES) or (process.is_in_line and is_hidden):
             raise RegallocError(f"in `{command}`, {failure.describe()}")

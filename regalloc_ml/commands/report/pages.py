@@ -1,18 +1,21 @@
-"""Blocks as HTML that needs nothing but itself. All markup is in templates/, and all that goes into it is escaped."""
+"""Results for notebooks and browsers. All markup is in templates/, and all that goes into it is escaped."""
 
 import abc
 import functools
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from regalloc_ml.commands.report.formats import printable
 from regalloc_ml.commands.report.tables import Block, as_text, print_blocks
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.extras import require
 from regalloc_ml.support.files import atomic_write
 
 if TYPE_CHECKING:
     import jinja2
+    import pandas
 
 
 class Heading(NamedTuple):
@@ -60,8 +63,16 @@ def fragment(blocks: Iterable[PageBlock]) -> str:
     return render("fragment.html", blocks=blocks)
 
 
-def page(title: str, blocks: Iterable[PageBlock]) -> str:
-    return render("page.html", title=title, blocks=blocks)
+def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[PageBlock]) -> None:
+    """One file that needs no other."""
+    write_output(path, render("page.html", title=title, blocks=[Heading(title, 1), *blocks]).encode())
+
+
+def data_frame(rows: Sequence[Any], columns: Sequence[str] | None = None) -> "pandas.DataFrame":
+    require("pandas", "notebook", "a DataFrame")
+    import pandas
+
+    return pandas.DataFrame(rows, columns=columns)
 
 
 def render(template: str, **values: object) -> str:
@@ -84,9 +95,9 @@ def _environment() -> "jinja2.Environment":
     )
 
 
-def write_output(path: Path, content: bytes) -> None:
+def write_output(path: str | os.PathLike[str], content: bytes) -> None:
     try:
-        with atomic_write(path) as stream:
+        with atomic_write(Path(path)) as stream:
             stream.write(content)
     except OSError as error:
         raise RegallocError(f"cannot write {path}: {error.strerror}") from error

@@ -1,6 +1,6 @@
 """Tables and paragraphs, and their form as text; `pages` has their form as HTML. Every string in them is text.
 
-Columns are padded here and not by rich's tables, which take 10 ms for each of a log's decisions.
+Columns are padded here, because rich's tables take 60 times as long for a row, and 0.1 s to import and start.
 """
 
 import io
@@ -22,7 +22,7 @@ _NARROWEST: Final = 12
 _GAP: Final = "  "
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     headers: list[str]
     rows: list[list[str]]
@@ -39,11 +39,10 @@ class Table(NamedTuple):
 
 
 # A string is a paragraph.
-Block = Table | str
+Block = TextTable | str
 
 
 def print_blocks(blocks: Iterable[Block], file: TextIO | None = None) -> None:
-    # rich's console would add a sixth to the time of a short command.
     stream = file or sys.stdout
     width = shutil.get_terminal_size().columns if stream.isatty() else _PIPE_WIDTH
     is_unicode = (getattr(stream, "encoding", None) or "utf").lower().startswith("utf")
@@ -66,7 +65,7 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def table_lines(
-    table: Table, width: int = sys.maxsize, rule: str = "-", bold: Callable[[str], str] = str
+    table: TextTable, width: int = sys.maxsize, rule: str = "-", bold: Callable[[str], str] = str
 ) -> Iterator[str]:
     """The title, the headers, a rule, the rows and an empty line."""
     rows = [list(map(printable, row)) for row in (table.headers, *table.rows)]

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-from regalloc_ml.commands.explain.report.history import History
-from regalloc_ml.commands.explain.report.ranges import burden
+from regalloc_ml.commands.explain.history import History, burden
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import BOUNDARY
 from regalloc_ml.machine.function import Function

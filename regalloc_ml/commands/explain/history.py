@@ -1,8 +1,15 @@
 """What one allocation did. A range is named by its virtual register; its *root* is its ancestor in the input."""
 
+import collections
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
+from regalloc_ml.commands.explain.names import Names
+from regalloc_ml.cost.model import CostModel
+from regalloc_ml.cost.score import ScoreWeights
+from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.features.observation import Observation
@@ -20,9 +27,8 @@ SPILLED: Final = "spilled"
 # Why, where no decision says so.
 FOR_HINT: Final = "hint"
 FOR_RECOLORING: Final = "recoloring"
-BY_CHOICE: Final = (
-    "choice"  # A register was free, but it was not the hint, or was an unused callee-saved one.
-)
+# A register was free, but it was not the hint, or was an unused callee-saved one.
+BY_CHOICE: Final = "choice"
 
 # What the allocator adds to the code.
 SPILL: Final = "spill"
@@ -30,6 +36,9 @@ RELOAD: Final = "reload"
 COPY: Final = "copy"
 REMAT: Final = "remat"
 ADDED_KINDS: Final = (SPILL, RELOAD, COPY, REMAT)
+
+_LLVM: Final = ScoreWeights()
+_WEIGHTS: Final = {SPILL: _LLVM.store, RELOAD: _LLVM.load, COPY: _LLVM.copy, REMAT: _LLVM.cheap_remat}
 
 
 class Event(NamedTuple):
@@ -73,6 +82,24 @@ class Added(NamedTuple):
     is_folded: bool = False
     # A spill that stands for several, in a colder block.
     is_hoisted: bool = False
+
+
+def burden(added: Iterable[Added]) -> float:
+    """Roughly what LLVM's score charges for these. It only puts things in order, and is never shown."""
+    return sum(_WEIGHTS[each.kind] * each.frequency for each in added)
+
+
+def grouped(added: Iterable[Added], key: Callable[[Event], int | None]) -> dict[int | None, list[Added]]:
+    """By something of the event that made each."""
+    groups: dict[int | None, list[Added]] = collections.defaultdict(list)
+    for each in added:
+        groups[key(each.event)].append(each)
+    return groups
+
+
+def costliest(added: Iterable[Added], key: Callable[[Event], int | None]) -> Event:
+    """An event of the group that is behind the costliest part of this code."""
+    return max(grouped(added, key).values(), key=burden)[0].event
 
 
 @dataclass
@@ -144,28 +171,32 @@ class Searched(NamedTuple):
     score: float
     code: Code
     moves: tuple[Move, ...]
-    # What their savings are in.
-    unit: str
+    # The noun of the cost that they save.
+    lowered: str
 
 
 @dataclass
 class History:
+    """One function under one policy. `observe` fills it in."""
+
     policy: str
     agent: Agent
-    outcome: Outcome
-    evictions: list[Eviction]
-    priorities: list[Priority]
-    others: list[OtherDecision]
-    turns: list[Turn]
+    names: Names
+    # Greedy's own, whose rows the events name.
+    outcome: Outcome = field(init=False)
+    evictions: list[Eviction] = field(default_factory=list)
+    priorities: list[Priority] = field(default_factory=list)
+    others: list[OtherDecision] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
     # The splits and spills, in order.
-    events: list[Event]
-    added: list[Added]
+    events: list[Event] = field(default_factory=list)
+    added: list[Added] = field(default_factory=list)
     # By register.
-    roots: list[int]
+    roots: list[int] = field(default_factory=list)
     # Pairs of rows, from and to: where each register is live in the end, with its physical register,
     # and where each root is in its stack slot.
-    assigned: dict[int, tuple[int, list[tuple[int, int]]]]
-    on_stack: dict[int, list[tuple[int, int]]]
+    assigned: dict[int, tuple[int, list[tuple[int, int]]]] = field(default_factory=dict)
+    on_stack: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
     # By kind and ordinal, in the order of asking: what the policy said, as `Episode.replay` takes it.
     answers: dict[tuple[str, int], Any] = field(default_factory=dict)
     # For a policy that goes on where greedy ends.
@@ -178,3 +209,46 @@ class History:
     @property
     def code(self) -> Code:
         return (self.searched or self.outcome).code
+
+    @property
+    def cost(self) -> CostModel:
+        """What its scores are in."""
+        return self.agent.settings.weights
+
+    def range_name(self, register: int) -> str:
+        """`%80 of %12 sum`, for a piece."""
+        names, root = self.names, self.roots[register]
+        return names.root(root) if root == register else f"{names.virtual(register)} of {names.root(root)}"
+
+    def added_by_root(self) -> dict[int, list[Added]]:
+        """Every root that was split or spilled or has code of the allocator's, the most burdened first."""
+        groups: dict[int, list[Added]] = {self.roots[event.register]: [] for event in self.events}
+        for added in self.added:
+            groups.setdefault(added.root, []).append(added)
+        return dict(sorted(groups.items(), key=lambda group: -burden(group[1])))
+
+
+class Parting(NamedTuple):
+    """The first decision at which two allocations of one function differ."""
+
+    kind: str
+    # How many ranges had left the queue.
+    served: int
+    # For each policy: the range that is up, and the decision of this kind about it.
+    registers: tuple[int, int]
+    ordinals: tuple[int, int]
+
+
+def find_parting(first: History, second: History) -> Parting | None:
+    """None if the same ranges come up in the same order, and the same are evicted, whatever the priorities are."""
+    served = 0
+    for ours, theirs in zip(first.turns, second.turns, strict=False):
+        registers = ours.register, theirs.register
+        if (ours.register, ours.eviction) != (theirs.register, theirs.eviction):
+            # The queue differs or, within one step, the order in which recoloring took its ranges.
+            return Parting(PRIORITY, served, registers, (ours.priority, theirs.priority))
+        if ours.eviction is None:
+            served += 1
+        elif first.evictions[ours.eviction].physical != second.evictions[ours.eviction].physical:
+            return Parting(EVICT, served, registers, (ours.eviction, ours.eviction))
+    return None

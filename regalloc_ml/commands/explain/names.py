@@ -1,56 +1,29 @@
-"""The input's ranges: what they are called, and how much spill code each is left with."""
+"""What a function's registers and rows are called, in LLVM's dumps and in the source."""
 
-import collections
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Final
 
-from regalloc_ml.commands.explain.report.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
-from regalloc_ml.cost.score import ScoreWeights
+from regalloc_ml.commands.report.demangle import demangle
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_virtual
 from regalloc_ml.trace.source import Place, Source
 
-_LLVM: Final = ScoreWeights()
-_WEIGHTS: Final = {SPILL: _LLVM.store, RELOAD: _LLVM.load, COPY: _LLVM.copy, REMAT: _LLVM.cheap_remat}
 _NAMES_SHOWN: Final = 2
 
 
-def burden(added: Iterable[Added]) -> float:
-    """Roughly what LLVM's score charges for these. It only puts things in order, and is never shown."""
-    return sum(_WEIGHTS[each.kind] * each.frequency for each in added)
-
-
-def grouped(added: Iterable[Added], key: Callable[[Event], int | None]) -> dict[int | None, list[Added]]:
-    """By something of the event that made each."""
-    groups: dict[int | None, list[Added]] = collections.defaultdict(list)
-    for each in added:
-        groups[key(each.event)].append(each)
-    return groups
-
-
-def costliest(added: Iterable[Added], key: Callable[[Event], int | None]) -> Event:
-    """An event of the group that is behind the costliest part of this code."""
-    return max(grouped(added, key).values(), key=burden)[0].event
-
-
-def added_by_root(history: History) -> dict[int, list[Added]]:
-    """Every root that was split or spilled or has code of the allocator's, the most burdened first."""
-    groups: dict[int, list[Added]] = {history.roots[event.register]: [] for event in history.events}
-    for added in history.added:
-        groups.setdefault(added.root, []).append(added)
-    return dict(sorted(groups.items(), key=lambda group: -burden(group[1])))
-
-
 class Names:
-    """Registers as LLVM's dumps and the source call them."""
-
     def __init__(self, function: Function, source: Source | None, text: Sequence[str] = ()) -> None:
         # The lines of the file that declares the function, if that was found.
         self.text = text
         self.function = function
         self.source = source
+
+    @property
+    def title(self) -> str:
+        where = f"{self.source.declared}, " if self.source else ""
+        return f"{demangle(self.function.name)} ({where}{self.function.target})"
 
     def physical(self, register: int) -> str:
         return f"${self.function.registers.names[register]}"
@@ -76,11 +49,6 @@ class Names:
         """`%12 sum`."""
         return f"{self.virtual(root)} {self.short(root)}" if self.variables(root) else self.virtual(root)
 
-    def range(self, history: History, register: int) -> str:
-        """`%80 of %12 sum`, for a piece."""
-        root = history.roots[register]
-        return self.root(root) if root == register else f"{self.virtual(register)} of {self.root(root)}"
-
     def place(self, row: int) -> Place | None:
         return self.source.places[row] if self.source and 0 <= row < len(self.source.places) else None
 
@@ -103,13 +71,6 @@ class Names:
         if held and not held[0].depth and held[0].declared.line:
             return str(place)
         return _with_origin(next(filter(None, map(self.own_place, self._definitions(root))), None), place)
-
-    def line_of(self, history: History, added: Added) -> int:
-        """That of the next input instruction which has one."""
-        code, row = history.outcome.code, added.row
-        while row != NONE and not self.own_place(row):
-            row = code.next[row]
-        return place.line if (place := self.own_place(row)) else 0
 
     def definition(self, root: int) -> str:
         """The opcode and row of its first definition."""

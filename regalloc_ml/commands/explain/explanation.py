@@ -6,22 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, TextIO
 
-from regalloc_ml.commands.explain.report import sections
-from regalloc_ml.commands.explain.report.history import History
-from regalloc_ml.commands.explain.report.listing import listing
-from regalloc_ml.commands.explain.report.page import (
-    NOTEBOOK,
-    PAGE,
-    Limits,
-    code_blocks,
-    pictures,
-    policy_blocks,
-)
-from regalloc_ml.commands.explain.report.parting import Parting
-from regalloc_ml.commands.explain.report.picture import draw
-from regalloc_ml.commands.explain.report.ranges import Names
-from regalloc_ml.commands.explain.report.records import Recorder, parting_record
-from regalloc_ml.commands.explain.report.wording import title
+from regalloc_ml.commands.explain import page, sections
+from regalloc_ml.commands.explain.history import History, Parting
+from regalloc_ml.commands.explain.listing import listing
+from regalloc_ml.commands.explain.picture import draw
+from regalloc_ml.commands.explain.records import history_record, parting_record
 from regalloc_ml.commands.report.formats import printable
 from regalloc_ml.commands.report.pages import (
     Heading,
@@ -29,8 +18,8 @@ from regalloc_ml.commands.report.pages import (
     PageBlock,
     Printable,
     fragment,
-    page,
     write_output,
+    write_page,
 )
 from regalloc_ml.commands.report.tables import Block, as_text, print_blocks
 from regalloc_ml.support.errors import RegallocError
@@ -70,6 +59,7 @@ class Explanation(Printable):
     Attributes:
         module, function: The function's module and symbol.
         policies: The policies' names.
+        cost: The cost model that the scores are in.
         scores: The score under each of them, by name.
         heuristic_score: The score under LLVM's heuristic.
         notes: What to know when reading it, such as which answers were not tried.
@@ -78,19 +68,19 @@ class Explanation(Printable):
     def __init__(
         self,
         module: str,
-        names: Names,
         histories: Sequence[History],
         heuristic_score: float,
         parting: Parting | None,
         notes: Sequence[str],
     ) -> None:
+        self.names, self.histories, self.parting = histories[0].names, list(histories), parting
         self.module = module
-        self.function = names.function.name
+        self.function = self.names.function.name
+        self.cost = histories[0].cost
         self.policies = tuple(history.policy for history in histories)
         self.scores = {history.policy: history.score for history in histories}
         self.heuristic_score = heuristic_score
         self.notes = list(notes)
-        self.names, self.histories, self.parting = names, list(histories), parting
 
     def records(self) -> list[dict[str, Any]]:
         """Everything, as JSON: an object for each policy."""
@@ -101,12 +91,13 @@ class Explanation(Printable):
                 "function": self.function,
                 "target": self.names.function.target,
                 "policy": history.policy,
+                "cost": self.cost.name,
                 "score": history.score,
                 "heuristic_score": self.heuristic_score,
                 "decisions": len(history.evictions),
                 "notes": self.notes,
                 "parting": parting_record(self.names, self.parting),
-                **Recorder(self.names, history).record(),
+                **history_record(history),
                 "before": before,
                 "after": self.code(history.policy),
             }
@@ -120,29 +111,27 @@ class Explanation(Printable):
 
     def decision(self, ordinal: int, policy: str | None = None) -> Shown:
         """The candidates, scores and features of eviction decision `ordinal` under `policy`, by default the last."""
-        blocks = list(self._decision_blocks(self._history(policy or self.policies[-1]), ordinal))
+        blocks = list(sections.decision_alone(self._history(policy or self.policies[-1]), ordinal))
         return Shown(as_text(blocks), fragment(blocks))
 
     def picture(self, rows: tuple[int, int] | None = None) -> Shown:
         """The picture alone, of the whole function or of `rows`: the first and the last."""
-        picture = Included("canvas.svg", draw(self.names, self.histories, rows))
+        picture = Included("canvas.svg", draw(self.histories, rows))
         return Shown(f"<The live ranges of {printable(self.function)}>", fragment([picture]))
 
     def svg(self, rows: tuple[int, int] | None = None) -> str:
         """`picture` as the text of an SVG file."""
-        return draw(self.names, self.histories, rows).svg()
+        return draw(self.histories, rows).svg()
 
     def save(self, path: str | os.PathLike[str], rows: tuple[int, int] | None = None) -> None:
         """Write to `path` the page as .html, or the picture as .svg or .png. With `rows`, the picture is of those."""
         path = Path(path)
         check_output(path)
-        if path.suffix.lower() == ".png":
-            content = draw(self.names, self.histories, rows).png()
-        elif path.suffix.lower() == ".svg":
-            content = self.svg(rows).encode()
+        if path.suffix.lower() == ".html":
+            write_page(path, self.names.title, self._page_blocks(page.PAGE, rows))
         else:
-            content = page(title(self.names), self._page_blocks(PAGE, rows)).encode()
-        write_output(path, content)
+            canvas = draw(self.histories, rows)
+            write_output(path, canvas.png() if path.suffix.lower() == ".png" else canvas.svg().encode())
 
     def print(
         self, file: TextIO | None = None, *, decisions: Sequence[int] = (), everything: bool = False
@@ -150,55 +139,51 @@ class Explanation(Printable):
         """Write to `file` the costliest ranges and decisions, or `everything`, or only these `decisions`."""
         print_blocks(list(self._blocks(decisions, None if everything else _TERMINAL_ROWS)), file)
 
+    def print_code(self, file: TextIO | None = None) -> None:
+        """Write to `file` the code before allocation, and after it under each policy."""
+        after = (f"After {printable(policy)}:\n{self.code(policy)}" for policy in self.policies)
+        print(f"Before allocation:\n{self.code()}", *after, sep="\n", end="", file=file)
+
     def __repr__(self) -> str:
         return f"<Explanation of {printable(self.function)} under {' and '.join(self.policies)}>"
 
     def _repr_html_(self) -> str:
-        return fragment(self._page_blocks(NOTEBOOK))
+        return fragment([Heading(self.names.title, 1), *self._page_blocks(page.NOTEBOOK)])
 
     def _history(self, policy: str) -> History:
         if policy not in self.policies:
             raise RegallocError(f"{policy!r} was not explained; the policies are {', '.join(self.policies)}")
         return self.histories[self.policies.index(policy)]
 
-    def _decision_blocks(self, history: History, ordinal: int) -> Iterator[Block]:
-        decision = sections.find_decision(history, ordinal)
-        yield f"Under {history.policy}. {sections.headline(self.names, history, decision)}"
-        caused = [each for each in history.added if each.event.cause() == ordinal]
-        yield from sections.decision_details(self.names, history, decision, caused)
-        yield ""
-
     def _blocks(self, decisions: Sequence[int] = (), limit: int | None = _TERMINAL_ROWS) -> Iterator[Block]:
-        names = self.names
-        yield from (title(names), "")
+        yield from (self.names.title, "")
         if decisions:
             for ordinal in decisions:
                 # Where only one policy gets that far, the other is left out.
                 reaching = [each for each in self.histories if ordinal < len(each.evictions)]
                 for history in reaching or self.histories:
-                    yield from self._decision_blocks(history, ordinal)
+                    yield from sections.decision_alone(history, ordinal)
             return
         yield sections.summary(self.histories, self.heuristic_score)
         yield from (*self.notes, "")
         if len(self.histories) == 2:
-            yield from sections.parting(names, self.histories, self.parting)
+            yield from sections.parting(self.histories, self.parting)
         for history in self.histories:
-            yield from sections.moves(names, history, limit)
-            yield from sections.ranges(names, history, limit)
-            yield from sections.decisions(names, history, limit)
+            yield from sections.moves(history, limit)
+            yield from sections.ranges(history, limit)
+            yield from sections.decisions(history, limit)
             yield from sections.other_decisions(history, limit)
             for decision in history.evictions if limit is None else ():
-                yield from self._decision_blocks(history, decision.ordinal)
+                yield from sections.decision_alone(history, decision.ordinal)
 
-    def _page_blocks(self, limits: Limits, rows: tuple[int, int] | None = None) -> Iterator[PageBlock]:
-        names, histories = self.names, self.histories
-        yield Heading(title(names), 1)
+    def _page_blocks(self, limits: page.Limits, rows: tuple[int, int] | None = None) -> Iterator[PageBlock]:
+        histories = self.histories
         yield sections.summary(histories, self.heuristic_score)
         yield from self.notes
-        yield from pictures(names, histories, rows)
+        yield from page.pictures(histories, rows)
         if len(histories) == 2:
             yield Heading("Where the policies part")
-            yield from sections.parting(names, histories, self.parting)
+            yield from sections.parting(histories, self.parting)
         for history in histories:
-            yield from policy_blocks(names, history, limits)
-        yield from code_blocks(names, histories, limits)
+            yield from page.policy_blocks(history, limits)
+        yield from page.code_blocks(histories, limits)

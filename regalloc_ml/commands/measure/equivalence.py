@@ -8,7 +8,7 @@ from typing import NamedTuple
 from regalloc_ml.commands.measure.shell import run_shell
 from regalloc_ml.commands.measure.standard_input import NO_INPUT, Input
 from regalloc_ml.commands.measure.tracer import ENDS
-from regalloc_ml.commands.measure.watch import Failure, failures, watch, why_unwatchable
+from regalloc_ml.commands.measure.watch import FailedProcess, failures, watch, why_unwatchable
 from regalloc_ml.commands.measure.written_files import Files, content_of, difference, varying, written_files
 from regalloc_ml.support.errors import RegallocError
 
@@ -17,12 +17,12 @@ class WrongCandidateError(RegallocError):
     pass
 
 
-class Outcome(NamedTuple):
+class Behavior(NamedTuple):
     """`statuses` has those of all its processes. `is_slowed` and `is_outlived` are as in `Watched`."""
 
     seconds: float
     printed: str
-    failures: Sequence[Failure]
+    failures: Sequence[FailedProcess]
     files: Files
     statuses: frozenset[int]
     is_slowed: bool = False
@@ -38,21 +38,21 @@ class Side(NamedTuple):
     prepare: Callable[[], None] = lambda: None
     keeps_logs: bool = False
 
-    def run(self, files: bool = False, watches: bool = True) -> Outcome:
+    def run(self, files: bool = False, watches: bool = True) -> Behavior:
         self.prepare()
         if not watches or why_unwatchable():
-            return Outcome(*run_shell(self.command, self.cwd, given=self.given), [], {}, frozenset())
+            return Behavior(*run_shell(self.command, self.cwd, given=self.given), [], {}, frozenset())
         run = watch(self.command, self.cwd, self.given, files)
         statuses = frozenset(each.number for each in run.events if each.kind == ENDS)
         failed, written = failures(self.command, run.events), written_files(run.files)
-        return Outcome(run.seconds, run.printed, failed, written, statuses, run.is_slowed, run.is_outlived)
+        return Behavior(run.seconds, run.printed, failed, written, statuses, run.is_slowed, run.is_outlived)
 
 
-class Agreement:
+class EquivalenceCheck:
     """Making one runs both commands, and fails unless they agree. Without `checks`, only failures are compared.
 
     Attributes:
-        outcomes: The baseline's and the candidate's.
+        behaviors: The baseline's and the candidate's.
         uncompared: The files that vary from run to run, and the logs.
     """
 
@@ -61,12 +61,12 @@ class Agreement:
         self._name = f"the candidate `{candidate.command}`"
         self._drifted: tuple[set[str], set[str]] = set(), set()
         self.uncompared: set[str] = set()
-        self.outcomes = first = self._run_both()
+        self.behaviors = first = self._run_both()
         if self._difference(*first):
             # The first run may have made a folder or filled a cache, and a file may hold the time.
-            self.outcomes = self._run_both()
+            self.behaviors = self._run_both()
             self._allow_for_variation(first)
-            if cause := self._difference(*self.outcomes):
+            if cause := self._difference(*self.behaviors):
                 raise WrongCandidateError(f"{self._name} {cause}")
             if self._checks and first[1].printed != first[0].printed:
                 raise self._now_and_then("does not print what the baseline does")
@@ -74,23 +74,23 @@ class Agreement:
     @property
     def compared(self) -> list[str]:
         """The candidate's files that were found to be as the baseline's."""
-        return sorted(self.outcomes[1].files.keys() - self.uncompared)
+        return sorted(self.behaviors[1].files.keys() - self.uncompared)
 
-    def time(self, side: int) -> Outcome:
+    def time(self, side: int) -> Behavior:
         """Run the baseline, which is 0, or the candidate."""
         # Only watching finds the end of a process that outlives its shell.
-        is_slowed = any(each.is_slowed for each in self.outcomes)
-        outcome = self._run(
-            side, False, watches=not is_slowed or any(each.is_outlived for each in self.outcomes)
+        is_slowed = any(each.is_slowed for each in self.behaviors)
+        behavior = self._run(
+            side, False, watches=not is_slowed or any(each.is_outlived for each in self.behaviors)
         )
-        for path, (content, is_appended) in self.outcomes[side].files.items():
+        for path, (content, is_appended) in self.behaviors[side].files.items():
             if not is_appended and path not in self.uncompared and content_of(path) != content:
                 self._drifted[side].add(path)
-        return outcome
+        return behavior
 
-    def check_round(self, baseline: Outcome, candidate: Outcome, control: Outcome) -> None:
+    def check_round(self, baseline: Behavior, candidate: Behavior, control: Behavior) -> None:
         """Of the runs that are timed."""
-        if self._checks and any(each.printed != self.outcomes[0].printed for each in (baseline, control)):
+        if self._checks and any(each.printed != self.behaviors[0].printed for each in (baseline, control)):
             raise _unsteady(self._sides[0], "prints something else each time")
         if self._checks and candidate.printed != baseline.printed:
             raise self._now_and_then("does not print what the baseline does")
@@ -106,25 +106,25 @@ class Agreement:
             raise self._now_and_then(f"does not leave in {path} what the baseline does")
         self.uncompared.update(*self._drifted)
 
-    def _run(self, side: int, files: bool, watches: bool = True) -> Outcome:
+    def _run(self, side: int, files: bool, watches: bool = True) -> Behavior:
         try:
-            outcome = self._sides[side].run(files, watches)
+            behavior = self._sides[side].run(files, watches)
         except RegallocError as error:
             raise WrongCandidateError(str(error)) if side else error from None
         if self._sides[side].keeps_logs:
-            self.uncompared.update(path for path, each in outcome.files.items() if each.is_appended)
-        return outcome
+            self.uncompared.update(path for path, each in behavior.files.items() if each.is_appended)
+        return behavior
 
-    def _run_both(self) -> tuple[Outcome, Outcome]:
+    def _run_both(self) -> tuple[Behavior, Behavior]:
         return self._run(0, self._checks), self._run(1, self._checks)
 
-    def _allow_for_variation(self, first: Sequence[Outcome]) -> None:
-        baseline = self.outcomes[0]
+    def _allow_for_variation(self, first: Sequence[Behavior]) -> None:
+        baseline = self.behaviors[0]
         if self._checks and baseline.printed != first[0].printed:
             raise _unsteady(self._sides[0], "prints something else each time")
         ours, theirs = (
             varying(once.files, again.files) - self.uncompared
-            for once, again in zip(first, self.outcomes, strict=True)
+            for once, again in zip(first, self.behaviors, strict=True)
         )
         if path := _unexplained(ours, theirs):
             raise WrongCandidateError(f"{self._name} does not leave in {path} what the baseline does")
@@ -132,7 +132,7 @@ class Agreement:
         if (rewritten := ours & baseline.files.keys()) and not baseline.printed and not self.compared:
             raise _unsteady(self._sides[0], f"writes something else to {min(rewritten)} each time")
 
-    def _difference(self, baseline: Outcome, candidate: Outcome) -> str | None:
+    def _difference(self, baseline: Behavior, candidate: Behavior) -> str | None:
         if cause := self._other_failure(baseline, candidate):
             return cause
         if self._checks and baseline.printed != candidate.printed:
@@ -143,7 +143,7 @@ class Agreement:
         )
         return difference(ours, theirs, [side.command for side in self._sides])
 
-    def _other_failure(self, baseline: Outcome, candidate: Outcome) -> str | None:
+    def _other_failure(self, baseline: Behavior, candidate: Behavior) -> str | None:
         """By status alone, since the two commands' programs have different names."""
         ours, theirs = (
             [each for each in side.failures if self._checks or each.is_piped or each.status < 0]
@@ -176,6 +176,6 @@ def _unsteady(side: Side, how: str) -> RegallocError:
 def require_steady(side: Side) -> None:
     """Fail early if no other command could be checked against this one."""
     try:
-        Agreement(side, side, checks=True)
+        EquivalenceCheck(side, side, checks=True)
     except WrongCandidateError as error:
         raise _unsteady(side, f"does not do the same each time ({error})") from None

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from regalloc_ml.commands.explain.report.history import History
-from regalloc_ml.commands.explain.report.ranges import Names
-from regalloc_ml.commands.explain.report.wording import describe_added
+from regalloc_ml.commands.explain.history import History
+from regalloc_ml.commands.explain.names import Names
+from regalloc_ml.commands.explain.wording import describe_added
 from regalloc_ml.machine.flags import BOUNDARY, DEF
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_instruction
@@ -58,11 +58,11 @@ def listing(names: Names, history: History | None = None) -> list[Line]:
     return lines
 
 
-def side_by_side(names: Names, histories: Sequence[History]) -> list[tuple[int, list[list[Line]]]]:
+def side_by_side(histories: Sequence[History]) -> list[tuple[int, list[list[Line]]]]:
     """Each input row, with its lines in the input and in each allocation."""
     rows: dict[int, list[list[Line]]] = {}
     for column, history in enumerate((None, *histories)):
-        for line in listing(names, history):
+        for line in listing(histories[0].names, history):
             rows.setdefault(line.row, [[] for _ in range(len(histories) + 1)])[column].append(line)
     return sorted(rows.items())
 

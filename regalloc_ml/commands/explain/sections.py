@@ -5,22 +5,23 @@ from typing import Any, Final
 
 import numpy as np
 
-from regalloc_ml.commands.explain.report.history import (
-    ADDED_KINDS,
-    SPILLED,
-    SPLIT,
+from regalloc_ml.commands.explain import history as kinds
+from regalloc_ml.commands.explain.history import (
     Added,
     Event,
     Eviction,
     History,
+    Parting,
+    burden,
+    costliest,
+    grouped,
 )
-from regalloc_ml.commands.explain.report.parting import Parting
-from regalloc_ml.commands.explain.report.ranges import Names, added_by_root, burden, costliest, grouped
-from regalloc_ml.commands.explain.report.wording import describe_answer, list_ranges, story
+from regalloc_ml.commands.explain.wording import describe_answer, list_ranges, story
 from regalloc_ml.commands.report.changes import change
 from regalloc_ml.commands.report.formats import (
     ALL_DIGITS,
     MISSING,
+    capitalized,
     counted,
     format_change,
     format_feature,
@@ -28,7 +29,7 @@ from regalloc_ml.commands.report.formats import (
     format_score,
 )
 from regalloc_ml.commands.report.statistics import TIE_TOLERANCE
-from regalloc_ml.commands.report.tables import Block, Table
+from regalloc_ml.commands.report.tables import Block, TextTable
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.support.errors import RegallocError
 
@@ -39,7 +40,7 @@ _FEATURE_COLUMNS: Final = 12
 def _traffic(added: Sequence[Added]) -> list[str]:
     """For each kind: how many there are in the code, and how often they run in one call."""
     cells = []
-    for kind in ADDED_KINDS:
+    for kind in kinds.ADDED_KINDS:
         own = [each.frequency for each in added if each.kind == kind]
         cells.append(f"{len(own)} ({format_frequency(sum(own))})" if own else MISSING)
     return cells
@@ -66,38 +67,45 @@ def _features(observation: Mapping[str, Any]) -> str:
     )
 
 
-def summary(histories: Sequence[History], heuristic_score: float) -> Table:
-    labels = ["Score (lower is better)", "Against the heuristic", "Eviction decisions", "Ranges split"]
-    labels += ["Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
+def summary(histories: Sequence[History], heuristic_score: float) -> TextTable:
+    labels = [
+        f"{capitalized(histories[0].cost.noun)} (lower is better)",
+        "Against the heuristic",
+        "Eviction decisions",
+    ]
+    labels += ["Ranges split", "Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
     columns = [
         [
             format_score(history.score),
             _change(history.score, heuristic_score),
             f"{len(history.evictions):,}",
-            *(f"{sum(event.kind == kind for event in history.events):,}" for kind in (SPLIT, SPILLED)),
+            *(
+                f"{sum(event.kind == kind for event in history.events):,}"
+                for kind in (kinds.SPLIT, kinds.SPILLED)
+            ),
             *_traffic(history.added),
         ]
         for history in histories
     ]
     rows = [list(row) for row in zip(labels, *columns, strict=True)]
-    return Table("", ["", *(history.policy for history in histories)], rows)
+    return TextTable("", ["", *(history.policy for history in histories)], rows)
 
 
-def parting(names: Names, histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
+def parting(histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
     if found is None:
         yield "The two policies never part in the queue: the same ranges come up in order, and the same are evicted."
         return
     after = f"after {counted(found.served, 'range')} had left the queue"
     if found.kind == EVICT:
-        subject = names.range(histories[0], found.registers[0])
+        subject = histories[0].range_name(found.registers[0])
         decisions = [history.evictions[found.ordinals[0]] for history in histories]
-        yield Table(
+        yield TextTable(
             f"They part at decision {found.ordinals[0]}, about {subject}, {after}",
-            ["Policy", "Answer", "Score", "With the other's answer here"],
+            ["Policy", "Answer", capitalized(histories[0].cost.noun), "With the other's answer here"],
             [
                 [
                     history.policy,
-                    describe_answer(names, history, own.physical, own.victims),
+                    describe_answer(history, own.physical, own.victims),
                     format_score(history.outcome.score),
                     _score_with(history, own, other.physical),
                 ]
@@ -111,10 +119,10 @@ def parting(names: Names, histories: Sequence[History], found: Parting | None) -
         queued = history.priorities[ordinal]
         features = _features(queued.observation)
         rows.append(
-            [history.policy, names.range(history, register), str(ordinal), f"{queued.value:,}", features]
+            [history.policy, history.range_name(register), str(ordinal), f"{queued.value:,}", features]
         )
     headers = ["Policy", "Takes next", "Priority decision", "Priority", "Its features"]
-    yield Table(f"They part by their priorities, {after}", headers, rows, names=2, notes=1)
+    yield TextTable(f"They part by their priorities, {after}", headers, rows, names=2, notes=1)
 
 
 def _score_with(history: History, decision: Eviction, physical: int) -> str:
@@ -122,18 +130,18 @@ def _score_with(history: History, decision: Eviction, physical: int) -> str:
     return MISSING if score is None else f"{format_score(score)} ({_against(history, score)})"
 
 
-def moves(names: Names, history: History, limit: int | None) -> Iterator[Table]:
+def moves(history: History, limit: int | None) -> Iterator[TextTable]:
     if history.searched is None:
         return
     numbered = list(enumerate(history.searched.moves, 1))
     shown = sorted(numbered, key=lambda pair: -pair[1].saved)[:limit]
-    yield Table(
+    yield TextTable(
         f"Under {history.policy}: what the search changed, the largest savings first{_part(len(shown), len(numbered))}",
-        ["Move", "Values", "Change", "Register", f"Saves ({history.searched.unit})"],
+        ["Move", "Values", "Change", "Register", f"Saves ({history.searched.lowered})"],
         [
             [
                 str(number),
-                ", ".join(map(names.root, move.values)),
+                ", ".join(map(history.names.root, move.values)),
                 move.kind,
                 move.register,
                 format_score(move.saved),
@@ -144,8 +152,8 @@ def moves(names: Names, history: History, limit: int | None) -> Iterator[Table]:
     )
 
 
-def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]:
-    groups = added_by_root(history)
+def ranges(history: History, limit: int | None) -> Iterator[Block]:
+    groups = history.added_by_root()
     if not groups:
         yield f"Under {history.policy}, nothing is split or spilled."
         return
@@ -153,10 +161,10 @@ def ranges(names: Names, history: History, limit: int | None) -> Iterator[Block]
     for root, added in list(groups.items())[:limit]:
         events = (each for each in history.events if history.roots[each.register] == root)
         event = costliest(added, id) if added else next(events)
-        where = names.describe_definition(root) or names.definition(root)
-        rows.append([names.root(root), where, *_traffic(added), story(names, history, event)])
+        where = history.names.describe_definition(root) or history.names.definition(root)
+        rows.append([history.names.root(root), where, *_traffic(added), story(history, event)])
     part = _part(len(rows), len(groups))
-    yield Table(
+    yield TextTable(
         f"Under {history.policy}: the ranges that were split or spilled, costliest first{part}",
         ["Range", "Defined", *_KIND_HEADERS, "How its costliest piece got there"],
         rows,
@@ -180,21 +188,21 @@ def notable(history: History, limit: int | None) -> list[Eviction]:
     )[:limit]
 
 
-def decisions(names: Names, history: History, limit: int | None) -> Iterator[Block]:
+def decisions(history: History, limit: int | None) -> Iterator[Block]:
     if not history.evictions:
         yield f"Under {history.policy}, the function meets no eviction decision."
         return
     shown = notable(history, limit)
     part = _part(len(shown), len(history.evictions))
-    yield Table(
+    yield TextTable(
         f"Under {history.policy}: eviction decisions, those with the most to gain first{part}",
-        ["Decision", "For", "Answer", "Best other answer", "Its change"],
+        ["Decision", "For", "Answer", "Best other answer", f"Its change in {history.cost.noun}"],
         [
             [
                 str(each.ordinal),
-                names.range(history, each.register),
-                describe_answer(names, history, each.physical, each.victims),
-                *_best_other(names, history, each),
+                history.range_name(each.register),
+                describe_answer(history, each.physical, each.victims),
+                *_best_other(history, each),
             ]
             for each in shown
         ],
@@ -202,51 +210,39 @@ def decisions(names: Names, history: History, limit: int | None) -> Iterator[Blo
     )
 
 
-def _best_other(names: Names, history: History, decision: Eviction) -> list[str]:
+def _best_other(history: History, decision: Eviction) -> list[str]:
     others = [each for each in decision.candidates if each.physical != decision.physical]
     best = min(
         (each for each in others if each.score is not None), key=lambda each: each.score or 0, default=None
     )
     if best is None:
         return ["(none)" if not others else "(all fail)" if decision.is_tried else "(not tried)", MISSING]
-    return [describe_answer(names, history, best.physical, best.ranges), _against(history, best.score)]
+    return [describe_answer(history, best.physical, best.ranges), _against(history, best.score)]
 
 
-def headline(names: Names, history: History, decision: Eviction) -> str:
-    answer = describe_answer(names, history, decision.physical, decision.victims)
-    text = f"Decision {decision.ordinal}, for {names.range(history, decision.register)}: {answer}"
+def headline(history: History, decision: Eviction) -> str:
+    answer = describe_answer(history, decision.physical, decision.victims)
+    text = f"Decision {decision.ordinal}, for {history.range_name(decision.register)}: {answer}"
     best = decision.best() if regret(history, decision) else None
     return f"{text}. Another answer scores {_against(history, best.score)}" if best else text
 
 
-def find_decision(history: History, ordinal: int) -> Eviction:
-    count = len(history.evictions)
-    if not 0 <= ordinal < count:
-        known = f"its decisions are 0 to {count - 1}" if count else "it meets none"
-        raise RegallocError(
-            f"the function has no eviction decision {ordinal} under {history.policy}; {known}"
-        )
-    return history.evictions[ordinal]
-
-
-def decision_details(
-    names: Names, history: History, decision: Eviction, caused: list[Added]
-) -> Iterator[Block]:
+def decision_details(history: History, decision: Eviction, caused: list[Added]) -> Iterator[Block]:
     if decision.observation is None:
         yield "The eviction cap masks every answer here, so the heuristic decided."
         return
     candidates = decision.candidates
-    labels = [names.physical(each.physical) if each.physical else "nothing" for each in candidates]
+    labels = [history.names.physical(each.physical) if each.physical else "nothing" for each in candidates]
     given = [at for at, each in enumerate(candidates) if each.physical == decision.physical]
     best = decision.best() if regret(history, decision) else None
-    yield Table(
+    yield TextTable(
         "",
-        ["Column", "Register", "Evicts", "Score", "Change", ""],
+        ["Column", "Register", "Evicts", capitalized(history.cost.noun), "Change", ""],
         [
             [
                 str(each.column),
                 labels[at],
-                list_ranges(names, history, each.ranges) if each.physical else "",
+                list_ranges(history, each.ranges) if each.physical else "",
                 format_score(each.score),
                 _against(history, each.score),
                 "given" if at in given else "best" if each is best else each.error or "",
@@ -267,7 +263,7 @@ def decision_details(
             for name, values in vectors.items()
             if values.any()
         ]
-        yield Table("", ["Feature", *labels[part]], rows)
+        yield TextTable("", ["Feature", *labels[part]], rows)
     scalars = [
         f"{name} is {format_feature(value.item())}"
         for name, value in decision.observation.items()
@@ -279,20 +275,35 @@ def decision_details(
         cells = (
             f"{header.lower()} {cell}" for header, cell in zip(_KIND_HEADERS, _traffic(caused), strict=True)
         )
-        roots = list_ranges(names, history, list(dict.fromkeys(each.root for each in caused)))
+        roots = list_ranges(history, list(dict.fromkeys(each.root for each in caused)))
         yield f"Traced to it, of {roots}: {', '.join(cell for cell in cells if not cell.endswith(MISSING))}."
 
 
-def priorities(names: Names, history: History, limit: int) -> Table:
+def decision_alone(history: History, ordinal: int) -> Iterator[Block]:
+    count = len(history.evictions)
+    if not 0 <= ordinal < count:
+        known = f"its decisions are 0 to {count - 1}" if count else "it meets none"
+        raise RegallocError(
+            f"the function has no eviction decision {ordinal} under {history.policy}; {known}"
+        )
+    decision = history.evictions[ordinal]
+    yield f"Under {history.policy}. {headline(history, decision)}"
+    yield from decision_details(
+        history, decision, [each for each in history.added if each.event.cause() == ordinal]
+    )
+    yield ""
+
+
+def priorities(history: History, limit: int) -> TextTable:
     shown = history.priorities[:limit]
     part = _part(len(shown), len(history.priorities))
-    return Table(
+    return TextTable(
         f"In the order in which they were asked{part}. The highest priority leaves the queue first",
         ["Decision", "For", "Priority", *(shown[0].observation if shown else ())],
         [
             [
                 str(each.ordinal),
-                names.range(history, each.register),
+                history.range_name(each.register),
                 f"{each.value:,}",
                 *(format_feature(value.item()) for value in each.observation.values()),
             ]
@@ -302,7 +313,7 @@ def priorities(names: Names, history: History, limit: int) -> Table:
     )
 
 
-def other_decisions(history: History, limit: int | None) -> Iterator[Table]:
+def other_decisions(history: History, limit: int | None) -> Iterator[TextTable]:
     """A table for each kind that has no section of its own."""
     for kind in dict.fromkeys(each.kind for each in history.others):
         own = [each for each in history.others if each.kind == kind]
@@ -318,4 +329,4 @@ def other_decisions(history: History, limit: int | None) -> Iterator[Table]:
         ]
         title = f"Under {history.policy}: {kind} decisions, in the order in which they were asked"
         headers = ["Decision", "Answer", "Change with each answer", "Its features"]
-        yield Table(title + _part(len(rows), len(own)), headers, rows, names=4, notes=1)
+        yield TextTable(title + _part(len(rows), len(own)), headers, rows, names=4, notes=1)

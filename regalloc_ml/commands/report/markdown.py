@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from regalloc_ml.commands.report.formats import printable
-from regalloc_ml.commands.report.tables import Block, Table
+from regalloc_ml.commands.report.tables import Block, TextTable
 
 # A bracket alone is no markup, so intervals stay readable in the source.
 _MARKUP: Final = re.compile(r"[\\`*_<>|&~$#]|(?<=\])[(:]")
@@ -19,7 +19,7 @@ def markdown(title: str, blocks: Iterable[Block], command: str = "") -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: TextTable) -> Iterator[str]:
     yield f"## {_escaped(table.title)}\n"
     rule = [":--" if is_left else "--:" for is_left in table.sides()]
     header, *rows = ([_escaped(cell) for cell in row] for row in (table.headers, *table.rows))

@@ -8,11 +8,20 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from regalloc_ml.commands.explain.report.canvas import INK, LETTER_WIDTH, Canvas
-from regalloc_ml.commands.explain.report.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
-from regalloc_ml.commands.explain.report.layout import Axis, Lanes
-from regalloc_ml.commands.explain.report.ranges import Names, added_by_root, burden, costliest
-from regalloc_ml.commands.explain.report.wording import describe_added, title
+from regalloc_ml.commands.explain.canvas import INK, LETTER_WIDTH, Canvas
+from regalloc_ml.commands.explain.history import (
+    COPY,
+    RELOAD,
+    REMAT,
+    SPILL,
+    Added,
+    Event,
+    History,
+    burden,
+    costliest,
+)
+from regalloc_ml.commands.explain.layout import Axis, Lanes
+from regalloc_ml.commands.explain.wording import describe_added
 from regalloc_ml.commands.report.changes import change
 from regalloc_ml.commands.report.formats import format_change, format_frequency, format_score, shortened
 from regalloc_ml.machine.flags import DEF
@@ -58,9 +67,9 @@ class _Bar(NamedTuple):
     tip: str = ""
 
 
-def draw(names: Names, histories: Sequence[History], rows: tuple[int, int] | None = None) -> Canvas:
+def draw(histories: Sequence[History], rows: tuple[int, int] | None = None) -> Canvas:
     """The whole function or only these rows, with a panel for each allocation."""
-    return _Painter(names, histories, rows).paint()
+    return _Painter(histories, rows).paint()
 
 
 def _mix(first: Sequence[float], second: Sequence[float], share: float) -> list[float]:
@@ -87,10 +96,10 @@ def _ranked(panels: Iterable[dict[int, list[Added]]]) -> list[int]:
 
 
 class _Painter:
-    def __init__(self, names: Names, histories: Sequence[History], rows: tuple[int, int] | None) -> None:
-        self.names, self.histories, self.rows = names, histories, rows
-        self.function = function = names.function
-        self.canvas = Canvas(_WIDTH, f"The live ranges of {title(names)}")
+    def __init__(self, histories: Sequence[History], rows: tuple[int, int] | None) -> None:
+        self.names, self.histories, self.rows = histories[0].names, histories, rows
+        self.function = function = self.names.function
+        self.canvas = Canvas(_WIDTH, f"The live ranges of {self.names.title}")
         self.axis = Axis(function, rows, _LEFT, _RIGHT)
         self.input_places = self.axis.places(function.code)
         self.places = [self.axis.places(history.outcome.code) for history in histories]
@@ -102,7 +111,7 @@ class _Painter:
         self.coldest = max(min(frequencies), self.hottest * 1e-4) if self.hottest > 1 else 0.01
         self.groups = [self._visible_groups(*pair) for pair in zip(histories, self.places, strict=True)]
         # A range that the whole picture also colours keeps that colour in a part of it.
-        usual = dict(zip(_ranked(map(added_by_root, histories)), _COLOURS, strict=False))
+        usual = dict(zip(_ranked(map(History.added_by_root, histories)), _COLOURS, strict=False))
         ranked = _ranked(self.groups)
         kept = {root: usual[root] for root in ranked if root in usual}
         spare = [colour for colour in _COLOURS if colour not in kept.values()]
@@ -112,19 +121,16 @@ class _Painter:
     def _visible_groups(self, history: History, places: dict[int, float]) -> dict[int, list[Added]]:
         groups = {
             root: [each for each in added if self.axis.shows(places[each.row])]
-            for root, added in added_by_root(history).items()
+            for root, added in history.added_by_root().items()
         }
         return dict(sorted(groups.items(), key=lambda group: -burden(group[1])))
 
     def paint(self) -> Canvas:
         canvas = self.canvas
-        heading = shortened(title(self.names), 90)
-        part = (
-            f", rows {self.axis.rows[self.axis.first]} to {self.axis.rows[self.axis.last]}"
-            if self.rows
-            else ""
-        )
-        canvas.text(8, 15, heading + part, 14, is_bold=True)
+        heading = shortened(self.names.title, 90)
+        if self.rows:
+            heading += f", rows {self.axis.rows[self.axis.first]} to {self.axis.rows[self.axis.last]}"
+        canvas.text(8, 15, heading, 14, is_bold=True)
         top = self._paint_blocks(self._paint_legend(38))
         for history, places, groups in zip(self.histories, self.places, self.groups, strict=True):
             top = self._paint_panel(top + 8, history, places, groups)
@@ -217,17 +223,13 @@ class _Painter:
         canvas, first = self.canvas, self.histories[0]
         x = _LEFT + canvas.text(_LEFT, top + 10, shortened(history.policy, 60), 13, is_bold=True) + 12
         score, against = history.outcome.score, change(history.outcome.score, first.outcome.score)
-        canvas.text(
-            x,
-            top + 10,
-            f"score {format_score(score)}" + (f" ({format_change(against)})" if against else ""),
-            12,
-        )
+        label = f"{history.cost.noun} {format_score(score)}"
+        canvas.text(x, top + 10, f"{label} ({format_change(against)})" if against else label, 12)
         top += 20
         slots = [root for root in groups if any(self._spans(history.on_stack.get(root, []), places))]
-        stack = [[root] for root in slots[:_STACK_LANES]] + [slots[_STACK_LANES:]] * (
-            len(slots) > _STACK_LANES
-        )
+        stack = [[root] for root in slots[:_STACK_LANES]]
+        if rest := slots[_STACK_LANES:]:
+            stack.append(rest)
         stack_top = top + _LANE * len(self.lanes.registers) + (18 if stack else 0)
         bottom = stack_top + _LANE * len(stack)
         shades = [
@@ -261,9 +263,8 @@ class _Painter:
             shown = self._spans(spans, places)
             label = names.short(root) if shown else ""
             place = names.describe_definition(root) if shown else None
-            tip = f"{names.range(history, register)} in {names.physical(physical)}" + (
-                f", {place}" if place else ""
-            )
+            held = f"{history.range_name(register)} in {names.physical(physical)}"
+            tip = f"{held}, {place}" if place else held
             for lane in self.lanes.of(physical):
                 bars[lane] += [_Bar(*span, colour, label, tip) for span in shown]
         marks: dict[int, list[Added]] = {lane: [] for lane in bars}

@@ -1,1 +1,0 @@
-"""An allocation's history as tables, a picture, a page and JSON."""
