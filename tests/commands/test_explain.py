@@ -25,6 +25,7 @@ from regalloc_ml.commands.explain.observer import observe
 from regalloc_ml.commands.tune import tune
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.greedy.allocator import prepare
+from regalloc_ml.greedy.events import HINT
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.trace.builder import FunctionBuilder
@@ -70,7 +71,7 @@ def check_history(function, agent):
     for event in history.events:
         seen.add("caused" if event.cause() is not None else "uncaused")
         for step in event.chain():
-            seen.add(step.reason)
+            seen.add((step.kind, step.reason))
             assert history.roots[step.register] == history.roots[event.register]
             if step.decision is not None:
                 decision = history.evictions[step.decision]
@@ -91,7 +92,7 @@ def test_all_spill_code_of_real_functions_is_traced():
             seen |= check_history(function, agent)
     assert seen >= {(kind, False, False) for kind in kinds.ADDED_KINDS}
     assert seen >= {(kinds.RELOAD, True, False), (kinds.SPILL, True, False), (kinds.SPILL, False, True)}
-    assert seen >= {"caused", "uncaused", kinds.BY_CHOICE}
+    assert seen >= {"caused", "uncaused", (kinds.SPLIT, HINT)}
 
 
 def test_all_spill_code_of_random_functions_is_traced():
@@ -100,7 +101,7 @@ def test_all_spill_code_of_random_functions_is_traced():
         seen |= check_history(
             random_function(seed), Agent(resolve_policy(f"random:{seed}" if seed % 2 else "heuristic"))
         )
-    assert {kinds.FOR_HINT, (kinds.REMAT, True, False)} <= seen
+    assert {(kinds.EVICTED, HINT), (kinds.REMAT, True, False)} <= seen
 
 
 def test_all_spill_code_is_traced_through_recoloring():

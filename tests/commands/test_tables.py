@@ -8,7 +8,7 @@ from page_samples import HOSTILE, read_page
 
 from regalloc_ml.commands.report.changes import geomean_change
 from regalloc_ml.commands.report.formats import format_change
-from regalloc_ml.commands.report.pages import Details, Heading, page
+from regalloc_ml.commands.report.pages import Details, write_page
 from regalloc_ml.commands.report.tables import TextTable, as_text, print_blocks, table_lines
 
 
@@ -54,7 +54,7 @@ def test_only_a_terminal_gets_bold_and_ascii_gets_an_ascii_rule(monkeypatch):
 def test_every_block_keeps_a_name_as_text(tmp_path):
     blocks = [HOSTILE, TextTable(HOSTILE, [HOSTILE], [[HOSTILE]])]
     assert as_text(blocks).count("[bold]\\x1b[31m & \\udcff") == 4
-    (tmp_path / "page.html").write_text(page(HOSTILE, [Heading(HOSTILE), Details(HOSTILE, blocks)]))
+    write_page(tmp_path / "page.html", HOSTILE, [Details(HOSTILE, blocks)])
     assert read_page(tmp_path / "page.html").text.count(ascii(HOSTILE)[1:-1]) == 7
 
 

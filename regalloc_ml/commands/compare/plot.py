@@ -72,7 +72,10 @@ def plot_spread(comparison: Scores) -> Picture:
             shares = [share or 0 for share in comparison.part_changes(policy, measure=measure)]
             bars.bar(places, shares, 0.75 / count, color=f"C{number}")
         bars.axhline(0, color="gray", linewidth=0.8)
-        bars.set(title=f"{capitalized(noun)}: the sum, by part", ylabel=f"change, as a share of all {noun}")
+        bars.set(
+            title=f"{capitalized(noun)}: the sum, by part",
+            ylabel=f"change in {noun}\nas a share of the baseline's sum",
+        )
         bars.set_xticks(range(len(parts)), map(_literal, parts))
         bars.yaxis.set_major_formatter(PercentFormatter(1))
     return figure

@@ -1,6 +1,7 @@
 """What one allocation did. A range is named by its virtual register; its *root* is its ancestor in the input."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
@@ -24,12 +25,6 @@ REQUEUED: Final = "requeued"  # It lost a use, and with that its register.
 SPLIT: Final = "split"
 SPILLED: Final = "spilled"
 
-# Why, where no decision says so.
-FOR_HINT: Final = "hint"
-FOR_RECOLORING: Final = "recoloring"
-# A register was free, but it was not the hint, or was an unused callee-saved one.
-BY_CHOICE: Final = "choice"
-
 # What the allocator adds to the code.
 SPILL: Final = "spill"
 RELOAD: Final = "reload"
@@ -51,6 +46,7 @@ class Event(NamedTuple):
     physical: int = 0
     # The range that took its place.
     other: int | None = None
+    # Why it was evicted, split or spilled: one of the reasons in greedy/events.py.
     reason: str = ""
     pieces: tuple[int, ...] = ()
 
@@ -89,7 +85,7 @@ def burden(added: Iterable[Added]) -> float:
     return sum(_WEIGHTS[each.kind] * each.frequency for each in added)
 
 
-def grouped(added: Iterable[Added], key: Callable[[Event], int | None]) -> dict[int | None, list[Added]]:
+def _grouped(added: Iterable[Added], key: Callable[[Event], int | None]) -> dict[int | None, list[Added]]:
     """By something of the event that made each."""
     groups: dict[int | None, list[Added]] = collections.defaultdict(list)
     for each in added:
@@ -99,7 +95,7 @@ def grouped(added: Iterable[Added], key: Callable[[Event], int | None]) -> dict[
 
 def costliest(added: Iterable[Added], key: Callable[[Event], int | None]) -> Event:
     """An event of the group that is behind the costliest part of this code."""
-    return max(grouped(added, key).values(), key=burden)[0].event
+    return max(_grouped(added, key).values(), key=burden)[0].event
 
 
 @dataclass
@@ -129,10 +125,13 @@ class Eviction:
     candidates: list[Candidate]
     is_tried: bool = False
 
-    def best(self) -> Candidate | None:
-        """The answer that scores lowest; of equals, the one that was given."""
-        scored = [each for each in self.candidates if each.score is not None] if self.is_tried else []
-        return min(scored, key=lambda each: (each.score, each.physical != self.physical), default=None)
+    @property
+    def other_answers(self) -> list[Candidate]:
+        return [each for each in self.candidates if each.physical != self.physical]
+
+    def best_other(self) -> Candidate | None:
+        scored = [each for each in self.other_answers if each.score is not None]
+        return min(scored, key=lambda each: each.score or 0, default=None)
 
 
 class Priority(NamedTuple):
@@ -214,6 +213,11 @@ class History:
     def cost(self) -> CostModel:
         """What its scores are in."""
         return self.agent.settings.weights
+
+    @functools.cached_property
+    def caused(self) -> dict[int | None, list[Added]]:
+        """The spill code, by the eviction decision that is its cause."""
+        return _grouped(self.added, Event.cause)
 
     def range_name(self, register: int) -> str:
         """`%80 of %12 sum`, for a piece."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from regalloc_ml.commands.explain import sections
-from regalloc_ml.commands.explain.history import ADDED_KINDS, Added, Event, History, grouped
+from regalloc_ml.commands.explain.history import ADDED_KINDS, Added, History
 from regalloc_ml.commands.explain.layout import busiest_rows
 from regalloc_ml.commands.explain.listing import side_by_side
 from regalloc_ml.commands.explain.picture import draw
@@ -86,12 +86,8 @@ def policy_blocks(history: History, limits: Limits) -> Iterator[PageBlock]:
         yield Details("More ranges", sections.ranges(history, limits.ranges))
     yield from sections.decisions(history, limits.open_rows)
     if history.evictions:
-        caused = grouped(history.added, Event.cause)
         shown = [
-            Details(
-                sections.headline(history, each),
-                sections.decision_details(history, each, caused[each.ordinal]),
-            )
+            Details(sections.headline(history, each), sections.decision_details(history, each))
             for each in sorted(sections.notable(history, limits.decisions), key=lambda each: each.ordinal)
         ]
         count = counted(len(history.evictions), "eviction decision")

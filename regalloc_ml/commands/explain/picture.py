@@ -1,4 +1,4 @@
-"""Live ranges over the instructions: a lane for each register and stack slot, under the blocks' heat.
+"""Live ranges over the instructions: a lane for each register and stack slot, under the blocks' frequencies.
 
 The number of shapes is bounded by the pixels and not by the function: bars that touch are joined, and of marks
 that overlap only the hottest is drawn.
@@ -41,11 +41,11 @@ _FAINT: Final = "#66707e"
 _UNTOUCHED: Final = "#d3dae3"
 _FIXED: Final = "#8b95a3"
 _OTHER: Final = "#d9c9a3"
-# For the ranges with the costliest spill code. All are light enough for dark text, and none is the heat's red.
+# For the ranges with the costliest spill code. All are light enough for dark text, and none is a hot block's red.
 _COLOURS: Final = (
     "#7db8f0", "#7fd08f", "#c9a2ee", "#f5c84c", "#62d3d0", "#f3a3cd", "#b9d35a", "#a3a8f5", "#f5a869", "#a9c9b8",
 )  # fmt: skip
-_HEAT: Final = ((255, 250, 232), (254, 204, 120), (244, 109, 67), (178, 24, 43))
+_BLOCK_COLOURS: Final = ((255, 250, 232), (254, 204, 120), (244, 109, 67), (178, 24, 43))
 _MARKS: Final[dict[str, tuple[str, list[tuple[float, float]]]]] = {
     SPILL: ("#1549a8", [(-1, -0.9), (1, -0.9), (0, 1)]),
     RELOAD: ("#c5221f", [(-1, 0.9), (1, 0.9), (0, -1)]),
@@ -80,9 +80,9 @@ def _hex(colour: Sequence[float]) -> str:
     return "#" + "".join(f"{round(channel):02x}" for channel in colour)
 
 
-def _heat_colour(heat: float) -> list[float]:
-    step = min(int(heat * (len(_HEAT) - 1)), len(_HEAT) - 2)
-    return _mix(_HEAT[step], _HEAT[step + 1], heat * (len(_HEAT) - 1) - step)
+def _block_colour(level: float) -> list[float]:
+    step = min(int(level * (len(_BLOCK_COLOURS) - 1)), len(_BLOCK_COLOURS) - 2)
+    return _mix(_BLOCK_COLOURS[step], _BLOCK_COLOURS[step + 1], level * (len(_BLOCK_COLOURS) - 1) - step)
 
 
 def _ranked(panels: Iterable[dict[int, list[Added]]]) -> list[int]:
@@ -137,7 +137,7 @@ class _Painter:
         canvas.height = self._paint_rows(top) + 4
         return canvas
 
-    def _heat(self, frequency: float) -> float:
+    def _level(self, frequency: float) -> float:
         """From 0 to 1, on a logarithmic scale."""
         if frequency <= self.coldest or self.hottest <= self.coldest:
             return 0.0
@@ -184,17 +184,17 @@ class _Painter:
         for block, start, end in self._block_bars():
             frequency = blocks.relative_frequency[block]
             tip = f"bb.{block} runs {format_frequency(frequency)} times per call, in {blocks.loop_depth[block]} loops"
-            bars.append(_Bar(start, end, _hex(_heat_colour(self._heat(frequency))), "", tip))
+            bars.append(_Bar(start, end, _hex(_block_colour(self._level(frequency))), "", tip))
             for label in (f"bb.{block} \N{MULTIPLICATION SIGN}{format_frequency(frequency)}", f"bb.{block}"):
                 if len(label) * _LABEL_SIZE * LETTER_WIDTH + 3 < end - start:
-                    ink = "#fff" if self._heat(frequency) > 0.65 else INK
+                    ink = "#fff" if self._level(frequency) > 0.65 else INK
                     canvas.text((start + end) / 2, top + 9, label, _LABEL_SIZE, ink, "middle")
                     break
         self._paint_bars(bars, top, 18)
-        canvas.text(_LEFT - 6, top + 9, "block heat", 10.5, _FAINT, "end")
+        canvas.text(_LEFT - 6, top + 9, "frequency", 10.5, _FAINT, "end")
         x = _RIGHT + 10 + canvas.text(_RIGHT + 10, top + 9, format_frequency(self.coldest), 10, _FAINT) + 3
         for step in range(10):
-            canvas.box(x + 4 * step, top + 4, 4, 10, _hex(_heat_colour(step / 9)))
+            canvas.box(x + 4 * step, top + 4, 4, 10, _hex(_block_colour(step / 9)))
         canvas.text(x + 43, top + 9, f"{format_frequency(self.hottest)} per call", 10, _FAINT)
         return top + 18
 
@@ -233,9 +233,9 @@ class _Painter:
         stack_top = top + _LANE * len(self.lanes.registers) + (18 if stack else 0)
         bottom = stack_top + _LANE * len(stack)
         shades = [
-            _Bar(start, end, _hex(_mix((255, 255, 255), _heat_colour(heat), 0.11 * heat)))
+            _Bar(start, end, _hex(_mix((255, 255, 255), _block_colour(level), 0.11 * level)))
             for block, start, end in self._block_bars()
-            if (heat := round(self._heat(self.function.blocks.relative_frequency[block]), 1)) > 0.3
+            if (level := round(self._level(self.function.blocks.relative_frequency[block]), 1)) > 0.3
         ]
         self._paint_bars(shades, top, bottom - top, 0)
         self._paint_registers(top, history, places, groups)
@@ -363,7 +363,7 @@ class _Painter:
             tip = (
                 f"{describe_added(self.names, each)}; runs {format_frequency(each.frequency)} times per call"
             )
-            self._paint_mark(each.kind, places[each.row], y, 2.8 + 3.4 * self._heat(each.frequency), tip)
+            self._paint_mark(each.kind, places[each.row], y, 2.8 + 3.4 * self._level(each.frequency), tip)
 
     def _paint_mark(self, kind: str, x: float, y: float, size: float, tip: str) -> None:
         colour, shape = _MARKS[kind]

@@ -5,16 +5,16 @@ from typing import Any, Final
 
 import numpy as np
 
-from regalloc_ml.commands.explain import history as kinds
 from regalloc_ml.commands.explain.history import (
+    ADDED_KINDS,
+    SPILLED,
+    SPLIT,
     Added,
-    Event,
     Eviction,
     History,
     Parting,
     burden,
     costliest,
-    grouped,
 )
 from regalloc_ml.commands.explain.wording import describe_answer, list_ranges, story
 from regalloc_ml.commands.report.changes import change
@@ -37,12 +37,12 @@ _KIND_HEADERS: Final = ["Spills", "Reloads", "Copies", "Remats"]
 _FEATURE_COLUMNS: Final = 12
 
 
-def _traffic(added: Sequence[Added]) -> list[str]:
-    """For each kind: how many there are in the code, and how often they run in one call."""
-    cells = []
-    for kind in kinds.ADDED_KINDS:
+def _traffic(added: Sequence[Added]) -> dict[str, str]:
+    """By each kind's header: how many there are in the code, and how often they run in one call."""
+    cells = {}
+    for kind, header in zip(ADDED_KINDS, _KIND_HEADERS, strict=True):
         own = [each.frequency for each in added if each.kind == kind]
-        cells.append(f"{len(own)} ({format_frequency(sum(own))})" if own else MISSING)
+        cells[header] = f"{len(own)} ({format_frequency(sum(own))})" if own else MISSING
     return cells
 
 
@@ -68,27 +68,21 @@ def _features(observation: Mapping[str, Any]) -> str:
 
 
 def summary(histories: Sequence[History], heuristic_score: float) -> TextTable:
-    labels = [
-        f"{capitalized(histories[0].cost.noun)} (lower is better)",
-        "Against the heuristic",
-        "Eviction decisions",
-    ]
-    labels += ["Ranges split", "Ranges spilled", *(f"{header} (runs per call)" for header in _KIND_HEADERS)]
-    columns = [
-        [
-            format_score(history.score),
-            _change(history.score, heuristic_score),
-            f"{len(history.evictions):,}",
-            *(
-                f"{sum(event.kind == kind for event in history.events):,}"
-                for kind in (kinds.SPLIT, kinds.SPILLED)
-            ),
-            *_traffic(history.added),
-        ]
-        for history in histories
-    ]
-    rows = [list(row) for row in zip(labels, *columns, strict=True)]
+    columns = [_summary_column(history, heuristic_score) for history in histories]
+    rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
     return TextTable("", ["", *(history.policy for history in histories)], rows)
+
+
+def _summary_column(history: History, heuristic_score: float) -> dict[str, str]:
+    events = [event.kind for event in history.events]
+    return {
+        f"{capitalized(history.cost.noun)} (lower is better)": format_score(history.score),
+        "Against the heuristic": _change(history.score, heuristic_score),
+        "Eviction decisions": f"{len(history.evictions):,}",
+        "Ranges split": f"{events.count(SPLIT):,}",
+        "Ranges spilled": f"{events.count(SPILLED):,}",
+        **{f"{kind} (runs per call)": cell for kind, cell in _traffic(history.added).items()},
+    }
 
 
 def parting(histories: Sequence[History], found: Parting | None) -> Iterator[Block]:
@@ -162,7 +156,7 @@ def ranges(history: History, limit: int | None) -> Iterator[Block]:
         events = (each for each in history.events if history.roots[each.register] == root)
         event = costliest(added, id) if added else next(events)
         where = history.names.describe_definition(root) or history.names.definition(root)
-        rows.append([history.names.root(root), where, *_traffic(added), story(history, event)])
+        rows.append([history.names.root(root), where, *_traffic(added).values(), story(history, event)])
     part = _part(len(rows), len(groups))
     yield TextTable(
         f"Under {history.policy}: the ranges that were split or spilled, costliest first{part}",
@@ -173,18 +167,17 @@ def ranges(history: History, limit: int | None) -> Iterator[Block]:
     )
 
 
-def regret(history: History, decision: Eviction) -> float:
+def _regret(history: History, decision: Eviction) -> float:
     """How much lower the best other answer scores."""
-    best = decision.best()
+    best = decision.best_other()
     gain = 0.0 if best is None or best.score is None else history.outcome.score - best.score
     return gain if gain > TIE_TOLERANCE * history.outcome.score else 0.0
 
 
 def notable(history: History, limit: int | None) -> list[Eviction]:
     """Those with the most to gain first; then those that led to the most spill code."""
-    caused = grouped(history.added, Event.cause)
     return sorted(
-        history.evictions, key=lambda each: (-regret(history, each), -burden(caused[each.ordinal]))
+        history.evictions, key=lambda each: (-_regret(history, each), -burden(history.caused[each.ordinal]))
     )[:limit]
 
 
@@ -211,10 +204,7 @@ def decisions(history: History, limit: int | None) -> Iterator[Block]:
 
 
 def _best_other(history: History, decision: Eviction) -> list[str]:
-    others = [each for each in decision.candidates if each.physical != decision.physical]
-    best = min(
-        (each for each in others if each.score is not None), key=lambda each: each.score or 0, default=None
-    )
+    others, best = decision.other_answers, decision.best_other()
     if best is None:
         return ["(none)" if not others else "(all fail)" if decision.is_tried else "(not tried)", MISSING]
     return [describe_answer(history, best.physical, best.ranges), _against(history, best.score)]
@@ -223,18 +213,18 @@ def _best_other(history: History, decision: Eviction) -> list[str]:
 def headline(history: History, decision: Eviction) -> str:
     answer = describe_answer(history, decision.physical, decision.victims)
     text = f"Decision {decision.ordinal}, for {history.range_name(decision.register)}: {answer}"
-    best = decision.best() if regret(history, decision) else None
+    best = decision.best_other() if _regret(history, decision) else None
     return f"{text}. Another answer scores {_against(history, best.score)}" if best else text
 
 
-def decision_details(history: History, decision: Eviction, caused: list[Added]) -> Iterator[Block]:
+def decision_details(history: History, decision: Eviction) -> Iterator[Block]:
     if decision.observation is None:
         yield "The eviction cap masks every answer here, so the heuristic decided."
         return
     candidates = decision.candidates
     labels = [history.names.physical(each.physical) if each.physical else "nothing" for each in candidates]
     given = [at for at, each in enumerate(candidates) if each.physical == decision.physical]
-    best = decision.best() if regret(history, decision) else None
+    best = decision.best_other() if _regret(history, decision) else None
     yield TextTable(
         "",
         ["Column", "Register", "Evicts", capitalized(history.cost.noun), "Change", ""],
@@ -271,12 +261,10 @@ def decision_details(history: History, decision: Eviction, caused: list[Added]) 
     ]
     zeros = [name for name, values in vectors.items() if not values.any()]
     yield f"{', '.join(scalars)}." + (f" 0 in every column: {', '.join(zeros)}." if zeros else "")
-    if caused:
-        cells = (
-            f"{header.lower()} {cell}" for header, cell in zip(_KIND_HEADERS, _traffic(caused), strict=True)
-        )
+    if caused := history.caused[decision.ordinal]:
+        cells = (f"{header.lower()} {cell}" for header, cell in _traffic(caused).items() if cell != MISSING)
         roots = list_ranges(history, list(dict.fromkeys(each.root for each in caused)))
-        yield f"Traced to it, of {roots}: {', '.join(cell for cell in cells if not cell.endswith(MISSING))}."
+        yield f"Traced to it, of {roots}: {', '.join(cells)}."
 
 
 def decision_alone(history: History, ordinal: int) -> Iterator[Block]:
@@ -288,9 +276,7 @@ def decision_alone(history: History, ordinal: int) -> Iterator[Block]:
         )
     decision = history.evictions[ordinal]
     yield f"Under {history.policy}. {headline(history, decision)}"
-    yield from decision_details(
-        history, decision, [each for each in history.added if each.event.cause() == ordinal]
-    )
+    yield from decision_details(history, decision)
     yield ""
 
 

@@ -52,7 +52,7 @@ def try_other_answers(
     for eviction in sorted(evictions, key=lambda each: (each.ordinal not in first, -blame[each.ordinal])):
         if left > 0 or eviction.ordinal in first:
             chosen[EVICT, eviction.ordinal] = eviction
-            left -= sum(each.physical != eviction.physical for each in eviction.candidates)
+            left -= len(eviction.other_answers)
     if (tried := len(chosen)) < len(evictions):
         total = counted(len(history.evictions), "decision")
         notes.append(f"{tried:,} of {total}, first at those that led to the most spill code")

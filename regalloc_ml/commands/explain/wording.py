@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from typing import Final
 
-from regalloc_ml.commands.explain import history as kinds
-from regalloc_ml.commands.explain.history import Added, Event, History
+from regalloc_ml.commands.explain.history import (
+    COPY,
+    EVICTED,
+    REFUSED,
+    REQUEUED,
+    SPLIT,
+    Added,
+    Event,
+    History,
+)
 from regalloc_ml.commands.explain.names import Names
+from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING
 
 _RANGES_SHOWN: Final = 3
 _STEPS_SHOWN: Final = 7
-_REASONS: Final = {
-    kinds.BY_CHOICE: " though a register was free, for a hint or to spare a callee-saved one",
-    kinds.FOR_RECOLORING: " in recoloring",
-    "": "",
-}
+_BY_CHOICE: Final = " though a register was free, for a hint or to spare a callee-saved one"
+_REASONS: Final = {HINT: _BY_CHOICE, CALLEE_SAVED: _BY_CHOICE, RECOLORING: " in recoloring", NO_ROOM: ""}
 
 
 def list_ranges(history: History, registers: Sequence[int]) -> str:
@@ -31,9 +37,7 @@ def describe_answer(history: History, physical: int, victims: Sequence[int]) -> 
 
 def describe_added(names: Names, added: Added) -> str:
     """`folded reload of %12 sum, decision 5`."""
-    manner = (
-        "folded " * added.is_folded + "hoisted " * added.is_hoisted + "split " * (added.kind == kinds.COPY)
-    )
+    manner = "folded " * added.is_folded + "hoisted " * added.is_hoisted + "split " * (added.kind == COPY)
     cause = "no decision" if added.event.cause() is None else f"decision {added.event.cause()}"
     return f"{manner}{added.kind} of {names.root(added.root)}, {cause}"
 
@@ -56,15 +60,15 @@ def story(history: History, event: Event) -> str:
 
 def _describe_event(history: History, event: Event) -> str:
     names = history.names
-    if event.kind == kinds.EVICTED:
+    if event.kind == EVICTED:
         assert event.other is not None
-        how = {kinds.FOR_HINT: "as its hint", kinds.FOR_RECOLORING: "in recoloring"}.get(event.reason)
+        how = {HINT: "as its hint", RECOLORING: "in recoloring"}.get(event.reason)
         taker = names.root(history.roots[event.other])
         return f"lost {names.physical(event.physical)} to {taker} {how or f'in decision {event.decision}'}"
-    if event.kind == kinds.REFUSED:
+    if event.kind == REFUSED:
         if event.decision is None:
             return "could evict nothing"
         return f"got no register in decision {event.decision}"
-    if event.kind == kinds.REQUEUED:
+    if event.kind == REQUEUED:
         return f"lost a use, and {names.physical(event.physical)} with it"
-    return ("split" if event.kind == kinds.SPLIT else "spilled") + _REASONS[event.reason]
+    return ("split" if event.kind == SPLIT else "spilled") + _REASONS[event.reason]

@@ -68,7 +68,7 @@ def write_page(path: str | os.PathLike[str], title: str, blocks: Iterable[PageBl
     write_output(path, render("page.html", title=title, blocks=[Heading(title, 1), *blocks]).encode())
 
 
-def data_frame(rows: Sequence[Any], columns: Sequence[str] | None = None) -> "pandas.DataFrame":
+def data_frame(rows: Sequence[Any], columns: list[str] | None = None) -> "pandas.DataFrame":
     require("pandas", "notebook", "a DataFrame")
     import pandas
 
