@@ -100,7 +100,7 @@ def test_no_argument_takes_a_senseless_number(name):
 
 @pytest.mark.parametrize("kind", [ra.ScoreWeights, ra.WorkWeights])
 def test_no_weight_takes_one(kind):
-    names = [field.name for field in dataclasses.fields(kind)]
+    names = list(kind().by_name())
     for name in names:
         for value in (math.nan, math.inf, -1.0):
             with pytest.raises(ra.RegallocError, match=f"{kind.__name__}.{name} must be"):

@@ -10,7 +10,7 @@ import pytest
 from episode_samples import PARSER
 from processes import ending, is_running, running, wait_until, write_script
 
-from regalloc_ml import allocate, read_trace, tune
+from regalloc_ml import Settings, allocate, read_trace, tune
 from regalloc_ml.llvm.channel.host import run_compiler
 from regalloc_ml.plan.storage import load_plan
 from regalloc_ml.support.errors import RegallocError
@@ -155,7 +155,7 @@ def test_a_stopped_search_keeps_its_best_so_far(workers, number):
         assert ending(process)[0] == 128 + number
     assert len(os.listdir("plan")) == PLAN_FILES
     (entry,) = load_plan(Path("plan"))
-    (result,) = allocate(["one.trace"], "plan", workers=1)
+    (result,) = allocate(["one.trace"], "plan", workers=1, settings=Settings(cost="work"))
     assert result.valid and not result.mismatch and result.score == entry.score < entry.heuristic_score
     (resumed,) = tune(["one.trace"], "plan", entry.episodes + 4, workers=1).entries
     assert resumed.episodes == entry.episodes + 4 and resumed.score <= entry.score

@@ -106,7 +106,7 @@ def _scale_changes(axes: Axes, noun: str) -> None:
     axes.yaxis.set_major_locator(SymmetricalLogLocator(subs=(1, 3), linthresh=0.01, base=10))
     axes.axhline(0, color="gray", linewidth=0.8)
     axes.set_ylabel(f"change in {noun}\nlower is better")
-    axes.yaxis.set_major_formatter(lambda change, _: f"{change:+.0%}" if change else "0")
+    axes.yaxis.set_major_formatter(lambda change, _: f"{round(100 * change, 2):+g}%" if change else "0")
 
 
 def _draw_intervals(
