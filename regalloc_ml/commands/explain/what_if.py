@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, Final
 
-from regalloc_ml.commands.explain.report.history import SPLIT, Eviction, History, OtherDecision
-from regalloc_ml.commands.explain.report.ranges import burden
+from regalloc_ml.commands.explain.history import SPLIT, Eviction, History, OtherDecision, burden
 from regalloc_ml.commands.report.formats import counted
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
@@ -53,7 +52,7 @@ def try_other_answers(
     for eviction in sorted(evictions, key=lambda each: (each.ordinal not in first, -blame[each.ordinal])):
         if left > 0 or eviction.ordinal in first:
             chosen[EVICT, eviction.ordinal] = eviction
-            left -= sum(each.physical != eviction.physical for each in eviction.candidates)
+            left -= len(eviction.other_answers)
     if (tried := len(chosen)) < len(evictions):
         total = counted(len(history.evictions), "decision")
         notes.append(f"{tried:,} of {total}, first at those that led to the most spill code")

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Final
 
-from regalloc_ml.commands.explain.report.history import (
-    BY_CHOICE,
+from regalloc_ml.commands.explain.history import (
     COPY,
     EVICTED,
-    FOR_HINT,
-    FOR_RECOLORING,
     REFUSED,
     REQUEUED,
     SPLIT,
@@ -16,34 +13,26 @@ from regalloc_ml.commands.explain.report.history import (
     Event,
     History,
 )
-from regalloc_ml.commands.explain.report.ranges import Names
-from regalloc_ml.commands.report.demangle import demangle
+from regalloc_ml.commands.explain.names import Names
+from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING
 
 _RANGES_SHOWN: Final = 3
 _STEPS_SHOWN: Final = 7
-_REASONS: Final = {
-    BY_CHOICE: " though a register was free, for a hint or to spare a callee-saved one",
-    FOR_RECOLORING: " in recoloring",
-    "": "",
-}
+_BY_CHOICE: Final = " though a register was free, for a hint or to spare a callee-saved one"
+_REASONS: Final = {HINT: _BY_CHOICE, CALLEE_SAVED: _BY_CHOICE, RECOLORING: " in recoloring", NO_ROOM: ""}
 
 
-def title(names: Names) -> str:
-    where = f"{names.source.declared}, " if names.source else ""
-    return f"{demangle(names.function.name)} ({where}{names.function.target})"
-
-
-def list_ranges(names: Names, history: History, registers: Sequence[int]) -> str:
-    shown = ", ".join(names.range(history, register) for register in registers[:_RANGES_SHOWN])
+def list_ranges(history: History, registers: Sequence[int]) -> str:
+    shown = ", ".join(history.range_name(register) for register in registers[:_RANGES_SHOWN])
     return shown + (f" and {len(registers) - _RANGES_SHOWN} more" if len(registers) > _RANGES_SHOWN else "")
 
 
-def describe_answer(names: Names, history: History, physical: int, victims: Sequence[int]) -> str:
+def describe_answer(history: History, physical: int, victims: Sequence[int]) -> str:
     if not physical:
         return "evict nothing"
     if not victims:
-        return f"take the free {names.physical(physical)}"
-    return f"evict {list_ranges(names, history, victims)} from {names.physical(physical)}"
+        return f"take the free {history.names.physical(physical)}"
+    return f"evict {list_ranges(history, victims)} from {history.names.physical(physical)}"
 
 
 def describe_added(names: Names, added: Added) -> str:
@@ -53,14 +42,14 @@ def describe_added(names: Names, added: Added) -> str:
     return f"{manner}{added.kind} of {names.root(added.root)}, {cause}"
 
 
-def story(names: Names, history: History, event: Event) -> str:
+def story(history: History, event: Event) -> str:
     """How a split or a spill came about."""
     steps: list[str] = []
     register = history.roots[event.register]
     for each in event.chain():
-        subject = "" if each.register == register else f"piece {names.virtual(each.register)} "
+        subject = "" if each.register == register else f"piece {history.names.virtual(each.register)} "
         register = each.register
-        step = _describe_event(names, history, each)
+        step = _describe_event(history, each)
         if subject or not steps or step != steps[-1]:
             steps.append(subject + step)
     if len(steps) > _STEPS_SHOWN:
@@ -69,18 +58,17 @@ def story(names: Names, history: History, event: Event) -> str:
     return text if event.cause() is not None else f"No eviction decision: {text}"
 
 
-def _describe_event(names: Names, history: History, event: Event) -> str:
+def _describe_event(history: History, event: Event) -> str:
+    names = history.names
     if event.kind == EVICTED:
         assert event.other is not None
-        how = {FOR_HINT: "as its hint", FOR_RECOLORING: "in recoloring"}.get(event.reason)
+        how = {HINT: "as its hint", RECOLORING: "in recoloring"}.get(event.reason)
         taker = names.root(history.roots[event.other])
         return f"lost {names.physical(event.physical)} to {taker} {how or f'in decision {event.decision}'}"
     if event.kind == REFUSED:
-        return (
-            "could evict nothing"
-            if event.decision is None
-            else f"got no register in decision {event.decision}"
-        )
+        if event.decision is None:
+            return "could evict nothing"
+        return f"got no register in decision {event.decision}"
     if event.kind == REQUEUED:
         return f"lost a use, and {names.physical(event.physical)} with it"
     return ("split" if event.kind == SPLIT else "spilled") + _REASONS[event.reason]

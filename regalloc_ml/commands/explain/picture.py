@@ -1,4 +1,4 @@
-"""Live ranges over the instructions: a lane for each register and stack slot, under the blocks' heat.
+"""Live ranges over the instructions: a lane for each register and stack slot, under the blocks' frequencies.
 
 The number of shapes is bounded by the pixels and not by the function: bars that touch are joined, and of marks
 that overlap only the hottest is drawn.
@@ -8,11 +8,20 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from regalloc_ml.commands.explain.report.canvas import INK, LETTER_WIDTH, Canvas
-from regalloc_ml.commands.explain.report.history import COPY, RELOAD, REMAT, SPILL, Added, Event, History
-from regalloc_ml.commands.explain.report.layout import Axis, Lanes
-from regalloc_ml.commands.explain.report.ranges import Names, added_by_root, burden, costliest
-from regalloc_ml.commands.explain.report.wording import describe_added, title
+from regalloc_ml.commands.explain.canvas import INK, LETTER_WIDTH, Canvas
+from regalloc_ml.commands.explain.history import (
+    COPY,
+    RELOAD,
+    REMAT,
+    SPILL,
+    Added,
+    Event,
+    History,
+    burden,
+    costliest,
+)
+from regalloc_ml.commands.explain.layout import Axis, Lanes
+from regalloc_ml.commands.explain.wording import describe_added
 from regalloc_ml.commands.report.changes import change
 from regalloc_ml.commands.report.formats import format_change, format_frequency, format_score, shortened
 from regalloc_ml.machine.flags import DEF
@@ -32,11 +41,11 @@ _FAINT: Final = "#66707e"
 _UNTOUCHED: Final = "#d3dae3"
 _FIXED: Final = "#8b95a3"
 _OTHER: Final = "#d9c9a3"
-# For the ranges with the costliest spill code. All are light enough for dark text, and none is the heat's red.
+# For the ranges with the costliest spill code. All are light enough for dark text, and none is a hot block's red.
 _COLOURS: Final = (
     "#7db8f0", "#7fd08f", "#c9a2ee", "#f5c84c", "#62d3d0", "#f3a3cd", "#b9d35a", "#a3a8f5", "#f5a869", "#a9c9b8",
 )  # fmt: skip
-_HEAT: Final = ((255, 250, 232), (254, 204, 120), (244, 109, 67), (178, 24, 43))
+_BLOCK_COLOURS: Final = ((255, 250, 232), (254, 204, 120), (244, 109, 67), (178, 24, 43))
 _MARKS: Final[dict[str, tuple[str, list[tuple[float, float]]]]] = {
     SPILL: ("#1549a8", [(-1, -0.9), (1, -0.9), (0, 1)]),
     RELOAD: ("#c5221f", [(-1, 0.9), (1, 0.9), (0, -1)]),
@@ -58,9 +67,9 @@ class _Bar(NamedTuple):
     tip: str = ""
 
 
-def draw(names: Names, histories: Sequence[History], rows: tuple[int, int] | None = None) -> Canvas:
+def draw(histories: Sequence[History], rows: tuple[int, int] | None = None) -> Canvas:
     """The whole function or only these rows, with a panel for each allocation."""
-    return _Painter(names, histories, rows).paint()
+    return _Painter(histories, rows).paint()
 
 
 def _mix(first: Sequence[float], second: Sequence[float], share: float) -> list[float]:
@@ -71,9 +80,9 @@ def _hex(colour: Sequence[float]) -> str:
     return "#" + "".join(f"{round(channel):02x}" for channel in colour)
 
 
-def _heat_colour(heat: float) -> list[float]:
-    step = min(int(heat * (len(_HEAT) - 1)), len(_HEAT) - 2)
-    return _mix(_HEAT[step], _HEAT[step + 1], heat * (len(_HEAT) - 1) - step)
+def _block_colour(level: float) -> list[float]:
+    step = min(int(level * (len(_BLOCK_COLOURS) - 1)), len(_BLOCK_COLOURS) - 2)
+    return _mix(_BLOCK_COLOURS[step], _BLOCK_COLOURS[step + 1], level * (len(_BLOCK_COLOURS) - 1) - step)
 
 
 def _ranked(panels: Iterable[dict[int, list[Added]]]) -> list[int]:
@@ -87,10 +96,10 @@ def _ranked(panels: Iterable[dict[int, list[Added]]]) -> list[int]:
 
 
 class _Painter:
-    def __init__(self, names: Names, histories: Sequence[History], rows: tuple[int, int] | None) -> None:
-        self.names, self.histories, self.rows = names, histories, rows
-        self.function = function = names.function
-        self.canvas = Canvas(_WIDTH, f"The live ranges of {title(names)}")
+    def __init__(self, histories: Sequence[History], rows: tuple[int, int] | None) -> None:
+        self.names, self.histories, self.rows = histories[0].names, histories, rows
+        self.function = function = self.names.function
+        self.canvas = Canvas(_WIDTH, f"The live ranges of {self.names.title}")
         self.axis = Axis(function, rows, _LEFT, _RIGHT)
         self.input_places = self.axis.places(function.code)
         self.places = [self.axis.places(history.outcome.code) for history in histories]
@@ -102,7 +111,7 @@ class _Painter:
         self.coldest = max(min(frequencies), self.hottest * 1e-4) if self.hottest > 1 else 0.01
         self.groups = [self._visible_groups(*pair) for pair in zip(histories, self.places, strict=True)]
         # A range that the whole picture also colours keeps that colour in a part of it.
-        usual = dict(zip(_ranked(map(added_by_root, histories)), _COLOURS, strict=False))
+        usual = dict(zip(_ranked(map(History.added_by_root, histories)), _COLOURS, strict=False))
         ranked = _ranked(self.groups)
         kept = {root: usual[root] for root in ranked if root in usual}
         spare = [colour for colour in _COLOURS if colour not in kept.values()]
@@ -112,26 +121,23 @@ class _Painter:
     def _visible_groups(self, history: History, places: dict[int, float]) -> dict[int, list[Added]]:
         groups = {
             root: [each for each in added if self.axis.shows(places[each.row])]
-            for root, added in added_by_root(history).items()
+            for root, added in history.added_by_root().items()
         }
         return dict(sorted(groups.items(), key=lambda group: -burden(group[1])))
 
     def paint(self) -> Canvas:
         canvas = self.canvas
-        heading = shortened(title(self.names), 90)
-        part = (
-            f", rows {self.axis.rows[self.axis.first]} to {self.axis.rows[self.axis.last]}"
-            if self.rows
-            else ""
-        )
-        canvas.text(8, 15, heading + part, 14, is_bold=True)
+        heading = shortened(self.names.title, 90)
+        if self.rows:
+            heading += f", rows {self.axis.rows[self.axis.first]} to {self.axis.rows[self.axis.last]}"
+        canvas.text(8, 15, heading, 14, is_bold=True)
         top = self._paint_blocks(self._paint_legend(38))
         for history, places, groups in zip(self.histories, self.places, self.groups, strict=True):
             top = self._paint_panel(top + 8, history, places, groups)
         canvas.height = self._paint_rows(top) + 4
         return canvas
 
-    def _heat(self, frequency: float) -> float:
+    def _level(self, frequency: float) -> float:
         """From 0 to 1, on a logarithmic scale."""
         if frequency <= self.coldest or self.hottest <= self.coldest:
             return 0.0
@@ -178,17 +184,17 @@ class _Painter:
         for block, start, end in self._block_bars():
             frequency = blocks.relative_frequency[block]
             tip = f"bb.{block} runs {format_frequency(frequency)} times per call, in {blocks.loop_depth[block]} loops"
-            bars.append(_Bar(start, end, _hex(_heat_colour(self._heat(frequency))), "", tip))
+            bars.append(_Bar(start, end, _hex(_block_colour(self._level(frequency))), "", tip))
             for label in (f"bb.{block} \N{MULTIPLICATION SIGN}{format_frequency(frequency)}", f"bb.{block}"):
                 if len(label) * _LABEL_SIZE * LETTER_WIDTH + 3 < end - start:
-                    ink = "#fff" if self._heat(frequency) > 0.65 else INK
+                    ink = "#fff" if self._level(frequency) > 0.65 else INK
                     canvas.text((start + end) / 2, top + 9, label, _LABEL_SIZE, ink, "middle")
                     break
         self._paint_bars(bars, top, 18)
-        canvas.text(_LEFT - 6, top + 9, "block heat", 10.5, _FAINT, "end")
+        canvas.text(_LEFT - 6, top + 9, "frequency", 10.5, _FAINT, "end")
         x = _RIGHT + 10 + canvas.text(_RIGHT + 10, top + 9, format_frequency(self.coldest), 10, _FAINT) + 3
         for step in range(10):
-            canvas.box(x + 4 * step, top + 4, 4, 10, _hex(_heat_colour(step / 9)))
+            canvas.box(x + 4 * step, top + 4, 4, 10, _hex(_block_colour(step / 9)))
         canvas.text(x + 43, top + 9, f"{format_frequency(self.hottest)} per call", 10, _FAINT)
         return top + 18
 
@@ -217,23 +223,19 @@ class _Painter:
         canvas, first = self.canvas, self.histories[0]
         x = _LEFT + canvas.text(_LEFT, top + 10, shortened(history.policy, 60), 13, is_bold=True) + 12
         score, against = history.outcome.score, change(history.outcome.score, first.outcome.score)
-        canvas.text(
-            x,
-            top + 10,
-            f"score {format_score(score)}" + (f" ({format_change(against)})" if against else ""),
-            12,
-        )
+        label = f"{history.cost.noun} {format_score(score)}"
+        canvas.text(x, top + 10, f"{label} ({format_change(against)})" if against else label, 12)
         top += 20
         slots = [root for root in groups if any(self._spans(history.on_stack.get(root, []), places))]
-        stack = [[root] for root in slots[:_STACK_LANES]] + [slots[_STACK_LANES:]] * (
-            len(slots) > _STACK_LANES
-        )
+        stack = [[root] for root in slots[:_STACK_LANES]]
+        if rest := slots[_STACK_LANES:]:
+            stack.append(rest)
         stack_top = top + _LANE * len(self.lanes.registers) + (18 if stack else 0)
         bottom = stack_top + _LANE * len(stack)
         shades = [
-            _Bar(start, end, _hex(_mix((255, 255, 255), _heat_colour(heat), 0.11 * heat)))
+            _Bar(start, end, _hex(_mix((255, 255, 255), _block_colour(level), 0.11 * level)))
             for block, start, end in self._block_bars()
-            if (heat := round(self._heat(self.function.blocks.relative_frequency[block]), 1)) > 0.3
+            if (level := round(self._level(self.function.blocks.relative_frequency[block]), 1)) > 0.3
         ]
         self._paint_bars(shades, top, bottom - top, 0)
         self._paint_registers(top, history, places, groups)
@@ -261,9 +263,8 @@ class _Painter:
             shown = self._spans(spans, places)
             label = names.short(root) if shown else ""
             place = names.describe_definition(root) if shown else None
-            tip = f"{names.range(history, register)} in {names.physical(physical)}" + (
-                f", {place}" if place else ""
-            )
+            held = f"{history.range_name(register)} in {names.physical(physical)}"
+            tip = f"{held}, {place}" if place else held
             for lane in self.lanes.of(physical):
                 bars[lane] += [_Bar(*span, colour, label, tip) for span in shown]
         marks: dict[int, list[Added]] = {lane: [] for lane in bars}
@@ -362,7 +363,7 @@ class _Painter:
             tip = (
                 f"{describe_added(self.names, each)}; runs {format_frequency(each.frequency)} times per call"
             )
-            self._paint_mark(each.kind, places[each.row], y, 2.8 + 3.4 * self._heat(each.frequency), tip)
+            self._paint_mark(each.kind, places[each.row], y, 2.8 + 3.4 * self._level(each.frequency), tip)
 
     def _paint_mark(self, kind: str, x: float, y: float, size: float, tip: str) -> None:
         colour, shape = _MARKS[kind]
