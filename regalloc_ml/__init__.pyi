@@ -1,8 +1,8 @@
 from .checker import CheckError as CheckError
 from .checker import InheritedFaultError as InheritedFaultError
 from .checker import check as check
+from .commands.allocate.allocate import Allocation as Allocation
 from .commands.allocate.allocate import allocate as allocate
-from .commands.allocate.allocation import Allocation as Allocation
 from .commands.capture import CaptureResult as CaptureResult
 from .commands.capture import capture as capture
 from .commands.cc.launch import launch as launch
@@ -14,10 +14,10 @@ from .commands.compare.scores import Regression as Regression
 from .commands.corpus.build import CorpusProject as CorpusProject
 from .commands.corpus.build import corpus as corpus
 from .commands.explain.explain import explain as explain
+from .commands.explain.explanation import Explanation as Explanation
 from .commands.explain.importance import FeatureImportance as FeatureImportance
 from .commands.explain.importance import Importance as Importance
 from .commands.explain.importance import feature_importance as feature_importance
-from .commands.explain.report.explanation import Explanation as Explanation
 from .commands.export import Checked as Checked
 from .commands.export import export as export
 from .commands.fidelity import Agreement as Agreement

@@ -17,7 +17,7 @@ from regalloc_ml.cli.flags import define_batch_flags
 from regalloc_ml.cli.main import Errors, report
 from regalloc_ml.commands.fidelity import DEFAULT_POLICIES, fidelity
 from regalloc_ml.commands.report.formats import MISSING, format_share
-from regalloc_ml.commands.report.tables import Table, print_blocks
+from regalloc_ml.commands.report.tables import TextTable, print_blocks
 from regalloc_ml.support.terminal import harmless
 
 
@@ -60,7 +60,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         elif result.difference:
             print(harmless(f"{result.module}: {result.function} under {result.policy}: {result.difference}"))
 
-    table = Table("", ["Target", "Policy", "Agree, with a decision", "Agree, without one"], [], names=2)
+    table = TextTable("", ["Target", "Policy", "Agree, with a decision", "Agree, without one"], [], names=2)
     for (target, policy), tally in tallies.items():
         cells = []
         for decides in (True, False):

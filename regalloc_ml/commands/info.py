@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from regalloc_ml.commands.report.pages import Printable
-from regalloc_ml.commands.report.tables import Block, Table
+from regalloc_ml.commands.report.tables import Block, TextTable
 from regalloc_ml.llvm.toolchain import LLVM_MAJOR, Toolchain, find_toolchain
 from regalloc_ml.support.errors import RegallocError
 
@@ -171,14 +171,14 @@ class Installation(Printable):
 
     def _blocks(self) -> Iterator[Block]:
         title = f"regalloc-ml {importlib.metadata.version('regalloc-ml')}"
-        yield Table(
+        yield TextTable(
             title, ["Part", "Found"], [[name, found or "no"] for name, found in self.found.items()], names=2
         )
         rows = [
             [use, f"no, without {', '.join(lacks)}" if lacks else "yes"]
             for use, lacks in self.missing.items()
         ]
-        yield Table("What that allows", ["Route or command", "Works"], rows, names=2)
+        yield TextTable("What that allows", ["Route or command", "Works"], rows, names=2)
         labels = {
             "apt": "On Debian or Ubuntu",
             "conda": "Or from conda-forge",

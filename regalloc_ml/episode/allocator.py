@@ -83,6 +83,10 @@ class Allocator:
         """The settings with the cost model that it lowers, which also prices its moves."""
         return settings
 
+    def lowers(self, settings: "Settings") -> str:
+        """What reports call the cost that its moves save."""
+        return self.with_cost(settings).weights.noun
+
     def cost_note(self, settings: "Settings") -> str | None:
         """A remark if it is judged by another cost model than the one that it lowers."""
         own: CostModel = self.with_cost(settings).weights
@@ -132,6 +136,9 @@ class PlanAllocator(Allocator):
             evictions = len(entry.steps[EVICT]) // STEP.size
             return Outcome.of(function, code, settings.weights, evictions, recorded_moves(entry))
         return Outcome.of(function, code, settings.weights)
+
+    def lowers(self, settings: "Settings") -> str:
+        return "the plan's cost"
 
     def look_up(self, request: Request) -> Answer | None:
         plan = self._plan

@@ -12,7 +12,12 @@ import msgspec
 
 from regalloc_ml.commands.info import require_parts
 from regalloc_ml.commands.measure import measure as measuring
-from regalloc_ml.commands.measure.agreement import Agreement, Side, WrongCandidateError, require_steady
+from regalloc_ml.commands.measure.equivalence import (
+    EquivalenceCheck,
+    Side,
+    WrongCandidateError,
+    require_steady,
+)
 from regalloc_ml.commands.measure.measure import DEFAULT_PAIRS, Command, as_line
 from regalloc_ml.commands.measure.measurement import Measurement
 from regalloc_ml.commands.measure.shell import run_shell
@@ -266,7 +271,7 @@ class _Job:
         try:
             if checks and self._run != self._workload:
                 baseline, tuned = sides(self._run)
-                Agreement(baseline, tuned, checks)
+                EquivalenceCheck(baseline, tuned, checks)
             baseline, tuned = sides(self._workload)
             return measuring.measure_sides(baseline, tuned, pairs, counts, checks, self._reporter)
         except WrongCandidateError as error:
