@@ -20,8 +20,6 @@ from pathlib import Path
 from typing import Any, Final
 from unittest import mock
 
-from namespace_cluster import ADDRESS, NamespaceCluster
-
 from regalloc_ml.commands import tune
 from regalloc_ml.commands.collect import collect
 from regalloc_ml.commands.compare import compare
@@ -140,7 +138,7 @@ def report(name: str, pairs: list[tuple[Meters, Meters]], parts: int) -> None:
     )
 
 
-def measure(traces: list[str], pair_count: int, only: list[str], scratch: Path) -> None:
+def measure(traces: list[str], pair_count: int, only: list[str], address: str, scratch: Path) -> None:
     from regalloc_ml.training.loop import train
 
     paths, cores = find_traces(traces), usable_cores()
@@ -148,7 +146,7 @@ def measure(traces: list[str], pair_count: int, only: list[str], scratch: Path) 
     pools = []
     for name, transport in (
         ("local", lambda: ProcessTransport(cores)),
-        ("Ray", lambda: RayTransport(ADDRESS, None)),
+        ("Ray", lambda: RayTransport(address, None)),
     ):
         started = time.perf_counter()
         pools.append(MeteredPool(transport()))
@@ -204,6 +202,9 @@ def measure(traces: list[str], pair_count: int, only: list[str], scratch: Path) 
 
 
 def main() -> int:
+    sys.path.append(str(Path(__file__).absolute().parents[1] / "tools"))
+    from namespace_cluster import ADDRESS, NamespaceCluster
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("traces", nargs="+")
     parser.add_argument("--pairs", type=int, default=3, help="turns of each side at each command")
@@ -212,7 +213,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.inside:
         with tempfile.TemporaryDirectory() as scratch:
-            measure(arguments.traces, arguments.pairs, arguments.only or WORKLOADS, Path(scratch))
+            measure(arguments.traces, arguments.pairs, arguments.only or WORKLOADS, ADDRESS, Path(scratch))
         return 0
     with NamespaceCluster() as cluster:
         for cpus in (0, usable_cores() // 2, usable_cores() - usable_cores() // 2):

@@ -45,16 +45,7 @@ def main() -> None:
         training = ["train", "--gin_file", arguments.gin_file, "--output", run]
         for binding, part in (("Data.traces", "train"), ("Data.validation", "validation")):
             training += ["--gin_param", f"{binding} = [{str(folder / part)!r}]"]
-        comparing = [
-            "compare",
-            held_out,
-            "--baseline",
-            arguments.start,
-            "--policy",
-            run,
-            "--gin_file",
-            "work",
-        ]
+        comparing = ["compare", held_out, "--baseline", arguments.start, "--policy", run, "--cost", "work"]
         sys.exit(regalloc_ml(training) or regalloc_ml(comparing))
 
 

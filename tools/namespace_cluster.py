@@ -45,7 +45,7 @@ class NamespaceCluster:
                 "RAY_TMPDIR": home,
                 "RAY_USAGE_STATS_ENABLED": "0",
             }
-            self._keeper: Any = stack.enter_context(
+            self._first_process: Any = stack.enter_context(
                 subprocess.Popen(
                     [
                         "unshare",
@@ -79,7 +79,7 @@ class NamespaceCluster:
 
     def start(self, command: Sequence[object], environment: Mapping[str, str] = {}, **options: Any) -> Any:
         """`subprocess.Popen` beside the head, with all folders in sight. The command is a child of the result."""
-        own = f"/proc/{self._keeper.pid}/ns"
+        own = f"/proc/{self._first_process.pid}/ns"
         user = [f"--user={own}/user", "--preserve-credentials"] if self._user else []
         entry = [
             "nsenter",
@@ -94,11 +94,11 @@ class NamespaceCluster:
         )
 
     def _ask(self, **request: object) -> int:
-        print(json.dumps(request), file=self._keeper.stdin, flush=True)
+        print(json.dumps(request), file=self._first_process.stdin, flush=True)
         return self._answer()
 
     def _answer(self) -> int:
-        if not (line := self._keeper.stdout.readline()):
+        if not (line := self._first_process.stdout.readline()):
             raise RuntimeError("the cluster has failed; its message is on standard error")
         return int(line)
 

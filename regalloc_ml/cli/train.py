@@ -1,7 +1,8 @@
 """Usage: regalloc-ml train --gin_file F [--gin_param BINDING...] --output RUN
 
-Train a policy, or resume the run in RUN. The best policy by validation score is then RUN itself, which any
-command takes as --policy. Percentages compare with LLVM's heuristic, and lower is better.
+Train a policy, or resume the run in RUN. The best policy by validation is then RUN itself, which any
+command takes as --policy. Percentages compare with LLVM's heuristic, and lower is better. A run lowers LLVM's
+score unless you give --cost work.
 
 Example:
   regalloc-ml train --gin_file configs/quick.gin --output runs/quick

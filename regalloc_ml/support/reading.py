@@ -45,14 +45,10 @@ def read_text(path: str | Path, limit: int) -> str:
         return decode_text(read_rest(stream, limit)).replace("\r\n", "\n")
 
 
-def fits_json_limit(text: str) -> bool:
-    return len(text) <= MAX_JSON_VALUES or sum(map(text.count, ",:[{")) <= MAX_JSON_VALUES
-
-
 def parse_json(text: str) -> Any:
     if not text.strip():
         raise RegallocError("it is empty, so it is not JSON")
-    if not fits_json_limit(text):
+    if len(text) > MAX_JSON_VALUES and sum(map(text.count, ",:[{")) > MAX_JSON_VALUES:
         raise RegallocError(f"it holds more than the limit of {MAX_JSON_VALUES:,} JSON values")
     too_deep = RegallocError(f"its JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
     try:

@@ -1,11 +1,13 @@
-"""Let a user's file import the files beside it.
+"""Tell a user's modules from installed ones, and let a user's file import the files beside it.
 
 Their folder never goes on sys.path. There a `random.py` would hide the library's, and of two policies that each
 have a `helper.py`, the second would silently run the first's.
 """
 
 import contextlib
+import dis
 import functools
+import importlib.util
 import os
 import site
 import sys
@@ -13,7 +15,7 @@ import sysconfig
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 from regalloc_ml.support.errors import RegallocError
 
@@ -35,6 +37,28 @@ def is_users_module(spec: ModuleSpec | None) -> bool:
         # A folder without __init__.py.
         return any(map(is_users, spec.submodule_search_locations or ()))
     return spec.origin.endswith(".py") and is_users(spec.origin)
+
+
+def modules_imported_by(function: FunctionType) -> Iterator[tuple[str, ModuleType]]:
+    """Run a function's imports of the user's modules. Yields the top package's name, and what `__import__` gives."""
+    for name, names, level in _imports_in(function.__code__):
+        # One that fails here may be optional, and otherwise fails again when the function runs.
+        with contextlib.suppress(ImportError, ValueError):
+            name = importlib.util.resolve_name("." * level + name, function.__globals__.get("__package__"))
+            package = name.partition(".")[0]
+            if is_users_module(importlib.util.find_spec(package)):
+                yield package, importlib.__import__(name, fromlist=names)
+
+
+def _imports_in(code: CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
+    """Each import statement's module, the names that it takes from it, and its count of leading dots."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield step.argval, names.argval or (), level.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imports_in(constant)
 
 
 class _Finder:

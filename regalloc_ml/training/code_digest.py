@@ -10,7 +10,6 @@ import dis
 import enum
 import functools
 import hashlib
-import importlib.util
 import numbers
 import re
 import sys
@@ -21,8 +20,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from regalloc_ml.support.user_imports import is_users, is_users_module
-from regalloc_ml.support.workers.shipping import imports_in
+from regalloc_ml.support.user_imports import is_users, is_users_module, modules_imported_by
 
 _PLAIN: Final = (str, bytes, numbers.Number, np.generic, range, enum.Enum, types.NoneType)
 # A long chain of linked objects would exhaust the stack.
@@ -126,11 +124,7 @@ class _Walk:
         state = {"__file__", "__name__", *(_names(code, "STORE_DEREF") & {*code.co_freevars})}
         state |= _names(code, "STORE_GLOBAL") | _assigned(namespace)
         yield self._named({name: each for name, each in reached.items() if name not in state})
-        for name, names, level in imports_in(code):
-            with contextlib.suppress(ImportError, ValueError):
-                name = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
-                if is_users_module(importlib.util.find_spec(name.partition(".")[0])):
-                    yield self.digest(importlib.__import__(name, fromlist=names))
+        yield from (self.digest(module) for _, module in modules_imported_by(function))
 
 
 def _assigned(namespace: dict[str, Any]) -> frozenset[str]:

@@ -126,9 +126,6 @@ class Networks(_Checked):
         given = self.given(decision)
         return _DEFAULT_WIDTHS[self.field_for(decision)] if given is None else given
 
-    def widths(self, decision: str) -> tuple[int, ...]:
-        return design if isinstance(design := self.design(decision), tuple) else ()
-
     def factory(self, decision: str) -> Factory | None:
         return None if isinstance(design := self.design(decision), tuple) else loaded(design)
 
@@ -177,7 +174,7 @@ class Cloning(Stage):
         logs: Files or folders; without any, the teacher's answers on the training functions.
         steps: Batches in a round.
         batch_size: Decisions in a batch.
-        teacher: Any policy, or its name; by default the heuristic.
+        teacher: Any policy or allocator, or its name; by default the heuristic.
     """
 
     rounds: Count = 5

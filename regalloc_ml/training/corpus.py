@@ -56,7 +56,7 @@ class Corpus:
         self.settings = settings
         self._pool = pool
         self._score_share = score_share
-        self._lotteries: dict[tuple[bool, frozenset[str]], tuple[list[Member], NDArray[np.float64]]] = {}
+        self._distributions: dict[tuple[bool, frozenset[str]], tuple[list[Member], NDArray[np.float64]]] = {}
 
     def fingerprint(self) -> str:
         """Depends on the functions alone, and not on where their traces lie."""
@@ -75,19 +75,19 @@ class Corpus:
         A project's share grows with the square root of its size, so that no single one sets the style.
         """
         markers = frozenset(map(_marker, kinds))
-        if (deciding, markers) not in self._lotteries:
+        if (deciding, markers) not in self._distributions:
             meeting = [member for member in self.deciding if member.kinds & markers] or self.deciding
             members = meeting if deciding else self.members
             sizes = collections.Counter(member.project for member in members)
-            odds = 1 / np.array(
+            weights = 1 / np.array(
                 [
                     sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) ** 1.5
                     for each in members
                 ]
             )
-            self._lotteries[deciding, markers] = members, odds / odds.sum()
-        members, odds = self._lotteries[deciding, markers]
-        return [members[index] for index in random.choice(len(members), count, p=odds)]
+            self._distributions[deciding, markers] = members, weights / weights.sum()
+        members, probabilities = self._distributions[deciding, markers]
+        return [members[index] for index in random.choice(len(members), count, p=probabilities)]
 
     def map(
         self,
@@ -136,8 +136,7 @@ def load_corpora(
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation functions, for a run that trains these kinds of decision.
 
-    The first release validated a single module on itself, and such a run can only go on that way: without
-    `holds_functions_out`.
+    Without `holds_functions_out`, a single module is validated on itself.
     """
     for setting, places in (("Data.traces", data.traces), ("Data.validation", data.validation)):
         for path in list_traces(places) if places else ():

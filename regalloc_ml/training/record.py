@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from regalloc_ml.decisions.registry import BUILT_IN, find_kind
+from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.rows import RowNetwork
+from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Training
 from regalloc_ml.training.tasks import Models
 
-_KERAS = "a Keras model"
+_KERAS: Final = "a Keras model"
 
 
 def record_of(training: Training, settings: Settings) -> dict[str, Any]:
@@ -21,13 +23,13 @@ def record_of(training: Training, settings: Settings) -> dict[str, Any]:
         "seed": training.seed,
         "start": training.start,
         "options": dataclasses.asdict(settings.options),
+        "cost": settings.weights.name,
         "score weights": settings.weights.by_name(),
         "columns": settings.columns,
         "extra features": [extra.name for extra in settings.extras],
         "methods": [type(stage).__name__ for stage in training.stages],
+        "score share": training.score_share or None,
     }
-    # A run that never had this entry compares it as None.
-    record["score share"] = training.score_share or None
     if settings.decisions:
         record["declared decisions"] = [find_kind(kind).name for kind in settings.decisions]
     for number, stage in enumerate(training.stages, 1):
@@ -36,26 +38,19 @@ def record_of(training: Training, settings: Settings) -> dict[str, Any]:
     return record
 
 
-def networks_record(training: Training, existing: Models, earlier: object) -> object:
-    """The networks that the run really has or will make. A resumed run that agrees keeps its `earlier` entry."""
-    networks = training.networks
-    told = {name: described(networks.design(name)) for name in (*training.decisions, *existing)}
-    real = told | {
-        name: _shape(model)
-        for name, model in existing.items()
-        if isinstance(model, DenseNetwork) or not networks.factory(name)
+def networks_record(training: Training, existing: Models, earlier: Mapping[str, object]) -> dict[str, object]:
+    """The shapes that `Networks` asks for. An existing network that it leaves out keeps its shape or its entry."""
+    unnamed = existing.keys() - _named_networks(training, existing)
+    shapes = {
+        name: _shape(existing[name]) if name in unnamed else described(training.networks.design(name))
+        for name in (*training.decisions, *existing)
     }
-    if not isinstance(earlier, dict):
-        return real
-    # The first release recorded what a run was told, even where its start had the network.
-    as_recorded = {name for name in told if earlier.get(name) == told[name]}
-    explicit = set(compared_networks(training, existing))
-    others = (name for name in real if name in earlier and name not in as_recorded)
-    wanted = {name: told[name] if name in explicit else real[name] for name in others}
-    return earlier | wanted
+    # A factory is not stored, so it has to be named again.
+    kept = {name for name in unnamed if isinstance(existing[name], DenseNetwork)}
+    return {name: old if name in kept else shapes.get(name, old) for name, old in earlier.items()} or shapes
 
 
-def compared_networks(training: Training, existing: Models) -> list[str]:
+def _named_networks(training: Training, existing: Models) -> list[str]:
     """The existing networks that `Networks` speaks of. `other` means the trained kinds, if the run trains any."""
     trained = [name for name in training.decisions if name not in BUILT_IN]
     meant = {*BUILT_IN, *(trained or existing)}
@@ -64,7 +59,7 @@ def compared_networks(training: Training, existing: Models) -> list[str]:
 
 def check_networks(training: Training, start: Models) -> None:
     """A starting network keeps its shape, so no other may be asked for. A factory is checked against its graph."""
-    for name in compared_networks(training, start):
+    for name in _named_networks(training, start):
         field, shape = training.networks.field_for(name), _shape(start[name])
         told = described(training.networks.given(name))
         if shape != (_KERAS if training.networks.factory(name) else told):
@@ -87,4 +82,8 @@ def described(value: Any) -> Any:
         return list(map(described, value))
     if isinstance(value, str | int | float | None):
         return value
-    return value.name if hasattr(value, "name") else getattr(value, "__name__", type(value).__name__)
+    return (
+        value.name
+        if isinstance(value, Policy | Allocator)
+        else getattr(value, "__name__", type(value).__name__)
+    )

@@ -40,6 +40,7 @@ from regalloc_ml.training.config import (
 from regalloc_ml.training.corpus import Corpus, load_corpora
 from regalloc_ml.training.curves import Curves
 from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
+from regalloc_ml.training.digests import digests_of_code, digests_of_results
 from regalloc_ml.training.keras_models import KerasBody, new_keras_network
 from regalloc_ml.training.methods.cloning import CloningMethod
 from regalloc_ml.training.methods.evolution import EvolutionMethod
@@ -47,12 +48,12 @@ from regalloc_ml.training.methods.forking import ForkingMethod
 from regalloc_ml.training.methods.method import Method, Metrics, StateError
 from regalloc_ml.training.methods.ppo import PpoMethod
 from regalloc_ml.training.network import new_model, widened
+from regalloc_ml.training.old_runs import validates_on_training_functions
 from regalloc_ml.training.record import check_networks, described, networks_record, record_of
 from regalloc_ml.training.run_folder import DIGESTS, Checkpoint, Progress, RunFolder
 from regalloc_ml.training.seen import SEEN, Functions, Seen, seen_by
 from regalloc_ml.training.tasks import Models, networks_of
 from regalloc_ml.training.unused import unused_settings
-from regalloc_ml.training.user_code import digests_of_code, digests_of_results
 from regalloc_ml.training.validation_list import write_validation_list
 
 METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] = {
@@ -68,9 +69,6 @@ _FITTED_FUNCTIONS: Final = 512
 _CHECKED: Final = 16
 # The heuristic stops refining at once. Fitted to that, a network would be blind to what later turns show.
 _NEVER_STOPS: Final = Advisor(refine=lambda seen: (seen.legal[1:] or seen.legal)[0])
-
-_CORPUS: Final = "corpus fingerprint"
-_VALIDATION: Final = "validation fingerprint"
 
 
 class Round(NamedTuple):
@@ -116,6 +114,7 @@ class Run:
         self._started = started - at.seconds
         self._total = at.rounds - at.stage_rounds + sum(stage.rounds for stage in training.stages[at.stage :])
 
+        # What can be refused without the corpus comes first, since reading that may take minutes.
         start = checkpoint.policy if checkpoint else _starting_policy(training.start)
         networks = networks_of(start) if start else {}
         if not checkpoint:
@@ -128,16 +127,19 @@ class Run:
         # A policy that does not fit fails here, and not in every worker. Its extra features are switched on.
         settings = Agent(start, settings).settings
         digests = digests_of_code(training, settings, kinds)
-        self._record["networks"] = networks_record(training, networks, earlier.get("networks"))
+        self._record["networks"] = networks_record(training, networks, earlier.get("networks", {}))
         self._folder.check(self._record | {DIGESTS: digests})
 
-        is_one_set = bool(earlier) and earlier.get(_CORPUS) == earlier.get(_VALIDATION)
+        holds_out = not validates_on_training_functions(earlier)
         corpus, validation = load_corpora(
-            training.data, pool, settings, reporter, training.decisions, training.score_share, not is_one_set
+            training.data, pool, settings, reporter, training.decisions, training.score_share, holds_out
         )
         self._corpus, self._validation = corpus, validation
         self._start = _with_factories(networks, training.networks, corpus)
-        self._record |= {_CORPUS: corpus.fingerprint(), _VALIDATION: validation.fingerprint()}
+        self._record |= {
+            "corpus fingerprint": corpus.fingerprint(),
+            "validation fingerprint": validation.fingerprint(),
+        }
         reporter.note(
             f"{len(corpus.deciding)} training and {len(validation.deciding)} validation functions meet a decision"
         )
@@ -146,13 +148,31 @@ class Run:
             self._record[DIGESTS] = digests
         for policy in filter(None, (start, *(each.policy for each in teachers_of(training).values()))):
             _check_priorities(policy, corpus, reporter)
-        seen = _seen(training, corpus, validation) | _seen_before(training, start, bool(checkpoint))
-        self._seen = seen.to_json()
+        self._seen = self._seen_functions(start).to_json()
+
+    def _seen_functions(self, start: Policy | None) -> Seen:
+        """The run's own functions, those of its logs, and all that its start and its teachers have seen."""
+        training, validation = self._training, self._validation
+        identities = [member.function.identity for member in self._corpus.members]
+        for stage in training.stages:
+            for decision in stage.decisions:
+                for _, source in sources_of(Demonstrations(decision, self._corpus, stage).paths):
+                    identities += source.identities
+        seen = Seen(
+            Functions.of(identities), Functions.of(each.function.identity for each in validation.members)
+        )
+        if self._checkpoint and SEEN not in self._checkpoint.policy.origin:
+            # The checkpoint does not say, but the run's start may, if it is still there.
+            with contextlib.suppress(RegallocError):
+                start = _starting_policy(training.start)
+        for policy in filter(None, (start, *(each.policy for each in teachers_of(training).values()))):
+            seen |= seen_by(policy)
         if known := sum(seen.training.has(member.function.identity) for member in validation.deciding):
-            reporter.note(
+            self._reporter.note(
                 f"the policy is also trained on {known} of the {len(validation.deciding)} validation functions, "
                 "so the validation may overstate its gain"
             )
+        return seen
 
     @contextlib.contextmanager
     def claimed(self, gin_config: str) -> Iterator[None]:
@@ -192,11 +212,8 @@ class Run:
 
     def conclude(self, method: Method[Any], metrics: Metrics, validates: bool) -> Round:
         """Keep a round's metrics; and if it validates, its checkpoint."""
-        name, number, self.is_new = (
-            type(method).__name__.lower().removesuffix("method"),
-            self._at.rounds,
-            False,
-        )
+        self.is_new = False
+        name, number = type(method).__name__.lower().removesuffix("method"), self._at.rounds
         self._curves.add(number, {f"{name}/{key}": value for key, value in metrics.items()})
         if not validates:
             return Round(name, number, self._total, time.monotonic() - self._started, metrics)
@@ -232,27 +249,6 @@ def _check_priorities(policy: Policy, corpus: Corpus, reporter: Reporter) -> Non
             members = corpus.draw(_CHECKED, np.random.default_rng(0))
             corpus.map_here(lambda resident, _: run_episode(resident.function, agent).score, members)
         tell_lost_order(reporter.note, policy.name, list(dict.fromkeys(lost)))
-
-
-def _seen(training: Training, corpus: Corpus, validation: Corpus) -> Seen:
-    """The run's own functions, those of its logs, and all that its teachers have seen."""
-    identities = [member.function.identity for member in corpus.members]
-    for stage in training.stages:
-        for decision in stage.decisions:
-            for _, source in sources_of(Demonstrations(decision, corpus, stage).paths):
-                identities += source.identities
-    seen = Seen(Functions.of(identities), Functions.of(each.function.identity for each in validation.members))
-    for teacher in teachers_of(training).values():
-        seen |= seen_by(teacher.policy)
-    return seen
-
-
-def _seen_before(training: Training, start: Policy | None, is_resumed: bool) -> Seen:
-    if start and is_resumed and SEEN not in start.origin:
-        # A checkpoint of the first release does not say, but the run's start may, if it is still there.
-        with contextlib.suppress(RegallocError):
-            start = _starting_policy(training.start)
-    return seen_by(start) if start else Seen()
 
 
 def _fits(checkpoint: Checkpoint, training: Training) -> bool:
@@ -310,10 +306,11 @@ def _completed(
             records = source.sample(_FITTED_FUNCTIONS, random)
             if decision in models:
                 models[decision] = widened(models[decision], signature, records)
-            elif factory := networks.factory(decision):
-                model = new_keras_network(decision, signature, records, factory, int(random.integers(2**31)))
+            elif isinstance(design := networks.design(decision), tuple):
+                models[decision] = new_model(decision, signature, records, design, random)
+            else:
+                seed = int(random.integers(2**31))
+                model = new_keras_network(decision, signature, records, loaded(design), seed)
                 KerasBody(model).check(model, records[:_CHECKED])
                 models[decision] = model
-            else:
-                models[decision] = new_model(decision, signature, records, networks.widths(decision), random)
     return models

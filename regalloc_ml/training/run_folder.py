@@ -12,7 +12,6 @@ import io
 import json
 import os
 import re
-import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,9 +26,11 @@ from regalloc_ml.plan.folder import check_free_for_policy
 from regalloc_ml.policy.frozen import MANIFEST, load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.files import atomic_path, atomic_write, remove_leftovers
 from regalloc_ml.support.outputs import LOCK_FILE, claim_folder, own_folder
+from regalloc_ml.support.reading import read_json
 from regalloc_ml.training.config import Amount, Whole
+from regalloc_ml.training.old_runs import upgraded
 
 FORMAT: Final = "regalloc-ml run"
 # Of run.json and state.npz. The policies have their own.
@@ -38,14 +39,20 @@ VERSION: Final = 1
 DIGESTS: Final = "digests"
 _GO_ON: Final = "to go on from it, choose another output folder and bind Training.start"
 _STATE: Final = "state.npz"
-_PARTIAL: Final = ".partial"
+_MAX_RECORD_SIZE: Final = 2**24
 
 
 class _Header(msgspec.Struct):
-    """The rest of run.json is compared, entry by entry, with what the run is told now."""
-
     format: Literal["regalloc-ml run"] = FORMAT
     version: int = 1
+
+
+class _Tables(msgspec.Struct):
+    """The entries of run.json that are looked into. The others are only compared with what the run is told now."""
+
+    networks: dict[str, list[int] | str] = {}
+    digests: dict[str, str] = {}
+    weights: dict[str, float] = msgspec.field(default={}, name="score weights")
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -92,23 +99,13 @@ class RunFolder:
         check_free_for_policy(self.path)
         file = self.path / RECORD
         if not file.exists():
-            if any(entry.suffix != _PARTIAL and entry.name != LOCK_FILE for entry in self.path.iterdir()):
+            if any(entry.suffix != ".partial" and entry.name != LOCK_FILE for entry in self.path.iterdir()):
                 raise RegallocError(f"{self.path} is neither empty nor a run; choose another output folder")
             return {}
-        try:
-            earlier: dict[str, Any] = json.loads(file.read_bytes())
-            version = msgspec.convert(earlier, _Header).version
-        except msgspec.ValidationError as error:
-            raise RegallocError(f"{file} is not the record of a run: {error!s:.200}") from None
-        except (ValueError, RecursionError):
-            raise RegallocError(f"{file} is cut short or damaged") from None
-        if version != VERSION:
-            raise RegallocError(
-                f"{file} has format version {version!r:.20}, and this regalloc-ml reads version {VERSION}"
-            )
+        earlier = _read_record(file)
         for key, value in json.loads(json.dumps(record)).items():
             if key == DIGESTS:
-                if name := _changed(earlier.get(key), value):
+                if name := _changed(earlier.get(key, {}), value):
                     raise RegallocError(f"{name} has changed since the run in {self.path} began; {_GO_ON}")
             elif earlier.get(key) != value:
                 raise RegallocError(
@@ -168,30 +165,36 @@ class RunFolder:
         if is_best:
             save_policy(checkpoint.policy, self.path, overwrite=True)
         earlier = list(self._checkpoints.glob(f"round-*/{_STATE}"))
-        scratch, folder = (
-            self._checkpoints / _PARTIAL,
-            self._checkpoints / f"round-{checkpoint.progress.rounds:06}",
-        )
-        shutil.rmtree(scratch, ignore_errors=True)
-        try:
+        remove_leftovers(self._checkpoints)
+        with atomic_path(self._checkpoints / f"round-{checkpoint.progress.rounds:06}") as scratch:
             save_policy(checkpoint.policy, scratch)
             with atomic_write(scratch / _STATE) as stream:
                 np.savez(stream, allow_pickle=False, **checkpoint.state)
                 # On the disk before the only other state is removed.
                 stream.flush()
                 os.fsync(stream.fileno())
-            scratch.rename(folder)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
         for state in earlier:
             state.unlink()
         return is_best
 
 
-def _changed(earlier: object, now: dict[str, str]) -> str | None:
-    """A digest is `HOW:HASH`, and compares only with one that was made the same way. An old run may have none."""
+def _read_record(file: Path) -> dict[str, Any]:
+    try:
+        record = read_json(file, _MAX_RECORD_SIZE)
+        if (version := msgspec.convert(record, _Header).version) == VERSION:
+            msgspec.convert(record, _Tables)
+            return upgraded(record)
+    except (RegallocError, msgspec.ValidationError) as error:
+        raise RegallocError(f"{file} is not the record of a run: {error!s:.200}") from None
+    raise RegallocError(
+        f"{file} has format version {version!r:.20}, and this regalloc-ml reads version {VERSION}"
+    )
+
+
+def _changed(earlier: dict[str, str], now: dict[str, str]) -> str | None:
+    """A digest is `HOW:HASH`, and compares only with one that was made the same way."""
     for name, digest in now.items():
-        before = str(earlier.get(name)) if isinstance(earlier, dict) else ""
+        before = earlier.get(name, digest)
         if before != digest and before.partition(":")[0] == digest.partition(":")[0]:
             return name
     return None

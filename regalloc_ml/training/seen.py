@@ -10,7 +10,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.validation_list import read_validation_list
+from regalloc_ml.training.old_runs import listed_functions
 
 SEEN: Final = "seen"
 # Among 50,000 functions on each side, one comparison in 100,000 then finds a false match.
@@ -88,14 +88,9 @@ def seen_by(policy: Policy) -> Seen:
         if folder and not policy.origin and folder.name in policy.decisions:
             # One model of an export, whose policy lies beside its folder.
             return _from_origin(load_policy(folder.parent).origin)
-        if folder and SEEN not in policy.origin and isinstance(run := policy.origin.get("run"), dict):
-            # A run of the first release lists only its validation functions, which it may have trained on too.
-            listed = read_validation_list(
-                folder.parents[1] if folder.parent.name == "checkpoints" else folder
-            )
-            functions = Functions.of(bytes.fromhex(each.identity) for each in listed)
-            is_one_set = run.get("corpus fingerprint") == run.get("validation fingerprint")
-            return seen | Seen(functions if is_one_set else Functions(), functions)
+        if SEEN not in policy.origin:
+            training, validation = listed_functions(policy)
+            return seen | Seen(Functions.of(training), Functions.of(validation))
     return seen
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.training.config import Ppo, Training
 from regalloc_ml.training.demonstrations import teachers_of
@@ -34,6 +35,7 @@ def unused_settings(training: Training, settings: Settings, networks: Collection
         if isinstance(stage, Ppo) and Choice not in shapes and stage.entropy != Ppo.entropy:
             yield f"Ppo.entropy has no effect in stage {number}, which trains only numbers"
     for number, teacher in teachers_of(training).items():
+        teaches_its_policy = type(teacher).teach is Allocator.teach and not teacher.is_heuristic
         for name in training.stages[number - 1].decisions:
-            if teacher.policy.decisions and name not in teacher.policy.decisions:
+            if teaches_its_policy and name not in teacher.policy.decisions:
                 yield f"the teacher {teacher.name} does not answer {name}, so stage {number} clones the heuristic"

@@ -71,6 +71,14 @@ class Idle(ra.Method):
 
 teacher = ra.Advisor(lambda seen: seen.legal[0])
 
+
+class Lenient(ra.Allocator):
+    def teach(self, start, settings, kinds):
+        return (self.policy if len(kinds) < 99 else None), {}
+
+
+allocator = Lenient(name="lenient")
+
 KIND = ra.declare_decision(
     ra.DecisionKind(
         "edited_kind",
@@ -168,6 +176,10 @@ def with_teacher(mine, rounds):
     return ra.Cloning(teacher=f"{mine}:teacher", rounds=rounds, steps=1), {}
 
 
+def with_allocator(mine, rounds):
+    return ra.Cloning(teacher=f"{mine}:allocator", rounds=rounds, steps=1), {}
+
+
 @pytest.mark.parametrize(
     ("configure", "name", "old", "new", "cause"),
     [
@@ -177,6 +189,7 @@ def with_teacher(mine, rounds):
         (with_factory, "mine.py", "use_bias=True", "use_bias=False", "the code of the factory for evict"),
         (with_method, "mine.py", "0.5", "0.25", "the code of stage 1's method"),
         (with_teacher, "mine.py", "legal[0]", "legal[-1]", "the code of stage 1's teacher"),
+        (with_allocator, "mine.py", "< 99", "< 98", "the code of stage 1's allocator"),
     ],
 )
 def test_a_run_resumes_until_its_code_is_edited(mine, tmp_path, configure, name, old, new, cause):

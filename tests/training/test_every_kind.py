@@ -26,7 +26,9 @@ def test_a_kind_trains_alone_or_is_refused_for_its_true_cause(tmp_path, kind, me
         with pytest.raises(ra.RegallocError, match="a spill weight has no columns"):
             method(decisions=[kind])
         return
-    run(tmp_path, method(decisions=[kind], rounds=1, **METHODS[method]))
+    # LLVM's score does not count the prologue.
+    settings = ra.Settings(cost="work" if kind == "callee_saved" else None)
+    run(tmp_path, method(decisions=[kind], rounds=1, **METHODS[method]), settings=settings)
     first, last = map(load_policy, (tmp_path / "checkpoints/round-000000", last_checkpoint(tmp_path)))
     assert last.decisions == (kind,) and last.models != first.models
 

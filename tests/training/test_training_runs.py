@@ -173,9 +173,14 @@ POLICY = "checkpoints/round-000001/policy.json"
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [
-        ("run.json", lambda path: path.write_text('{"seed": '), "run.json is cut short"),
+        (
+            "run.json",
+            lambda path: path.write_text('{"seed": '),
+            "run.json is not the record of a run: it is cut",
+        ),
         ("run.json", lambda path: path.write_text("[]"), "not the record of a run"),
         ("run.json", lambda path: edit_json(path, lambda run: run.update(version=2)), "format version 2"),
+        ("run.json", lambda path: edit_json(path, lambda run: run.update(digests=[])), r"\$\.digests"),
         ("policy.json", lambda path: path.write_text(""), r"run/policy\.json"),
         (POLICY, lambda path: edit_json(path, lambda policy: policy.update(version=3)), "version 3"),
         (POLICY, lambda path: edit_json(path, lambda policy: policy.update(origin={})), "which round"),

@@ -31,7 +31,7 @@ AUTO: Final = "auto"
 DIRECT_CALLS: Final = {"RAY_max_direct_call_object_size": str(8 << 20)}
 
 
-class Request(NamedTuple):
+class BatchRequest(NamedTuple):
     """To the relay: a worker's next batch."""
 
     worker: int
@@ -102,7 +102,7 @@ class RayTransport(Transport):
         is_new = task is not None and task is not self._task
         batch = self._compressor.compress(batch)
         with contextlib.suppress(ConnectionError):
-            self._connection.send(Request(worker, batch, task is not None, task if is_new else None))
+            self._connection.send(BatchRequest(worker, batch, task is not None, task if is_new else None))
         self._task = task or self._task
 
     def receive(self, wait: bool) -> Iterator[Event]:

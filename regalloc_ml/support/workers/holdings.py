@@ -5,7 +5,7 @@ import itertools
 from typing import Final
 
 from regalloc_ml.support.workers.interface import Item, Piece
-from regalloc_ml.support.workers.worker import Call
+from regalloc_ml.support.workers.worker import TaskCall
 
 # A worker keeps items of this total size, those used last.
 KEPT_SIZE: Final = 4_000_000
@@ -26,22 +26,22 @@ class Holdings:
     def holders(self, item: Item) -> tuple[int, ...]:
         return self._holders.get(item, ())
 
-    def call(self, worker: int, piece: Piece, keep: bool) -> Call:
+    def call(self, worker: int, piece: Piece, keep: bool) -> TaskCall:
         """The call for this worker. It carries the item only if the worker lacks it."""
         item = piece.item
         if not keep:
-            return Call(None, item, piece.argument)
+            return TaskCall(None, item, piece.argument)
         held = self._held[worker]
         if item in held:
             held.move_to_end(item)
-            return Call(held[item], None, piece.argument)
+            return TaskCall(held[item], None, piece.argument)
         dropped = []
         while held and self._sizes[worker] + item.size > KEPT_SIZE:
             dropped.append(self._drop_oldest(worker))
         key = held[item] = next(self._keys)
         self._sizes[worker] += item.size
         self._holders[item] = (*self.holders(item), worker)
-        return Call(key, item, piece.argument, tuple(dropped))
+        return TaskCall(key, item, piece.argument, tuple(dropped))
 
     def forget(self, worker: int) -> None:
         while self._held[worker]:

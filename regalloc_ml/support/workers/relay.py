@@ -22,7 +22,7 @@ import ray
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.workers import actor
-from regalloc_ml.support.workers.cluster import AUTO, DIRECT_CALLS, Capacity, Request
+from regalloc_ml.support.workers.cluster import AUTO, DIRECT_CALLS, BatchRequest, Capacity
 from regalloc_ml.support.workers.pool import Answered, Died, Joined
 
 _POLL_SECONDS: Final = 1.0
@@ -91,7 +91,7 @@ class _Relay:
             state = self._actors[worker] = _ActorState(self._actor_class.remote())
             self._expect(worker, state.handle.greet.remote())
 
-    def _submit(self, request: Request) -> None:
+    def _submit(self, request: BatchRequest) -> None:
         if request.task is not None:
             self._task = ray.put(request.task) if len(request.task) > _LARGE_TASK else request.task
         # The caller may not have heard of a death yet.

@@ -1,20 +1,23 @@
 """Pickle a task for workers that have this package and the installed libraries, but none of the user's files."""
 
-import contextlib
-import dis
 import functools
-import importlib.util
 import io
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 import cloudpickle
 
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.user_imports import add_user_folders, is_users, is_users_module, user_folders
+from regalloc_ml.support.user_imports import (
+    add_user_folders,
+    is_users,
+    is_users_module,
+    modules_imported_by,
+    user_folders,
+)
 from regalloc_ml.support.workers.interface import Task
 
 _LOADER_NAMES: Final = ("__builtins__", "__loader__", "__spec__")
@@ -32,7 +35,7 @@ def pack_task(task: object, *, with_modules: bool, on_part: Callable[[object], N
     `on_part` hears of its objects and code objects, and of each function, class and module that it only names.
     """
     stream = io.BytesIO()
-    pickler = _Pickler(stream, with_modules, on_part)
+    pickler = _TaskPickler(stream, with_modules, on_part)
     try:
         pickler.dump([] if with_modules else user_folders())
         pickler.dump(task)
@@ -64,7 +67,7 @@ def unpack_task(packed: bytes) -> Task[Any]:
     return task
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _TaskPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
         self, stream: io.BytesIO, with_modules: bool, on_part: Callable[[object], None] | None
     ) -> None:
@@ -95,35 +98,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 cloudpickle.register_pickle_by_value(module)
                 self.modules.append(module)
             if isinstance(item, types.FunctionType) and _is_users_file(item.__code__.co_filename):
-                self._add_imports(item)
+                for package, _ in modules_imported_by(item):
+                    self.imported |= _loaded_modules(package)
         reduced = super().reducer_override(item)
         if self._on_part and reduced is NotImplemented:
             self._on_part(item)
         return reduced
 
-    def _add_imports(self, function: types.FunctionType) -> None:
-        for name, names, level in imports_in(function.__code__):
-            # One that fails here may be optional, and otherwise fails in the worker as well.
-            with contextlib.suppress(ImportError, ValueError):
-                name = importlib.util.resolve_name(
-                    "." * level + name, function.__globals__.get("__package__")
-                )
-                top = name.partition(".")[0]
-                if is_users_module(importlib.util.find_spec(top)):
-                    importlib.__import__(name, fromlist=names)
-                    loaded = list(sys.modules.items())
-                    self.imported |= {key: module for key, module in loaded if key.partition(".")[0] == top}
 
-
-def imports_in(code: types.CodeType) -> Iterator[tuple[str, tuple[str, ...], int]]:
-    """Each import statement's module, the names that it takes from it, and its count of leading dots."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME":
-            yield step.argval, names.argval or (), level.argval
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from imports_in(constant)
+def _loaded_modules(package: str) -> dict[str, types.ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package}
 
 
 def _fill_module(module: types.ModuleType, state: dict[str, Any]) -> None:

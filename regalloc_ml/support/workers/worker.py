@@ -15,7 +15,7 @@ from regalloc_ml.support.workers.shipping import unpack_task
 CACHED_SIZE: Final = 1_000_000
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     # The name under which the worker keeps the item, or None to drop it after this call.
     key: int | None
     # None if the worker has it already.
@@ -25,7 +25,7 @@ class Call(NamedTuple):
     dropped: tuple[int, ...] = ()
 
 
-class _Pickler(pickle.Pickler):
+class _BatchPickler(pickle.Pickler):
     sent: dict[Shared, int]
 
     def persistent_id(self, part: object) -> tuple[int, bytes | None] | None:
@@ -35,7 +35,7 @@ class _Pickler(pickle.Pickler):
         return self.sent.setdefault(part, len(self.sent)), data
 
 
-class _Unpickler(pickle.Unpickler):
+class _BatchUnpickler(pickle.Unpickler):
     received: dict[int, Shared]
 
     def persistent_load(self, reference: tuple[int, bytes | None]) -> Shared:
@@ -45,9 +45,9 @@ class _Unpickler(pickle.Unpickler):
         return self.received[number]
 
 
-def encode_calls(calls: list[Call], sent: dict[Shared, int]) -> bytes:
+def encode_calls(calls: list[TaskCall], sent: dict[Shared, int]) -> bytes:
     """A batch for the worker that has been `sent` this shared data, to which the batch's is added."""
-    pickler = _Pickler(stream := io.BytesIO())
+    pickler = _BatchPickler(stream := io.BytesIO())
     pickler.sent = sent
     pickler.dump(calls)
     return stream.getvalue()
@@ -75,7 +75,7 @@ class Worker:
         try:
             if task is not None:
                 self.task = unpack_task(task)
-            unpickler = _Unpickler(io.BytesIO(batch))
+            unpickler = _BatchUnpickler(io.BytesIO(batch))
             unpickler.received = self._shared
             # Neither the queue nor the unpickler may hold an item, and so its cache, after its call.
             calls = collections.deque(unpickler.load())
@@ -85,7 +85,7 @@ class Worker:
             cause = f"{type(error).__name__}: {error}"
             return pickle.dumps(RegallocError(f"a worker cannot run this policy or these features: {cause}"))
 
-    def call(self, call: Call) -> Any:
+    def call(self, call: TaskCall) -> Any:
         for key in call.dropped:
             self._clear_cache(key)
             del self._items[key]

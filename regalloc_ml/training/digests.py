@@ -17,7 +17,7 @@ from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.extra import ExtraFeature, shipped_features
 from regalloc_ml.policy.network.arrays import as_records
-from regalloc_ml.training.code_digest import code_digest
+from regalloc_ml.training.code_digest import code_digest, is_users_class
 from regalloc_ml.training.config import Cloning, Custom, Training, loaded
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
@@ -48,17 +48,23 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
             parts[f"the code in stage {number}'s options"] = tuple(sorted(stage.options.items(), key=str))
     digests = {}
     for number, teacher in teachers.items():
-        if teacher.has_users_code:
+        if teacher.policy.has_users_code:
             # Its name and its file are left out, since the file may move.
-            fields = (
-                (name, each) for name, each in vars(teacher.policy).items() if name not in ("name", "file")
-            )
-            parts[f"the code of stage {number}'s teacher"] = type(teacher.policy), tuple(fields)
+            parts[f"the code of stage {number}'s teacher"] = _class_and_fields(teacher.policy, "name", "file")
         else:
             digests[f"stage {number}'s teacher"] = _hashed(teacher.identity().encode())
+        if is_users_class(type(teacher)):
+            parts[f"the code of stage {number}'s allocator"] = _class_and_fields(teacher, "name", "policy")
+        # A search lowers work unless a cost is chosen, which the run's own cost does not show.
+        cost = teacher.with_cost(settings).weights
+        digests[f"the cost that stage {number}'s teacher lowers"] = _hashed(repr(cost).encode())
     # Each release of Python has instructions of its own.
     release = sys.implementation.cache_tag
     return digests | {name: f"{release}:{code_digest(part)}" for name, part in parts.items()}
+
+
+def _class_and_fields(value: object, *left_out: str) -> object:
+    return type(value), tuple((name, each) for name, each in vars(value).items() if name not in left_out)
 
 
 def digests_of_results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Digests:
