@@ -8,7 +8,7 @@ from pathlib import Path
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.writer import log_features, write_log
 

@@ -14,12 +14,13 @@ from pathlib import Path
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import find_kind, llvm_signature
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.network.library import RUNNER_VARIABLE
 from regalloc_ml.policy.network.model import float32_bytes
 from regalloc_ml.policy.policy import FrozenPolicy
@@ -33,7 +34,9 @@ def network(decision: str) -> DenseNetwork:
         dense([[random.gauss(0, 0.1) for _ in range(width)] for _ in range(rows)], [0.1] * width)
         for rows, width in itertools.pairwise([len(signature), 80, 40, 1])
     )
-    return DenseNetwork(decision, signature, tuple(Input(spec.name, roots=2) for spec in signature), layers)
+    return DenseNetwork(
+        decision, signature, tuple(NetworkInput(spec.name, roots=2) for spec in signature), layers
+    )
 
 
 def observation(decision: str) -> bytes:
@@ -59,7 +62,7 @@ def main() -> None:
     for engine in ("numpy", "native"):
         os.environ[RUNNER_VARIABLE] = engine
         for decision, model in policy.models.items():
-            answer = model.runner(model.signature).answer
+            answer = model.runner(model.signature).choose
             print(
                 f"{engine} {find_kind(decision).noun}: {microseconds(answer, observation(decision)):.2f} µs"
             )

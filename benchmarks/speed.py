@@ -22,12 +22,12 @@ from typing import Any, NamedTuple
 from regalloc_ml.checker import check
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.cost.work import WorkWeights
-from regalloc_ml.decisions.advisors import AskingEvictionAdvisor
 from regalloc_ml.decisions.asker import Asker, Script
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.evict.advisor import AskingEvictionAdvisor
+from regalloc_ml.decisions.kinds.evict.observer import EvictionObserver
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode, run_episode
-from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.greedy.advisors import EvictionAdvisor
 from regalloc_ml.greedy.allocator import prepare

@@ -97,7 +97,7 @@ class Asker:
         self.script = script
         self.runner = runner
         self.extras = ExtraObserver(layout.extras) if layout.extras else None
-        self._answer: Callable[[bytes], Any] | None = None if runner is None else runner.answer
+        self._answer: Callable[[bytes], Any] | None = None if runner is None else runner.choose
         self._shows_scene = runner is not None and runner.reads_scene
         # Those that the columns of the latest eviction stand for.
         self.registers = vec[PhysReg]()

@@ -8,6 +8,7 @@ from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.features.tensor_spec import LLVM_COLUMNS, Feature, TensorSpec
 
 if TYPE_CHECKING:
+    from regalloc_ml.greedy.advisors import DecisionAdvisor
     from regalloc_ml.greedy.allocator import FinishingPass
     from regalloc_ml.greedy.liveness.ranges import LiveInterval
     from regalloc_ml.greedy.state import State
@@ -41,19 +42,22 @@ class DecisionKind:
         noun: What messages and reports call it.
         features: What a policy sees. A choice's features include its `mask`.
         answers: A `Choice` among columns, or a `Number`.
-        advisor: What the allocator asks, which also knows the default answer: a `RangeRule`, or the `module:name` of
-            a compiled advisor's factory.
+        advisor: How it is observed, and its default answer: a `RangeRule`. A shipped kind may give a function that
+            makes a compiled advisor from an episode's `Asker`, or from None if nobody answers or listens.
         finishing_pass: Asks it after the queue has run dry, if the allocator itself does not.
         channel: How LLVM asks it, if it does.
+        shows_only_in_finished_code: Whether what its answers are for shows only in the finished code, as the prologue
+            does. A cost model without `sees_finished_code` cannot judge them, so `train` refuses the two together.
     """
 
     name: str
     noun: str
     features: tuple[Feature, ...]
     answers: Choice | Number
-    advisor: RangeRule | str
+    advisor: "RangeRule | Callable[[Any], DecisionAdvisor]"
     finishing_pass: "FinishingPass | None" = None
     channel: Channel | None = None
+    shows_only_in_finished_code: bool = False
 
     def __repr__(self) -> str:
         return f"<DecisionKind {self.name!r}: {len(self.features)} features, answered by {self.answers}>"

@@ -1,15 +1,15 @@
 """The kinds of decision, by name: a file in `kinds/` for each that is shipped, and those that users declare."""
 
+import copyreg
 import importlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from regalloc_ml.decisions import kinds
 from regalloc_ml.decisions.answers import Choice, Mask
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.kinds import evict, priority
-from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.user_code import is_reference, load_reference
 
@@ -50,9 +50,9 @@ def declare_decision(kind: DecisionKind) -> DecisionKind:
     Args:
         kind: It is asked where `Settings.decisions` names it, and under a policy that answers it.
     """
-    # A worker is sent a copy of each kind that its task names.
-    if kind.name in OPTIONAL and kind.advisor == _known[kind.name].advisor:
-        return _known[kind.name]
+    # A worker declares each kind that its task names, the shipped ones too.
+    if _known.get(kind.name) is kind:
+        return kind
     if not kind.name.isidentifier() or kind.name in (*BUILT_IN, *OPTIONAL):
         raise RegallocError(f"a decision needs a name of its own, like an identifier, not {kind.name!r}")
     if isinstance(kind.answers, Choice):
@@ -81,10 +81,10 @@ def load_kind(given: object) -> DecisionKind:
     return find_kind(load_reference(given) if isinstance(given, str) and is_reference(given) else given)
 
 
-def llvm_signature(decision: str) -> tuple[TensorSpec, ...]:
-    """The tensors of one observation, as LLVM lays them out.
+def _reduce(kind: DecisionKind) -> Any:
+    """A shipped kind is pickled as its name, since every process has it, and its compiled code cannot travel."""
+    is_shipped = kind.name not in _declared and _known.get(kind.name) is kind
+    return (find_kind, (kind.name,)) if is_shipped else kind.__reduce_ex__(2)
 
-    Args:
-        decision: `EVICT` or `PRIORITY`.
-    """
-    return find_kind(decision).signature()
+
+copyreg.pickle(DecisionKind, _reduce)

@@ -20,7 +20,7 @@ class Runner:
     saturates = False
 
     def show(self, view: Callable[[], "View"]) -> None:
-        """Called in the twin before each `answer`. The function holds until that returns."""
+        """Called in the twin before each `choose`. The function holds until that returns."""
 
     def begin_function(self, name: str) -> None:
         """Called before the first decision of each run of greedy."""
@@ -29,7 +29,7 @@ class Runner:
         """Called instead in the twin, which knows more of a function than its name."""
         self.begin_function(function.name)
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         """A column or a number; or None for the default, which a channel cannot carry."""
         raise NotImplementedError
 
@@ -38,19 +38,8 @@ class Runner:
         raise RegallocError("only a model has logits")
 
     def overhear(self, observation: bytes, answer: Any) -> None:
-        """Called instead of `answer` where somebody else has answered."""
+        """Called instead of `choose` where somebody else has answered."""
 
     def fork(self) -> Self:
         """One that goes on from the same place, independently."""
         return copy.copy(self)
-
-    # The first release's names.
-
-    def choose(self, observation: bytes) -> Any:
-        return self.answer(observation)
-
-    def priority(self, observation: bytes) -> Any:
-        return self.answer(observation)
-
-    def logits(self, observation: bytes) -> list[float]:
-        return self.outputs(observation)

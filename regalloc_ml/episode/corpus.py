@@ -15,7 +15,7 @@ Places = Iterable[str | os.PathLike[str]]
 Content = TypeVar("Content")
 
 
-class Source(NamedTuple):
+class TraceLabel(NamedTuple):
     """The label of a function's work: where it comes from."""
 
     path: Path
@@ -48,8 +48,8 @@ def read_target(path: Path) -> str:
 def read_work(paths: Iterable[Path], reporter: Reporter) -> Iterator[Work]:
     """Every function in these files."""
     for path, trace in read_each(read_trace, paths, reporter):
-        source = Source(path, trace.module)
-        yield from (Work(function, label=source) for function in trace.stored)
+        label = TraceLabel(path, trace.module)
+        yield from (Work(function, label=label) for function in trace.stored)
 
 
 def stream_work(

@@ -69,14 +69,11 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         render_mode: None = None,
     ) -> None:
         if version != 1:
-            raise RegallocError(
-                f"the environments have only version 1, not {version!r}; leave `version` out. "
-                "An agent of version 0 must be trained again, since infinity is now -1 in an observation"
-            )
+            raise RegallocError(f"the environments have only version 1, not {version!r}")
         if render_mode is not None:
             # Stable-Baselines3 asks for a picture first, and tries again without after a TypeError.
             raise _NoRenderingError(f"an environment draws nothing, so render_mode cannot be {render_mode!r}")
-        self.kind, self._strict, self.version = decision, strict, version
+        self.kind, self._strict = decision, strict
         settings = settings or Settings()
         if decision not in settings.kinds:
             settings = dataclasses.replace(settings, decisions=(*settings.decisions, decision))
@@ -102,7 +99,7 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         self.observation_space = cast("spaces.Space[Features]", spaces.Dict(boxes))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} for {self.kind}, version {self.version}, of {len(self._functions):,} functions>"
+        return f"<{type(self).__name__} for {self.kind}, of {len(self._functions):,} functions>"
 
     def __copy__(self) -> Self:
         """An independent one at the same step, which shares only the functions and the policy."""
@@ -246,14 +243,10 @@ class PriorityEnv(DecisionEnv):
         super().__init__(PRIORITY, traces, policy, settings, version=version, render_mode=render_mode)
 
 
-def _register() -> None:
-    for name in ("Eviction", "Priority"):
-        gymnasium.register(f"Regalloc{name}-v1", f"{__name__}:{name}Env")
-    general = f"{__name__}:DecisionEnv"
-    gymnasium.register("RegallocDecision-v1", general)
-    for kind in OPTIONAL:
-        name = kind.title().replace("_", "")
-        gymnasium.register(f"Regalloc{name}-v1", general, kwargs={"decision": kind})
-
-
-_register()
+gymnasium.register("RegallocEviction-v1", f"{__name__}:EvictionEnv")
+gymnasium.register("RegallocPriority-v1", f"{__name__}:PriorityEnv")
+gymnasium.register("RegallocDecision-v1", f"{__name__}:DecisionEnv")
+# The other shipped kinds' ids follow from their names, as RegallocSpillWeight-v1 does.
+for _kind in OPTIONAL:
+    _name = _kind.title().replace("_", "")
+    gymnasium.register(f"Regalloc{_name}-v1", f"{__name__}:DecisionEnv", kwargs={"decision": _kind})

@@ -245,7 +245,7 @@ class Episode:
         if runner:
             runner.show(self.view)
         return asker.layout.accept(
-            self._name, ordinal, observation, runner.answer if runner else lambda _: value
+            self._name, ordinal, observation, runner.choose if runner else lambda _: value
         )
 
     def _continue_from(self, greedy: Greedy) -> None:

@@ -11,9 +11,10 @@ from regalloc_ml.cost.model import CostModel
 from regalloc_ml.cost.named import find_cost
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import MAX_COLUMNS
+from regalloc_ml.decisions.extra_features import declared_feature, find_feature
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import BUILT_IN, declare_decision, find_kind, load_kind
-from regalloc_ml.features.extra import ExtraFeature, declared_feature, find_feature
+from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.features.tensor_spec import FLOAT, LLVM_COLUMNS, Feature, TensorSpec
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.policy import Policy

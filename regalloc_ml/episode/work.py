@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from regalloc_ml.decisions.extra_features import feature
+from regalloc_ml.decisions.extra_features import declared_feature, feature, shipped_features
 from regalloc_ml.decisions.registry import BUILT_IN, declare_decision, find_kind
-from regalloc_ml.features.extra import ExtraFeature, declared_feature, shipped_features
+from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.greedy.state import State

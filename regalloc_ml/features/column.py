@@ -6,9 +6,7 @@ from typing import Any, Final, final
 from librt.strings import BytesWriter, write_f32_le
 from librt.vecs import append, vec
 
-from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.greedy.liveness.ranges import LiveInterval
-from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.numbers import INFINITY, NO_REGISTER, PhysReg, Row, VirtReg
 
@@ -97,28 +95,16 @@ class ExtraObserver:
 
     def __init__(self, computations: list[tuple[Callable[[Column], Any], int]]) -> None:
         self._computations = computations
-        self._cache: dict[Any, Any] = {}
-
-    def observe_registers(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, observer: EvictionObserver
-    ) -> bytes:
-        """For the candidates that the observer has just found. Masked columns hold 0."""
-        scene = Scene(state, interval.register, order.registers)
-        columns: list[Column | None] = [None] * observer.columns
-        for candidate in range(len(observer.legal)):
-            ranges = [state.intervals.all[register] for register in observer.members(candidate)]
-            number = observer.legal[candidate]
-            physical = NO_REGISTER if number == observer.columns - 1 else order.registers[number]
-            columns[number] = Column(state, interval, physical, ranges, self._cache, scene)
-        return self._tensors(columns)
+        self.cache: dict[Any, Any] = {}
 
     def observe_range(self, state: State, interval: LiveInterval) -> bytes:
-        return self._tensors([Column(state, interval, NO_REGISTER, [interval], self._cache)])
+        return self.tensors([Column(state, interval, NO_REGISTER, [interval], self.cache)])
 
     def observe_nothing(self) -> bytes:
-        return self._tensors([None])
+        return self.tensors([None])
 
-    def _tensors(self, columns: list[Column | None]) -> bytes:
+    def tensors(self, columns: list[Column | None]) -> bytes:
+        """None is a masked column, which holds 0."""
         writer = BytesWriter()
         for compute, count in self._computations:
             for column in columns:

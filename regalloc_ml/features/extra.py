@@ -10,16 +10,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from regalloc_ml.features.tensor_spec import flattened
-from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.user_code import is_reference, load_reference
 
 if TYPE_CHECKING:
     from regalloc_ml.features.column import Column
 
 Computation = Callable[["Column"], Any]
 
-_shipped: dict[str, "ExtraFeature"] = {}
-_declared: dict[str, "ExtraFeature"] = {}
+# Those of the package's modules that have been imported so far.
+SHIPPED: dict[str, "ExtraFeature"] = {}
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,8 @@ class ExtraFeature:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Compiled functions cannot be pickled, but every worker has the shipped ones.
-        if _shipped.get(self.name) is self:
-            return find_feature, (self.name,)
+        if SHIPPED.get(self.name) is self:
+            return _load_shipped, (self.compute.__module__, self.name)
         return ExtraFeature, (self.name, self.meaning, self.compute, self.decisions, self.shape)
 
 
@@ -52,43 +50,14 @@ def shipped(
     name: str, meaning: str, decisions: tuple[str, ...] | None = None
 ) -> Callable[[Computation], ExtraFeature]:
     """Like `feature`, for those that come with the package."""
-    return declaration(name, meaning, decisions, (), _shipped)
 
-
-def declaration(
-    name: str,
-    meaning: str,
-    decisions: tuple[str, ...] | None,
-    shape: tuple[int, ...],
-    table: dict[str, ExtraFeature] = _declared,
-) -> Callable[[Computation], ExtraFeature]:
     def declare(compute: Computation) -> ExtraFeature:
-        table[name] = ExtraFeature(name, meaning, compute, decisions, shape)
-        return table[name]
+        SHIPPED[name] = ExtraFeature(name, meaning, compute, decisions)
+        return SHIPPED[name]
 
     return declare
 
 
-def shipped_features() -> dict[str, ExtraFeature]:
-    for module in ("shipped", "saving"):
-        importlib.import_module(f"regalloc_ml.features.{module}")
-    return dict(_shipped)
-
-
-def declared_feature(name: str) -> ExtraFeature | None:
-    """The feature of this name, if this process has declared it. Never loads a user's code."""
-    return shipped_features().get(name) or _declared.get(name)
-
-
-def find_feature(given: object) -> ExtraFeature:
-    """A feature from itself, its name or `file.py:name`."""
-    found = given
-    if isinstance(given, str):
-        found = load_reference(given) if is_reference(given) else declared_feature(given)
-    if not isinstance(found, ExtraFeature):
-        known = ", ".join([*shipped_features(), *_declared])
-        raise RegallocError(
-            f"{given!r} is not an extra feature: the known ones are {known}; "
-            "declare your own with @feature and name it as file.py:name"
-        )
-    return found
+def _load_shipped(module: str, name: str) -> ExtraFeature:
+    importlib.import_module(module)
+    return SHIPPED[name]

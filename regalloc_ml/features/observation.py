@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.shared import CAPPED_WEIGHTS
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
 from regalloc_ml.support.errors import RegallocError
 
@@ -20,6 +19,8 @@ NAN_STAND_IN: Final = 1.0
 # Infinity is the weight of a range that cannot be spilled. No true weight is negative, and a large stand-in would
 # flatten all others under normalization.
 INFINITY_STAND_IN: Final = -1.0
+# In these features, this number stands for an infinite weight.
+_CAPPED_WEIGHTS: Final = {"use_density": 1e9, "heaviest_rival": 1e9}
 
 
 def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
@@ -36,7 +37,7 @@ def made_finite(name: str, values: NDArray[Any]) -> NDArray[Any]:
     """A copy of a feature's values, with the stand-ins."""
     if values.dtype.kind != "f":
         return values.copy()
-    is_ordinary = np.abs(values) < CAPPED_WEIGHTS.get(name, np.inf)
+    is_ordinary = np.abs(values) < _CAPPED_WEIGHTS.get(name, np.inf)
     if is_ordinary.all():
         return values.copy()
     stand_ins = np.where(np.isnan(values), NAN_STAND_IN, INFINITY_STAND_IN)

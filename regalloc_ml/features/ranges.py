@@ -4,12 +4,33 @@ from typing import Final
 
 from librt.strings import BytesWriter, write_f32_le, write_i64_le
 
+from regalloc_ml.features.tensor_spec import FLOAT, INT64, Feature
 from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.liveness.indexes import INSTRUCTION_DISTANCE, row_of
 from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.greedy.state import State
 
 HEAVIEST: Final = 1e9
+
+RANGE_FEATURES: Final = tuple(
+    Feature(name, element, meaning, per_column=False)
+    for name, element, meaning in (
+        ("li_size", INT64, "slots that the range covers"),
+        ("stage", INT64, "the range's stage"),
+        ("spans_blocks", INT64, "1 if it does not lie within one block"),
+        ("is_piece", INT64, "1 if it was split from another"),
+        ("is_rematerializable", INT64, "1 if it can be recomputed instead of reloaded"),
+        ("class_size", INT64, "registers in its allocation order"),
+        ("use_density", FLOAT, "its spill weight, at most 10^9"),
+        ("read_frequency", FLOAT, "frequency of the instructions that read it"),
+        ("write_frequency", FLOAT, "frequency of the instructions that write it"),
+        ("induction_frequency", FLOAT, "frequency of the writes that are live out of a loop-exiting block"),
+        ("copy_frequency", FLOAT, "frequency of the copies that give it a hint"),
+        ("hottest_frequency", FLOAT, "frequency of the hottest block that uses it"),
+        ("call_frequency", FLOAT, "frequency of the calls that it is live across"),
+        ("covered_frequency", FLOAT, "frequency of all the instructions that it is live at"),
+    )
+)
 
 
 def write_flag(writer: BytesWriter, flag: bool) -> None:
@@ -32,13 +53,6 @@ def write_range(writer: BytesWriter, state: State, interval: LiveInterval, usage
     write_f32_le(writer, usage.hottest)
     write_f32_le(writer, _call_frequency(state, interval))
     write_f32_le(writer, _covered_frequency(state, interval))
-
-
-def observe_spill_weight(state: State, interval: LiveInterval) -> bytes:
-    """The tensors that `decisions/kinds/spill_weight.py` declares."""
-    writer = BytesWriter()
-    write_range(writer, state, interval, Usage(state, interval))
-    return writer.getvalue()
 
 
 def _call_frequency(state: State, interval: LiveInterval) -> float:

@@ -1,4 +1,4 @@
-"""The extra features that come with the package. Those about the prologue are in saving.py."""
+"""The extra features that several kinds of decision can have. A kind's own are in its module."""
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -57,27 +57,8 @@ def register_pressure(column: Column) -> float:
 def spill_cost(column: Column) -> float:
     cost = 0.0
     for interval in column.ranges:
-        cost += _spill_cost(column, interval)
+        cost += spill_cost_of(column, interval)
     return cost
-
-
-@shipped("hint_is_placed", "1 if the range's best hint stands for a register by now", ("priority",))
-def hint_is_placed(column: Column) -> float:
-    hints = column.candidate.hints
-    return 1.0 if len(hints) and column.state.resolve_hint(hints[0]) else 0.0
-
-
-@shipped("within_block", "1 if the range lies within one block", ("priority",))
-def within_block(column: Column) -> float:
-    return 1.0 if column.state.intervals.is_local(column.candidate) else 0.0
-
-
-@shipped("slots_to_end", "slots from the range's start to the function's end", ("priority",))
-def slots_to_end(column: Column) -> float:
-    indexes, interval = column.state.indexes, column.candidate
-    if interval.is_empty():
-        return 0.0
-    return float(indexes.position(indexes.last()) - indexes.position(interval.begin()))
 
 
 @shipped("copy_cost", "frequency of the copies that give the ranges a hint", ("evict", "priority"))
@@ -88,36 +69,7 @@ def copy_cost(column: Column) -> float:
     return cost
 
 
-@shipped(
-    "stranded_cost", "`spill_cost` of those of the ranges that no other register is free for", ("evict",)
-)
-def stranded_cost(column: Column) -> float:
-    cost = 0.0
-    for interval in column.ranges:
-        if not (column.register and _may_move(column.state, interval)):
-            cost += _spill_cost(column, interval)
-    return cost
-
-
-@shipped("contested_cost", "frequency of the ranges' uses where the candidate is live", ("evict",))
-def contested_cost(column: Column) -> float:
-    state, cost = column.state, 0.0
-    for interval in column.ranges:
-        for row in column.rows(interval):
-            if column.candidate.is_live_at(state.indexes.base[row]):
-                cost += state.blocks.relative_frequency[state.code.block[row]]
-    return cost
-
-
-def _may_move(state: State, interval: LiveInterval) -> bool:
-    order = state.class_of(interval.register).order
-    for position in range(state.order_length(state.code.register_class[interval.register])):
-        if state.matrix.is_free(interval, order[position]):
-            return True
-    return False
-
-
-def _spill_cost(column: Column, interval: LiveInterval) -> float:
+def spill_cost_of(column: Column, interval: LiveInterval) -> float:
     state, code = column.state, column.state.code
     cost = 0.0
     for row in column.rows(interval):

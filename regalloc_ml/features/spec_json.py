@@ -1,6 +1,9 @@
 """Tensor specs in LLVM's JSON form, which logs, the interactive channels and frozen policies share."""
 
-from typing import Final
+from collections.abc import Iterable
+from typing import Annotated, Final, TypeVar
+
+import msgspec
 
 from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, TensorSpec
 from regalloc_ml.support.errors import RegallocError
@@ -9,38 +12,45 @@ MAX_TENSORS: Final = 4096
 MAX_RANK: Final = 8
 MAX_OBSERVATION_SIZE: Final = 16 * 2**20
 
+_T = TypeVar("_T")
+
+
+class SpecJson(msgspec.Struct, kw_only=True):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    type: str
+    port: int = 0
+    shape: Annotated[list[Annotated[int, msgspec.Meta(ge=1)]], msgspec.Meta(max_length=MAX_RANK)]
+
+    def spec(self) -> TensorSpec:
+        subject = f"the tensor {self.name!r:.80}"
+        if self.type not in ELEMENT_SIZES:
+            raise RegallocError(f"{subject} has the unknown type {self.type!r:.40}")
+        spec = TensorSpec(self.name, self.type, tuple(self.shape), self.port)
+        if spec.size > MAX_OBSERVATION_SIZE:
+            raise RegallocError(f"{subject} is larger than the limit of {MAX_OBSERVATION_SIZE >> 20} MiB")
+        return spec
+
+
+SignatureJson = Annotated[list[SpecJson], msgspec.Meta(min_length=1, max_length=MAX_TENSORS)]
+
+
+def validated(document: object, schema: type[_T]) -> _T:
+    """Parsed JSON as an instance of its schema. The error names the field, and the caller adds the file."""
+    try:
+        return msgspec.convert(document, schema)
+    except msgspec.ValidationError as error:
+        raise RegallocError(str(error)) from None
+    except UnicodeEncodeError:
+        raise RegallocError("it holds text that is not valid Unicode") from None
+
 
 def spec_to_json(spec: TensorSpec) -> dict[str, object]:
     return {"name": spec.name, "type": spec.type, "port": spec.port, "shape": list(spec.shape)}
 
 
-def spec_from_json(document: object) -> TensorSpec:
-    if not isinstance(document, dict) or not isinstance(document.get("name"), str) or not document["name"]:
-        raise RegallocError("a tensor has no name")
-    name, element, shape = document["name"], document.get("type"), document.get("shape")
-    port = document.get("port", 0)
-    subject = f"the tensor {name!r:.80}"
-    if not isinstance(element, str) or element not in ELEMENT_SIZES:
-        raise RegallocError(f"{subject} has the unknown type {element!r:.40}")
-    if (
-        not isinstance(shape, list)
-        or len(shape) > MAX_RANK
-        or any(type(extent) is not int or extent < 1 for extent in shape)
-    ):
-        raise RegallocError(f"{subject} needs a shape of at most {MAX_RANK} positive integers")
-    if type(port) is not int:
-        raise RegallocError(f"{subject} has a port that is not an integer")
-    spec = TensorSpec(name, element, tuple(shape), port)
-    if spec.size > MAX_OBSERVATION_SIZE:
-        raise RegallocError(f"{subject} is larger than the limit of {MAX_OBSERVATION_SIZE >> 20} MiB")
-    return spec
-
-
-def signature_from_json(document: object) -> tuple[TensorSpec, ...]:
-    if not isinstance(document, list) or not 1 <= len(document) <= MAX_TENSORS:
-        raise RegallocError(f"the features must be a list of 1 to {MAX_TENSORS} tensors")
+def signature_from_json(entries: Iterable[SpecJson]) -> tuple[TensorSpec, ...]:
     specs: dict[str, TensorSpec] = {}
-    for spec in map(spec_from_json, document):
+    for spec in map(SpecJson.spec, entries):
         if spec.name in specs:
             raise RegallocError(f"two tensors are named {spec.name!r:.80}")
         specs[spec.name] = spec

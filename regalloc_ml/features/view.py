@@ -86,7 +86,7 @@ class View:
         return f"<View of {', '.join(sizes)}; about range {self.subject}>"
 
 
-class _Places(NamedTuple):
+class _TablePositions(NamedTuple):
     """Positions in a view's tables. Each array has one more entry, so that NONE leads to -1."""
 
     # By row: how many instructions come before it.
@@ -106,7 +106,7 @@ def view_of(state: State, subject: int, column_registers: list[int]) -> View:
     is_instruction = _numbers(code.form)[listed] != NONE
     rows, before = listed[is_instruction], np.full(len(code.form), NONE)
     before[listed] = np.cumsum(is_instruction) - is_instruction
-    places = _Places(
+    places = _TablePositions(
         before,
         _positions(_numbers(state.blocks.layout), len(state.blocks.start)),
         _positions(_numbers([each.register for each in intervals]), len(state.intervals.all)),
@@ -144,7 +144,7 @@ def _listed_rows(state: State) -> Iterable[int]:
         row = following[row]
 
 
-def _instructions(state: State, rows: Numbers, places: _Places) -> Table:
+def _instructions(state: State, rows: Numbers, places: _TablePositions) -> Table:
     code = state.code
     bits = _numbers(code.flags)[rows]
     return _table(
@@ -154,7 +154,7 @@ def _instructions(state: State, rows: Numbers, places: _Places) -> Table:
     )
 
 
-def _operands(state: State, rows: Numbers, places: _Places) -> Table:
+def _operands(state: State, rows: Numbers, places: _TablePositions) -> Table:
     code = state.code
     first = _numbers(code.first_operand)[rows]
     counts = _numbers(code.operand_end)[rows] - first
@@ -171,7 +171,7 @@ def _operands(state: State, rows: Numbers, places: _Places) -> Table:
     return _fixed(table[bits & (flags.IN_SLOT | flags.IN_FRAME) == 0])
 
 
-def _blocks(state: State, places: _Places) -> Table:
+def _blocks(state: State, places: _TablePositions) -> Table:
     blocks = state.blocks
     layout = _numbers(blocks.layout)
     return _table(
@@ -196,7 +196,7 @@ def _ranges(state: State, intervals: list[LiveInterval]) -> Table:
     )
 
 
-def _segments(state: State, intervals: list[LiveInterval], places: _Places) -> Table:
+def _segments(state: State, intervals: list[LiveInterval], places: _TablePositions) -> Table:
     slots = _numbers([index for each in intervals for index in each.segments]).reshape(-1, SEGMENT)
     is_instruction = _numbers(state.code.form) != NONE
 

@@ -78,14 +78,19 @@ class Advisors:
         self.eviction: EvictionAdvisor = by_kind["evict"]
         # From 0 to 2^32-1. The highest leaves the queue first, and of equals the lowest register.
         self.priority: RangeAdvisor = by_kind["priority"]
-        # Where one of these is missing, its question is not put, and the allocator does as LLVM does.
+        # Any other may be missing. Its question is then not put, and the allocator does as LLVM does.
         self.spill_weight: RangeAdvisor | None = by_kind.get("spill_weight")
-        self.split: SplitAdvisor | None = by_kind.get("split")
-        self.callee_saved: SplitAdvisor | None = by_kind.get("callee_saved")
-        self.hint_split: SplitAdvisor | None = by_kind.get("hint_split")
         self.refining: RefiningAdvisor | None = by_kind.get("refine")
 
+    def about_split(self, kind: str) -> SplitAdvisor | None:
+        advisor: SplitAdvisor | None = self.by_kind.get(kind)
+        return advisor
+
+    def asks(self, kind: str) -> bool:
+        return kind in self.by_kind
+
     def advise(self, kind: str, state: State, interval: LiveInterval) -> float:
+        """Ask a kind of decision about one range. The episode must be one that `asks` it."""
         advisor: RangeAdvisor = self.by_kind[kind]
         return advisor.advise(state, interval)
 

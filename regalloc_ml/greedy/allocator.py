@@ -27,12 +27,13 @@ from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from regalloc_ml.greedy.advisors import Advisors, DecisionAdvisor, SplitAdvisor
+from regalloc_ml.greedy.callee_saved import AVOID, SPARE, DefaultCalleeSavedAdvisor
 from regalloc_ml.greedy.edit import RangeEdit
 from regalloc_ml.greedy.events import CALLEE_SAVED, HINT, NO_ROOM, RECOLORING, Events
 from regalloc_ml.greedy.eviction import UNLIMITED, DefaultEvictionAdvisor, EvictionHeuristic
 from regalloc_ml.greedy.failure import AllocationError as AllocationError
 from regalloc_ml.greedy.failure import out_of_registers
-from regalloc_ml.greedy.hints import copies_saved_by, recolor_missed_hints
+from regalloc_ml.greedy.hints import copies_saved_by, hint_budget, recolor_missed_hints
 from regalloc_ml.greedy.insert_points import InsertPoints
 from regalloc_ml.greedy.liveness.ranges import (
     STAGE_DONE,
@@ -50,7 +51,6 @@ from regalloc_ml.greedy.spill.hoisting import SpillHoister
 from regalloc_ml.greedy.spill.mergeable import MergeableSpills
 from regalloc_ml.greedy.spill.spiller import Spiller
 from regalloc_ml.greedy.split.planner import WAYS, SplitPlanner
-from regalloc_ml.greedy.split.rules import AVOID, KEEP, SPARE, hint_budget, llvm_callee_saved_rule
 from regalloc_ml.greedy.split.splitter import Splitter
 from regalloc_ml.greedy.state import State
 from regalloc_ml.greedy.weights import Weigher, next_unadvised, reweigh
@@ -95,7 +95,8 @@ class Greedy(Selector):
         self._heuristic = EvictionHeuristic()
         self._recoloring = Recoloring(self.queue)
         self._insert_points = InsertPoints(state)
-        self._llvm_callee_saved = llvm_callee_saved_rule(state.function)
+        # None where LLVM takes saving a register to be free.
+        self._llvm_callee_saved = DefaultCalleeSavedAdvisor() if state.registers.callee_saved_cost else None
         # The last step in which an advisor of evictions or splits answered.
         self._answered_at: i64 = NONE
         # Whether spill weights can have had a say since this allocator was made.
@@ -206,7 +207,7 @@ class Greedy(Selector):
         cost_limit: i64 = ANY_COST
         physical = self._assign(interval, order, created)
         if physical:
-            advisor = self.advisors.callee_saved
+            advisor = self.advisors.about_split("callee_saved")
             # Recoloring fails if a range turns down a free register, so no policy is given that chance.
             if advisor is None or len(self._recoloring.pinned):
                 advisor = self._llvm_callee_saved
@@ -283,7 +284,7 @@ class Greedy(Selector):
     def _split(
         self, interval: LiveInterval, order: AllocationOrder, reason: str, created: list[LiveInterval]
     ) -> bool:
-        planner, advisor = self._plan(interval, order), self.advisors.split
+        planner, advisor = self._plan(interval, order), self.advisors.about_split("split")
         planner.spares_callee_saved = reason == CALLEE_SAVED
         self.has_compared_weights = True
         way: i64 = 0
@@ -357,7 +358,7 @@ class Greedy(Selector):
         self, interval: LiveInterval, order: AllocationOrder, hint: PhysReg, created: list[LiveInterval]
     ) -> bool:
         """Trade the copies that the missed hint leaves for colder ones."""
-        state, advisor = self.state, self.advisors.hint_split
+        state, advisor = self.state, self.advisors.about_split("hint_split")
         if (
             state.function.optimizes_for_size
             or interval.stage >= STAGE_SPLIT_AGAIN
@@ -369,7 +370,7 @@ class Greedy(Selector):
             return False
         planner = self._plan(interval, order)
         region = planner.region_around(hint, hint_budget(state, saved) if advisor is None else MAX_FREQUENCY)
-        if region is None or (advisor is not None and self._ask(advisor, planner, hint) == KEEP):
+        if region is None or (advisor is not None and not self._ask(advisor, planner, hint)):
             return False
         first = len(created)
         self.splitter().split_along(region, created)

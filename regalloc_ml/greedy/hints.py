@@ -9,7 +9,7 @@ from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import COPY, DEF, IMPLICIT
-from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Operand, PhysReg, add_frequencies
+from regalloc_ml.machine.numbers import NO_REGISTER, NONE, Operand, PhysReg, add_frequencies, scale_frequency
 
 
 def _other_side(code: Code, operand: Operand) -> Operand:
@@ -40,6 +40,11 @@ def copies_saved_by(state: State, interval: LiveInterval, physical: PhysReg) -> 
             ):
                 total = add_frequencies(total, state.blocks.frequency[code.block[row]])
     return total
+
+
+def hint_budget(state: State, saved: u64) -> u64:
+    """What LLVM lets a split around a hint cost, if it saves copies of this frequency."""
+    return scale_frequency(saved, u64(state.options.hint_split_threshold), 100)
 
 
 def _wanted_register(state: State, operand: Operand, other: Operand) -> PhysReg:

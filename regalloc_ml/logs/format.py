@@ -11,7 +11,9 @@ A channel has `advice` in place of `score`, and no outcomes. Tensors may contain
 import json
 from typing import Final, NamedTuple
 
-from regalloc_ml.features.spec_json import signature_from_json, spec_from_json
+import msgspec
+
+from regalloc_ml.features.spec_json import SignatureJson, SpecJson, signature_from_json, validated
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.symbols import logged_name as logged_name
@@ -44,6 +46,12 @@ class Header(NamedTuple):
         return sum(spec.size for spec in self.features)
 
 
+class _HeaderJson(msgspec.Struct):
+    features: SignatureJson
+    score: SpecJson | None = None
+    advice: SpecJson | None = None
+
+
 def header_line(header: Header) -> bytes:
     text = f'{{"features":[{",".join(map(_spec, header.features))}]'
     for key, spec in (("score", header.score), ("advice", header.advice)):
@@ -60,10 +68,9 @@ def parse_header(line: bytes) -> Header:
     document = _json_object(line)
     if "features" not in document:
         raise RegallocError("the first line is not the header of an MLGO log")
-    score, advice = (
-        spec_from_json(document[key]) if key in document else None for key in ("score", "advice")
-    )
-    return Header(signature_from_json(document["features"]), score, advice)
+    header = validated(document, _HeaderJson)
+    score, advice = (None if each is None else each.spec() for each in (header.score, header.advice))
+    return Header(signature_from_json(header.features), score, advice)
 
 
 def parse_event(line: bytes) -> tuple[str, str | int]:

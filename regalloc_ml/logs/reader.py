@@ -10,7 +10,6 @@ from typing import Any, BinaryIO, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.format import (
     CONTEXT,
     MAX_LINE_SIZE,
@@ -107,8 +106,11 @@ class Reader:
         with self:
             if self.header is None:
                 return
-            record_type = np.dtype([(spec.name, *_array_type(spec)) for spec in self.header.features])
-            reward_type = None if self.header.score is None else np.dtype(_array_type(self.header.score))
+            record_type = np.dtype(
+                [(spec.name, spec.numpy_type, spec.shape) for spec in self.header.features]
+            )
+            score = self.header.score
+            reward_type = None if score is None else np.dtype((score.numpy_type, score.shape))
             size, reward_size = record_type.itemsize, 0 if reward_type is None else reward_type.itemsize
             if not self._fill(1):
                 return
@@ -227,7 +229,3 @@ class Reader:
     def _error(self, cause: str, offset: int | None = None) -> LogError:
         offset = self._dropped + self._position if offset is None else offset
         return LogError(self.path, offset, self._function, cause)
-
-
-def _array_type(spec: TensorSpec) -> tuple[str, tuple[int, ...]]:
-    return "float32" if spec.type == FLOAT else spec.type.removesuffix("_t"), spec.shape

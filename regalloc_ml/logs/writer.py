@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
+from regalloc_ml.features.spec_json import SignatureJson, signature_from_json, spec_to_json, validated
 from regalloc_ml.features.tensor_spec import REWARD, TensorSpec
 from regalloc_ml.logs.format import OBSERVATION_LINE, OUTCOME_LINE, Header, context_line, header_line
 from regalloc_ml.support.files import atomic_write
@@ -31,7 +31,8 @@ class LogWriter:
 
     def __init__(self, stream: BinaryIO, features: Sequence[TensorSpec]) -> None:
         # Going through the reader's check keeps us from writing what it would refuse.
-        header = Header(signature_from_json([spec_to_json(spec) for spec in features]), REWARD)
+        entries = validated([spec_to_json(spec) for spec in features], SignatureJson)
+        header = Header(signature_from_json(entries), REWARD)
         self._stream = stream
         self._size = header.observation_size
         self._function: str | None = None

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.features.tensor_spec import INT64, TensorSpec, locate
-from regalloc_ml.policy.network.layers import POSITIONS, Input
+from regalloc_ml.policy.network.layers import POSITIONS, NetworkInput
 from regalloc_ml.support.errors import RegallocError
 
 
-class Source(NamedTuple):
+class TensorLocation(NamedTuple):
     """Where a tensor lies."""
 
     type: str
@@ -27,14 +27,14 @@ class Architecture(NamedTuple):
     observation_size: int
     # A number has one column, and no mask.
     columns: int
-    mask: Source | None
+    mask: TensorLocation | None
     # For each input, its tensor or one of `POSITIONS`, and its view.
-    inputs: tuple[tuple[Source | str, str], ...]
+    inputs: tuple[tuple[TensorLocation | str, str], ...]
     widths: tuple[int, ...] = ()
 
 
 def bind(
-    inputs: Sequence[Input],
+    inputs: Sequence[NetworkInput],
     made_for: Sequence[TensorSpec],
     signature: Sequence[TensorSpec],
     is_choice: bool,
@@ -43,7 +43,7 @@ def bind(
     columns = Mask(signature).columns if is_choice else 1
     expected = {spec.name: spec for spec in made_for}
 
-    def find(item: Input) -> Source | str:
+    def find(item: NetworkInput) -> TensorLocation | str:
         if item.feature in POSITIONS:
             return item.feature
         feature = item.tensor
@@ -55,9 +55,9 @@ def bind(
                 f"the feature {feature!r} is {wanted.describe()} in the model "
                 f"but {found.describe()} in the observation"
             )
-        return Source(found.type, offset, per_column, math.prod(found.inner_shape), item.element)
+        return TensorLocation(found.type, offset, per_column, math.prod(found.inner_shape), item.element)
 
-    mask = Source(INT64, Mask(signature).offset, True) if is_choice else None
+    mask = TensorLocation(INT64, Mask(signature).offset, True) if is_choice else None
     sources = tuple((find(item), item.view) for item in inputs)
     return Architecture(sum(spec.size for spec in signature), columns, mask, sources)
 

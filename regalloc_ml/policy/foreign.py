@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+import msgspec
+
 from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.features.spec_json import validated
 from regalloc_ml.policy.onnx_weights import read_onnx
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.cache import cached_library
@@ -22,6 +25,18 @@ SAVED_MODEL: Final = "saved_model.pb"
 OUTPUT_SPEC: Final = "output_spec.json"
 _SUFFIXES: Final = (".onnx", ".tflite")
 _MAX_SPEC_SIZE: Final = 2**20
+
+
+class _OutputTensor(msgspec.Struct):
+    name: str
+    port: int
+
+
+class _LoggedOutput(msgspec.Struct):
+    """An entry of `output_spec.json`."""
+
+    logging_name: str
+    tensor_spec: _OutputTensor
 
 
 def model_files(path: Path) -> list[Path]:
@@ -69,10 +84,8 @@ def logging_names(folder: Path) -> dict[str, str]:
     """What a folder's `output_spec.json` calls each output, by the name of the tensor."""
     path = folder / OUTPUT_SPEC
     try:
-        entries = read_json(path, _MAX_SPEC_SIZE) if path.exists() else []
-        return {"{name}:{port}".format(**each["tensor_spec"]): str(each["logging_name"]) for each in entries}
-    except (TypeError, KeyError):
-        raise RegallocError(f"{OUTPUT_SPEC} is no list of `logging_name` and `tensor_spec`") from None
+        entries = validated(read_json(path, _MAX_SPEC_SIZE) if path.exists() else [], list[_LoggedOutput])
+        return {f"{each.tensor_spec.name}:{each.tensor_spec.port}": each.logging_name for each in entries}
     except RegallocError as error:
         raise RegallocError(f"{OUTPUT_SPEC}: {error}") from None
 

@@ -8,8 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds, llvm_signature
+from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.network.model import MisfitError, Model
@@ -77,9 +76,6 @@ class Policy:
 
     def eviction_runner(self, signature: Sequence[TensorSpec]) -> Runner | None:
         return self.runner(EVICT, signature)
-
-    def priority_runner(self, signature: Sequence[TensorSpec]) -> Runner | None:
-        return self.runner(PRIORITY, signature)
 
     def engine(self, decision: str) -> str:
         """What really answers a kind of decision: `heuristic`, `random`, `python`, or a model's, such as `native`."""
@@ -152,7 +148,7 @@ class FrozenPolicy(Policy):
             feature
             for model in models
             for feature in model.features
-            if all(feature != spec.name for spec in llvm_signature(model.decision))
+            if all(feature != spec.name for spec in find_kind(model.decision).signature())
         )
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:

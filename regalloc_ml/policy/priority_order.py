@@ -50,8 +50,8 @@ class WatchedRunner(Runner):
         self._function = function.name
         self._runner.begin_episode(function)
 
-    def answer(self, observation: bytes) -> Any:
-        answer = self._runner.answer(observation)
+    def choose(self, observation: bytes) -> Any:
+        answer = self._runner.choose(observation)
         self._given.append(answer)
         return answer
 

@@ -5,13 +5,13 @@ import marshal
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsFloat, SupportsIndex
 
+from regalloc_ml.decisions.extra_features import find_feature
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
-from regalloc_ml.features.extra import ExtraFeature, find_feature
-from regalloc_ml.features.observation import Observation as Observation
-from regalloc_ml.features.observation import ViewMaker, record_type
+from regalloc_ml.features.extra import ExtraFeature
+from regalloc_ml.features.observation import Observation, ViewMaker, record_type
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.support.errors import RegallocError
@@ -84,7 +84,7 @@ class _PythonRunner(Runner):
         self._name = name
         self.ordinal = 0
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         self.ordinal += 1
         seen = Observation(observation, self._layout, self._name, self.ordinal - 1, self._view)
         try:

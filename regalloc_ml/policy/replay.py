@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from regalloc_ml.decisions.answers import Mask
-from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
+from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind
 from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import TensorSpec, canonical_nans
 from regalloc_ml.plan.entry import RANKS, STEP, Entry
 from regalloc_ml.plan.storage import Plan
@@ -122,14 +123,14 @@ class _ReplayRunner(Runner):
             self._matching = [steps for steps in self._matching if steps.startswith(step, self._offset)]
         self._offset += STEP.size
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         if self._leaves_to_default:
             return None
         planned = self._planned(observation)
         self._advance(observation, planned)
         if planned is None:
             self._policy.mismatches.add(self._name)
-            return self._fallback.answer(observation)
+            return self._fallback.choose(observation)
         return planned if self._mask else float(min(planned, RANKS - 1))
 
     def overhear(self, observation: bytes, answer: Any) -> None:
@@ -146,6 +147,6 @@ class _ReplayRunner(Runner):
 class _LongFirst(Runner):
     """As much of the heuristic's priority as the features show: long ranges first, and deferred ones last."""
 
-    def answer(self, observation: bytes) -> float:
+    def choose(self, observation: bytes) -> float:
         size, stage = struct.unpack_from("=qq", observation)
         return float(min(size, RANKS // 2 - 1) + (0 if stage == _DEFERRED_STAGE else RANKS // 2))

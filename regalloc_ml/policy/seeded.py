@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from regalloc_ml.decisions.answers import Choice, Mask
-from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
@@ -50,7 +48,7 @@ class RandomRunner(_Draws):
     def begin_function(self, name: str) -> None:
         self.ordinal = 0
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         return self._domain.draw(observation, self._draw())
 
     def outputs(self, observation: bytes) -> list[float]:
@@ -78,17 +76,17 @@ class SamplingRunner(_Draws):
         self._runner.begin_function(name)
         self._restart(self._decision, self._seed, name)
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         if self._bounds is not None:
             # The Box-Muller transform, from the two halves of one draw.
             radius, angle = divmod(self._draw(), 2**32)
             noise = math.sqrt(-2 * math.log((radius + 1) / 2**32)) * math.cos(math.tau * angle / 2**32)
-            return self._bounds.accept(observation, self._runner.answer(observation) + noise * self._spread)
+            return self._bounds.accept(observation, self._runner.choose(observation) + noise * self._spread)
         logits = self._runner.outputs(observation)
         fraction = (self._draw() >> 12) / 2**52
         largest = max(logits)
         if math.isinf(largest):
-            return self._runner.answer(observation)
+            return self._runner.choose(observation)
         sums = list(itertools.accumulate(math.exp((logit - largest) / self._spread) for logit in logits))
         return next(column for column, total in enumerate(sums) if total > fraction * sums[-1])
 
@@ -99,14 +97,3 @@ class SamplingRunner(_Draws):
         clone = super().fork()
         clone._runner = self._runner.fork()
         return clone
-
-
-# The first release's names.
-
-
-def SamplingEvictionRunner(runner: Runner, seed: int, temperature: float = 1.0) -> Runner:
-    return SamplingRunner(EVICT, runner, seed, temperature)
-
-
-def SamplingPriorityRunner(runner: Runner, seed: int, deviation: float) -> Runner:
-    return SamplingRunner(PRIORITY, runner, seed, deviation)

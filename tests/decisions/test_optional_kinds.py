@@ -1,5 +1,9 @@
 """The shipped kinds that LLVM does not ask: each is logged, forked, answered from Python and explained."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -32,6 +36,17 @@ def functions():
 
 def test_these_are_shipped():
     assert OPTIONAL == ("callee_saved", "hint_split", "refine", "spill_weight", "split")
+
+
+def test_shipped_kinds_and_features_travel_by_name():
+    settings = ra.Settings(decisions=["evict", *OPTIONAL], features=["loop_depth", "saving_work"])
+    sent = pickle.loads(pickle.dumps(settings))
+    assert (sent.decisions, sent.extras) == (settings.decisions, settings.extras)
+
+
+def test_the_kinds_that_llvm_asks_are_declared_without_loading_the_allocator():
+    code = "import sys, regalloc_ml.decisions.registry; print('regalloc_ml.greedy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 
 @pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])

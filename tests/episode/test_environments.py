@@ -47,8 +47,8 @@ def test_an_environment_shows_an_advisors_arrays_without_huge_values():
     assert weights.min() == -1 and weights.max() < 1e9
 
 
-def test_version_0_is_gone_and_version_1_may_be_named():
-    assert EvictionEnv(PARSER, version=1).version == EvictionEnv(PARSER).version == 1
+def test_version_1_is_the_only_one():
+    assert EvictionEnv(PARSER, version=1).observation_space == EvictionEnv(PARSER).observation_space
     with pytest.raises(RegallocError, match="only version 1, not 0"):
         EvictionEnv(PARSER, version=0)
     assert [name for name in gymnasium.registry if name.startswith("Regalloc") and "-v0" in name] == []

@@ -21,12 +21,13 @@ from regalloc_ml import (
     read_trace,
     run_episode,
 )
-from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
-from regalloc_ml.features.extra import shipped_features
+from regalloc_ml.decisions.extra_features import shipped_features
+from regalloc_ml.decisions.registry import BUILT_IN
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 SHIPPED = list(shipped_features())
@@ -36,7 +37,7 @@ def smallest(name):
     """A frozen policy that takes the column where this feature is smallest."""
     signature = (*llvm_signature(EVICT), TensorSpec(name, FLOAT, (1, 33)))
     return FrozenPolicy(
-        "smallest", [DenseNetwork(EVICT, signature, (Input(name),), (dense([[-1.0]], [0.0]),))]
+        "smallest", [DenseNetwork(EVICT, signature, (NetworkInput(name),), (dense([[-1.0]], [0.0]),))]
     )
 
 

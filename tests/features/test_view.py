@@ -9,7 +9,7 @@ from episode_samples import PARSER, crowded, write_module
 import regalloc_ml as ra
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import DIFFERENCE, Input, dense
+from regalloc_ml.policy.network.layers import DIFFERENCE, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 FUNCTION = ra.read_trace(PARSER).function("nearest_key")
@@ -98,7 +98,7 @@ def test_a_value_of_another_shape_is_named():
 def test_a_dense_network_reads_elements(tmp_path, monkeypatch, engine):
     monkeypatch.setenv("REGALLOC_ML_RUNNER", engine)
     signature = ra.Settings(features=[pairs]).signature(ra.EVICT)
-    inputs = (Input("pairs[1]"), Input("pairs[2]", DIFFERENCE))
+    inputs = (NetworkInput("pairs[1]"), NetworkInput("pairs[2]", DIFFERENCE))
     save_policy(
         FrozenPolicy("", [DenseNetwork(ra.EVICT, signature, inputs, (dense([[1], [1000]], [0]),))]), tmp_path
     )

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import IS_CANDIDATE, MAX_ROOTS, VIEWS, Input, dense
+from regalloc_ml.policy.network.layers import IS_CANDIDATE, MAX_ROOTS, VIEWS, NetworkInput, dense
 
 
 def observation(signature: Sequence[TensorSpec], **features: object) -> bytes:
@@ -46,11 +46,11 @@ def random_model(
     """A network that reads every feature, in every view, with every kind of preprocessing."""
     random = np.random.default_rng(seed)
     signature = tuple(signature) or llvm_signature(decision)
-    inputs = [Input(IS_CANDIDATE)] if decision == EVICT else []
+    inputs = [NetworkInput(IS_CANDIDATE)] if decision == EVICT else []
     for index, spec in enumerate(signature):
         view = VIEWS[index % len(VIEWS)] if len(spec.shape) > 1 else VIEWS[0]
         nan, shift, scale = random.normal(size=3).astype(np.float32).tolist()
-        inputs.append(Input(spec.name, view, nan, -1.5, 5.0, index % (MAX_ROOTS + 1), shift, scale))
+        inputs.append(NetworkInput(spec.name, view, nan, -1.5, 5.0, index % (MAX_ROOTS + 1), shift, scale))
     widths = [len(inputs), *hidden, 1]
     layers = [
         dense(random.normal(size=(rows, width)) / rows**0.5, random.normal(size=width))

@@ -19,7 +19,7 @@ from policy_samples import observation, random_observation
 from regalloc_ml.cli.main import main
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, FLOAT, TensorSpec
 from regalloc_ml.logs import reader as reader_module
 from regalloc_ml.logs.dataframe import read_dataframe

@@ -111,7 +111,7 @@ def test_an_action_is_the_environments_and_sees_its_values(tmp_path):
     while np.isfinite(episode.features()["weight"]):
         episode.answer()
     runner = ra.Agent(ra.resolve_policy(write_onnx(tmp_path / "priority.onnx", text))).runners[ra.PRIORITY]
-    assert runner.answer(episode.decision.observation) == pytest.approx(2**32 / (1 + np.e), rel=1e-5)
+    assert runner.choose(episode.decision.observation) == pytest.approx(2**32 / (1 + np.e), rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from policy_samples import observation, random_model
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy import registry
 from regalloc_ml.policy.frozen import MAX_FILE_SIZE, load_policy, save_policy
@@ -52,8 +52,8 @@ def test_the_first_version_stays_readable():
     policy = load_policy(TESTS / "fixtures" / "policy-v1")
     eviction, priority = llvm_signature(EVICT), llvm_signature(PRIORITY)
     sample = observation(eviction, mask={1: 1, 32: 1}, use_def_density={1: 0.5, 32: 0.25})
-    assert policy.eviction_runner(eviction).logits(sample)[1::31] == [0.5, 3.0]
-    assert policy.priority_runner(priority).priority(observation(priority, li_size=16)) == 2**23 + 2**18
+    assert policy.eviction_runner(eviction).outputs(sample)[1::31] == [0.5, 3.0]
+    assert policy.runner(PRIORITY, priority).choose(observation(priority, li_size=16)) == 2**23 + 2**18
 
 
 @pytest.mark.parametrize(("name", "start"), [("linear", "6fe6db227972f514"), ("densest", "e3bfa2eb68002e68")])
@@ -79,7 +79,7 @@ def test_a_policy_is_not_overwritten_unasked(policy, manifest):
         ("models/evict/inputs/1/view", "sideways", "'sideways'"),
         ("models/evict/inputs/1/roots", 5, "the limit is 4"),
         ("models/evict/inputs/1/low", 1e9, "`low` above `high`"),
-        ("models/evict/inputs/1/scale", "big", "`scale` is missing or is not"),
+        ("models/evict/inputs/1/scale", "big", r"model for evict: Expected `float`.*inputs\[1\]\.scale"),
         ("models/evict/signature/2/type", "float);exit(", "unknown type"),
         ("models/evict/signature/2/shape", [1, 2**40], "larger than the limit"),
         ("models/evict/signature/2/shape", [1, 32], r"'nr_urgent' is float\[1, 32\]"),

@@ -15,14 +15,15 @@ from policy_samples import observation, random_model, random_observation
 from regalloc_ml.decisions.answers import Mask, ModelError
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY, PRIORITY
-from regalloc_ml.decisions.registry import find_kind, llvm_signature
+from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, FLOAT, TensorSpec
 from regalloc_ml.policy.network import library
 from regalloc_ml.policy.network.codegen import generate_c
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import CANDIDATE, DIFFERENCE, IS_CANDIDATE, Input, dense
+from regalloc_ml.policy.network.layers import CANDIDATE, DIFFERENCE, IS_CANDIDATE, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.seeded import SamplingEvictionRunner, SamplingPriorityRunner
+from regalloc_ml.policy.seeded import SamplingRunner
 from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
 
@@ -44,8 +45,7 @@ def saturate_priority(value):
 
 def runner_for(model, signature=None):
     policy = FrozenPolicy("test", [model])
-    make = policy.eviction_runner if model.decision == EVICT else policy.priority_runner
-    return make(signature or model.signature)
+    return policy.runner(model.decision, signature or model.signature)
 
 
 def both_runners(model, monkeypatch):
@@ -66,8 +66,8 @@ def test_native_and_numpy_logits_are_equal_to_the_bit(hidden, monkeypatch):
     random = np.random.default_rng(1)
     for _ in range(200):
         sample = random_observation(EVICTION, random)
-        logits = native.logits(sample)
-        assert logits == reference.logits(sample)
+        logits = native.outputs(sample)
+        assert logits == reference.outputs(sample)
         assert native.choose(sample) == reference.choose(sample) == logits.index(max(logits))
 
 
@@ -76,8 +76,8 @@ def test_native_and_numpy_priorities_are_equal_to_the_bit(monkeypatch):
     native, reference = both_runners(random_model(PRIORITY), monkeypatch)
     random = np.random.default_rng(2)
     samples = [random_observation(PRIORITIES, random) for _ in range(300)]
-    priorities = [native.priority(sample) for sample in samples]
-    assert priorities == [reference.priority(sample) for sample in samples]
+    priorities = [native.choose(sample) for sample in samples]
+    assert priorities == [reference.choose(sample) for sample in samples]
     assert len({int(priority) for priority in priorities}) > 200
 
 
@@ -97,43 +97,43 @@ def test_every_element_type_compiler_and_vector_width(compiler, tuned, monkeypat
     random = np.random.default_rng(3)
     for _ in range(50):
         sample = random_observation(signature, random)
-        assert native.logits(sample) == reference.logits(sample)
+        assert native.outputs(sample) == reference.outputs(sample)
 
 
 def test_the_layers_are_dense_with_relu_between(engine):
     layers = (dense([[1, -1], [2, 3]], [0.5, -20]), dense([[-2], [100]], [1]))
-    model = DenseNetwork(EVICT, EVICTION, (Input("nr_urgent"), Input("progress")), layers)
+    model = DenseNetwork(EVICT, EVICTION, (NetworkInput("nr_urgent"), NetworkInput("progress")), layers)
     sample = observation(EVICTION, mask={1: 1, 2: 1}, nr_urgent={1: 4, 2: -16}, progress=2)
-    assert runner_for(model).logits(sample)[:3] == [-math.inf, -16, 201]
+    assert runner_for(model).outputs(sample)[:3] == [-math.inf, -16, 201]
 
 
 @pytest.mark.parametrize(
     ("item", "expected"),
     [
-        (Input("nr_urgent", nan=7, low=-100, high=100), [16, 7, 100, -81, 4]),
+        (NetworkInput("nr_urgent", nan=7, low=-100, high=100), [16, 7, 100, -81, 4]),
         (
-            Input("nr_urgent", nan=1, low=-16, high=256, roots=2, shift=1, scale=2),
+            NetworkInput("nr_urgent", nan=1, low=-16, high=256, roots=2, shift=1, scale=2),
             [2, 0, 6, -6, 2 * 2**0.5 - 2],
         ),
-        (Input("nr_urgent", CANDIDATE), [4, 4, 4, 4, 4]),
-        (Input("nr_urgent", DIFFERENCE, high=50), [12, 0, 50, -85, 0]),
-        (Input(IS_CANDIDATE), [0, 0, 0, 0, 1]),
+        (NetworkInput("nr_urgent", CANDIDATE), [4, 4, 4, 4, 4]),
+        (NetworkInput("nr_urgent", DIFFERENCE, high=50), [12, 0, 50, -85, 0]),
+        (NetworkInput(IS_CANDIDATE), [0, 0, 0, 0, 1]),
     ],
 )
 def test_preprocessing(item, expected, engine):
     values = {0: 16, 1: math.nan, 2: math.inf, 3: -81, 32: 4}
-    logits = runner_for(one_input(EVICT, item)).logits(observation(EVICTION, mask=1, nr_urgent=values))
+    logits = runner_for(one_input(EVICT, item)).outputs(observation(EVICTION, mask=1, nr_urgent=values))
     assert [logits[column] for column in values] == pytest.approx(expected)
 
 
 def test_ties_go_to_the_lowest_legal_column_even_at_minus_infinity(engine):
-    runner = runner_for(one_input(EVICT, Input("nr_urgent"), -1e30))
+    runner = runner_for(one_input(EVICT, NetworkInput("nr_urgent"), -1e30))
     for value in (1, 1e30):
         assert runner.choose(observation(EVICTION, mask={5: 1, 9: 1}, nr_urgent={5: value, 9: value})) == 5
 
 
 def test_bad_observations_are_errors(engine):
-    runner = runner_for(one_input(EVICT, Input("nr_urgent")))
+    runner = runner_for(one_input(EVICT, NetworkInput("nr_urgent")))
     with pytest.raises(RegallocError, match="every column"):
         runner.choose(observation(EVICTION))
     with pytest.raises(RegallocError, match="has 3 bytes"):
@@ -143,20 +143,20 @@ def test_bad_observations_are_errors(engine):
 def test_a_nan_output_is_a_model_error(engine):
     layers = (dense([[1e38, 1e38]], [0, 0]), dense([[1], [-1]], [0]), dense([[1]], [0]))
     with pytest.raises(ModelError, match="NaN"):
-        runner_for(DenseNetwork(EVICT, EVICTION, (Input("progress"),), layers)).choose(
+        runner_for(DenseNetwork(EVICT, EVICTION, (NetworkInput("progress"),), layers)).choose(
             observation(EVICTION, mask=1, progress=100)
         )
     with pytest.raises(ModelError, match="NaN"):
-        runner_for(DenseNetwork(PRIORITY, PRIORITIES, (Input("weight"),), layers)).priority(
+        runner_for(DenseNetwork(PRIORITY, PRIORITIES, (NetworkInput("weight"),), layers)).choose(
             observation(PRIORITIES, weight=100)
         )
 
 
 def test_priorities_saturate(engine):
-    runner = runner_for(one_input(PRIORITY, Input("weight"), scaling=(2, 0)))
+    runner = runner_for(one_input(PRIORITY, NetworkInput("weight"), scaling=(2, 0)))
     cases = {-1: 0, -math.inf: 0, 21: 21, 2**32 - 1: MAX_PRIORITY, 1e20: MAX_PRIORITY, math.inf: MAX_PRIORITY}
     for value, expected in cases.items():
-        assert runner.priority(observation(PRIORITIES, weight=value / 2)) == expected
+        assert runner.choose(observation(PRIORITIES, weight=value / 2)) == expected
         assert saturate_priority(value) == expected
     assert int(np.float32(MAX_PRIORITY)) < 2**32
     assert saturate_priority(2**24 + 1) == 2**24
@@ -206,7 +206,7 @@ def test_linear_follows_its_rule(weights, broken_hints, expected, engine):
     )
     policy = resolve_policy("linear")
     assert policy.eviction_runner(EVICTION).choose(sample) == expected
-    assert policy.priority_runner(PRIORITIES) is None
+    assert policy.runner(PRIORITY, PRIORITIES) is None
     assert policy.describe() == f"linear (eviction: {engine}, priority: heuristic)"
 
 
@@ -215,7 +215,7 @@ def test_new_weights_need_no_new_library(tmp_path, monkeypatch):
     monkeypatch.setenv("REGALLOC_ML_CACHE", str(tmp_path))
     first, second = (runner_for(random_model(EVICT, seed=seed)) for seed in (1, 2))
     sample = observation(EVICTION, mask=1)
-    assert first.logits(sample) != second.logits(sample)
+    assert first.outputs(sample) != second.outputs(sample)
     assert len(list(tmp_path.glob("policies/*.so"))) == 1
 
 
@@ -246,8 +246,8 @@ def test_numpy_serves_without_a_compiler(tmp_path):
 def test_a_used_policy_can_be_pickled():
     policy = FrozenPolicy("test", [random_model(EVICT)])
     sample = observation(EVICTION, mask=1)
-    logits = policy.eviction_runner(EVICTION).logits(sample)
-    assert pickle.loads(pickle.dumps(policy)).eviction_runner(EVICTION).logits(sample) == logits
+    logits = policy.eviction_runner(EVICTION).outputs(sample)
+    assert pickle.loads(pickle.dumps(policy)).eviction_runner(EVICTION).outputs(sample) == logits
     assert pickle.loads(pickle.dumps(resolve_policy("random:5"))).seed == 5
 
 
@@ -266,17 +266,19 @@ def test_random_answers_depend_on_the_seed_the_ordinal_and_the_mask_alone():
 
 
 def test_random_priorities_survive_the_channel():
-    runner = resolve_policy("random").priority_runner(PRIORITIES)
-    priorities = [runner.priority(b"") for _ in range(100)]
+    runner = resolve_policy("random").runner(PRIORITY, PRIORITIES)
+    priorities = [runner.choose(b"") for _ in range(100)]
     assert len(set(priorities)) == 100
     assert [saturate_priority(priority) for priority in priorities] == priorities
     runner.begin_function("g")
-    assert runner.priority(b"") == priorities[0]
+    assert runner.choose(b"") == priorities[0]
 
 
 def test_sampling_follows_the_softmax():
     sample = observation(EVICTION, mask={4: 1, 6: 1}, nr_urgent={6: math.log(3), 7: 50})
-    runner = SamplingEvictionRunner(runner_for(one_input(EVICT, Input("nr_urgent"))), seed=1)
+    runner = SamplingRunner(
+        EVICT, runner_for(one_input(EVICT, NetworkInput("nr_urgent"))), seed=1, spread=1.0
+    )
 
     def answers(function):
         runner.begin_function(function)
@@ -289,7 +291,9 @@ def test_sampling_follows_the_softmax():
 
 
 def test_sampled_priorities_are_normal_around_the_model():
-    runner = SamplingPriorityRunner(runner_for(one_input(PRIORITY, Input("weight"))), seed=1, deviation=1000)
-    priorities = [runner.priority(observation(PRIORITIES)) for _ in range(1000)]
+    runner = SamplingRunner(
+        PRIORITY, runner_for(one_input(PRIORITY, NetworkInput("weight"))), seed=1, spread=1000
+    )
+    priorities = [runner.choose(observation(PRIORITIES)) for _ in range(1000)]
     assert np.mean(priorities) == pytest.approx(2**23, abs=120)
     assert np.std(priorities) == pytest.approx(1000, rel=0.1)

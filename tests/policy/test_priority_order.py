@@ -8,7 +8,7 @@ from episode_samples import PARSER, ROOT, crowded
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocWarning
 
@@ -18,7 +18,7 @@ NEGATIVE = ra.Advisor(priority=lambda seen: -seen["li_size"], name="negative")
 
 def network(weight):
     signature = ra.Settings().signature(ra.PRIORITY)
-    model = DenseNetwork(ra.PRIORITY, signature, (Input("li_size"),), (dense([[weight]], [0]),))
+    model = DenseNetwork(ra.PRIORITY, signature, (NetworkInput("li_size"),), (dense([[weight]], [0]),))
     return FrozenPolicy("network", [dataclasses.replace(model, scaling=(1, 0))])
 
 

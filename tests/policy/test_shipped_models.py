@@ -3,7 +3,7 @@
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
+from regalloc_ml.decisions.registry import BUILT_IN
 from regalloc_ml.support.files import bundled
 
 WORK = ra.Settings(weights=ra.WorkWeights())
@@ -13,7 +13,7 @@ FULL = ["x86-64", "aarch64"]
 @pytest.mark.parametrize("target", FULL)
 def test_a_full_model_answers_all_of_greedys_decisions(target):
     policy = ra.resolve_policy(f"{target}-full")
-    assert set(policy.decisions) == {*BUILT_IN, *OPTIONAL} - {"refine"}
+    assert set(policy.decisions) == {*BUILT_IN, "callee_saved", "hint_split", "spill_weight", "split"}
     assert policy.trained_for == target and policy.models
     asked = set()
     for function in ra.read_trace(bundled("traces") / target / "parser.trace"):

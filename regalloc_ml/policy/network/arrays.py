@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
-from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Input, Layer
+from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Layer, NetworkInput
 
 Array = Any
 Floats = NDArray[np.float32]
@@ -45,7 +45,7 @@ class RowReader:
     table's entry at `places` minus that at `subtracted`.
     """
 
-    def __init__(self, inputs: Sequence[Input], signature: Sequence[TensorSpec], columns: int) -> None:
+    def __init__(self, inputs: Sequence[NetworkInput], signature: Sequence[TensorSpec], columns: int) -> None:
         # Each is its own place, 0 and 1 among them.
         self.constants = np.arange(max(columns, 2), dtype=np.float32)
         read = {item.tensor for item in inputs}
@@ -72,8 +72,8 @@ class RowReader:
         return rows
 
 
-def preprocessing(xp: Any, inputs: Sequence[Input]) -> Callable[[Array], Array]:
-    """The function that takes rows of raw values through the steps of each `Input`."""
+def preprocessing(xp: Any, inputs: Sequence[NetworkInput]) -> Callable[[Array], Array]:
+    """The function that takes rows of raw values through the steps of each `NetworkInput`."""
     nan, low, high, roots, shift, scale = np.array([item[2:] for item in inputs], np.float32).T
     takes_root = [roots > taken for taken in range(int(roots.max()))]
 

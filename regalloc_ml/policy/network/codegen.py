@@ -10,15 +10,15 @@ from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from regalloc_ml.features.tensor_spec import ELEMENT_SIZES
-from regalloc_ml.policy.binding import Architecture, Source
+from regalloc_ml.policy.binding import Architecture, TensorLocation
 from regalloc_ml.policy.network.layers import (
     CANDIDATE,
     COLUMN,
     DIFFERENCE,
     IS_CANDIDATE,
     MAX_ROOTS,
-    Input,
     Layer,
+    NetworkInput,
 )
 from regalloc_ml.policy.network.model import float32_bytes
 
@@ -42,7 +42,7 @@ class Dialect(NamedTuple):
     # Defines `Observation`, the vector `floats`, its `LANES`, and a `relu` that keeps NaN.
     prelude: str
     # An expression for a tensor's value in a column.
-    load: Callable[[Source, str], str]
+    load: Callable[[TensorLocation, str], str]
     # Whether an output of NaN gives `NAN_OUTPUT`, and not some legal column.
     reports_nan: bool
     # These go before a helper, an entry point, a short loop and an array of vectors.
@@ -199,7 +199,9 @@ def generate_c(architecture: Architecture, dialect: Dialect = GNU_C) -> str:
     )
 
 
-def pack_parameters(inputs: Sequence[Input], layers: Sequence[Layer], ending: Sequence[float]) -> bytes:
+def pack_parameters(
+    inputs: Sequence[NetworkInput], layers: Sequence[Layer], ending: Sequence[float]
+) -> bytes:
     """The numbers in the order in which the code reads them. `ending` is a number's scale, offset and bounds."""
     rows = [_pad(float32_bytes(getattr(item, field) for item in inputs)) for field in _PREPROCESSING]
     for layer in layers[:-1]:
@@ -221,7 +223,7 @@ def _steps(inputs: int, widths: Sequence[int]) -> tuple[list[str], int]:
     return [*steps, f"outputs[row] = last(values[{side}][row], p + {offset}, {inputs})"], offset + inputs + 1
 
 
-def _raw_value(source: Source | str, view: str, dialect: Dialect) -> str:
+def _raw_value(source: TensorLocation | str, view: str, dialect: Dialect) -> str:
     if isinstance(source, str):
         return {IS_CANDIDATE: "(float)(column == COLUMNS - 1)", COLUMN: "(float)column"}[source]
 

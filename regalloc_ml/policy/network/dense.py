@@ -1,4 +1,4 @@
-"""The dense network, and its entry in `policy.json`.
+"""The dense network.
 
     a row of inputs -> dense layers, ReLU between them -> one output
 
@@ -8,25 +8,23 @@ Every step is a correctly rounded float32 operation, in a fixed order, so all ru
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.binding import Architecture
 from regalloc_ml.policy.network.codegen import pack_parameters
-from regalloc_ml.policy.network.layers import Input, Layer, check_layers, dense
+from regalloc_ml.policy.network.layers import Layer, NetworkInput, check_layers
 from regalloc_ml.policy.network.library import load_library
-from regalloc_ml.policy.network.model import float32_values
 from regalloc_ml.policy.network.native_runner import NativeRunner
-from regalloc_ml.policy.network.rows import RowNetwork, decimal, json_field
-from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.policy.network.rows import RowNetwork
 
 
 @dataclass(frozen=True, repr=False)
 class DenseNetwork(RowNetwork):
     """The last of its layers has one output."""
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[NetworkInput, ...]
     layers: tuple[Layer, ...]
     scaling: tuple[float, ...] = ()
 
@@ -64,34 +62,9 @@ class DenseNetwork(RowNetwork):
         return "native" if load_library(self.bind(self.signature)) else "numpy"
 
     def identity(self) -> str:
-        # Journals on disk hold a hash of this text, so it keeps the first release's names and defaults.
+        # Journals on disk hold a hash of this text, so its names and defaults never change.
         scale, offset = self.scaling or (2.0**16, 2.0**23)
         return (
             f"Model(decision={self.decision!a}, signature={self.signature!a}, inputs={self.inputs!a}, "
             f"layers={self.layers!a}, priority_scale={scale}, priority_offset={offset})"
         )
-
-    def _body_to_json(self) -> dict[str, object]:
-        return {"layers": [_layer_to_json(layer) for layer in self.layers]}
-
-    @staticmethod
-    def _body_from_json(document: object) -> dict[str, Any]:
-        return {"layers": tuple(map(_parse_layer, json_field(document, "layers", list)))}
-
-
-def _layer_to_json(layer: Layer) -> dict[str, object]:
-    weights = [decimal(weight) for weight in float32_values(layer.kernel)]
-    return {
-        "kernel": [weights[start : start + layer.width] for start in range(0, len(weights), layer.width)],
-        "bias": [decimal(weight) for weight in float32_values(layer.bias)],
-    }
-
-
-def _parse_layer(document: object) -> Layer:
-    kernel, bias = json_field(document, "kernel", list), json_field(document, "bias", list)
-    if any(not isinstance(row, list) or len(row) != len(bias) for row in kernel):
-        raise RegallocError(f"each row of a kernel must be as long as its bias, {len(bias)}")
-    try:
-        return dense(kernel, bias)
-    except (TypeError, OverflowError):
-        raise RegallocError("a layer holds something other than float32 numbers") from None

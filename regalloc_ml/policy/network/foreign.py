@@ -146,7 +146,7 @@ class _GraphRunner(Runner):
     def fork(self) -> Self:
         return self
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         if self._output == self._logits:
             return int(np.argmax(self.outputs(observation)))
         result, answers = self._run(self._record(observation), self._output), self._answers
@@ -158,11 +158,11 @@ class _GraphRunner(Runner):
 
     def outputs(self, observation: bytes) -> list[float]:
         if isinstance(self._answers, Number):
-            return [self.answer(observation)]
+            return [self.choose(observation)]
         record = self._record(observation)
         is_legal = record[MASK].ravel() != 0
         if self._logits is None:
-            logits = np.where(np.arange(len(is_legal)) == self.answer(observation), 0.0, -np.inf)
+            logits = np.where(np.arange(len(is_legal)) == self.choose(observation), 0.0, -np.inf)
         elif len(logits := self._run(record, self._logits).ravel()) != len(is_legal):
             raise ModelError(
                 f"the output {self._logits!r} has {len(logits)} numbers for {len(is_legal)} columns"

@@ -3,7 +3,6 @@
 So training converts a model once, and workers and compilers run it without TensorFlow.
 """
 
-import base64
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +10,9 @@ from typing import Any, Final, Self
 
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
-from regalloc_ml.policy.network.layers import Input, check_finite
+from regalloc_ml.policy.network.layers import NetworkInput, check_finite
 from regalloc_ml.policy.network.model import MisfitError
-from regalloc_ml.policy.network.rows import RowNetwork, json_field
+from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.support.errors import RegallocError
 
 # With `mask`, the graph's inputs.
@@ -35,7 +34,7 @@ class KerasNetwork(RowNetwork):
         factory: Only training needs it, so it is neither stored nor sent to workers.
     """
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[NetworkInput, ...]
     graph: bytes
     trained: bytes
     seed: int
@@ -84,16 +83,3 @@ class KerasNetwork(RowNetwork):
     def identity(self) -> str:
         digest = hashlib.sha256(self.graph + self.trained).hexdigest()
         return ascii((self.decision, self.signature, self.inputs, self.scaling, digest))
-
-    def _body_to_json(self) -> dict[str, object]:
-        parts = {"graph": self.graph, "trained": self.trained}
-        return {name: base64.b64encode(part).decode() for name, part in parts.items()} | {"seed": self.seed}
-
-    @staticmethod
-    def _body_from_json(document: object) -> dict[str, Any]:
-        texts = {name: json_field(document, name, str) for name in ("graph", "trained")}
-        try:
-            parts = {name: base64.b64decode(text, validate=True) for name, text in texts.items()}
-        except ValueError:
-            raise RegallocError("`graph` or `trained` is not Base64") from None
-        return parts | {"seed": json_field(document, "seed", int)}

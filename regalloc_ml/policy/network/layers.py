@@ -29,7 +29,7 @@ MAX_PARAMETERS: Final = 500_000
 _ELEMENT: Final = re.compile(r"(.+)\[([0-9]{1,9})\]")
 
 
-class Input(NamedTuple):
+class NetworkInput(NamedTuple):
     """One input of the network, and how it is made from a feature.
 
     NaN becomes `nan`; the value is clipped to `low`..`high`, which removes infinities; its magnitude goes
@@ -45,6 +45,10 @@ class Input(NamedTuple):
     roots: int = 0
     shift: float = 0.0
     scale: float = 1.0
+
+    def __repr__(self) -> str:
+        # A model's identity is a hash of this text, and journals on disk hold it, so it never changes.
+        return f"Input({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
 
     @property
     def tensor(self) -> str:
@@ -77,7 +81,7 @@ def dense(kernel: Iterable[Iterable[float]], bias: Iterable[float]) -> Layer:
     return Layer(b"".join(float32_bytes(row) for row in kernel), float32_bytes(bias))
 
 
-def check_inputs(inputs: Sequence[Input], signature: Sequence[TensorSpec], is_choice: bool) -> None:
+def check_inputs(inputs: Sequence[NetworkInput], signature: Sequence[TensorSpec], is_choice: bool) -> None:
     specs = {name: spec for spec in signature if spec.name not in POSITIONS for name in elements(spec)}
     for item in inputs:
         if item.feature not in specs and not (is_choice and item.feature in POSITIONS):
@@ -85,7 +89,7 @@ def check_inputs(inputs: Sequence[Input], signature: Sequence[TensorSpec], is_ch
         _check_input(item, is_choice and item.feature in specs and specs[item.feature].columns > 1)
 
 
-def _check_input(item: Input, per_column: bool) -> None:
+def _check_input(item: NetworkInput, per_column: bool) -> None:
     subject = f"the input {item.feature!r}"
     if item.view not in VIEWS:
         raise RegallocError(f"{subject} has the view {item.view!r}, which is none of {', '.join(VIEWS)}")

@@ -51,12 +51,6 @@ class Model(ABC):
     def identity(self) -> str:
         """Equal for two models only if they give the same answers."""
 
-    def to_json(self) -> dict[str, object]:
-        """Its entry in `policy.json`."""
-        raise RegallocError(
-            "a model from elsewhere stays in its own files; distil it into a network to store it"
-        )
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.decision}, of {len(self.features)} features>"
 
@@ -71,3 +65,8 @@ def float32_bytes(values: Iterable[float]) -> bytes:
 
 def float32_values(raw: bytes) -> list[float]:
     return array.array("f", raw).tolist()
+
+
+def to_float32(value: float) -> float:
+    """Rounded; one that is too large becomes infinite."""
+    return array.array("f", [value])[0]

@@ -34,7 +34,7 @@ class NativeRunner(Runner):
     def fork(self) -> Self:
         return self
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         if len(observation) != self._size:
             raise size_error(observation, self._size)
         answer = self._answer(self._parameters, observation)
@@ -44,7 +44,7 @@ class NativeRunner(Runner):
 
     def outputs(self, observation: bytes) -> list[float]:
         if self._evaluate is None:
-            return [self.answer(observation)]
+            return [self.choose(observation)]
         if len(observation) != self._size:
             raise size_error(observation, self._size)
         logits = self._logits_type.from_buffer_copy(self._all_masked)

@@ -31,7 +31,7 @@ class NumpyRunner(Runner):
     def fork(self) -> Self:
         return self
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         legal, outputs = self._evaluate(observation)
         if not len(outputs):
             raise no_legal_column_error()

@@ -5,21 +5,15 @@ For a choice the largest output wins. A number has one row, whose output is scal
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Final, Self, TypeVar
+from typing import Self
 
 from regalloc_ml.decisions.answers import Choice, Number
-from regalloc_ml.decisions.registry import find_kind, known_kinds
-from regalloc_ml.features.spec_json import signature_from_json, spec_to_json
+from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.binding import Architecture, bind
-from regalloc_ml.policy.network.layers import POSITIONS, Input, check_finite, check_inputs
-from regalloc_ml.policy.network.model import MisfitError, Model, float32_bytes, float32_values
+from regalloc_ml.policy.network.layers import POSITIONS, NetworkInput, check_finite, check_inputs
+from regalloc_ml.policy.network.model import MisfitError, Model, float32_bytes, to_float32
 from regalloc_ml.support.errors import RegallocError
-
-_JSON_TYPES: Final = {dict: "an object", list: "a list", str: "a string", int: "an integer"}
-_INPUT_NUMBERS: Final = ("nan", "low", "high", "shift", "scale")
-_SCALING: Final = ("scale", "offset")
-_T = TypeVar("_T")
 
 
 class RowNetwork(Model):
@@ -30,12 +24,12 @@ class RowNetwork(Model):
         scaling: A number is `output * scale + offset`, saturated. By default they are the declaration's.
     """
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[NetworkInput, ...]
     scaling: tuple[float, ...]
 
     def __post_init__(self) -> None:
         if isinstance(answers := find_kind(self.decision).answers, Number) and not self.scaling:
-            object.__setattr__(self, "scaling", (_float32(answers.scale), _float32(answers.offset)))
+            object.__setattr__(self, "scaling", (to_float32(answers.scale), to_float32(answers.offset)))
 
     @property
     @abstractmethod
@@ -74,69 +68,3 @@ class RowNetwork(Model):
             return bind(self.inputs, self.signature, signature, self.is_choice)
         except RegallocError as error:
             raise MisfitError(str(error)) from None
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "signature": [spec_to_json(spec) for spec in self.signature],
-            "inputs": [
-                item._asdict() | {key: decimal(getattr(item, key)) for key in _INPUT_NUMBERS}
-                for item in self.inputs
-            ],
-            **self._body_to_json(),
-            **dict(zip(_SCALING, map(decimal, self.scaling), strict=False)),
-        }
-
-    @classmethod
-    def from_json(cls, decision: str, document: object) -> Self:
-        """Checked by hand, since importing a schema library would slow the start of `regalloc-ml cc`."""
-        if decision not in known_kinds():
-            raise RegallocError(f"there is a model for the unknown decision {decision!r}")
-        is_number = isinstance(find_kind(decision).answers, Number)
-        fields = {
-            "signature": signature_from_json(json_field(document, "signature", list)),
-            "inputs": tuple(map(_parse_input, json_field(document, "inputs", list))),
-            **cls._body_from_json(document),
-            "scaling": tuple(_number(document, key) for key in _SCALING if is_number),
-        }
-        return cls(decision, **fields)
-
-    @abstractmethod
-    def _body_to_json(self) -> dict[str, object]: ...
-
-    @staticmethod
-    @abstractmethod
-    def _body_from_json(document: object) -> dict[str, Any]:
-        """The subclass's own fields."""
-
-
-def _float32(value: float) -> float:
-    return float32_values(float32_bytes([value]))[0]
-
-
-def decimal(value: float) -> float:
-    """The nearest float32, in the nine digits that identify it."""
-    return float(f"{_float32(value):.9g}")
-
-
-def _parse_input(document: object) -> Input:
-    return Input(
-        feature=json_field(document, "feature", str),
-        view=json_field(document, "view", str),
-        roots=json_field(document, "roots", int),
-        **{key: _number(document, key) for key in _INPUT_NUMBERS},
-    )
-
-
-def json_field(document: object, key: str, kind: type[_T]) -> _T:
-    value = document.get(key) if isinstance(document, dict) else None
-    if type(value) is not kind:
-        raise RegallocError(f"`{key}` is missing or is not {_JSON_TYPES[kind]}")
-    return value
-
-
-def _number(document: object, key: str) -> float:
-    value: Any = document.get(key) if isinstance(document, dict) else None
-    try:
-        return _float32(value)
-    except (TypeError, OverflowError):
-        raise RegallocError(f"`{key}` is missing or is not a float32 number") from None

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.numbers import float32
 
-# Positions in the declaration's features.
+# Positions in `LLVM_FEATURES[EVICT]`.
 MASK: Final = 0
 IS_FREE: Final = 1
 URGENT: Final = 2

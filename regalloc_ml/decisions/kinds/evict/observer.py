@@ -6,7 +6,7 @@ from typing import final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from regalloc_ml.features import tensors
+from regalloc_ml.decisions.kinds.evict import tensors
 from regalloc_ml.features.usage import Usage
 from regalloc_ml.greedy.eviction import Victims, cascade_of, is_affordable, is_trapped_local, is_urgent
 from regalloc_ml.greedy.liveness.ranges import STAGE_DONE, LiveInterval
@@ -146,7 +146,7 @@ class EvictionObserver:
         return False
 
     def observe(self, state: State, interval: LiveInterval, order: AllocationOrder) -> bytes:
-        """The tensors that `decisions/kinds/evict.py` declares, for the candidates just found."""
+        """The tensors of `LLVM_FEATURES[EVICT]`, for the candidates just found."""
         values = self._values
         count = len(self._places)
         if values is None or values.capacity < count:

@@ -1,0 +1,81 @@
+"""Puts each eviction to a policy, and carries its answer out."""
+
+from typing import Any, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from regalloc_ml.decisions.asker import Asker
+from regalloc_ml.decisions.kinds.evict.observer import EvictionObserver
+from regalloc_ml.features.column import Column, Scene
+from regalloc_ml.greedy.advisors import DecisionAdvisor, EvictionAdvisor
+from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristic
+from regalloc_ml.greedy.liveness.ranges import LiveInterval
+from regalloc_ml.greedy.order import AllocationOrder
+from regalloc_ml.greedy.state import State
+from regalloc_ml.machine.numbers import NO_REGISTER
+
+
+@final
+class AskingEvictionAdvisor(EvictionAdvisor):
+    def __init__(self, asker: Asker, observer: EvictionObserver) -> None:
+        super().__init__()
+        self.asker = asker
+        self.observer = observer
+        self._heuristic = EvictionHeuristic()
+        # Whether the last answer was a column. The eviction cap binds a model, but not the heuristic.
+        self._is_capped = False
+
+    def fork(self) -> DecisionAdvisor:
+        clone = AskingEvictionAdvisor(self.asker, self.observer.copy())
+        clone._is_capped = self._is_capped
+        return clone
+
+    def choose(
+        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
+    ) -> i64:
+        asker, observer = self.asker, self.observer
+        is_heard = asker.is_heard()
+        if not (is_heard and observer.find_candidates(state, interval, order, cost_limit, pinned)):
+            if is_heard and self._is_capped:
+                return 0
+            physical = self._heuristic.choose(state, interval, order, cost_limit, pinned)
+            self.decisions += 1 if self._heuristic.had_choice else 0
+            return physical
+
+        observation = observer.observe(state, interval, order)
+        if asker.extras is not None:
+            observation += asker.extras.tensors(self._columns(state, interval, order, asker.extras.cache))
+        asker.registers = order.registers
+        answer = asker.ask(state, self.decisions, observation, interval.register)
+        self.decisions += 1
+        self._is_capped = answer is not None
+        if answer is None:
+            physical = self._heuristic.choose(state, interval, order, cost_limit, pinned)
+            column = observer.column_of(order, physical)
+        else:
+            column = answer
+            physical = NO_REGISTER if column == observer.columns - 1 else order.registers[column]
+        # What no model could have answered is carried out, but not taught.
+        if observer.record_answer(column):
+            asker.tell(observation, column)
+        return physical
+
+    def _columns(
+        self, state: State, interval: LiveInterval, order: AllocationOrder, cache: dict[Any, Any]
+    ) -> list[Column | None]:
+        """What extra features see of the candidates that the observer has just found."""
+        observer, scene = self.observer, Scene(state, interval.register, order.registers)
+        columns: list[Column | None] = [None] * observer.columns
+        for candidate in range(len(observer.legal)):
+            ranges = [state.intervals.all[register] for register in observer.members(candidate)]
+            number = observer.legal[candidate]
+            physical = NO_REGISTER if number == observer.columns - 1 else order.registers[number]
+            columns[number] = Column(state, interval, physical, ranges, cache, scene)
+        return columns
+
+
+def make_advisor(asker: Asker | None) -> DecisionAdvisor:
+    if asker is None:
+        return DefaultEvictionAdvisor()
+    return AskingEvictionAdvisor(asker, EvictionObserver(asker.layout.columns))
