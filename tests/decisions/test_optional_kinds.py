@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.cost.estimate.executed import estimate_work
 from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.support.files import bundled
 
@@ -121,7 +120,7 @@ def test_it_is_explained(kind, functions):
 def test_refining_in_any_order_makes_no_function_worse(functions):
     agent = ra.Agent(ra.Advisor(refine=lambda seen: seen.legal[-1]), ra.Settings(weights=WORK))
     ratios = [
-        ra.run_episode(each, agent).score / estimate_work(each, ra.run_episode(each).code).cost(WORK).score
+        ra.run_episode(each, agent).score / WORK.price(each, ra.run_episode(each).code).score
         for each in functions
     ]
     assert max(ratios) <= 1 and min(ratios) < 0.9

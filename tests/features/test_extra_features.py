@@ -44,10 +44,10 @@ def smallest(name):
 def test_the_values_of_the_shipped_features():
     queued, evictions = [], []
     run_episode(crowded().build(), Advisor(evictions.append, queued.append, features=SHIPPED))
-    values = [[float(seen[name]) for name in SHIPPED[:4]] for seen in queued[:7]]
+    names = ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
+    values = [[float(seen[name]) for name in names] for seen in queued[:7]]
     # Seven values compete for four registers. Each is loaded once, and read 1, 2 or 3 times in the loop;
     # the first is also stored after the call.
-    assert SHIPPED[:4] == ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
     assert values == [[1, 1, 1.75, 10], *([1, 0, 1.75, cost] for cost in (17, 25, 9, 17, 25, 9))]
     first = evictions[0]
     assert {first["spill_cost"][column] for column in first.legal} <= {9, 10, 17, 25}

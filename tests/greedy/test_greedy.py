@@ -94,7 +94,7 @@ def test_a_hint_removes_its_copy():
     entry.ret("$r2")
     function, code = allocated(builder)
     assert blocks_with(code, COPY) == []
-    assert count_instructions(function, code).score(ScoreWeights()) == 4
+    assert ScoreWeights().price(function, code).score == 4
 
 
 def across_a_call(define, **use):
@@ -112,7 +112,7 @@ def test_a_value_that_meets_a_call_is_spilled_and_reloaded():
     assert (blocks_with(code, SPILL), blocks_with(code, RELOAD)) == ([0], [0])
     counts = count_instructions(function, code)
     assert (counts.loads, counts.stores) == (2, 1)
-    assert counts.score(ScoreWeights(load=10, store=3)) == 23
+    assert ScoreWeights(load=10, store=3).of_counts(counts).score == 23
 
 
 def test_a_reload_is_folded_where_the_instruction_allows_it():

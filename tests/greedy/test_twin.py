@@ -121,7 +121,7 @@ def test_respacing_the_indexes_at_every_step_changes_nothing():
     for stored in read_trace(path).stored:
         function = stored.decode()
         state = allocator.prepare(function)
-        running = allocator.Allocator(state, allocator.default_advisors(), allocator.LLVM_PASSES)
+        running = allocator.Greedy(state, allocator.default_advisors(), allocator.LLVM_PASSES)
         while running.step():
             state.indexes.is_crowded = True
         assert list(running.finish().physical) == list(allocator.allocate(function).physical)

@@ -225,7 +225,7 @@ def test_names_do_not_reach_the_c():
 
 
 def describe_linear(**variables):
-    code = "from regalloc_ml.policy.registry import *; print(resolve_policy('linear').describe())"
+    code = "from regalloc_ml import resolve_policy; print(resolve_policy('linear').describe())"
     return subprocess.Popen([sys.executable, "-c", code], env=os.environ | variables, stdout=subprocess.PIPE)
 
 
