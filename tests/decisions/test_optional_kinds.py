@@ -1,10 +1,13 @@
 """The shipped kinds that LLVM does not ask: each is logged, forked, answered from Python and explained."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.cost.estimate.executed import estimate_work
 from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.support.files import bundled
 
@@ -32,6 +35,17 @@ def functions():
 
 def test_these_are_shipped():
     assert OPTIONAL == ("callee_saved", "hint_split", "refine", "spill_weight", "split")
+
+
+def test_shipped_kinds_and_features_travel_by_name():
+    settings = ra.Settings(decisions=["evict", *OPTIONAL], features=["loop_depth", "saving_work"])
+    sent = pickle.loads(pickle.dumps(settings))
+    assert (sent.decisions, sent.extras) == (settings.decisions, settings.extras)
+
+
+def test_the_kinds_that_llvm_asks_are_declared_without_loading_the_allocator():
+    code = "import sys, regalloc_ml.decisions.registry; print('regalloc_ml.greedy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 
 @pytest.mark.parametrize("target", ["x86-64", "aarch64", "riscv64"])
@@ -106,7 +120,7 @@ def test_it_is_explained(kind, functions):
 def test_refining_in_any_order_makes_no_function_worse(functions):
     agent = ra.Agent(ra.Advisor(refine=lambda seen: seen.legal[-1]), ra.Settings(weights=WORK))
     ratios = [
-        ra.run_episode(each, agent).score / estimate_work(each, ra.run_episode(each).code).cost(WORK).score
+        ra.run_episode(each, agent).score / WORK.price(each, ra.run_episode(each).code).score
         for each in functions
     ]
     assert max(ratios) <= 1 and min(ratios) < 0.9

@@ -21,12 +21,13 @@ from regalloc_ml import (
     read_trace,
     run_episode,
 )
-from regalloc_ml.decisions.registry import BUILT_IN, llvm_signature
-from regalloc_ml.features.extra import shipped_features
+from regalloc_ml.decisions.extra_features import shipped_features
+from regalloc_ml.decisions.registry import BUILT_IN
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 SHIPPED = list(shipped_features())
@@ -36,17 +37,17 @@ def smallest(name):
     """A frozen policy that takes the column where this feature is smallest."""
     signature = (*llvm_signature(EVICT), TensorSpec(name, FLOAT, (1, 33)))
     return FrozenPolicy(
-        "smallest", [DenseNetwork(EVICT, signature, (Input(name),), (dense([[-1.0]], [0.0]),))]
+        "smallest", [DenseNetwork(EVICT, signature, (NetworkInput(name),), (dense([[-1.0]], [0.0]),))]
     )
 
 
 def test_the_values_of_the_shipped_features():
     queued, evictions = [], []
     run_episode(crowded().build(), Advisor(evictions.append, queued.append, features=SHIPPED))
-    values = [[float(seen[name]) for name in SHIPPED[:4]] for seen in queued[:7]]
+    names = ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
+    values = [[float(seen[name]) for name in names] for seen in queued[:7]]
     # Seven values compete for four registers. Each is loaded once, and read 1, 2 or 3 times in the loop;
     # the first is also stored after the call.
-    assert SHIPPED[:4] == ["loop_depth", "calls_crossed", "register_pressure", "spill_cost"]
     assert values == [[1, 1, 1.75, 10], *([1, 0, 1.75, cost] for cost in (17, 25, 9, 17, 25, 9))]
     first = evictions[0]
     assert {first["spill_cost"][column] for column in first.legal} <= {9, 10, 17, 25}

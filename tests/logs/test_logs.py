@@ -19,7 +19,7 @@ from policy_samples import observation, random_observation
 from regalloc_ml.cli.main import main
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import ELEMENT_SIZES, FLOAT, TensorSpec
 from regalloc_ml.logs import reader as reader_module
 from regalloc_ml.logs.dataframe import read_dataframe
@@ -211,7 +211,7 @@ def test_damage_to_any_separator_is_found(read):
         (b'{"features"', b"\x7fELF", "not an MLGO log"),
         (b'{"features"', b'{"other"', "not the header"),
         (b'"int64_t"', b'"bool"', "unknown type 'bool'"),
-        (b"[1]", b"[-1]", "positive integers"),
+        (b"[1]", b"[-1]", r">= 1 - at `\$\.features\[0\]\.shape"),
         (b"[1]", b"[99999999999]", "larger than the limit"),
         (b'"stage"', b'"weight"', "two tensors are named 'weight'"),
         (b'{"context":"f0"}\n', b"", "before any context"),
