@@ -7,11 +7,11 @@ import struct
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.outcome import Outcome
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, canonical_nans
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel.host import Context, Question
@@ -110,7 +110,7 @@ class _Following(Runner):
     def __init__(self, follower: Follower, kind: str) -> None:
         self._follower, self._kind = follower, kind
 
-    def answer(self, observation: bytes) -> float:
+    def choose(self, observation: bytes) -> float:
         return self._follower.answer(self._kind, observation)
 
 

@@ -126,6 +126,9 @@ def _saving(
 
     def enter(entry: Entry) -> None:
         nonlocal is_saved
+        # A worker reports its result at once, and then returns it in its turn.
+        if plan.get(entry.trace) == entry:
+            return
         plan.pop(replaced.get(entry.trace, entry.trace), None)
         plan[entry.trace], is_saved = entry, False
         if time.monotonic() >= due:

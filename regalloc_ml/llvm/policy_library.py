@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
+from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.llvm.plugin_build import LINK_FLAGS, PLUGIN_SOURCES, build_unit, run_clang, unit_key
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.plan.storage import Plan, require_whole

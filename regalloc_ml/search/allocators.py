@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Final
 
 from regalloc_ml.cost.work import WorkWeights
+from regalloc_ml.decisions.kinds.refine import STOP
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.episode import Episode
@@ -16,7 +17,6 @@ from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import Advisor
-from regalloc_ml.refine.agenda import STOP
 from regalloc_ml.search.guide import Guide, guide_for
 from regalloc_ml.search.loop import Search, is_right
 from regalloc_ml.search.race.race import Race

@@ -8,12 +8,14 @@ make no observations.
 from typing import Final, NamedTuple
 
 from regalloc_ml.cost.model import CostModel
-from regalloc_ml.decisions.weight_rule import WeightRule
+from regalloc_ml.decisions.kinds.callee_saved import CalleeSavedRule
+from regalloc_ml.decisions.kinds.hint_split import HintSplitRule
+from regalloc_ml.decisions.kinds.spill_weight import WeightRule
+from regalloc_ml.decisions.kinds.split import SplitRule
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.greedy.advisors import DecisionAdvisor
-from regalloc_ml.greedy.split.rules import CalleeSavedRule, HintSplitRule, SplitRule
 from regalloc_ml.greedy.state import State
 from regalloc_ml.search.race.steered import BY_HEURISTIC, SteeredPriorityAdvisor, Steering
 

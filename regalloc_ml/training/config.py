@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
+from regalloc_ml.cost.model import CostModel
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
@@ -319,6 +320,21 @@ class Training(_Checked):
             isinstance(self.networks, Networks), f"networks must be Networks(), not {self.networks!r:.80}"
         )
         self._require(bool(self.stages), "stages is empty; try --gin_file configs/quick.gin")
+
+    def check_cost(self, cost: CostModel) -> None:
+        """Refuse to train a kind of decision whose effect the cost cannot see."""
+        if cost.sees_finished_code and self.score_share < 1:
+            return
+        advice = "use `--cost work`" + (
+            ", and a Training.score_share below 1" if self.score_share == 1 else ""
+        )
+        for number, stage in enumerate(self.stages, 1):
+            for name in stage.decisions:
+                if known_kinds()[name].shows_only_in_finished_code:
+                    raise RegallocError(
+                        f"stage {number} trains {name}, whose effect shows only in the finished code, "
+                        f"which LLVM's score does not see; {advice}"
+                    )
 
     @property
     def decisions(self) -> tuple[str, ...]:

@@ -11,11 +11,12 @@ from typing import Final
 
 import numpy as np
 
+from regalloc_ml.decisions.extra_features import shipped_features
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.features.extra import ExtraFeature, shipped_features
+from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.policy.network.arrays import as_records
 from regalloc_ml.training.code_digest import code_digest, is_users_class
 from regalloc_ml.training.config import Cloning, Custom, Training, loaded

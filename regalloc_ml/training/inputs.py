@@ -16,7 +16,7 @@ from regalloc_ml.policy.network.layers import (
     DIFFERENCE,
     IS_CANDIDATE,
     OWN,
-    Input,
+    NetworkInput,
     elements,
 )
 from regalloc_ml.policy.network.model import FLOAT32_MAX
@@ -59,46 +59,48 @@ def preprocess(model: RowNetwork, records: Records, mask: Flags | None = None) -
     return Choices(np.concatenate([steps(reader.rows(records[each], mask[each])) for each in chunks]), mask)
 
 
-def fit_inputs(kind: DecisionKind, features: Sequence[TensorSpec], records: Records) -> tuple[Input, ...]:
+def fit_inputs(
+    kind: DecisionKind, features: Sequence[TensorSpec], records: Records
+) -> tuple[NetworkInput, ...]:
     """Inputs for these features, clipped to the finite values in the records and standardized."""
     is_choice = isinstance(kind.answers, Choice)
     mask = legal_mask(records, is_choice)
 
-    def raw(item: Input) -> Floats:
+    def raw(item: NetworkInput) -> Floats:
         return RowReader([item], features, mask.shape[1]).rows(records, mask)[:, 0]
 
     inputs = []
     for spec in features:
         if spec.inner_shape:
-            wanted = list(map(Input, elements(spec)))
+            wanted = list(map(NetworkInput, elements(spec)))
         elif spec.name != MASK or not is_choice:
-            wanted = _views(spec, raw(Input(spec.name)), kind.has_register_columns)
+            wanted = _views(spec, raw(NetworkInput(spec.name)), kind.has_register_columns)
         # In place of the mask, which is 1 in every row, a network learns which row is which.
         elif kind.has_register_columns:
-            wanted = [Input(IS_CANDIDATE)]
+            wanted = [NetworkInput(IS_CANDIDATE)]
         else:
-            wanted = _views(TensorSpec(COLUMN, spec.type, (1,)), raw(Input(COLUMN)), False)
+            wanted = _views(TensorSpec(COLUMN, spec.type, (1,)), raw(NetworkInput(COLUMN)), False)
         fitted = [_fit(item, raw(item)) for item in wanted]
         inputs += [item for item in fitted if item.low < item.high] or fitted[:1]
     return tuple(inputs)
 
 
-def _views(spec: TensorSpec, own: Floats, has_candidate: bool) -> list[Input]:
+def _views(spec: TensorSpec, own: Floats, has_candidate: bool) -> list[NetworkInput]:
     """Weights span many powers of ten, and the small ones decide: four roots act as a logarithm."""
     name = spec.name
     is_category = spec.type != FLOAT and own.max() - own.min() <= _CATEGORIES
     if has_candidate and spec.columns > 1:
         if is_category:
-            return [Input(name), Input(name, CANDIDATE)]
-        plain = [Input(name, view, roots=roots) for view in (OWN, CANDIDATE) for roots in (1, 4)]
-        return [*plain, Input(name, DIFFERENCE, roots=3)]
+            return [NetworkInput(name), NetworkInput(name, CANDIDATE)]
+        plain = [NetworkInput(name, view, roots=roots) for view in (OWN, CANDIDATE) for roots in (1, 4)]
+        return [*plain, NetworkInput(name, DIFFERENCE, roots=3)]
     if is_category:
         steps = range(int(own.min()), int(own.max()))
-        return [Input(name, low=step, high=step + 1) for step in steps] or [Input(name)]
-    return [Input(name, roots=roots) for roots in ((0, 2) if own.max() <= 2 else (2, 4))]
+        return [NetworkInput(name, low=step, high=step + 1) for step in steps] or [NetworkInput(name)]
+    return [NetworkInput(name, roots=roots) for roots in ((0, 2) if own.max() <= 2 else (2, 4))]
 
 
-def _fit(item: Input, raw: Floats) -> Input:
+def _fit(item: NetworkInput, raw: Floats) -> NetworkInput:
     finite = np.clip(raw[np.isfinite(raw)], item.low, item.high)
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     # LLVM's NaN is infinity divided by itself: the largest value of its decision.

@@ -11,7 +11,7 @@ from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
 from regalloc_ml.policy.network.arrays import Records
 from regalloc_ml.policy.network.keras_network import ROWS, WEIGHTS, Factory, KerasNetwork
-from regalloc_ml.policy.network.layers import Input, elements
+from regalloc_ml.policy.network.layers import NetworkInput, elements
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.export.conversion import function_to_tflite
 from regalloc_ml.training.framework import keras, tf
@@ -129,5 +129,7 @@ def new_keras_network(
 ) -> KerasNetwork:
     """A feature with a shape is not standardized, since it may hold tokens."""
     inputs = fit_inputs(find_kind(decision), [spec for spec in signature if not spec.inner_shape], records)
-    shaped = tuple(Input(name, nan=1.0) for spec in signature if spec.inner_shape for name in elements(spec))
+    shaped = tuple(
+        NetworkInput(name, nan=1.0) for spec in signature if spec.inner_shape for name in elements(spec)
+    )
     return KerasBody(KerasNetwork(decision, signature, inputs + shaped, b"", b"", seed, (), factory)).frozen()

@@ -32,8 +32,10 @@ def train(
         gin_config: Text to keep as the run's `config.gin`.
         on_note: Hears remarks.
     """
+    settings = settings or Settings()
+    training.check_cost(settings.weights)
     with open_pool(workers, ray_address) as pool:
-        run = Run(training, Path(output), settings or Settings(), pool, Reporter(on_note))
+        run = Run(training, Path(output), settings, pool, Reporter(on_note))
         with run.claimed(gin_config):
             for stage, method, finished in run.remaining_stages():
                 if run.is_new:

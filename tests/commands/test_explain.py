@@ -164,8 +164,8 @@ class _Overridden(Runner):
         if self.runner:
             self.runner.begin_function(name)
 
-    def answer(self, observation):
-        own = self.runner and self.runner.answer(observation)
+    def choose(self, observation):
+        own = self.runner and self.runner.choose(observation)
         self.count += 1
         return self.column if self.count - 1 == self.wanted else own
 

@@ -134,14 +134,9 @@ def test_a_plan_is_never_worse_than_search(tmp_path, settings, budget, seed):
 
 
 def test_the_seed_reaches_refining(tmp_path):
-    """Functions without a decision have no race."""
-    plain = {function.name for function in read_trace(SPARSE) if not run_episode(function).decisions}
+    """Under work, this budget buys no race."""
     found = [
-        [
-            each.edits
-            for each in tune([SPARSE], tmp_path / name, 64, seed=seed, workers=1).entries
-            if each.name in plain
-        ]
+        [each.edits for each in tune([SPARSE], tmp_path / name, 32, seed=seed, workers=1).entries]
         for name, seed in (("one", 1), ("again", 1), ("other", 2))
     ]
     assert found[0] == found[1] != found[2]

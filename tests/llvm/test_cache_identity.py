@@ -11,9 +11,9 @@ import regalloc_ml as ra
 from regalloc_ml.commands.cc.call import Call
 from regalloc_ml.commands.cc.identity import cache_identity
 from regalloc_ml.commands.cc.routes import APPLY, Route
-from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.allocator import as_allocator
 from regalloc_ml.features.extra import ExtraFeature
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.llvm.invocation import Invocation
 from regalloc_ml.policy.policy import FrozenPolicy
@@ -113,7 +113,7 @@ def test_a_users_search_is_not_known_by_its_name():
 
 
 def test_a_network_is_known_by_the_code_of_its_features(monkeypatch):
-    monkeypatch.setattr("regalloc_ml.features.extra._declared", declared := {})
+    monkeypatch.setattr("regalloc_ml.decisions.extra_features._declared", declared := {})
     signature = (*llvm_signature("priority"), TensorSpec("mine", FLOAT, (1,)))
     policy = FrozenPolicy("", [random_model("priority", signature=signature)])
 

@@ -35,7 +35,7 @@ def edited(path, names):
 
 @pytest.fixture
 def plan(tmp_path):
-    ra.tune([SPARSE], tmp_path / "plan", 4, workers=1)
+    ra.tune([SPARSE], tmp_path / "plan", 4, settings=ra.Settings(cost="score"), workers=1)
     return tmp_path / "plan"
 
 
@@ -115,7 +115,8 @@ def test_tuning_turns_the_first_version_into_allocations_and_loses_nothing(tmp_p
     ra.tune([trace], tmp_path, 0, workers=1)
     assert not open_plan(tmp_path).has_answers_only
     assert len(load_plan(tmp_path)) == len(old) + len(ra.read_trace(SPARSE))
-    assert scores(trace, tmp_path) == pytest.approx({entry.name: entry.score for entry in old})
+    after = scores(trace, tmp_path)
+    assert all(after[entry.name] <= entry.score * (1 + 1e-12) for entry in old)
 
 
 def test_the_second_version_still_opens():

@@ -8,7 +8,7 @@ import regalloc_ml as ra
 from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import COLUMN, Input, dense
+from regalloc_ml.policy.network.layers import COLUMN, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 
 METHODS = {
@@ -33,6 +33,14 @@ def test_a_kind_trains_alone_or_is_refused_for_its_true_cause(tmp_path, kind, me
     assert last.decisions == (kind,) and last.models != first.models
 
 
+@pytest.mark.parametrize(("cost", "share"), [(None, 0), ("score", 0.5), ("work", 1)])
+def test_a_kind_that_the_cost_cannot_see_is_refused(tmp_path, cost, share):
+    stages = ra.Ppo(), ra.Forking(decisions=["callee_saved"])
+    with pytest.raises(ra.RegallocError, match=r"stage 2 trains callee_saved.*`--cost work`"):
+        run(tmp_path / "run", *stages, settings=ra.Settings(cost=cost), score_share=share)
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_new_network_for_refining_sees_what_only_later_turns_show(tmp_path):
     run(tmp_path, ra.Evolution(decisions=["refine"], rounds=1, perturbations=2))
     inputs = load_policy(tmp_path).models["refine"].inputs
@@ -41,7 +49,7 @@ def test_a_new_network_for_refining_sees_what_only_later_turns_show(tmp_path):
 
 def test_forking_teaches_a_network_that_stops_at_once_to_refine(tmp_path):
     stops = DenseNetwork(
-        "refine", ra.Settings().signature("refine"), (Input(COLUMN),), (dense([[-0.1]], [0]),)
+        "refine", ra.Settings().signature("refine"), (NetworkInput(COLUMN),), (dense([[-0.1]], [0]),)
     )
     save_policy(FrozenPolicy("stops", [stops]), tmp_path / "start")
     stage = ra.Forking(

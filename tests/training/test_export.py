@@ -12,12 +12,12 @@ from regalloc_ml.cli.main import main
 from regalloc_ml.commands.export import export
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.network.arrays import as_records
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
@@ -91,7 +91,7 @@ def test_the_check_sees_nan_and_refuses_wrong_ties_and_illegal_columns(probes):
 
 def test_the_check_refuses_priorities_that_are_slightly_off():
     model = DenseNetwork(
-        PRIORITY, llvm_signature(PRIORITY), (Input("li_size", roots=2),), (dense([[1]], [0]),)
+        PRIORITY, llvm_signature(PRIORITY), (NetworkInput("li_size", roots=2),), (dense([[1]], [0]),)
     )
     probes = Probes(FrozenPolicy("by size", [model]), PRIORITY, Settings(), FEW)
     assert probes.judge("rounded", probes.outputs[:, 0] + 1) == len(probes.records)
@@ -143,7 +143,7 @@ def test_a_policy_without_a_network_is_refused(tmp_path):
 def test_the_cpp_model_gives_a_legal_column_even_if_its_outputs_are_nan(tmp_path):
     signature = llvm_signature(EVICT)
     layers = (dense([[1e38, 1e38]], [0, 0]), dense([[1], [-1]], [0]))
-    model = DenseNetwork(EVICT, signature, (Input("progress"),), layers)
+    model = DenseNetwork(EVICT, signature, (NetworkInput("progress"),), layers)
     cpp.write_cpp(model, tmp_path)
     records = as_records(observation(signature, mask={5: 1, 9: 1}, progress=100), signature)
     assert cpp.run_cpp(model, tmp_path, records) == [5]

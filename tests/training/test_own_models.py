@@ -111,7 +111,7 @@ def test_an_advisor_that_sees_more_is_distilled_into_llvms_features(tmp_path):
     episode = ra.Episode(ra.read_trace(PARSER).function("nearest_key"), student)
     while episode.decision:
         if episode.features()["mask"][-1]:
-            agreed.append(episode.agent.runners["evict"].answer(episode.decision.observation) == 32)
+            agreed.append(episode.agent.runners["evict"].choose(episode.decision.observation) == 32)
         episode.answer()
     assert student.twin_only_features == () and len(agreed) > 5 and all(agreed)
 

@@ -12,7 +12,7 @@ from regalloc_ml.commands.export import export
 from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import Input, dense
+from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.training.config import Cloning, Evolution, Forking, Ppo
 from regalloc_ml.training.export import cpp
@@ -108,13 +108,13 @@ def test_cloning_fits_a_number_in_its_declared_units(tmp_path):
 @pytest.mark.parametrize("engine", ["", "numpy"])
 def test_a_number_saturates_at_its_declared_bounds(tmp_path, monkeypatch, engine):
     monkeypatch.setenv("REGALLOC_ML_RUNNER", engine)
-    model = DenseNetwork("offset", OFFSET.signature(), (Input("hints"),), (dense([[5]], [-4]),))
+    model = DenseNetwork("offset", OFFSET.signature(), (NetworkInput("hints"),), (dense([[5]], [-4]),))
     runner = model.runner(model.signature)
-    assert [runner.answer(np.int64(hints).tobytes()) for hints in range(3)] == [-50, -10, 20]
+    assert [runner.choose(np.int64(hints).tobytes()) for hints in range(3)] == [-50, -10, 20]
 
 
 def test_a_number_is_exported(tmp_path):
-    model = DenseNetwork("offset", OFFSET.signature(), (Input("hints"),), (dense([[5]], [-4]),))
+    model = DenseNetwork("offset", OFFSET.signature(), (NetworkInput("hints"),), (dense([[5]], [-4]),))
     save_policy(FrozenPolicy("steep", [dataclasses.replace(model, scaling=(11, -20))]), tmp_path / "policy")
     checked = export(tmp_path / "policy", tmp_path / "out", traces=FEW)
     assert [each.differences for each in checked] == [0] * (3 if cpp.find_compiler() else 2)

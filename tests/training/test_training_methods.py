@@ -8,18 +8,18 @@ from regalloc_ml.commands.collect.collect import collect
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.writer import answer_bytes, log_features, write_log
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.network.arrays import as_records, legal_mask
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import IS_CANDIDATE, Input, dense
+from regalloc_ml.policy.network.layers import IS_CANDIDATE, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support.errors import RegallocError
@@ -77,8 +77,8 @@ def test_a_method_closes_half_of_a_random_networks_gap_to_the_heuristic(tmp_path
     ids=["Ppo", "Evolution"],
 )
 def test_a_method_learns_to_queue_heavy_ranges_first_where_nothing_is_evicted(tmp_path, stage):
-    never = DenseNetwork(EVICT, llvm_signature(EVICT), (Input(IS_CANDIDATE),), (dense([[1]], [0]),))
-    weight = Input("weight", high=1e4, roots=4, shift=0.8, scale=5)
+    never = DenseNetwork(EVICT, llvm_signature(EVICT), (NetworkInput(IS_CANDIDATE),), (dense([[1]], [0]),))
+    weight = NetworkInput("weight", high=1e4, roots=4, shift=0.8, scale=5)
     lightest_first = DenseNetwork(PRIORITY, llvm_signature(PRIORITY), (weight,), (dense([[-0.1]], [0]),))
     save_policy(FrozenPolicy("start", [never, lightest_first]), tmp_path / "start")
     first, *_, last = run(tmp_path / "run", stage, start=str(tmp_path / "start"))
@@ -145,7 +145,7 @@ def test_keras_and_the_runner_agree_despite_nan_infinite_and_constant_features(c
             choices.mask
         ]
     else:
-        priorities = np.array([agent.runners[PRIORITY].answer(record.tobytes()) for record in records])
+        priorities = np.array([agent.runners[PRIORITY].choose(record.tobytes()) for record in records])
         expected = (priorities - 2**23) / 2**16
     np.testing.assert_allclose(Network(model).outputs(choices.rows), expected, atol=1e-4)
 
@@ -163,9 +163,9 @@ def test_a_forks_cost_is_that_of_a_whole_episode_with_one_answer_changed(corpus)
         def __init__(self, ordinal, column):
             self.runner, self.left, self.column = Agent(linear).runners[EVICT], ordinal + 1, column
 
-        def answer(self, observation):
+        def choose(self, observation):
             self.left -= 1
-            return self.runner.answer(observation) if self.left else self.column
+            return self.runner.choose(observation) if self.left else self.column
 
     for row, column in np.argwhere(np.isfinite(branches.costs)):
         agent = Agent().with_runners({EVICT: Deviating(seen.index(records[row].tobytes()), int(column))})

@@ -6,10 +6,10 @@ from typing import Final
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.allocator import Allocator
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.policy.network.dense import DenseNetwork
-from regalloc_ml.policy.network.layers import COLUMN, IS_CANDIDATE, Input, dense
+from regalloc_ml.policy.network.layers import COLUMN, IS_CANDIDATE, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.policy.registry import shipped_models
 from regalloc_ml.search.registry import resolve_allocator
@@ -20,14 +20,17 @@ _NETWORKS: Final = 6
 _HIDDEN: Final = 16
 _INPUTS: Final = {
     EVICT: (
-        Input(COLUMN, scale=0.1),
-        Input(IS_CANDIDATE),
-        *(Input(name, low=0, high=1) for name in ("is_free", "is_hint", "liverange_size", "use_def_density")),
+        NetworkInput(COLUMN, scale=0.1),
+        NetworkInput(IS_CANDIDATE),
+        *(
+            NetworkInput(name, low=0, high=1)
+            for name in ("is_free", "is_hint", "liverange_size", "use_def_density")
+        ),
     ),
     PRIORITY: (
-        Input("li_size", low=0, high=2.0**20, roots=2, shift=4, scale=0.5),
-        Input("stage", shift=1),
-        Input("weight", low=0, high=1, roots=2, shift=0.25, scale=8),
+        NetworkInput("li_size", low=0, high=2.0**20, roots=2, shift=4, scale=0.5),
+        NetworkInput("stage", shift=1),
+        NetworkInput("weight", low=0, high=1, roots=2, shift=0.25, scale=8),
     ),
 }
 

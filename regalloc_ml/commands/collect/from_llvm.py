@@ -13,10 +13,11 @@ from typing import NamedTuple
 from regalloc_ml.commands.backends import compiled_costs
 from regalloc_ml.commands.transcripts import SCORE_TOLERANCE, DivergenceError, Exchange, Follower
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
+from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.recording import Recorder, Recording
+from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel.host import Answerer, Context, Question, policy_answerers
 from regalloc_ml.llvm.jobs import job_from_origin

@@ -150,14 +150,14 @@ class _Permuted(Runner):
         clone._runner, clone._random = self._runner.fork(), copy.deepcopy(self._random)
         return clone
 
-    def answer(self, observation: bytes) -> Any:
+    def choose(self, observation: bytes) -> Any:
         record = np.frombuffer(observation, self._layout).copy()
         for part, pool in self._pools:
             values = record[self._feature] if part is None else record[self._feature][0, part]
             legal = [0] if part is None else np.flatnonzero(record[MASK][0, part])
             if len(pool):
                 values[legal] = pool[self._random.integers(len(pool), size=len(legal))]
-        return self._runner.answer(record.tobytes())
+        return self._runner.choose(record.tobytes())
 
 
 class _Experiment:
@@ -210,7 +210,7 @@ def _features(pool: _Records) -> list[str]:
 
 def _answers(runner: Runner, name: str, observations: Iterable[bytes]) -> list[Any]:
     runner.begin_function(name)
-    return list(map(runner.answer, observations))
+    return list(map(runner.choose, observations))
 
 
 def _compared(kind: DecisionKind, answers: list[Any]) -> list[Any]:

@@ -140,7 +140,7 @@ class _PolicyAnswerer:
         assert self._runner is not None
         if question.ordinal == 0:
             self._runner.begin_function(context.function)
-        return self._runner.answer(question.observation)
+        return self._runner.choose(question.observation)
 
     def finish(self) -> None:
         if isinstance(self._runner, WatchedRunner):

@@ -11,9 +11,9 @@ from typing import Final, NamedTuple, final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from regalloc_ml.decisions.kinds.evict.observer import EvictionObserver
+from regalloc_ml.decisions.kinds.priority.advisor import observe_priority
 from regalloc_ml.decisions.runner import Runner
-from regalloc_ml.features.eviction import EvictionObserver
-from regalloc_ml.features.priority import observe_priority
 from regalloc_ml.greedy.advisors import DecisionAdvisor, EvictionAdvisor, RangeAdvisor
 from regalloc_ml.greedy.eviction import EvictionHeuristic
 from regalloc_ml.greedy.liveness.ranges import STAGE_SPLIT, LiveInterval
@@ -135,7 +135,7 @@ class SteeredPriorityAdvisor(RangeAdvisor):
 
     def _by_rule(self, state: State, interval: LiveInterval) -> i64:
         if self._uses_model and self._model is not None:
-            return int(self._model.answer(observe_priority(state, interval)))
+            return int(self._model.choose(observe_priority(state, interval)))
         first_round, deferred = self._first_round, self._deferred
         if interval.stage == STAGE_SPLIT:
             if deferred is not None:
@@ -234,7 +234,7 @@ class SteeredEvictionAdvisor(EvictionAdvisor):
     def _by_model(self, observation: bytes, columns: list[int], ranges: list[list[LiveInterval]]) -> int:
         biases = [sum(self._bias(member) for member in members) for members in ranges]
         if not any(biases):
-            return columns.index(self._model.answer(observation))
+            return columns.index(self._model.choose(observation))
         logits = self._model.outputs(observation)
         biased = [logits[columns[at]] - _LOGITS_PER_DOUBLING * biases[at] for at in range(len(columns))]
         return biased.index(max(biased))

@@ -4,10 +4,10 @@ import functools
 from typing import Final
 
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.evict.observer import EvictionObserver
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode
-from regalloc_ml.features.eviction import EvictionObserver
 from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.greedy.state import State
 from regalloc_ml.plan.entry import STEP

@@ -41,7 +41,7 @@ class Probes:
         parts = [logged, _unbounded(self.model, altered, np.nan), _unbounded(self.model, altered, np.inf)]
         runner = self.model.runner(self.model.signature)
         if self.model.is_choice:
-            parts.append(_tied(altered, [runner.answer(record.tobytes()) for record in altered]))
+            parts.append(_tied(altered, [runner.choose(record.tobytes()) for record in altered]))
         self.records = np.concatenate(parts)
         self.outputs = np.array([runner.outputs(record.tobytes()) for record in self.records])
 
