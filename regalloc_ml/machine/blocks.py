@@ -76,3 +76,54 @@ class Blocks:
         while first != NONE and not self.dominates(first, second):
             first = self.immediate_dominator[first]
         return first
+
+
+@final
+class DominatorTree:
+    """By the iteration of Cooper, Harvey and Kennedy. `root`, which is no block, leads to all the entries.
+
+    With the exits as entries and the edges reversed, it holds the post-dominators.
+    """
+
+    def __init__(
+        self, entries: vec[Block], successors: vec[vec[Block]], predecessors: vec[vec[Block]]
+    ) -> None:
+        self.root: Block = len(successors)
+        # NONE for a block that cannot be reached.
+        self.parent = filled(self.root + 1, NONE)
+        self._rank = filled(self.root + 1, NONE)
+        self._rank[self.root] = 0
+        for block in entries:
+            self.parent[block], self._rank[block] = self.root, 1
+        order, visited = entries[:], i64(0)
+        while visited < len(order):
+            block = order[visited]
+            visited += 1
+            for other in successors[block]:
+                if self._rank[other] == NONE:
+                    self.parent[other], self._rank[other] = block, len(order) + 1
+                    order = append(order, other)
+        # The reachable blocks, breadth first, so each comes after all that dominate it.
+        self.order = order
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for position in range(len(entries), len(order)):
+                block = order[position]
+                parent = self.parent[block]
+                for other in predecessors[block]:
+                    if self._rank[other] != NONE:
+                        parent = self.common(parent, other)
+                has_changed = has_changed or parent != self.parent[block]
+                self.parent[block] = parent
+
+    def common(self, first: Block, second: Block) -> Block:
+        rank = self._rank
+        if rank[first] == NONE or rank[second] == NONE:
+            return self.root
+        while first != second:
+            if rank[first] > rank[second]:
+                first = self.parent[first]
+            else:
+                second = self.parent[second]
+        return first

@@ -15,7 +15,7 @@ PhysReg: TypeAlias = i64
 Hint: TypeAlias = i64  # A virtual register as it is, or a physical one through `physical_hint`.
 ClassId: TypeAlias = i64  # A position in `RegisterFile.classes`.
 SpillSlot: TypeAlias = i64
-SlotIndex: TypeAlias = i64  # A point in the code; see liveness/indexes.py.
+SlotIndex: TypeAlias = i64  # A point in the code; see greedy/liveness/indexes.py.
 Value: TypeAlias = i64  # A value of a live range, named by the slot index that defines it.
 
 # NONE is "none" for every kind but two. Physical registers keep LLVM's numbers, which traces and masks use, so
@@ -61,6 +61,14 @@ def scale_frequency(frequency: u64, numerator: u64, denominator: u64) -> u64:
     """In two halves: compiled code aborts if a signal interrupts it while it multiplies or divides a large `int`."""
     share = probability(numerator, denominator)
     return (frequency >> 31) * share + ((frequency & 0x7FFF_FFFF) * share >> 31)
+
+
+def count_bits(bits: i64) -> i64:
+    count: i64 = 0
+    while bits:
+        bits &= bits - 1
+        count += 1
+    return count
 
 
 def filled(count: i64, value: i64) -> vec[i64]:

@@ -11,18 +11,18 @@ _PLACE: Final = re.compile(
 )
 
 
-class Place(NamedTuple):
+class CorpusPlace(NamedTuple):
     # Such as `x86-64-O2`.
     build: str
     split: str
     project: str
 
 
-def places_of(file: Path, origin: Mapping[str, object] | None = None) -> list[Place]:
+def places_of(file: Path, origin: Mapping[str, object] | None = None) -> list[CorpusPlace]:
     """By its path with and without links. A trace's origin names its bitcode, which tells after a copy too."""
     source = os.path.join(*(str((origin or {}).get(key, "")) for key in ("directory", "source")))
     paths = (os.path.normpath(source), os.path.realpath(file), os.path.abspath(file))
-    return [Place(*found[-1]) for path in paths if (found := _PLACE.findall(path))]
+    return [CorpusPlace(*found[-1]) for path in paths if (found := _PLACE.findall(path))]
 
 
 def is_for_testing(file: Path, origin: Mapping[str, object] | None = None) -> bool:

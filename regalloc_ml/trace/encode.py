@@ -29,7 +29,7 @@ from regalloc_ml.machine.flags import (
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.trace.columns import ColumnWriter
 from regalloc_ml.trace.draft import DraftBlock, DraftInstruction, DraftOperand
-from regalloc_ml.trace.graph import Graph
+from regalloc_ml.trace.graph import ControlFlowGraph
 from regalloc_ml.trace.naming import find_classes, find_fixed_ranges, number_virtual_registers
 from regalloc_ml.trace.toy import (
     CLASSES,
@@ -72,7 +72,7 @@ class Encoder:
         self._add_folds()
         self.spill_code = [number for kind in range(len(CLASSES)) for number in self._add_spill_code(kind)]
 
-    def _connect(self) -> Graph:
+    def _connect(self) -> ControlFlowGraph:
         if not self.blocks:
             raise BuildError("it has no block")
         numbers = {block.name: number for number, block in enumerate(self.blocks)}
@@ -81,8 +81,8 @@ class Encoder:
                 if not numbers.get(name):
                     reason = "is the entry" if name in numbers else "does not exist"
                     raise BuildError(f"block {block.name} leads to {name}, which {reason}")
-        graph = Graph([[numbers[name] for name in block.successor_names] for block in self.blocks])
-        if unreachable := set(numbers.values()) - set(graph.postorder):
+        graph = ControlFlowGraph([[numbers[name] for name in block.successor_names] for block in self.blocks])
+        if unreachable := set(numbers.values()) - set(graph.order):
             raise BuildError(f"nothing leads from the entry to block {self.blocks[min(unreachable)].name}")
         return graph
 
@@ -187,15 +187,14 @@ class Encoder:
 
     def _write_blocks(self, writer: ColumnWriter) -> None:
         blocks, graph = self.blocks, self.graph
-        dominators = graph.immediate_dominators()
-        headers, depths, loop_flags = graph.loops(dominators)
+        headers, depths, loop_flags = graph.loops()
         scaled = [block.frequency / blocks[0].frequency * _ENTRY_FREQUENCY for block in blocks]
         frequencies = [max(1, round(min(frequency, _MAX_FREQUENCY))) for frequency in scaled]
         writer.numbers([block.start for block in blocks])
         writer.numbers([block.end for block in blocks])
         writer.numbers([half for frequency in frequencies for half in (frequency, frequency >> 32)])
         writer.numbers([block.flags | flags for block, flags in zip(blocks, loop_flags, strict=True)])
-        writer.numbers(dominators)
+        writer.numbers(graph.immediate_dominators)
         writer.numbers(headers)
         writer.numbers(depths)
         writer.lists(graph.predecessors)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
+import msgspec
 import zstandard
 
 from regalloc_ml.support.errors import RegallocError
@@ -26,16 +27,18 @@ _PREFIX: Final = struct.Struct("<8sII")
 _CAPTURED: Final = (".c", ".cc", ".cpp", ".ll", ".bc", ".mir")
 
 
+class _TraceHeader(msgspec.Struct):
+    module: str
+    functions: int
+    origin: dict[str, Any]
+    target: str | None = None
+    refused: list[Refusal] = msgspec.field(default_factory=list)
+
+
 def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
     """Write a trace. The file appears only when it is complete."""
-    described = {
-        "module": trace.module,
-        "target": trace.target,
-        "functions": len(trace),
-        "origin": trace.origin,
-        "refused": trace.refused,
-    }
-    header = json.dumps(described, sort_keys=True).encode()
+    described = _TraceHeader(trace.module, len(trace), trace.origin, trace.target, trace.refused)
+    header = json.dumps(msgspec.structs.asdict(described), sort_keys=True).encode()
     records = pack_records(trace.stored)
     if len(records) > MAX_RECORD_BYTES:
         raise TraceError(f"its trace would pass the limit of {MAX_RECORD_BYTES >> 20} MiB; split the module")
@@ -48,18 +51,10 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
     """Read the trace in the file `path`. Its functions are decoded when they are asked for."""
     with _opened(Path(path)) as stream:
         header = _read_header(stream)
-        refused = [_refusal(fields) for fields in header["refused"]]
-        trace = Trace(header["module"], header["origin"], parse_records(_unpack(stream)), refused)
-        require(len(trace) == header["functions"], "functions are missing")
-        require(trace.target == header.get("target"), "its header names another target than its functions")
+        trace = Trace(header.module, header.origin, parse_records(_unpack(stream)), header.refused)
+        require(len(trace) == header.functions, "functions are missing")
+        require(trace.target == header.target, "its header names another target than its functions")
         return trace
-
-
-def _refusal(fields: object) -> Refusal:
-    match fields:
-        case [int(position), str(name), str(cause)]:
-            return Refusal(position, name, cause)
-    raise TraceError("its header is damaged")
 
 
 def _unpack(stream: BinaryIO) -> bytes:
@@ -76,7 +71,7 @@ def _unpack(stream: BinaryIO) -> bytes:
 def read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A trace's `module`, `target`, count of `functions` and `origin`, without unpacking it."""
     with _opened(Path(path)) as stream:
-        return _read_header(stream)
+        return msgspec.structs.asdict(_read_header(stream))
 
 
 def read_origin(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -127,7 +122,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise TraceError(f"{path}: cannot read the trace: {error}{hint}") from None
 
 
-def _read_header(stream: BinaryIO) -> dict[str, Any]:
+def _read_header(stream: BinaryIO) -> _TraceHeader:
     prefix = stream.read(_PREFIX.size)
     require(bool(prefix), "the file is empty")
     require(prefix.startswith(_MAGIC[: len(prefix)]), "it is not a trace file")
@@ -137,13 +132,8 @@ def _read_header(stream: BinaryIO) -> dict[str, Any]:
     require(1 <= version <= VERSION, newer)
     require(size <= MAX_HEADER_BYTES, "its header is damaged")
     try:
-        header = parse_json(stream.read(size).decode(errors="surrogateescape"))
+        return msgspec.convert(parse_json(stream.read(size).decode(errors="surrogateescape")), _TraceHeader)
     except RegallocError:
         raise TraceError("its header is cut short or damaged") from None
-    fields = {"module": str, "functions": int, "origin": dict}
-    is_complete = isinstance(header, dict) and all(
-        isinstance(header.get(key), kind) for key, kind in fields.items()
-    )
-    require(is_complete and isinstance(header.get("target"), str | None), "its header is damaged")
-    require(isinstance(header.setdefault("refused", []), list), "its header is damaged")
-    return dict(header)
+    except (msgspec.ValidationError, UnicodeError):
+        raise TraceError("its header is damaged") from None

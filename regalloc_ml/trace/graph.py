@@ -1,11 +1,19 @@
 """Dominators and natural loops of a hand-made function, as LLVM's analyses would report them."""
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from regalloc_ml.machine.blocks import DominatorTree
 from regalloc_ml.machine.flags import LOOP_EXITING, LOOP_LATCH
 from regalloc_ml.machine.numbers import NONE
 
 
-class Graph:
-    """A control flow graph whose entry is block 0."""
+def _as_vecs(lists: list[list[int]]) -> vec[vec[i64]]:
+    return vec[vec[i64]]([vec[i64](items) for items in lists])
+
+
+class ControlFlowGraph:
+    """Its entry is block 0."""
 
     def __init__(self, successors: list[list[int]]) -> None:
         self.successors = successors
@@ -13,63 +21,19 @@ class Graph:
         for block, targets in enumerate(successors):
             for target in targets:
                 self.predecessors[target].append(block)
-        # The reachable blocks.
-        self.postorder = self._postorder()
+        self._tree = DominatorTree(vec[i64]([0]), _as_vecs(successors), _as_vecs(self.predecessors))
+        # The reachable blocks, each after those that dominate it.
+        self.order = list(self._tree.order)
+        self.immediate_dominators = [NONE, *self._tree.parent[1 : len(successors)]]
 
-    def _postorder(self) -> list[int]:
-        order, seen, path = [], {0}, [(0, iter(self.successors[0]))]
-        while path:
-            block, targets = path[-1]
-            target = next((target for target in targets if target not in seen), None)
-            if target is None:
-                order.append(block)
-                path.pop()
-            else:
-                seen.add(target)
-                path.append((target, iter(self.successors[target])))
-        return order
-
-    def immediate_dominators(self) -> list[int]:
-        """Intersect the predecessors' paths up the tree until nothing changes. All must be reachable."""
-        rank = {block: position for position, block in enumerate(self.postorder)}
-        parents = [0] + [NONE] * (len(self.successors) - 1)
-
-        def meet(first: int, second: int) -> int:
-            while first != second:
-                if rank[first] < rank[second]:
-                    first = parents[first]
-                else:
-                    second = parents[second]
-            return first
-
-        has_changed = True
-        while has_changed:
-            has_changed = False
-            for block in reversed(self.postorder[:-1]):
-                parent, *others = [other for other in self.predecessors[block] if parents[other] != NONE]
-                for other in others:
-                    parent = meet(parent, other)
-                has_changed |= parents[block] != parent
-                parents[block] = parent
-        return [NONE, *parents[1:]]
-
-    def loops(self, dominators: list[int]) -> tuple[list[int], list[int], list[int]]:
+    def loops(self) -> tuple[list[int], list[int], list[int]]:
         """By block: its innermost loop's header, its depth, and its flags as a member of that loop."""
         count = len(self.successors)
         headers, depths, flags = [NONE] * count, [0] * count, [0] * count
-        rank = {block: position for position, block in enumerate(self.postorder)}
-
-        def dominates(above: int, below: int) -> bool:
-            while rank[below] < rank[above]:
-                below = dominators[below]
-            return below == above
-
         # Outer loops come first, and inner ones overwrite them.
-        for header in reversed(self.postorder):
+        for header in self.order:
             waiting = [
-                latch
-                for latch in self.predecessors[header]
-                if rank[latch] <= rank[header] and dominates(header, latch)
+                latch for latch in self.predecessors[header] if self._tree.common(header, latch) == header
             ]
             body = {header} if waiting else set()
             while waiting:

@@ -3,7 +3,7 @@
 from regalloc_ml.machine.flags import CALL, DEAD, EARLY_CLOBBER
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.trace.draft import DraftBlock, DraftOperand
-from regalloc_ml.trace.graph import Graph
+from regalloc_ml.trace.graph import ControlFlowGraph
 from regalloc_ml.trace.toy import CLASSES, GPR, LOW, SUBREGISTER_CLASSES, BuildError, ToyRegisters
 
 # A value: a name and the row that defines it, or the boundary at which it enters a block.
@@ -27,7 +27,7 @@ def find_classes(blocks: list[DraftBlock]) -> dict[str, int]:
     return classes
 
 
-def _live_names(blocks: list[DraftBlock], graph: Graph) -> list[set[str]]:
+def _live_names(blocks: list[DraftBlock], graph: ControlFlowGraph) -> list[set[str]]:
     """The names that are live into each block."""
     live: list[set[str]] = [set() for _ in blocks]
     written: list[set[str]] = [set() for _ in blocks]
@@ -39,7 +39,7 @@ def _live_names(blocks: list[DraftBlock], graph: Graph) -> list[set[str]]:
     has_changed = True
     while has_changed:
         has_changed = False
-        for number in graph.postorder:
+        for number in reversed(graph.order):
             known = len(live[number])
             for successor in graph.successors[number]:
                 live[number] |= live[successor] - written[number]
@@ -47,7 +47,7 @@ def _live_names(blocks: list[DraftBlock], graph: Graph) -> list[set[str]]:
     return live
 
 
-def number_virtual_registers(blocks: list[DraftBlock], graph: Graph) -> list[list[DraftOperand]]:
+def number_virtual_registers(blocks: list[DraftBlock], graph: ControlFlowGraph) -> list[list[DraftOperand]]:
     """Number the operands, and return each register's. Greedy expects a live range to be connected, so a
     name that is used for unrelated values becomes several registers."""
     live = _live_names(blocks, graph)

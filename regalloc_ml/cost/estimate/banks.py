@@ -69,11 +69,3 @@ class Banks:
 def banks_of(registers: RegisterFile) -> Banks:
     """The functions of a module share a few register files."""
     return Banks(registers)
-
-
-def count_bits(bits: i64) -> i64:
-    count: i64 = 0
-    while bits:
-        bits &= bits - 1
-        count += 1
-    return count

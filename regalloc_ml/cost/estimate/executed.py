@@ -40,15 +40,15 @@ class _Estimator:
         late = LateCode(function, code, frame.banks, frame.clobbered)
         callee_saved = frame.banks.callee_saved
         saved = late.all_written & callee_saved
-        is_needy, needy = filled(len(frequencies), 0), vec[Block]()
+        needs_frame, frame_blocks = filled(len(frequencies), 0), vec[Block]()
         is_slot_used, slot_bytes = filled(len(code.slot_size), 0), i64(0)
         instructions = reads = writes = 0.0
         for row in range(len(code.form)):
             block, flags, slot = late.block[row], code.flags[row], code.slot[row]
             if block == NONE:
                 continue
-            if not is_needy[block] and slot != NONE:
-                is_needy[block], needy = 1, append(needy, block)
+            if not needs_frame[block] and slot != NONE:
+                needs_frame[block], frame_blocks = 1, append(frame_blocks, block)
             if slot != NONE and not is_slot_used[slot]:
                 is_slot_used[slot] = 1
                 slot_bytes += code.slot_size[slot]
@@ -63,12 +63,12 @@ class _Estimator:
             if flags & MAY_STORE:
                 writes += frequency
         for block in function.blocks.layout:
-            if late.named[block] & callee_saved and not is_needy[block]:
-                needy = append(needy, block)
+            if late.named[block] & callee_saved and not needs_frame[block]:
+                frame_blocks = append(frame_blocks, block)
         # Sharing takes a while to find, and matters only near the limits of padding and of the red zone.
         if slot_bytes and frame.work_of_one_run(saved, slot_bytes) != frame.work_of_one_run(saved, 1):
             slot_bytes = shared_bytes(function.blocks, code)
-        prologue = frame.work(saved, slot_bytes, needy)
+        prologue = frame.work(saved, slot_bytes, frame_blocks)
         return ExecutedWork(instructions + prologue[0], reads + prologue[1], writes + prologue[2])
 
 

@@ -10,11 +10,11 @@ from typing import Final, final
 from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from regalloc_ml.cost.estimate.banks import Banks, banks_of, count_bits
+from regalloc_ml.cost.estimate.banks import Banks, banks_of
 from regalloc_ml.cost.estimate.stack_use import StackUse
 from regalloc_ml.cost.estimate.wrapping import ShrinkWrapping
 from regalloc_ml.machine.function import Function
-from regalloc_ml.machine.numbers import NONE, Block, PhysReg
+from regalloc_ml.machine.numbers import NONE, Block, PhysReg, count_bits
 
 _WORD: Final = 8
 # An x86-64 function that calls nothing may use so many bytes below the stack pointer.
@@ -42,19 +42,19 @@ class Frame:
         self._has_calls = use.has_calls
         self._object_bytes: i64 = _OBJECT_BYTES if use.has_objects else 0
         self._saved = use.written & self.banks.callee_saved
-        self._needy = use.needy
-        self._suspects = use.suspects
-        self._top = self._dominator(NONE, self._needy)
+        self._frame_blocks = use.frame_blocks
+        self._aliasing_blocks = use.aliasing_blocks
+        self._top = self._dominator(NONE, self._frame_blocks)
         self._wrapping: ShrinkWrapping | None = None
 
     def saves(self, physical: PhysReg) -> i64:
         """The registers that the prologue must save if this one is written; 0 for none."""
         return self.banks.bits[physical] & self.banks.callee_saved
 
-    def work(self, saved: i64, slot_bytes: i64, needy: vec[Block]) -> tuple[float, float, float]:
+    def work(self, saved: i64, slot_bytes: i64, frame_blocks: vec[Block]) -> tuple[float, float, float]:
         """For each entry into the function."""
         instructions, reads, writes = self.work_of_one_run(saved, slot_bytes)
-        runs = self.frequency(needy) if instructions else 0.0
+        runs = self.frequency(frame_blocks) if instructions else 0.0
         if runs < 1.0 and self._is_x86 and not saved | self._saved:
             # A wrapped epilogue seldom stands right before the return, where alone a word is popped.
             reads = 0
@@ -82,20 +82,23 @@ class Frame:
             adjustments = 2 if size or count else 0
         return 2 * accesses + pointer + adjustments, accesses, accesses
 
-    def frequency(self, needy: vec[Block]) -> float:
+    def frequency(self, frame_blocks: vec[Block]) -> float:
         """How often the prologue runs, if these blocks name a callee-saved register or a spill slot."""
         blocks = self._function.blocks
-        top = self._dominator(self._top, needy)
+        top = self._dominator(self._top, frame_blocks)
         if top == NONE or top == blocks.layout[0]:
             return 1.0
         wrapping = self._wrapping
         if wrapping is None:
-            wrapping = self._wrapping = ShrinkWrapping(blocks, self._suspects)
-        return min(blocks.relative_frequency[wrapping.prologue(extend(self._needy[:], needy), top)], 1.0)
+            wrapping = self._wrapping = ShrinkWrapping(blocks, self._aliasing_blocks)
+        return min(
+            blocks.relative_frequency[wrapping.prologue(extend(self._frame_blocks[:], frame_blocks), top)],
+            1.0,
+        )
 
-    def _dominator(self, top: Block, needy: vec[Block]) -> Block:
+    def _dominator(self, top: Block, frame_blocks: vec[Block]) -> Block:
         blocks = self._function.blocks
-        for block in needy:
+        for block in frame_blocks:
             top = block if top == NONE else blocks.common_dominator(top, block)
             if top == NONE:
                 return blocks.layout[0]

@@ -59,8 +59,8 @@ class StackUse:
         # The registers that the input itself writes, as bits.
         self.written: i64 = 0
         # The blocks that need the frame, and those whose accesses LLVM cannot tell from accesses to it.
-        self.needy = vec[Block]()
-        self.suspects = vec[Block]()
+        self.frame_blocks = vec[Block]()
+        self.aliasing_blocks = vec[Block]()
         self._function, self._code = function, function.code
         self._is_x86 = function.target == "x86-64"
         # By virtual register: 1 if it points into what an argument points to, or into a global.
@@ -71,8 +71,8 @@ class StackUse:
         code, blocks, forms = self._code, self._function.blocks, self._function.forms
         roles = _roles(tuple(forms.opcode_names))
         for block in blocks.layout:
-            is_needy = blocks.flags[block] & (LANDING_PAD | ASM_GOTO_TARGET) != 0
-            is_suspect = False
+            needs_frame = blocks.flags[block] & (LANDING_PAD | ASM_GOTO_TARGET) != 0
+            may_alias = False
             for row in range(blocks.start[block] + 1, blocks.end[block]):
                 form, flags = code.form[row], code.flags[row]
                 if form == NONE:
@@ -82,26 +82,26 @@ class StackUse:
                         self.written |= bits[code.physical[operand]]
                 role: i64 = roles[forms.opcode[form]]
                 if flags & (CALL | TERMINATOR) == CALL:
-                    self.has_calls = is_needy = True
+                    self.has_calls = needs_frame = True
                     self.written |= i64(0) if forms.mask[form] == NONE else clobbered[forms.mask[form]]
                 elif flags & (TERMINATOR | INLINE_ASM):
                     continue
                 elif role == _TAKES_ADDRESS or (flags & (MAY_LOAD | MAY_STORE) and role != _NO_ADDRESS):
                     base = self._base(row, role)
                     if self._is_in_frame(base):
-                        is_needy = True
+                        needs_frame = True
                         # A load alone may be that of an argument, which lies in the caller's frame.
                         self.has_objects = self.has_objects or flags & (MAY_LOAD | MAY_STORE) != MAY_LOAD
                     elif not self._points_outside(base):
-                        is_suspect = is_suspect or role != _TAKES_ADDRESS
+                        may_alias = may_alias or role != _TAKES_ADDRESS
                     elif role == _TAKES_ADDRESS:
                         self._note_outside(row)
                 elif self._is_argument(row) or code.operand_end[row] == code.first_operand[row] + 1:
                     self._note_outside(row)
-            if is_needy:
-                self.needy = append(self.needy, block)
-            if is_suspect:
-                self.suspects = append(self.suspects, block)
+            if needs_frame:
+                self.frame_blocks = append(self.frame_blocks, block)
+            if may_alias:
+                self.aliasing_blocks = append(self.aliasing_blocks, block)
 
     def _base(self, row: Row, role: i64) -> Operand:
         """The operand that holds the base of its address, or NONE."""

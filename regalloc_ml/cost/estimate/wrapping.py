@@ -11,54 +11,8 @@ from typing import final
 from librt.vecs import append, extend, pop, vec
 from mypy_extensions import i64
 
-from regalloc_ml.machine.blocks import Blocks
+from regalloc_ml.machine.blocks import Blocks, DominatorTree
 from regalloc_ml.machine.numbers import NONE, Block, filled
-
-
-@final
-class PostDominators:
-    """By the iteration of Cooper, Harvey and Kennedy. All exits lead to `root`, which is no block."""
-
-    def __init__(self, blocks: Blocks) -> None:
-        self.root: Block = len(blocks.start)
-        # NONE for a block from which no exit can be reached.
-        self.parent = filled(self.root + 1, NONE)
-        # A block is found after all that post-dominate it.
-        self._rank = filled(self.root + 1, NONE)
-        self._rank[self.root] = 0
-        order = vec[Block]([block for block in blocks.layout if len(blocks.successors[block]) == 0])
-        for block in order:
-            self.parent[block], self._rank[block] = self.root, 1
-        exits, visited = len(order), i64(0)
-        while visited < len(order):
-            block = order[visited]
-            visited += 1
-            for other in blocks.predecessors[block]:
-                if self._rank[other] == NONE:
-                    self.parent[other], self._rank[other] = block, len(order) + 1
-                    order = append(order, other)
-        has_changed = True
-        while has_changed:
-            has_changed = False
-            for position in range(exits, len(order)):
-                block = order[position]
-                parent = self.parent[block]
-                for other in blocks.successors[block]:
-                    if self._rank[other] != NONE:
-                        parent = self.common(parent, other)
-                has_changed = has_changed or parent != self.parent[block]
-                self.parent[block] = parent
-
-    def common(self, first: Block, second: Block) -> Block:
-        rank = self._rank
-        if rank[first] == NONE or rank[second] == NONE:
-            return self.root
-        while first != second:
-            if rank[first] > rank[second]:
-                first = self.parent[first]
-            else:
-                second = self.parent[second]
-        return first
 
 
 def _reached(starts: vec[Block], neighbours: vec[vec[Block]]) -> vec[i64]:
@@ -68,8 +22,7 @@ def _reached(starts: vec[Block], neighbours: vec[vec[Block]]) -> vec[i64]:
     for block in starts:
         is_reached[block] = 1
     while len(waiting):
-        block = waiting[len(waiting) - 1]
-        waiting = pop(waiting)[0]
+        waiting, block = pop(waiting)
         for other in neighbours[block]:
             if not is_reached[other]:
                 is_reached[other] = 1
@@ -86,33 +39,37 @@ def _any_of(blocks: vec[Block], flags: vec[i64]) -> bool:
 
 @final
 class ShrinkWrapping:
-    """`suspects` are the blocks that access memory which, for all that LLVM knows, may lie in the frame."""
+    """`aliasing_blocks` are the blocks that access memory which, for all that LLVM knows, may lie in the frame."""
 
-    def __init__(self, blocks: Blocks, suspects: vec[Block]) -> None:
+    def __init__(self, blocks: Blocks, aliasing_blocks: vec[Block]) -> None:
         self._blocks = blocks
         self._entry = blocks.layout[0]
-        self._after = PostDominators(blocks)
-        self._suspects = suspects
-        self._leads_to_suspect = _reached(suspects, blocks.predecessors)
+        exits = vec[Block]([block for block in blocks.layout if len(blocks.successors[block]) == 0])
+        self._post_dominators = DominatorTree(exits, blocks.predecessors, blocks.successors)
+        self._aliasing_blocks = aliasing_blocks
+        self._leads_to_aliasing = _reached(aliasing_blocks, blocks.predecessors)
         # The exit that all paths end in, or else the last block that they share.
         self._last = self._entry
-        while self._after.parent[self._last] != NONE and self._after.parent[self._last] != self._after.root:
-            self._last = self._after.parent[self._last]
+        while (
+            self._post_dominators.parent[self._last] != NONE
+            and self._post_dominators.parent[self._last] != self._post_dominators.root
+        ):
+            self._last = self._post_dominators.parent[self._last]
 
-    def prologue(self, needy: vec[Block], top: Block) -> Block:
-        """`top` is the nearest block that dominates all the needy ones."""
+    def prologue(self, frame_blocks: vec[Block], top: Block) -> Block:
+        """`top` is the nearest block that dominates all those that need the frame."""
         bottom = top
-        for block in needy:
-            bottom = self._after.common(bottom, block)
+        for block in frame_blocks:
+            bottom = self._post_dominators.common(bottom, block)
         save, restore = self._enclosing(top, bottom)
-        if restore == NONE or save == restore or restore in needy or restore in self._suspects:
+        if restore == NONE or save == restore or restore in frame_blocks or restore in self._aliasing_blocks:
             return save
-        later = self._with_split_epilogue(extend(needy[:], self._suspects), restore)
+        later = self._with_split_epilogue(extend(frame_blocks[:], self._aliasing_blocks), restore)
         return save if later == NONE else later
 
     def _enclosing(self, save: Block, restore: Block) -> tuple[Block, Block]:
         """The blocks of the prologue and the epilogue. The second is NONE if there are several."""
-        blocks, after = self._blocks, self._after
+        blocks, after = self._blocks, self._post_dominators
         while save != NONE and save != self._entry and restore != after.root:
             if not blocks.dominates(save, restore):
                 save = blocks.common_dominator(save, restore)
@@ -120,7 +77,7 @@ class ShrinkWrapping:
                 restore = after.common(restore, save)
             elif blocks.loop_depth[save] > blocks.loop_depth[restore]:
                 save = blocks.immediate_dominator[save]
-            elif blocks.loop_depth[restore] or _any_of(blocks.successors[restore], self._leads_to_suspect):
+            elif blocks.loop_depth[restore] or _any_of(blocks.successors[restore], self._leads_to_aliasing):
                 restore = after.parent[restore]
             else:
                 return save, restore
