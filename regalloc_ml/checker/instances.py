@@ -107,8 +107,8 @@ class InstanceMatcher:
         if row != origin:
             self._require_repeatable(origin, source.flags[origin] | source.flags[form], 0)
 
-        is_silent = self._emits_nothing(form)
-        self._read_operands(origin, form, count, is_silent)
+        emits_nothing = self._emits_nothing(form)
+        self._read_operands(origin, form, count, emits_nothing)
         if form != origin:
             self._add_missing_operands(origin, count, folded)
         mask = self.function.forms.mask[form]
@@ -116,7 +116,7 @@ class InstanceMatcher:
             self.steps.add(row, CLOBBER, mask, 0)
             if source.flags[origin] & STATEPOINT:
                 self._read_during_call(origin, count)
-        self._write_operands(origin, form, count, is_silent)
+        self._write_operands(origin, form, count, emits_nothing)
 
     def require_slot(self, width: i64) -> i64:
         slot = self.code.slot[self.row]
@@ -246,7 +246,7 @@ class InstanceMatcher:
             flags & SUBREG_TO_REG != 0 and self.tables.overlap(destination, origin)
         )
 
-    def _read_operands(self, origin: Row, form: Form, count: i64, is_silent: bool) -> None:
+    def _read_operands(self, origin: Row, form: Form, count: i64, emits_nothing: bool) -> None:
         source, code, row = self.source, self.code, self.row
         first, first_model = code.first_operand[row], source.first_operand[form]
         definitions: i64 = 0
@@ -282,9 +282,9 @@ class InstanceMatcher:
             self._register[position] = whole
             if source.operand_reads(counterpart) and (not flags & DEF or self._keeps_rest(origin, variable)):
                 # An allocator that calls a value undefined must be right about that.
-                is_disowned = code.operand_flags[operand] & UNDEF != 0 and not flags & UNDEF
-                self.steps.add(row, USE, variable, place_of(NOWHERE, row) if is_disowned else whole << 2)
-        if (definitions > 1 and not is_silent) or all_flags & EARLY_CLOBBER:
+                is_marked_undef = code.operand_flags[operand] & UNDEF != 0 and not flags & UNDEF
+                self.steps.add(row, USE, variable, place_of(NOWHERE, row) if is_marked_undef else whole << 2)
+        if (definitions > 1 and not emits_nothing) or all_flags & EARLY_CLOBBER:
             self._require_apart(first_model, count)
 
     def _read_in_memory(self, origin: Row, position: i64) -> None:
@@ -426,7 +426,7 @@ class InstanceMatcher:
             return place_of(REGISTER, self._register[position])
         return place_in_memory(self.function, self.code, self.row, position)
 
-    def _write_operands(self, origin: Row, form: Form, count: i64, is_silent: bool) -> None:
+    def _write_operands(self, origin: Row, form: Form, count: i64, emits_nothing: bool) -> None:
         source, steps, row = self.source, self.steps, self.row
         first_model = source.first_operand[form]
         for position in range(count):
@@ -436,7 +436,7 @@ class InstanceMatcher:
             is_repeated = row != origin and variable == source.virtual[source.first_operand[origin]]
             if is_repeated and not self.code.operand_flags[self.code.first_operand[row] + position] & DEAD:
                 steps.add(row, TRANSFER, place, place_of(RESULT, origin))
-            elif not is_silent:
+            elif not emits_nothing:
                 steps.add(row, OVERWRITE, place, 0)
         if row != origin:
             return
@@ -449,10 +449,10 @@ class InstanceMatcher:
                 continue
             # Later passes may delete a definition that the allocator calls dead.
             flags = self.code.operand_flags[self.code.first_operand[row] + position]
-            is_disowned = flags & DEAD != 0 and not source.operand_flags[counterpart] & DEAD
+            is_marked_dead = flags & DEAD != 0 and not source.operand_flags[counterpart] & DEAD
             if variable == NONE:
-                steps.add(row, OMIT_FIXED if is_disowned else DEFINE_FIXED, register, 0)
+                steps.add(row, OMIT_FIXED if is_marked_dead else DEFINE_FIXED, register, 0)
             else:
                 kind = UNDEFINE if position == 0 and defines_nothing(source, origin) else DEFINE
-                place = place_of(NOWHERE, row) if is_disowned else self._place(position)
+                place = place_of(NOWHERE, row) if is_marked_dead else self._place(position)
                 steps.add(row, kind, variable, place)

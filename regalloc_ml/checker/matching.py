@@ -134,14 +134,14 @@ class Matcher:
         source, form = self.source, self.code.form[row]
         if form == NONE or form == self.function.forms.kill:
             self._match_erased(row)
-        elif self._is_idle(row) and form == row:
+        elif self._is_self_move(row) and form == row:
             self._match_copy(row, source.move_source(row) - source.first_operand[row], row)
-        elif self._is_idle(row) and is_spill_code(self.function, form):
+        elif self._is_self_move(row) and is_spill_code(self.function, form):
             self._match_slot_access(row)
         else:
             self._match_instance(row, row)
 
-    def _is_idle(self, row: Row) -> bool:
+    def _is_self_move(self, row: Row) -> bool:
         """An input move of a variable to itself is no different from the allocator's own copies."""
         source = self.source
         if not source.flags[row] & MOVE:
@@ -166,11 +166,11 @@ class Matcher:
         source, code, steps = self.source, self.code, self.steps
         if not source.flags[row] & DELETABLE:
             raise rejection(self.function, code, row, "was erased, but has side effects")
-        if self._is_idle(row):
+        if self._is_self_move(row):
             return
         first = source.first_operand[row]
         is_undefined = defines_nothing(source, row)
-        if source.flags[row] & COPY and not is_undefined and self._disowns_source(row):
+        if source.flags[row] & COPY and not is_undefined and self._has_undef_source(row):
             steps.add(row, USE, source.virtual[first + 1], place_of(NOWHERE, row))
             is_undefined = True
         for operand in range(first, source.operand_end[row]):
@@ -187,7 +187,7 @@ class Matcher:
                 kind = UNDEFINE if is_undefined and operand == first else DEFINE
                 steps.add(row, kind, source.virtual[operand], place_of(NOWHERE, row))
 
-    def _disowns_source(self, row: Row) -> bool:
+    def _has_undef_source(self, row: Row) -> bool:
         """Whether a COPY became a KILL because the allocator found its source undefined."""
         source, code = self.source, self.code
         kept = code.first_operand[row]

@@ -1,4 +1,4 @@
-"""Stretches of the input that bear no spill code, although no operand says so.
+"""Sequences of the input that must have no spill code, although no operand says so.
 
 The code must have been matched with the input.
 """

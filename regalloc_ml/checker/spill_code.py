@@ -28,6 +28,6 @@ def has_format_of(function: Function, tables: RegisterTables, spill_code: Form, 
     table, register_class = function.forms.spill_code, function.code.register_class[variable]
     for at in range(0, len(table), 3):
         is_listed = table[at + 1] == spill_code or table[at + 2] == spill_code
-        if is_listed and tables.is_kin(register_class, table[at]):
+        if is_listed and tables.shares_format(register_class, table[at]):
             return True
     return False

@@ -30,7 +30,7 @@ class RegisterTables:
         self._relation = vec[u8]([0] * (len(registers.classes) * self.count))
         self._is_prepared = filled(len(registers.classes), 0)
         # By class and class.
-        self._is_kin = vec[u8]([0] * len(registers.classes) ** 2)
+        self._shares_format = vec[u8]([0] * len(registers.classes) ** 2)
         self._wholes: dict[int, int] = {}
         self._copyable: dict[int, bool] = {}
         self.encodings = encodings_of(registers)
@@ -81,7 +81,7 @@ class RegisterTables:
             for narrower in described.subclasses:
                 if classes[narrower].spill_size != size:
                     continue
-                self._is_kin[register_class * len(classes) + narrower] = 1
+                self._shares_format[register_class * len(classes) + narrower] = 1
                 wider = classes[narrower].inflated
                 if wider not in reached:
                     reached.add(wider)
@@ -95,9 +95,9 @@ class RegisterTables:
         """Whether the register may be given a whole value of a prepared class."""
         return self._relation[register_class * self.count + register] & _CAN_HOLD != 0
 
-    def is_kin(self, register_class: ClassId, other: ClassId) -> bool:
+    def shares_format(self, register_class: ClassId, other: ClassId) -> bool:
         """Whether narrowing and inflating a prepared class leads to `other`, which then has its spill format."""
-        return self._is_kin[register_class * len(self.registers.classes) + other] != 0
+        return self._shares_format[register_class * len(self.registers.classes) + other] != 0
 
     def can_copy(self, destination: PhysReg, origin: PhysReg) -> bool:
         """Whether the target is sure to have an instruction for the copy: one class has both registers."""
