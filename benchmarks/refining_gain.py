@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from regalloc_ml.cost.model import CostModel
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.episode import run_episode
@@ -73,9 +74,7 @@ def edit_lists(functions: Sequence[Function], refinements: Sequence[Refinement])
     return edits
 
 
-def measure(
-    path: Path, efforts: Sequence[int], weights: ScoreWeights | WorkWeights, llvm: bool
-) -> list[list[Result]]:
+def measure(path: Path, efforts: Sequence[int], weights: CostModel, llvm: bool) -> list[list[Result]]:
     """For each effort, the results of the trace's functions."""
     functions = list(read_trace(path))
     outcomes = [run_episode(function) for function in functions]

@@ -2,7 +2,7 @@
 
 from typing import Final, NamedTuple
 
-REROUTED: Final = "rerouted"
+REASSIGNED: Final = "reassigned"
 DISPLACED: Final = "displaced"
 VACATED: Final = "vacated"
 SANK_PROLOGUE: Final = "sank the prologue"
@@ -12,7 +12,7 @@ class Move(NamedTuple):
     """Values that were taken out of the allocation and put back together.
 
     Attributes:
-        kind: `REROUTED` through what was free; `DISPLACED`, where the first value took a register from the others;
+        kind: `REASSIGNED` to free registers; `DISPLACED`, where the first value took a register from the others;
             `VACATED`, where all left some callee-saved registers; or `SANK_PROLOGUE`, where they left
             the callee-saved registers and slots in the blocks that kept the prologue from running less often.
         values: Virtual registers of the input, as `format_virtual` takes them.

@@ -1,22 +1,26 @@
-"""Improve a finished allocation by taking values out of it, and putting them back on cheaper routes.
+"""Improve a finished allocation by local search: unassign a few values, and place them again more cheaply.
 
-A value is a virtual register of the input. At each point it is in at most one register, and perhaps in its slot too.
-Its route says where, and so which copies, spills, reloads, rematerializations and folds it needs. With all other
-routes fixed, the cheapest route for one value is nearly a shortest path, and can be found outright:
+A value is a virtual register of the input. At each point it is in at most one register, and perhaps in its spill slot
+too. Its placement says where, and so which copies, spills, reloads, rematerializations and folds it needs. model/ holds
+a placement for every value, with their exact cost. A register with all its parts is called a color there.
 
-1. Within a block, a sweep carries the cheapest price and the set of registers that have it (sweep.py).
-2. That prices each block for a few choices of place at its two ends. No instruction can stand on an edge, so what a
-   block needs must be on offer at the end of all its predecessors. Variable elimination finds the best choices
-   over the whole graph, loops included (router.py, elimination.py).
+While all other values stay, the cheapest placement for one is nearly a shortest path. placement/ finds it outright:
 
-Greedy never looks back like this. It cut each range while others were still to come, and took callee-saved registers
-to be free. So the first pass reroutes each value that costs something, the dearest first, and then tries to vacate
-callee-saved registers and to let the prologue sink (search.py, trimming.py).
+1. Within a block, a forward sweep carries the least price and the set of colors that have it (sweep.py).
+2. That prices each block for a few locations at its entry and its exit. No instruction can stand on an edge, so what a
+   block needs must be there at the end of all its predecessors. Variable elimination finds the best locations over
+   the whole graph, loops included (placer.py, elimination.py).
+3. Walking back through each block writes down the instructions that give that price (backtrace.py).
 
-That ends where no value can gain alone. The search then draws an instruction by its cost, and lets its value claim an
-occupied register in the loop or the few blocks around. Those that it displaces are rerouted, only there, and one of
-them may displace others in its turn. The ledger keeps the exact cost, the prologue's included, and takes back the
-whole attempt unless it is about as cheap as before (attempt.py, keeper.py). In the end the best allocation counts.
+moves/ chooses whom to place again. Greedy split each range while others were still to come, and took callee-saved
+registers to be free. So the first pass reassigns each value that costs something, the dearest first (refiner.py). Then
+it tries to vacate callee-saved registers and to let the prologue sink (prologue_moves.py).
+
+That ends where no value can gain alone, and exploring goes on by simulated annealing. It draws a costly instruction
+(sites.py), and lets its value claim an occupied color in the loop or the few blocks around. The values that it evicts
+are reassigned, only there, and one of them may evict others in its turn (transaction.py). The whole attempt is undone
+unless it is about as cheap as before, and in the end the best solution counts (annealer.py). A last pass reassigns
+each costly value once more.
 
 It ends because every attempt spends steps of a budget, which is the function's length times the effort. Nothing rests
 on its being right: the result must pass the checker and cost less under the model itself, or the input is returned.
@@ -34,17 +38,17 @@ from regalloc_ml.cost.model import CostModel
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import VirtReg
-from regalloc_ml.refine.model.adoption import Adoption
-from regalloc_ml.refine.model.homes import homes_of
-from regalloc_ml.refine.model.ledger import Ledger
+from regalloc_ml.refine.model.colors import colors_of
+from regalloc_ml.refine.model.importer import Importer
 from regalloc_ml.refine.model.pinning import Pinning, why_left_alone
 from regalloc_ml.refine.model.prices import Prices
 from regalloc_ml.refine.model.prologue import Prologue
-from regalloc_ml.refine.model.rewriting import Rewriting, RewritingError
+from regalloc_ml.refine.model.rewriter import Rewriter, RewriterError
+from regalloc_ml.refine.model.solution import Solution
 from regalloc_ml.refine.model.timeline import Timeline
 from regalloc_ml.refine.model.values import Values
 from regalloc_ml.refine.move import Move
-from regalloc_ml.refine.moves.keeper import Keeper
+from regalloc_ml.refine.moves.annealer import Annealer
 from regalloc_ml.refine.moves.refiner import Refiner
 from regalloc_ml.refine.moves.sampler import Sampler
 from regalloc_ml.support.errors import RegallocError
@@ -56,8 +60,8 @@ MAX_EFFORT: Final = 1_000_000
 _MAX_STARTS: Final = 5
 # Budgets, in steps for each instruction: a pass over the values, one over the prologue, and a unit of effort.
 _PASS_STEPS: Final = 60
-_TRIMMING_STEPS: Final = 10
-_SEARCH_STEPS: Final = 50
+_PROLOGUE_STEPS: Final = 10
+_EXPLORING_STEPS: Final = 50
 # A function counts as so much longer, since the shortest still need a few attempts.
 _EXTRA_LENGTH: Final = 60
 _LEAST_PATIENCE: Final = 12.0
@@ -106,7 +110,7 @@ def refine(
     if len(allocated.assignment) != len(allocated.register_class):
         raise RegallocError(f"{function.name} is not allocated, so there is nothing to refine")
     keeps_size = function.optimizes_for_size if keep_size is None else keep_size
-    return refine_by(function, allocated, weights, keeps_size, lambda search: improve(search, effort), seed)
+    return refine_by(function, allocated, weights, keeps_size, lambda refiner: improve(refiner, effort), seed)
 
 
 def refine_by(
@@ -114,79 +118,81 @@ def refine_by(
     allocated: Code,
     weights: CostModel,
     keeps_size: bool,
-    lead: Callable[[Refiner], bool],
+    make_moves: Callable[[Refiner], bool],
     seed: int = 0,
 ) -> Refinement:
-    """`lead` makes the moves, or returns False to leave the allocation as it is."""
+    """`make_moves` makes the moves, or returns False to leave the allocation as it is."""
     before = weights.price(function, allocated).score
     note, prices = why_left_alone(function), Prices(function, weights)
     pinned = vec[VirtReg]()
     for _ in range(0 if note else _MAX_STARTS):
-        pinning = Pinning(function, allocated, homes_of(function.registers))
+        pinning = Pinning(function, allocated, colors_of(function.registers))
         if not pinning.survey(pinned):
             break
         timeline = Timeline(pinning)
         values = Values(pinning, timeline, prices)
         values.describe()
-        adoption = Adoption(Ledger(values, Prologue(timeline, prices)))
-        misfits = adoption.adopt()
-        if not len(misfits):
-            search = Refiner(Keeper(adoption.ledger, keeps_size, seed))
-            misfits = search.replace_stand_ins(adoption.provisional)
-            if not len(misfits):
-                if not lead(search):
-                    return Refinement(allocated, before, before, (), search.keeper.steps(), "")
-                return _conclude(adoption, search.keeper, weights, before)
-        pinned = extend(pinned, misfits)
-    return Refinement(
-        allocated, before, before, (), 0, note or "its allocation cannot be described by routes"
-    )
+        importer = Importer(Solution(values, Prologue(timeline, prices)))
+        to_pin = importer.run()
+        if not len(to_pin):
+            refiner = Refiner(Annealer(importer.solution, keeps_size, seed))
+            to_pin = refiner.replace_placeholders(importer.placeholders)
+            if not len(to_pin):
+                if not make_moves(refiner):
+                    return Refinement(allocated, before, before, (), refiner.annealer.steps(), "")
+                return _conclude(importer, refiner.annealer, weights, before)
+        pinned = extend(pinned, to_pin)
+    return Refinement(allocated, before, before, (), 0, note or "refining cannot describe its allocation")
 
 
-def _length(search: Refiner) -> i64:
-    return len(search.ledger.timeline.row) + _EXTRA_LENGTH
+def _length(refiner: Refiner) -> i64:
+    return len(refiner.solution.timeline.row) + _EXTRA_LENGTH
 
 
-def pass_budget(search: Refiner) -> i64:
-    return _length(search) * _PASS_STEPS
+def pass_budget(refiner: Refiner) -> i64:
+    return _length(refiner) * _PASS_STEPS
 
 
-def first_pass(search: Refiner) -> None:
-    keeper = search.keeper
-    keeper.grant(pass_budget(search))
-    search.descend(True)
-    keeper.grant(keeper.budget() + _length(search) * _TRIMMING_STEPS)
-    search.trimming.run_pass()
+def first_pass(refiner: Refiner) -> None:
+    annealer = refiner.annealer
+    annealer.set_budget(pass_budget(refiner))
+    refiner.descend(True)
+    annealer.set_budget(annealer.budget() + _length(refiner) * _PROLOGUE_STEPS)
+    refiner.prologue_moves.run_pass()
 
 
-def explore(search: Refiner, units: i64, odds: Sampler) -> None:
-    search.keeper.grant(_length(search) * units * _SEARCH_STEPS)
-    search.explore(odds)
+def explore(refiner: Refiner, units: i64, sampler: Sampler) -> None:
+    refiner.annealer.set_budget(_length(refiner) * units * _EXPLORING_STEPS)
+    refiner.explore(sampler)
 
 
-def last_pass(search: Refiner) -> None:
-    search.keeper.grant(pass_budget(search))
-    search.descend(False)
+def last_pass(refiner: Refiner) -> None:
+    refiner.annealer.set_budget(pass_budget(refiner))
+    refiner.descend(False)
 
 
-def improve(search: Refiner, effort: i64) -> bool:
-    first_pass(search)
+def improve(refiner: Refiner, effort: i64) -> bool:
+    first_pass(refiner)
     if effort > 1:
-        explore(search, effort - 1, Sampler(_LEAST_PATIENCE + 2.0 * float(effort), search.keeper.rounding))
-        last_pass(search)
+        explore(
+            refiner, effort - 1, Sampler(_LEAST_PATIENCE + 2.0 * float(effort), refiner.annealer.rounding)
+        )
+        last_pass(refiner)
     return True
 
 
-def _conclude(adoption: Adoption, keeper: Keeper, weights: CostModel, before: float) -> Refinement:
-    function, note = adoption.values.function, ""
+def _conclude(importer: Importer, annealer: Annealer, weights: CostModel, before: float) -> Refinement:
+    function, note = importer.values.function, ""
     try:
-        code = Rewriting(adoption, keeper.is_routed).rewrite() if keeper.moves else adoption.code
-        after = weights.price(function, code).score if keeper.moves else before
+        code = Rewriter(importer, annealer.is_reassigned).rewrite() if annealer.moves else importer.code
+        after = weights.price(function, code).score if annealer.moves else before
         if after < before:
             check(function, code, cautious=True)
             calls = weights.calls(function.entry_count)
-            moves = [Move(move.kind, move.values, move.register, calls * move.saved) for move in keeper.moves]
-            return Refinement(code, before, after, tuple(moves), keeper.steps(), "")
-    except (CheckError, RewritingError) as error:
+            moves = [
+                Move(move.kind, move.values, move.register, calls * move.saved) for move in annealer.moves
+            ]
+            return Refinement(code, before, after, tuple(moves), annealer.steps(), "")
+    except (CheckError, RewriterError) as error:
         note = f"the refined allocation was rejected: {error}"
-    return Refinement(adoption.code, before, before, (), keeper.steps(), note)
+    return Refinement(importer.code, before, before, (), annealer.steps(), note)

@@ -7,7 +7,7 @@ import pytest
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from regalloc_ml.refine.routing.elimination import MAX_OPTIONS, Elimination
+from regalloc_ml.refine.placement.elimination import MAX_OPTIONS, Elimination
 
 
 def solve(counts, edges, seed):

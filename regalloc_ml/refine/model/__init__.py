@@ -1,1 +1,1 @@
-"""An allocation as a route for each value, with its exact cost."""
+"""An allocation as a placement for each value, with its exact cost."""

@@ -32,7 +32,7 @@ from regalloc_ml.machine.flags import (
 )
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, ClassId, Form, Row, VirtReg, filled
-from regalloc_ml.refine.model.homes import Homes
+from regalloc_ml.refine.model.colors import Colors
 
 # Exclusive accesses, changes of the streaming mode, and AMX's configuration: all mind where spill code stands.
 _DELICATE_OPCODES: Final = ("LDXR", "LDAXR", "LDXP", "LDAXP", "MSRpstate", "PLDTILECFG")
@@ -92,8 +92,8 @@ def is_repeatable(function: Function, row: Row) -> bool:
 
 @final
 class Pinning:
-    def __init__(self, function: Function, code: Code, homes: Homes) -> None:
-        self.function, self.code, self.homes = function, code, homes
+    def __init__(self, function: Function, code: Code, colors: Colors) -> None:
+        self.function, self.code, self.colors = function, code, colors
         count = len(function.code.register_class)
         # By value.
         self.is_pinned = filled(count, 0)
@@ -151,7 +151,7 @@ class Pinning:
             if self.spill_form[widest] == NONE or classes[widest].spill_size != classes[own].spill_size:
                 widest = own
             self.widest_class[value] = widest
-            if self.spill_form[widest] == NONE or not self.homes.of_class(widest):
+            if self.spill_form[widest] == NONE or not self.colors.of_class(widest):
                 self.is_pinned[value] = 1
 
     def _find_values(self) -> bool:
@@ -179,11 +179,13 @@ class Pinning:
         function, source, code = self.function, self.function.code, self.code
         flags, first = source.flags[row], source.first_operand[row]
         form: Form = code.form[row]
-        is_odd = flags & (INLINE_ASM | KILL | LABEL) != 0
+        must_pin = flags & (INLINE_ASM | KILL | LABEL) != 0
         if flags & (COPY | SUBREG_TO_REG):
-            is_odd = source.operand_end[row] < first + 2 or source.virtual[first] == source.virtual[first + 1]
+            must_pin = (
+                source.operand_end[row] < first + 2 or source.virtual[first] == source.virtual[first + 1]
+            )
         if form == NONE:
-            is_odd = is_odd or not is_repeatable(function, row)
+            must_pin = must_pin or not is_repeatable(function, row)
         elif code.slot[row] != NONE:
             self.value_of_row[row] = self.value_of_slot[code.slot[row]]
         elif code.folded_load[row] != NONE:
@@ -191,36 +193,36 @@ class Pinning:
             if not is_repeatable(function, code.folded_load[row]):
                 self._pin_row(code.folded_load[row])
         elif form != row:
-            is_odd = True
+            must_pin = True
         if self.value_of_row[row] != NONE:
             self._folded_rows = append(self._folded_rows, row)
         for operand in range(code.first_operand[row], code.operand_end[row]):
             operand_flags = code.operand_flags[operand]
             if (
                 operand_flags & (IN_SLOT | IN_FRAME)
-                or self.homes.is_high_byte(code.physical[operand])
+                or self.colors.is_high_byte(code.physical[operand])
                 or (flags & (CALL | TERMINATOR) and operand_flags & DEF and code.virtual[operand] != NONE)
             ):
-                is_odd = True
-        if is_odd:
+                must_pin = True
+        if must_pin:
             self._pin_row(row)
 
     def _survey_added(self, row: Row) -> None:
         function, code, origin = self.function, self.code, self.code.origin[row]
         value: VirtReg = NONE if code.slot[row] == NONE else self.value_of_slot[code.slot[row]]
-        is_odd = code.form[row] == function.forms.kill or code.folded_load[row] != NONE
-        is_odd = is_odd or (origin != NONE and not is_repeatable(function, origin))
+        must_pin = code.form[row] == function.forms.kill or code.folded_load[row] != NONE
+        must_pin = must_pin or (origin != NONE and not is_repeatable(function, origin))
         for operand in range(code.first_operand[row], code.operand_end[row]):
             if code.virtual[operand] != NONE:
                 own = self.value_of_register[code.virtual[operand]]
                 value = own if value == NONE else value
-                is_odd = (
-                    is_odd
+                must_pin = (
+                    must_pin
                     or own != value
-                    or self.homes.of_register[code.assignment[code.virtual[operand]]] == NONE
+                    or self.colors.of_register[code.assignment[code.virtual[operand]]] == NONE
                 )
         self.value_of_row[row] = value
-        if is_odd and value != NONE:
+        if must_pin and value != NONE:
             self.is_pinned[value] = 1
             for operand in range(code.first_operand[row], code.operand_end[row]):
                 if code.virtual[operand] != NONE:

@@ -1,4 +1,4 @@
-"""What one execution of an instruction costs, as an integer, so that equal routes tie exactly."""
+"""What one execution of an instruction costs, as an integer, so that equal placements tie exactly."""
 
 import functools
 from typing import Final, final
@@ -19,7 +19,7 @@ from regalloc_ml.machine.flags import (
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Form
 
-# The price of one execution of the dearest instruction. A route's own instructions pay 1 more, to break ties.
+# The price of one execution of the dearest instruction. A placement's own instructions pay 1 more, to break ties.
 _DEAREST: Final = 100_000
 IMPOSSIBLE: Final[i64] = 1 << 40
 
@@ -46,7 +46,7 @@ def _table_of(cost: CostModel) -> tuple[float, list[int]]:
 
 @final
 class Prices:
-    """A price times a block's `weight` is a cost in the model's own terms, for one call of the function."""
+    """A price times a block's `weight` is a cost in the model's own unit, for one call of the function."""
 
     def __init__(self, function: Function, cost: CostModel) -> None:
         self.function = function

@@ -1,8 +1,8 @@
-"""The function as a line of steps, and what the registers are taken for along it, whatever the routes.
+"""The function as a line of steps, and what the registers are taken for along it, whatever the placements.
 
 A step is a block boundary, an input instruction, or one that the allocator added for a pinned value. Step t has two
 points: 2t, where it reads, and 2t + 1, where it has written. A boundary's are one block's exit and the next one's
-entry. Gap t lies before step t, and is where a route's own instructions go.
+entry. Gap t lies before step t, and is where a placement's own instructions go.
 """
 
 from typing import TypeAlias, final
@@ -14,7 +14,7 @@ from regalloc_ml.checker.exits import early_exits
 from regalloc_ml.checker.unwinder import is_restored
 from regalloc_ml.machine.flags import BOUNDARY, COPY, DEF, IDENTITY, LABEL, LANDING_PAD, TERMINATOR
 from regalloc_ml.machine.numbers import NONE, Block, ClassId, Row, filled
-from regalloc_ml.refine.model.homes import HomeSet, only
+from regalloc_ml.refine.model.colors import ColorSet, only
 from regalloc_ml.refine.model.pinning import Pinning
 
 Step: TypeAlias = i64
@@ -24,7 +24,7 @@ Point: TypeAlias = i64
 @final
 class Timeline:
     def __init__(self, pinning: Pinning) -> None:
-        self.function, self.code, self.homes = pinning.function, pinning.code, pinning.homes
+        self.function, self.code, self.colors = pinning.function, pinning.code, pinning.colors
         rows, blocks = len(self.code.form), len(self.function.blocks.start)
         # By step. A boundary counts to the block that it ends, as its gap does.
         self.row = vec[Row](capacity=rows)
@@ -41,14 +41,14 @@ class Timeline:
         self.first_throw = filled(blocks, NONE)
         # The entries of the landing pads.
         self._landings = vec[Point]()
-        # By point: the homes of the input's physical registers and of the pinned values.
-        self.fixed = vec[HomeSet]()
+        # By point: the colors of the input's physical registers and of the pinned values.
+        self.fixed = vec[ColorSet]()
         # By step of a copy to a physical register: the last point up to which that holds the copy, or NONE.
         self.copy_lasts = vec[Point]()
-        # The homes that are written whatever the routes.
-        self.always_written: HomeSet = 0
-        self._blocked_by_class: dict[int, vec[HomeSet]] = {}
-        self._blocked_by_losses: dict[tuple[int, ...], vec[HomeSet]] = {}
+        # The colors that are written whatever the placements.
+        self.always_written: ColorSet = 0
+        self._blocked_by_class: dict[int, vec[ColorSet]] = {}
+        self._blocked_by_losses: dict[tuple[int, ...], vec[ColorSet]] = {}
         self._lay_out(pinning)
         self._mark_physical()
 
@@ -83,12 +83,8 @@ class Timeline:
         last = first
         while last < end and not flags[self.row[last]] & TERMINATOR:
             last += 1
-        self.start[block], self.end[block], self.first_gap[block], self.last_gap[block] = (
-            start,
-            end,
-            first,
-            last,
-        )
+        self.start[block], self.end[block] = start, end
+        self.first_gap[block], self.last_gap[block] = first, last
         for row in early_exits(self.function, block):
             self.first_throw[block] = self.step_of[row]
         if blocks.flags[block] & LANDING_PAD:
@@ -98,13 +94,13 @@ class Timeline:
         code, liveness = self.code, self.function.liveness
         self.fixed, self.copy_lasts = filled(2 * len(self.row), 0), filled(len(self.row), NONE)
         for number in range(len(liveness.fixed_units)):
-            home = self.homes.of_unit[liveness.fixed_units[number]]
+            color = self.colors.of_unit[liveness.fixed_units[number]]
             segments = liveness.fixed_segments[number]
-            for at in range(0, 0 if home == NONE else len(segments), 3):
+            for at in range(0, 0 if color == NONE else len(segments), 3):
                 start, end = segments[at], segments[at + 1]
                 step, last = self.step_of[start >> 2], 2 * self.step_of[end >> 2] + i64(end & 3 == 3)
                 is_late = start & 3 >= 2 or code.flags[start >> 2] & BOUNDARY != 0
-                self.fix(2 * step + i64(is_late), last, only(home))
+                self.fix(2 * step + i64(is_late), last, only(color))
                 if self.function.code.flags[start >> 2] & COPY:
                     known = self.copy_lasts[step]
                     self.copy_lasts[step] = last if known == NONE else min(known, last)
@@ -113,14 +109,14 @@ class Timeline:
                 continue
             for operand in range(code.first_operand[row], code.operand_end[row]):
                 if code.virtual[operand] == NONE and code.operand_flags[operand] & DEF:
-                    self.always_written |= self.homes.overlapped[code.physical[operand]]
+                    self.always_written |= self.colors.overlapped[code.physical[operand]]
 
-    def fix(self, first: Point, last: Point, homes: HomeSet) -> None:
+    def fix(self, first: Point, last: Point, colors: ColorSet) -> None:
         fixed = self.fixed
         for point in range(first, last + 1):
-            fixed[point] |= homes
+            fixed[point] |= colors
 
-    def blocked_for(self, register_class: ClassId) -> vec[HomeSet]:
+    def blocked_for(self, register_class: ClassId) -> vec[ColorSet]:
         """By point: `fixed`, and what calls and the unwinder destroy. They keep D8 but not Q8, so the class matters."""
         if register_class in self._blocked_by_class:
             return self._blocked_by_class[register_class]
@@ -128,12 +124,12 @@ class Timeline:
         for mask in range(len(losses)):
             for register in function.registers.classes[register_class].order:
                 if not function.preserves(mask, register):
-                    losses[mask] |= self.homes.overlapped[register]
-        unrestored: HomeSet = 0
+                    losses[mask] |= self.colors.overlapped[register]
+        unrestored: ColorSet = 0
         if len(self._landings):
             for register in function.registers.classes[register_class].order:
                 if not is_restored(function, register):
-                    unrestored |= self.homes.overlapped[register]
+                    unrestored |= self.colors.overlapped[register]
         key = tuple([int(lost) for lost in append(losses[:], unrestored)])
         if key not in self._blocked_by_losses:
             blocked, clobbers = self.fixed[:], function.liveness.clobbers

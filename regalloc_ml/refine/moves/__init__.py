@@ -1,1 +1,1 @@
-"""Choose which values to reroute, and which attempts to keep."""
+"""Choose which values to reassign, and which attempts to keep."""

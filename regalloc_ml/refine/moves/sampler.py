@@ -1,14 +1,14 @@
-"""How likely exploring is to draw each site, and the prologue. It ends when none has any odds left."""
+"""How likely exploring is to draw each site, and the prologue. It ends when all their weights are 0."""
 
 import math
 from typing import Final, final
 
 from mypy_extensions import i64
 
-from regalloc_ml.refine.model.routes import Value
+from regalloc_ml.refine.model.ranges import Value
 
-# What `LearnedSampler` reads, in the order of its weights.
-SITE_FEATURES: Final = ("1", "cost", "failures", "visits", "is constant", "is copy", "is mention")
+# What `LearnedSampler` reads, in the order of its coefficients.
+SITE_FEATURES: Final = ("1", "cost", "failures", "live blocks", "is constant", "is copy", "is use")
 PROLOGUE_FEATURES: Final = ("1", "cost", "failures", "values")
 
 _FAILURES_TO_HALVE: Final = 4.0
@@ -23,10 +23,10 @@ class Sampler:
 
     def __init__(self, patience: float, negligible: float) -> None:
         self._patience = patience
-        # Sampler that sum to no more are rounding.
+        # Weights that sum to no more are rounding.
         self.negligible = negligible
 
-    def of_site(self, value: Value, cost: float, failures: float, is_copy: bool, is_mention: bool) -> float:
+    def of_site(self, value: Value, cost: float, failures: float, is_copy: bool, is_use: bool) -> float:
         return cost / (1.0 + failures / _FAILURES_TO_HALVE) if failures < self._patience else 0.0
 
     def of_prologue(self, cost: float, failures: float, values: i64) -> float:
@@ -35,7 +35,7 @@ class Sampler:
         return _PROLOGUE_SHARE * cost / (1.0 + failures / _FAILURES_TO_HALVE)
 
     def note(self, gain: float, steps: i64) -> None:
-        """Hears how the attempt went whose odds were asked last."""
+        """Hears how the attempt went whose weight was asked last."""
 
 
 @final
@@ -54,16 +54,16 @@ class LearnedSampler(Sampler):
         self._features: list[float] = []
         self.attempts: list[tuple[list[float], float, int]] = []
 
-    def of_site(self, value: Value, cost: float, failures: float, is_copy: bool, is_mention: bool) -> float:
+    def of_site(self, value: Value, cost: float, failures: float, is_copy: bool, is_use: bool) -> float:
         share, failed = self._log_share(cost), math.log(1.0 + failures)
-        visits = math.log(float(value.visit_end - value.first_visit))
+        live_blocks = math.log(float(len(value.live_blocks)))
         constant, copy = 1.0 if value.is_constant else 0.0, 1.0 if is_copy else 0.0
-        mention, weights = 1.0 if is_mention else 0.0, self._site_weights
+        use, weights = 1.0 if is_use else 0.0, self._site_weights
         if not weights:
-            self._features = [1.0, share, failed, visits, constant, copy, mention]
-            return super().of_site(value, cost, failures, is_copy, is_mention)
-        logarithm = weights[0] + weights[1] * share + weights[2] * failed + weights[3] * visits
-        return self._odds(logarithm + weights[4] * constant + weights[5] * copy + weights[6] * mention)
+            self._features = [1.0, share, failed, live_blocks, constant, copy, use]
+            return super().of_site(value, cost, failures, is_copy, is_use)
+        logarithm = weights[0] + weights[1] * share + weights[2] * failed + weights[3] * live_blocks
+        return self._weight(logarithm + weights[4] * constant + weights[5] * copy + weights[6] * use)
 
     def of_prologue(self, cost: float, failures: float, values: i64) -> float:
         share, failed, count = self._log_share(cost), math.log(1.0 + failures), math.log(1.0 + float(values))
@@ -71,7 +71,7 @@ class LearnedSampler(Sampler):
         if not weights:
             self._features = [1.0, share, failed, count]
             return super().of_prologue(cost, failures, values)
-        return self._odds(weights[0] + weights[1] * share + weights[2] * failed + weights[3] * count)
+        return self._weight(weights[0] + weights[1] * share + weights[2] * failed + weights[3] * count)
 
     def note(self, gain: float, steps: i64) -> None:
         if not self._site_weights:
@@ -80,6 +80,6 @@ class LearnedSampler(Sampler):
     def _log_share(self, cost: float) -> float:
         return math.log(_LEAST_COST + max(cost, 0.0) / self._work)
 
-    def _odds(self, logarithm: float) -> float:
+    def _weight(self, logarithm: float) -> float:
         estimate = math.exp(logarithm)
         return estimate if estimate > self._least_yield else 0.0

@@ -1,6 +1,6 @@
-"""Homes: the registers that a value can be routed through, numbered so that a set of them is one integer.
+"""A color is a physical register with all its parts, numbered so that a set of colors is one integer.
 
-AL, AX, EAX and RAX are one home, and so are D8 and Q8. Tuples, x87 and mask registers and scalable vectors have none.
+AL, AX, EAX and RAX are one color, and so are D8 and Q8. Tuples, x87 and mask registers and scalable vectors have none.
 """
 
 import functools
@@ -14,11 +14,11 @@ from regalloc_ml.machine.flags import CALLEE_SAVED_ALIAS
 from regalloc_ml.machine.numbers import NO_REGISTER, NONE, ClassId, PhysReg, filled
 from regalloc_ml.machine.registers import RegisterFile
 
-Home: TypeAlias = i64
-HomeSet: TypeAlias = i64  # A bit for each home.
+Color: TypeAlias = i64
+ColorSet: TypeAlias = i64  # A bit for each color.
 
-MAX_HOMES: Final = 63
-EVERY_HOME: Final[HomeSet] = 0x7FFF_FFFF_FFFF_FFFF
+MAX_COLORS: Final = 63
+EVERY_COLOR: Final[ColorSet] = 0x7FFF_FFFF_FFFF_FFFF
 
 _PLAIN_CLASSES: Final = r"GR(8|16|32|64)|VR(128|256)X?|VR512|GPR(32|64)?|FPR(8|16|32|64|128)|gpr|word"
 # The powers of two up to 2^65 leave different remainders.
@@ -27,44 +27,42 @@ _MODULUS: Final = 67
 
 def _exponents() -> vec[i64]:
     table = filled(_MODULUS, NONE)
-    for home in range(MAX_HOMES):
-        table[2**home % _MODULUS] = home
+    for color in range(MAX_COLORS):
+        table[2**color % _MODULUS] = color
     return table
 
 
 _EXPONENTS: Final = _exponents()
 
 
-def lowest(homes: HomeSet) -> Home:
-    return _EXPONENTS[(homes & -homes) % _MODULUS]
+def lowest(colors: ColorSet) -> Color:
+    return _EXPONENTS[(colors & -colors) % _MODULUS]
 
 
-def only(home: Home) -> HomeSet:
-    return i64(1) << home
+def only(color: Color) -> ColorSet:
+    return i64(1) << color
 
 
-def count_of(homes: HomeSet) -> i64:
-    count: i64 = 0
-    while homes:
-        homes &= homes - 1
-        count += 1
-    return count
+def add_to_each(amounts: vec[float], colors: ColorSet, amount: float) -> None:
+    while colors:
+        amounts[lowest(colors)] += amount
+        colors &= colors - 1
 
 
 @final
-class Homes:
-    """Within a bank, homes are numbered in the allocation order, which has the callee-saved ones last."""
+class Colors:
+    """Within a bank, colors are numbered in the allocation order, which has the callee-saved ones last."""
 
     def __init__(self, registers: RegisterFile) -> None:
         self.registers = registers
         self.of_unit = filled(registers.unit_count, NONE)
-        # By register: its home, or NONE if it is only a part of one, like AH, or several.
+        # By register: its color, or NONE if it is only a part of one, like AH, or several.
         self.of_register = filled(len(registers.names), NONE)
-        # By register: the homes that it overlaps.
+        # By register: the colors that it overlaps.
         self.overlapped = filled(len(registers.names), 0)
-        # By home: a register that stands for it in messages.
+        # By color: a register that stands for it in messages.
         self.representative = vec[PhysReg]()
-        self.callee_saved: HomeSet = 0
+        self.callee_saved: ColorSet = 0
         self._of_class = filled(len(registers.classes), NONE)
         self._number()
 
@@ -73,15 +71,15 @@ class Homes:
         plain = [described for described in registers.classes if re.fullmatch(_PLAIN_CLASSES, described.name)]
         for described in sorted(plain, key=lambda described: (-len(described.order), -described.spill_size)):
             for register in described.order:
-                home = max([NONE] + [self.of_unit[unit] for unit in registers.units[register]])
-                if home == NONE and len(self.representative) < MAX_HOMES:
-                    home = len(self.representative)
+                color = max([NONE] + [self.of_unit[unit] for unit in registers.units[register]])
+                if color == NONE and len(self.representative) < MAX_COLORS:
+                    color = len(self.representative)
                     self.representative = append(self.representative, register)
                 for unit in registers.units[register]:
-                    self.of_unit[unit] = home
-                self.of_register[register] = home
-                if home != NONE and registers.flags[register] & CALLEE_SAVED_ALIAS:
-                    self.callee_saved |= only(home)
+                    self.of_unit[unit] = color
+                self.of_register[register] = color
+                if color != NONE and registers.flags[register] & CALLEE_SAVED_ALIAS:
+                    self.callee_saved |= only(color)
         for register in range(len(registers.names)):
             for unit in registers.units[register]:
                 if self.of_unit[unit] != NONE:
@@ -92,10 +90,10 @@ class Homes:
         overlapped = self.overlapped[register]
         return self.of_register[register] == NONE and overlapped != 0 and self.registers.target == "x86-64"
 
-    def of_class(self, register_class: ClassId) -> HomeSet:
-        """Empty unless every register in the class's order is a home."""
+    def of_class(self, register_class: ClassId) -> ColorSet:
+        """Empty unless every register in the class's order has a color."""
         if self._of_class[register_class] == NONE:
-            found: HomeSet = 0
+            found: ColorSet = 0
             for register in self.registers.classes[register_class].order:
                 if self.of_register[register] == NONE:
                     found = 0
@@ -104,8 +102,8 @@ class Homes:
             self._of_class[register_class] = found
         return self._of_class[register_class]
 
-    def meeting(self, register_class: ClassId, constraint: ClassId, index: i64) -> HomeSet:
-        """The homes of a class in which an operand with this subregister index meets its constraint."""
+    def meeting(self, register_class: ClassId, constraint: ClassId, index: i64) -> ColorSet:
+        """The colors of a class in which an operand with this subregister index meets its constraint."""
         narrowed = self.registers.constrain(register_class, constraint, index)
         if narrowed == register_class:
             return self.of_class(register_class)
@@ -114,13 +112,13 @@ class Homes:
             return 0
         return self.of_class(narrowed) & self.of_class(register_class)
 
-    def register_in(self, register_class: ClassId, home: Home) -> PhysReg:
+    def register_in(self, register_class: ClassId, color: Color) -> PhysReg:
         for register in self.registers.classes[register_class].order:
-            if self.of_register[register] == home:
+            if self.of_register[register] == color:
                 return register
         return NO_REGISTER
 
 
 @functools.lru_cache(maxsize=32)
-def homes_of(registers: RegisterFile) -> Homes:
-    return Homes(registers)
+def colors_of(registers: RegisterFile) -> Colors:
+    return Colors(registers)

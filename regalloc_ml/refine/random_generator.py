@@ -1,10 +1,8 @@
-"""The search's random numbers. They stay below 2^31, so compiled and plain Python draw the same."""
+"""Refining's random numbers. They stay below 2^31, so compiled and plain Python draw the same."""
 
 from typing import Final, final
 
 from mypy_extensions import i64
-
-from regalloc_ml.refine.model.homes import Home, HomeSet, count_of, lowest
 
 # Park and Miller's generator.
 _MODULUS: Final = 2_147_483_647
@@ -12,7 +10,7 @@ _MULTIPLIER: Final = 48_271
 
 
 @final
-class Chance:
+class RandomGenerator:
     def __init__(self, seed: int) -> None:
         self._state: i64 = (20_220_721 + seed) % (_MODULUS - 1) + 1
 
@@ -24,8 +22,3 @@ class Chance:
         """Above 0 and below 1."""
         self._state = self._state * _MULTIPLIER % _MODULUS
         return float(self._state) / 2_147_483_647.0
-
-    def home_among(self, homes: HomeSet) -> Home:
-        for _ in range(self.below(count_of(homes))):
-            homes &= homes - 1
-        return lowest(homes)

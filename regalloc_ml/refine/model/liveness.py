@@ -16,7 +16,7 @@ _WRITTEN: Final = 8
 
 
 @final
-class Lifetime:
+class LivenessSolver:
     """Call `clear`, then `note` for each access in the order of the code, then `solve`."""
 
     def __init__(self, timeline: Timeline) -> None:
@@ -57,7 +57,7 @@ class Lifetime:
                 flags[before] |= LIVE_OUT
         return is_defined
 
-    def runs_of(self, register: VirtReg) -> vec[Point]:
+    def ranges_of(self, register: VirtReg) -> vec[Point]:
         """Solve for a virtual register of the allocation. Gives pairs of a first and a last point."""
         timeline, code = self.timeline, self.timeline.code
         ranks = code.operands_of(register)
@@ -69,7 +69,7 @@ class Lifetime:
             row = timeline.ranked_rows[rank]
             self.note(code.block[row], code.reads(row, register), code.writes(row, register))
         self.solve()
-        runs = vec[Point]()
+        ranges = vec[Point]()
         at = 0
         for block in self.blocks:
             first, last = 2 * timeline.start[block] + 1, NONE
@@ -81,14 +81,16 @@ class Lifetime:
                     last = point if is_step else point - 1
                 if code.has_operand(row, register, DEF):
                     if not reads:
-                        runs = _with_run(runs, first, last)
+                        ranges = _with_range(ranges, first, last)
                         first = point + i64(is_step and not code.has_operand(row, register, EARLY_CLOBBER))
                     last = point + 1 if is_step else point - 1
                 while at < len(ranks) and ranks[at] == timeline.rank_of[row]:
                     at += 1
-            runs = _with_run(runs, first, 2 * timeline.end[block] if self.flags[block] & LIVE_OUT else last)
-        return runs
+            ranges = _with_range(
+                ranges, first, 2 * timeline.end[block] if self.flags[block] & LIVE_OUT else last
+            )
+        return ranges
 
 
-def _with_run(runs: vec[Point], first: Point, last: Point) -> vec[Point]:
-    return append(append(runs, first), last) if first <= last else runs
+def _with_range(ranges: vec[Point], first: Point, last: Point) -> vec[Point]:
+    return append(append(ranges, first), last) if first <= last else ranges

@@ -1,8 +1,10 @@
-"""Turn the routes back into code. A value that was routed gets a new virtual register for each home that it uses."""
+"""Turn the solution back into code. A reassigned value gets a new virtual register for each color that it has."""
 
-from typing import final
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, final
 
-from librt.vecs import append, extend, vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.code import Code
@@ -17,11 +19,10 @@ from regalloc_ml.machine.numbers import (
     SpillSlot,
     VirtReg,
     filled,
-    sort,
 )
-from regalloc_ml.refine.model.adoption import Adoption
-from regalloc_ml.refine.model.homes import Home
-from regalloc_ml.refine.model.routes import (
+from regalloc_ml.refine.model.colors import Color
+from regalloc_ml.refine.model.importer import Importer
+from regalloc_ml.refine.model.ranges import (
     COPY_TO,
     ERASED,
     FOLDS_SLOT,
@@ -29,60 +30,68 @@ from regalloc_ml.refine.model.routes import (
     RECORD,
     RELOAD,
     SPILL,
-    Mention,
+    Use,
 )
 from regalloc_ml.refine.model.timeline import Step
 from regalloc_ml.support.errors import RegallocError
 
 
-class RewritingError(RegallocError):
-    """Routes that no virtual registers can stand for."""
+class RewriterError(RegallocError):
+    """Placements that no virtual registers can stand for."""
+
+
+class _Insertion(NamedTuple):
+    """A record that adds an instruction. `source` is the color that it copies, or the row that it repeats."""
+
+    gap: int
+    kind: int
+    value: int
+    color: int
+    source: int
 
 
 @final
-class Rewriting:
-    def __init__(self, adoption: Adoption, is_routed: vec[i64]) -> None:
-        """`is_routed` is by value."""
-        self.adoption, self.is_routed = adoption, is_routed
-        self.ledger, self.values, self.timeline = adoption.ledger, adoption.values, adoption.timeline
+class Rewriter:
+    def __init__(self, importer: Importer, is_reassigned: vec[i64]) -> None:
+        """`is_reassigned` is by value."""
+        self.importer, self.is_reassigned = importer, is_reassigned
+        self.solution, self.values, self.timeline = importer.solution, importer.values, importer.timeline
         self.function, self.source = self.values.function, self.values.function.code
-        self.code: Code = adoption.code.copy()
-        self._pieces: dict[int, int] = {}
-        self._slots = filled(len(is_routed), NONE)
+        self.code: Code = importer.code.copy()
+        self._registers: dict[int, int] = {}
+        self._slots = filled(len(is_reassigned), NONE)
 
     def rewrite(self) -> Code:
         values = self.values
         is_rebuilt = filled(len(self.timeline.row), 0)
-        # Each is a record with its value in front, and `order` has them by gap and kind.
-        added, order = vec[i64](), vec[i64]()
+        insertions: list[_Insertion] = []
         self._release_slots()
         for value in values.all:
-            if not self.is_routed[value.number]:
+            if not self.is_reassigned[value.number]:
                 continue
-            for row in self.adoption.rows[value.number]:
+            for row in self.importer.rows[value.number]:
                 if row >= self.function.row_count:
                     self._erase(row)
-            for number in range(value.first_mention, value.mention_end):
-                is_rebuilt[values.mentions[number].step] = 1
-            for number in range(value.first_visit, value.visit_end):
-                records = values.visits[number].leg.records
+            for use in value.uses:
+                is_rebuilt[use.step] = 1
+            for live_block in value.live_blocks:
+                records = live_block.placement.records
                 for at in range(0, len(records), RECORD):
-                    if records[at] >= SPILL:
-                        order = append(order, (8 * records[at + 2] + records[at]) << 32 | len(added))
-                        added = extend(append(added, value.number), records[at : at + RECORD])
+                    kind, color, gap, source = records[at], records[at + 1], records[at + 2], records[at + 3]
+                    if kind >= SPILL:
+                        insertions.append(_Insertion(gap, kind, value.number, color, source))
         for step in range(len(is_rebuilt)):
             if is_rebuilt[step]:
                 self._rebuild(self.timeline.row[step])
-        sort(order)
-        self._add_all(added, order)
+        self._insert_all(insertions)
         self.code.substitute(self.function.registers)
         return self.code
 
     def _release_slots(self) -> None:
-        code, value_of_slot = self.code, self.adoption.pinning.value_of_slot
+        code, value_of_slot = self.code, self.importer.pinning.value_of_slot
         segments, code.slot_segments = code.slot_segments, vec[i64]()
         for at in range(0, len(segments), 3):
-            if not self.is_routed[value_of_slot[segments[at]]]:
+            if not self.is_reassigned[value_of_slot[segments[at]]]:
                 code.add_slot_segment(segments[at], segments[at + 1], segments[at + 2])
         for slot in range(len(code.slot_size)):
             if code.slot_owner[slot] < len(self._slots):
@@ -100,19 +109,19 @@ class Rewriting:
 
     # Operands.
 
-    def _piece(self, value: VirtReg, home: Home) -> VirtReg:
-        if not self.is_routed[value]:
-            return self.adoption.registers[value][0]
-        key = value << 6 | home
-        if key not in self._pieces:
-            code, homes = self.code, self.timeline.homes
+    def _register_for(self, value: VirtReg, color: Color) -> VirtReg:
+        if not self.is_reassigned[value]:
+            return self.importer.registers[value][0]
+        key = value << 6 | color
+        if key not in self._registers:
+            code, colors = self.code, self.timeline.colors
             register_class = self.source.register_class[value]
-            if not homes.register_in(register_class, home):
+            if not colors.register_in(register_class, color):
                 register_class = self.values.all[value].register_class
-            self._pieces[key] = code.add_register(register_class)
-            code.assignment = append(code.assignment, homes.register_in(register_class, home))
+            self._registers[key] = code.add_register(register_class)
+            code.assignment = append(code.assignment, colors.register_in(register_class, color))
             code.original = append(code.original, value)
-        return self._pieces[key]
+        return self._registers[key]
 
     def _add_operand(self, row: Row, model: Operand, register: VirtReg, flags: i64, origin: Operand) -> None:
         source, code, registers = self.source, self.code, self.function.registers
@@ -121,7 +130,7 @@ class Rewriting:
         narrowed = registers.constrain(code.register_class[register], constraint, index)
         if narrowed != code.register_class[register]:
             if narrowed == NONE or code.assignment[register] not in registers.classes[narrowed].members:
-                raise RewritingError(f"no class suits all the operands of a register in {self.function.name}")
+                raise RewriterError(f"no class suits all the operands of a register in {self.function.name}")
             code.register_class[register] = narrowed
 
     def _add_physical(self, row: Row, model: Operand, physical: PhysReg, flags: i64, origin: Operand) -> None:
@@ -139,11 +148,11 @@ class Rewriting:
         if source.virtual[operand] == NONE:
             self._add_physical(row, model, source.physical[operand], flags, operand)
             return
-        mention = self.values.mentions[self.values.mention_of[operand]]
+        use = self.values.uses[self.values.use_of[operand]]
         if flags & DEF:
-            flags = flags & ~DEAD if mention.is_live_after else flags | DEAD
+            flags = flags & ~DEAD if use.is_live_after else flags | DEAD
         self._add_operand(
-            row, model, self._piece(mention.value, self.ledger.service[mention.number]), flags, operand
+            row, model, self._register_for(use.value, self.solution.service[use.number]), flags, operand
         )
 
     # The input's instructions.
@@ -153,14 +162,14 @@ class Rewriting:
         first, end, old_first = source.first_operand[row], source.operand_end[row], code.first_operand[row]
         self._erase(row)
         for operand in range(first, end):
-            number = self.values.mention_of[operand]
-            if number != NONE and self.ledger.service[number] < 0:
-                if self.ledger.service[number] != ERASED:
-                    self._fold(row, self.values.mentions[number])
+            number = self.values.use_of[operand]
+            if number != NONE and self.solution.service[number] < 0:
+                if self.solution.service[number] != ERASED:
+                    self._fold(row, self.values.uses[number])
                 return
         code.form[row], code.flags[row] = row, source.flags[row]
         for operand in range(first, end):
-            if source.virtual[operand] != NONE and self.values.mention_of[operand] == NONE:
+            if source.virtual[operand] != NONE and self.values.use_of[operand] == NONE:
                 old = old_first + operand - first
                 flags, index = code.operand_flags[old], code.subregister[old]
                 code.add_operand(
@@ -169,56 +178,48 @@ class Rewriting:
             else:
                 self._add_input_operand(row, operand, operand)
 
-    def _fold(self, row: Row, mention: Mention) -> None:
-        source, code, service = self.source, self.code, self.ledger.service[mention.number]
-        template = mention.slot_fold if service == FOLDS_SLOT else mention.source_fold
+    def _fold(self, row: Row, use: Use) -> None:
+        source, code, service = self.source, self.code, self.solution.service[use.number]
+        template = use.slot_fold if service == FOLDS_SLOT else use.source_fold
         code.form[row], code.flags[row] = template, source.flags[template]
         if service == FOLDS_SOURCE:
-            code.folded_load[row] = mention.stretch.source
+            code.folded_load[row] = use.segment.source
         else:
-            code.slot[row] = self._slot(mention.value)
+            code.slot[row] = self._slot(use.value)
         for model in range(source.first_operand[template], source.operand_end[template]):
             operand = source.first_operand[row] + source.virtual[model]
             if source.virtual[model] == NONE:
                 self._add_physical(row, model, source.physical[model], source.operand_flags[model], NONE)
             elif self.function.forms.folds[row] == NONE:
-                self._add_input_operand(row, model, source.sides_of_copy(row, mention.value)[1])
+                self._add_input_operand(row, model, source.sides_of_copy(row, use.value)[1])
             elif operand < source.operand_end[row]:
                 self._add_input_operand(row, model, operand)
             else:
-                self._add_input_operand(
-                    row,
-                    model,
-                    operand - source.operand_end[row] + source.first_operand[code.folded_load[row]],
-                )
+                of_load = source.first_operand[code.folded_load[row]] + operand - source.operand_end[row]
+                self._add_input_operand(row, model, of_load)
 
-    # The routes' own instructions.
+    # The placements' own instructions.
 
-    def _add_all(self, added: vec[i64], order: vec[i64]) -> None:
+    def _insert_all(self, insertions: list[_Insertion]) -> None:
         """In each gap the spills come first, then the copies, then what fills a register from elsewhere."""
-        start: i64 = 0
-        while start < len(order):
-            end = start
-            while end < len(order) and order[end] >> 32 == order[start] >> 32:
-                end += 1
-            waiting = vec[i64]([packed & 0xFFFF_FFFF for packed in order[start:end]])
-            while len(waiting):
-                kept = vec[i64]()
-                for at in waiting:
-                    if added[at + 1] == COPY_TO and _is_still_read(added, waiting, added[at + 2]):
-                        kept = append(kept, at)
-                    else:
-                        self._add(added[at], added[at + 1], added[at + 2], added[at + 3], added[at + 4])
-                if len(kept) == len(waiting):
-                    raise RewritingError(f"copies in {self.function.name} wait for each other")
-                waiting = kept
-            start = end
+        gap_and_kind = attrgetter("gap", "kind")
+        for _, group in groupby(sorted(insertions, key=gap_and_kind), key=gap_and_kind):
+            waiting = list(group)
+            while waiting:
+                # A copy waits until no other needs what it overwrites.
+                read = [each.source for each in waiting if each.kind == COPY_TO]
+                ready = [each for each in waiting if each.color not in read]
+                if not ready:
+                    raise RewriterError(f"copies in {self.function.name} wait for each other")
+                for each in ready:
+                    self._add(each.value, each.kind, each.color, each.gap, each.source)
+                waiting = [each for each in waiting if each.color in read]
 
-    def _add(self, value: VirtReg, kind: i64, home: Home, gap: Step, other: i64) -> None:
-        source, code, register = self.source, self.code, self._piece(value, home)
+    def _add(self, value: VirtReg, kind: i64, color: Color, gap: Step, other: i64) -> None:
+        source, code, register = self.source, self.code, self._register_for(value, color)
         after = code.previous[self.timeline.row[gap]]
         if kind == COPY_TO:
-            origin = self._piece(value, other)
+            origin = self._register_for(value, other)
             row = code.add_row(after, self.function.forms.copy, COPY_FLAGS, NONE, NONE)
             code.add_operand(row, register, NO_REGISTER, DEF, 0, NONE, NONE)
             code.add_operand(row, origin, NO_REGISTER, 0, 0, NONE, NONE)
@@ -269,10 +270,3 @@ class Rewriting:
             if physical in self.function.blocks.live_in_registers[successor]:
                 return True
         return False
-
-
-def _is_still_read(added: vec[i64], waiting: vec[i64], home: Home) -> bool:
-    for at in waiting:
-        if added[at + 4] == home:
-            return True
-    return False

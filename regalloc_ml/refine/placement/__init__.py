@@ -1,0 +1,1 @@
+"""Find the cheapest placement for one value while all others stay."""

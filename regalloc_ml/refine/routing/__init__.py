@@ -1,1 +1,0 @@
-"""Find the cheapest route for one value while all others stay."""
