@@ -75,7 +75,7 @@ def test_tune_lowers_it(tmp_path):
 
 
 def test_a_plan_made_under_the_other_model_is_searched_again(tmp_path):
-    tune([SPARSE], tmp_path, 8, workers=1)
+    tune([SPARSE], tmp_path, 8, settings=Settings(cost="score"), workers=1)
     before = compare([SPARSE], [tmp_path], settings=WORK, workers=1).scores(str(tmp_path))
     after = [entry.score for entry in tune([SPARSE], tmp_path, 8, settings=WORK, workers=1).entries]
     assert after == pytest.approx(
@@ -87,7 +87,7 @@ def test_a_plan_made_under_the_other_model_is_searched_again(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--gin_param=WorkWeights.read=3"], "no effect without `Settings.weights = @WorkWeights()`"),
+        (["--gin_param=WorkWeights.read=3"], "no effect without `--cost work`"),
         (["--gin_file=work", "--gin_param=ScoreWeights.load=3"], "ScoreWeights has no effect"),
         (["--gin_file=work", "--gin_param=WorkWeights.read=-1"], "WorkWeights.read must be a number"),
         (["--gin_param=Settings.weights='work'"], "must be ScoreWeights() or WorkWeights()"),
