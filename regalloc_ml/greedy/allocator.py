@@ -57,7 +57,7 @@ from regalloc_ml.greedy.weights import Weigher, next_unadvised, reweigh
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import MAX_FREQUENCY, NO_REGISTER, NONE, PhysReg, hinted_physical
-from regalloc_ml.support.signals import heed_signals
+from regalloc_ml.support.signals import check_signals
 
 _LLVM_OPTIONS: Final = Options()
 # Real functions take a few, even under a random policy. The argument above holds only for true live ranges.
@@ -181,7 +181,7 @@ class Greedy(Selector):
         """Step to the end. No advisor is asked after that."""
         while self.step():
             if self.state.steps % _STEPS_PER_SIGNAL_CHECK == 0:
-                heed_signals()
+                check_signals()
 
     def finish(self) -> Code:
         """Run to the end, and return the rewritten code."""

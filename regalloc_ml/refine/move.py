@@ -2,7 +2,8 @@
 
 from typing import Final, NamedTuple
 
-REASSIGNED: Final = "reassigned"
+# Plans store the kinds as text, and `explain --json` gives them.
+REASSIGNED: Final = "rerouted"
 DISPLACED: Final = "displaced"
 VACATED: Final = "vacated"
 SANK_PROLOGUE: Final = "sank the prologue"

@@ -147,7 +147,7 @@ class LearnedGuide(Guide):
                 "lately saved": _log_share(before - refiner.cost(), self._work),
                 "late moves": math.log1p(refiner.move_count() - moves),
                 "prologue left": _log_share(refiner.prologue_cost(), self._work),
-                "routes left": _log_share(refiner.values_cost(), self._work),
+                "values left": _log_share(refiner.values_cost(), self._work),
             }
 
         while self._effort > 1 and spent <= self._effort and self.takes(EXPLORE, progress()):

@@ -80,7 +80,7 @@ def uninterrupted() -> Iterator[None]:
             signal.raise_signal(number)
 
 
-def heed_signals() -> None:
+def check_signals() -> None:
     """For compiled loops. Handlers run only when the interpreter does, so the call itself is all that it takes."""
 
 

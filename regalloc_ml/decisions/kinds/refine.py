@@ -1,4 +1,4 @@
-"""Refine: after greedy, stop (0), trim the prologue (1), or reroute one of the eight dearest values (2 to 9)."""
+"""Refine: after greedy, stop (0), trim the prologue (1), or reassign one of the eight dearest values (2 to 9)."""
 
 from typing import Any, Final, final
 
@@ -13,8 +13,7 @@ from regalloc_ml.greedy.advisors import DecisionAdvisor, RefiningAdvisor
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.code import Code
-from regalloc_ml.machine.numbers import NONE
-from regalloc_ml.refine.model.homes import count_of
+from regalloc_ml.machine.numbers import NONE, count_bits
 from regalloc_ml.refine.moves.refiner import Refiner
 from regalloc_ml.refine.passes import pass_budget, refine_by
 
@@ -49,47 +48,47 @@ class Agenda:
     Each value has one turn and so has the prologue, so any answers lead to an end.
     """
 
-    def __init__(self, search: Refiner) -> None:
-        self._search, self._keeper, self._prologue = search, search.keeper, search.ledger.prologue
-        self._costs = search.sites.cost_by_value()
-        self.waiting = search.costly_values(self._costs)
+    def __init__(self, refiner: Refiner) -> None:
+        self._refiner, self._annealer, self._prologue = refiner, refiner.annealer, refiner.solution.prologue
+        self._costs = refiner.sites.cost_by_value()
+        self.waiting = refiner.costly_values(self._costs)
         self.turns: i64 = 0
         self._is_trimmed = False
         self._failures: i64 = 0
-        self._first_total = self._keeper.total
-        self._keeper.grant(2 * pass_budget(search))
+        self._first_total = self._annealer.total
+        self._annealer.set_budget(2 * pass_budget(refiner))
 
     def is_open(self) -> bool:
-        return self._keeper.budget() > 0 and (len(self.waiting) > 0 or self._may_trim())
+        return self._annealer.budget() > 0 and (len(self.waiting) > 0 or self._may_trim())
 
     def carry_out(self, column: i64) -> None:
-        before = self._keeper.total
+        before = self._annealer.total
         if column == TRIM:
             self._is_trimmed = True
-            self._search.trimming.run_pass()
+            self._refiner.prologue_moves.run_pass()
         else:
-            self._search.improve(self.waiting.pop(column - FIRST_VALUE), False)
+            self._refiner.improve(self.waiting.pop(column - FIRST_VALUE), False)
         self.turns += 1
-        self._failures = 0 if self._keeper.total < before else self._failures + 1
+        self._failures = 0 if self._annealer.total < before else self._failures + 1
 
     def observe(self) -> bytes:
         """The tensors of `_FEATURES`."""
-        writer, shown, sites = BytesWriter(), self.waiting[: COLUMNS - FIRST_VALUE], self._search.sites
-        may_trim, total = self._may_trim(), max(self._first_total, self._keeper.rounding)
+        writer, shown, sites = BytesWriter(), self.waiting[: COLUMNS - FIRST_VALUE], self._refiner.sites
+        may_trim, total = self._may_trim(), max(self._first_total, self._annealer.rounding)
         _write_counts(writer, 1, may_trim, [1] * len(shown))
         _write_counts(writer, 0, may_trim, [])
-        _write_counts(writer, 0, 0, [value.visit_end - value.first_visit for value in shown])
-        _write_counts(writer, 0, 0, [value.mention_end - value.first_mention for value in shown])
-        _write_counts(writer, 0, 0, [count_of(value.homes) for value in shown])
+        _write_counts(writer, 0, 0, [len(value.live_blocks) for value in shown])
+        _write_counts(writer, 0, 0, [len(value.uses) for value in shown])
+        _write_counts(writer, 0, 0, [count_bits(value.colors) for value in shown])
         _write_counts(writer, 0, 0, [int(value.is_constant) for value in shown])
         _write_counts(writer, 0, 0, [int(sites.leaves_registers(value)) for value in shown])
-        _write_counts(writer, 0, 0, [self._keeper.is_routed[value.number] for value in shown])
+        _write_counts(writer, 0, 0, [self._annealer.is_reassigned[value.number] for value in shown])
         costs = [0.0, self._prologue.cost() if may_trim else 0.0] + [
             self._costs[each.number] for each in shown
         ]
         for column in range(COLUMNS):
             write_f32_le(writer, costs[column] / total if column < len(costs) else 0.0)
-        write_f32_le(writer, (self._first_total - self._keeper.total) / total)
+        write_f32_le(writer, (self._first_total - self._annealer.total) / total)
         write_i64_le(writer, len(self.waiting))
         write_i64_le(writer, self._failures)
         return writer.getvalue()

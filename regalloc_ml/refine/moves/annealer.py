@@ -12,7 +12,7 @@ from regalloc_ml.refine.moves.transaction import Transaction
 from regalloc_ml.refine.placement.availability import Constraints
 from regalloc_ml.refine.placement.placer import Placer
 from regalloc_ml.refine.random_generator import RandomGenerator
-from regalloc_ml.support.signals import heed_signals
+from regalloc_ml.support.signals import check_signals
 
 # A change of the cost by less than this share of it is rounding.
 _ROUNDING: Final = 1e-9
@@ -58,7 +58,7 @@ class Annealer:
     def conclude(self, kind: str, color: Color, slack: float, cascades: i64) -> bool:
         """Finish the attempt, and keep it if it costs less than `slack` more."""
         solution, transaction = self.solution, self.transaction
-        heed_signals()
+        check_signals()
         is_cheap = transaction.finish(self.total + slack, cascades)
         if not is_cheap or (self.keeps_size and solution.total_size() > self._size):
             transaction.undo()
