@@ -3,10 +3,13 @@
 Run it after tools/build_traces.py. The twin takes no part in it.
 """
 
+import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
-from regalloc_ml.commands.transcripts import digest, transcribe
+from regalloc_ml.commands.transcripts import Exchange, transcribe
+from regalloc_ml.features.tensor_spec import canonical_nans
 from regalloc_ml.llvm.jobs import job_from_origin
 from regalloc_ml.policy.registry import find_policy
 from regalloc_ml.trace.files import find_traces, read_trace
@@ -15,12 +18,20 @@ ROOT = Path(__file__).resolve().parent.parent
 POLICIES = ("linear", "random")
 
 
+def digest(exchanges: Sequence[Exchange]) -> str:
+    """A short hash of every bit of every observation."""
+    hasher = hashlib.sha256()
+    for exchange in exchanges:
+        hasher.update(canonical_nans(exchange.observation))
+    return hasher.hexdigest()[:16]
+
+
 def main() -> None:
     lines = []
     for path in find_traces([ROOT / "traces"]):
         trace = read_trace(path)
         for policy in POLICIES:
-            transcripts = transcribe(job_from_origin(trace.origin, path), find_policy(policy))
+            transcripts = dict(transcribe(job_from_origin(trace.origin, path), find_policy(policy)))
             for function in trace:
                 transcript = transcripts[function.name]
                 exchanges = transcript.main_run(function)

@@ -17,7 +17,7 @@ from regalloc_ml.cli.flags import changes_settings, define_policy_flag, define_s
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.commands.cc.launch import launch
 from regalloc_ml.commands.cc.routes import AUTO, ROUTES
-from regalloc_ml.llvm.stand_in import inherited_environment, stand_in
+from regalloc_ml.llvm.launch.stand_in import inherited_environment, stand_in
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:

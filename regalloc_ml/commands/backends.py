@@ -12,7 +12,7 @@ from regalloc_ml.cost.model import Cost, CostModel
 from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.llvm.backend import Priced
-from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.cpp.build import build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter

@@ -2,10 +2,7 @@
 
 import collections
 import functools
-import os
 import shlex
-import subprocess
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,12 +10,12 @@ from typing import NamedTuple
 
 from regalloc_ml.llvm.capture.inputs import blame, list_jobs
 from regalloc_ml.llvm.capture.trace_folder import TraceFolder
+from regalloc_ml.llvm.cpp.build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
 from regalloc_ml.llvm.jobs import OBJECT_NAME, Job, compiler_command, failure_message, job_origin
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import Toolchain, find_toolchain
 from regalloc_ml.support.cores import check_workers, usable_cores
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.process import supervise
+from regalloc_ml.support.process import run_supervised, supervise
 from regalloc_ml.support.reporter import OnMessage, Reporter
 from regalloc_ml.support.workers.interface import Failure, Item
 from regalloc_ml.support.workers.local import open_pool
@@ -108,24 +105,13 @@ def _capture_job(toolchain: Toolchain, plugin: Path, folder: Path, job: Job) -> 
 
 def _compile(toolchain: Toolchain, plugin: Path, job: Job, passes: str) -> bytes:
     """The plugin's raw output, which is empty for a module without functions."""
-    # A file, not a pipe: a killed compiler's children could hold a pipe open.
-    with supervise() as outer, tempfile.TemporaryFile() as messages:
-        scratch, raw = outer.folder, outer.folder / "capture.raw"
-        command = compiler_command(job, toolchain, scratch, plugin=plugin)
-        environment = {
-            **os.environ,
-            CAPTURE_VARIABLE: str(raw),
-            PASSES_VARIABLE: passes,
-            "TMPDIR": str(scratch),
-        }
-        with supervise() as inner:
-            process, ended = inner.start(
-                command, environment, job.directory, messages, messages, subprocess.DEVNULL
-            )
-            os.read(ended, 1)
-        if process.returncode != 0:
-            messages.seek(0)
-            raise RegallocError(failure_message(job, process.returncode, messages.read(1 << 16), scratch))
+    with supervise() as supervisor:
+        scratch, raw = supervisor.folder, supervisor.folder / "capture.raw"
+        command = compiler_command(job, toolchain, scratch, plugin)
+        variables = {CAPTURE_VARIABLE: str(raw), PASSES_VARIABLE: passes}
+        ended = run_supervised(command, b"", job.directory, **variables)
+        if ended.returncode != 0:
+            raise RegallocError(failure_message(job, ended.returncode, ended.stdout + ended.stderr, scratch))
         if not (scratch / OBJECT_NAME).exists():
             raise RegallocError(f"with the flags {shlex.join(job.flags)}, {job.compiler} compiles nothing")
         return raw.read_bytes() if raw.exists() else b""

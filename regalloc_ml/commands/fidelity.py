@@ -13,18 +13,12 @@ from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.commands.backends import map_modules
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.commands.cc.routes import why_not_on_channel
-from regalloc_ml.commands.transcripts import (
-    SCORE_TOLERANCE,
-    DivergenceError,
-    Transcript,
-    replay,
-    transcribe_in_order,
-)
+from regalloc_ml.commands.transcripts import SCORE_TOLERANCE, DivergenceError, Transcript, replay, transcribe
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.llvm.backend import capture_under
+from regalloc_ml.llvm.cpp.build import build_plugin
 from regalloc_ml.llvm.jobs import job_from_origin
-from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
@@ -144,7 +138,7 @@ def _compare_module(
         results += [Failure(f"{job.source}: {refusal}") for refusal in trace.refused]
     for policy in policies:
         try:
-            transcripts = transcribe_in_order(job, policy, trace.most_rows)
+            transcripts = transcribe(job, policy, trace.most_rows)
         except RegallocError as error:
             results.append(Failure(str(error)))
             continue

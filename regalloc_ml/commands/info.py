@@ -50,12 +50,11 @@ def _printed(*command: str | Path) -> str:
 def _profile_runtime(toolchain: Toolchain) -> Path | None:
     builtins = Path(_printed(toolchain.clang, "--rtlib=compiler-rt", "-print-libgcc-file-name") or "/")
     resources = Path(_printed(toolchain.clang, "-print-resource-dir"))
-    return next(
-        iter(
-            [*builtins.parent.glob("libclang_rt.profile*.a"), *resources.glob("lib/*/libclang_rt.profile*.a")]
-        ),
-        None,
-    )
+    places = [
+        *builtins.parent.glob("libclang_rt.profile*.a"),
+        *resources.glob("lib/*/libclang_rt.profile*.a"),
+    ]
+    return places[0] if places else None
 
 
 def _any_clang() -> str | None:
@@ -101,9 +100,7 @@ _PARTS: Final = {
         f"llvm-{LLVM_MAJOR}-dev",
         f"llvmdev={LLVM_MAJOR}",
     ),
-    "lld": _Part(
-        _of_llvm(lambda found: found.llc.with_name("ld.lld")), f"lld-{LLVM_MAJOR}", f"lld={LLVM_MAJOR}"
-    ),
+    "lld": _Part(_of_llvm(lambda found: found.lld), f"lld-{LLVM_MAJOR}", f"lld={LLVM_MAJOR}"),
     "llvm-profdata": _Part(
         _of_llvm(lambda found: found.llc.with_name("llvm-profdata")),
         f"llvm-{LLVM_MAJOR}",

@@ -7,8 +7,8 @@ from pathlib import Path
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
-from regalloc_ml.llvm.plugin_build import IDENTITY_OPTION
-from regalloc_ml.llvm.policy_library import link_library
+from regalloc_ml.llvm.cpp.build import linker_flags
+from regalloc_ml.llvm.plugin.library import link_library
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.search.registry import PolicyLike, resolve_allocator
 from regalloc_ml.support.errors import RegallocError
@@ -41,5 +41,4 @@ def plugin(policy: PolicyLike, output: str | os.PathLike[str]) -> list[str]:
             run_episode(function, agent)
     library = link_library(find_toolchain(), linked)
     write_if_changed(path, library)
-    options = [f"-load={path.absolute()}", f"{IDENTITY_OPTION}={hashlib.sha256(library).hexdigest()[:32]}"]
-    return [word for option in options for word in ("-Xlinker", "-mllvm", "-Xlinker", option)]
+    return linker_flags(path.absolute(), hashlib.sha256(library).hexdigest()[:32])

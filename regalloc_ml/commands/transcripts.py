@@ -1,7 +1,6 @@
 """Give the twin the answers that LLVM got, or the reverse, and find where the two first ask different questions."""
 
 import collections
-import hashlib
 import math
 import struct
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.outcome import Outcome
-from regalloc_ml.features.tensor_spec import FLOAT, canonical_nans
+from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.llvm.backend import compile_job
 from regalloc_ml.llvm.channel.host import Context, Question
 from regalloc_ml.llvm.jobs import Job
@@ -46,13 +45,8 @@ class DivergenceError(Exception):
     """The twin and LLVM have parted; the message says at which decision and feature."""
 
 
-def transcribe(job: Job, policy: Policy) -> dict[str, Transcript]:
-    """Compile a module under a policy, by function."""
-    return dict(transcribe_in_order(job, policy))
-
-
-def transcribe_in_order(job: Job, policy: Policy, rows: int = MAX_ROWS) -> list[tuple[str, Transcript]]:
-    """Likewise, for a module in which several functions may have no name."""
+def transcribe(job: Job, policy: Policy, rows: int = MAX_ROWS) -> list[tuple[str, Transcript]]:
+    """Compile a module under a policy. The functions come in order, since several may have no name."""
     runs: dict[str, dict[int, list[Exchange]]] = {}
 
     def on_context(context: Context) -> None:
@@ -137,11 +131,3 @@ def first_difference(kind: str, twin: bytes, llvm: bytes) -> str | None:
                 return f"{name} is {ours:.7g} in the twin and {theirs:.7g} in LLVM"
         offset += spec.size
     return None
-
-
-def digest(exchanges: Sequence[Exchange]) -> str:
-    """A short hash of every bit of every observation."""
-    hasher = hashlib.sha256()
-    for exchange in exchanges:
-        hasher.update(canonical_nans(exchange.observation))
-    return hasher.hexdigest()[:16]

@@ -10,11 +10,12 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.cost.counts import ExecutedWork
 from regalloc_ml.llvm.apply.host import run_hosted
-from regalloc_ml.llvm.apply.session import Answer, Request, Session, Unserved
-from regalloc_ml.llvm.channel.host import Answerer, Context, Question, endless_allocation, run_compiler
+from regalloc_ml.llvm.apply.session import Serve, Session, Unserved
+from regalloc_ml.llvm.channel import run_compiler
+from regalloc_ml.llvm.channel.host import Answerer, Context, Question, endless_allocation
+from regalloc_ml.llvm.cpp.build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
 from regalloc_ml.llvm.jobs import Job, compiler_command, failure_message
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
-from regalloc_ml.llvm.retreat import Part, RetreatError
+from regalloc_ml.llvm.launch.rerun import Part, RerunError
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
@@ -59,27 +60,25 @@ def compile_job(
 
 
 def apply_job(
-    job: Job, serve: Callable[[Request], Answer], passes: Sequence[str], spared: Sequence[Part] = ()
+    job: Job, serve: Serve, passes: Sequence[str], spared: Sequence[Part] = ()
 ) -> tuple[list[tuple[str, Priced]], list[Unserved]]:
     """The same for the allocations that `serve` gives. As in a build, some functions may keep LLVM's own."""
     session = Session(serve, keeps_records=True)
     try:
         with _prepared(job) as (command, scratch), (scratch / "messages").open("wb") as messages:
             status = run_hosted(
-                command, [*passes, *_PRICING], session.hear, None, job.directory, [messages] * 2, spared
+                command, [*passes, *_PRICING], session, None, job.directory, [messages] * 2, spared
             )
             _require_success(job, status, (scratch / "messages").read_bytes(), scratch)
-    except RetreatError as retreat:
-        return apply_job(job, serve, passes, [*spared, *retreat.parts])
+    except RerunError as error:
+        return apply_job(job, serve, passes, [*spared, *error.parts])
     described = (records for module in session.modules.values() for records in module.records)
     return _read_prices(b"".join(described)), session.unserved
 
 
 def capture_under(job: Job, policy: Policy) -> Trace:
     """The module's functions as they are after the policy has answered LLVM's earlier run, for vectors or tiles."""
-    return convert(
-        _plugin_output(job, policy, ("capture", "score"), None, None), module=job.module, origin={}
-    )
+    return convert(_plugin_output(job, policy, ("capture", "score")), module=job.module, origin={})
 
 
 def _read_prices(raw: bytes) -> list[tuple[str, Priced]]:
@@ -100,8 +99,8 @@ def _plugin_output(
     job: Job,
     answerers: Policy | Mapping[str, Answerer],
     passes: Sequence[str],
-    on_context: Callable[[Context], None] | None,
-    on_answer: Callable[[Question, float], None] | None,
+    on_context: Callable[[Context], None] | None = None,
+    on_answer: Callable[[Question, float], None] | None = None,
 ) -> bytes:
     with _prepared(job) as (command, scratch):
         output = scratch / "plugin.raw"
@@ -126,10 +125,8 @@ def _prepared(job: Job) -> Iterator[tuple[list[str], Path]]:
         raise RegallocError(f"{job.path} is missing, so LLVM cannot compile it again")
     # Ctrl-C kills workers outright, and a supervised folder goes even then.
     with supervise() as supervisor:
-        yield (
-            compiler_command(job, toolchain, supervisor.folder, plugin=build_plugin(toolchain)),
-            supervisor.folder,
-        )
+        scratch = supervisor.folder
+        yield compiler_command(job, toolchain, scratch, plugin=build_plugin(toolchain)), scratch
 
 
 def _require_success(job: Job, status: int, messages: bytes, scratch: Path) -> None:

@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -22,7 +22,6 @@ SOURCE_SUFFIXES: Final = (
     *(".c", ".i", ".C", ".c++", ".cc", ".cp", ".cpp", ".cxx", ".ii", ".C++", ".CC", ".CPP", ".CXX"),
     *(".cppm", ".ccm", ".cxxm", ".c++m", ".iim"),
 )
-IR_SUFFIXES: Final = (".ll", ".bc", ".mir")
 
 # What the compiler writes, inside the scratch folder that `compiler_command` is given.
 OBJECT_NAME: Final = "module.o"
@@ -35,6 +34,7 @@ _LOADS_CODE: Final = re.compile(
     r"(?:^|[,=])(?:@|-B|--?(?:load|[\w-]*plugin(?![\w-])|config|ccc-|prefix|f?no-integrated-as))"
 )
 
+_MESSAGE_BYTES: Final = 2**16
 _MESSAGE_LINES: Final = 20
 _LINE_LENGTH: Final = 400
 _FULL_DISK_BYTES: Final = 2**20
@@ -58,29 +58,17 @@ class Job:
         return Path(os.path.realpath(self.directory / self.source))
 
 
-def compiler_command(
-    job: Job,
-    toolchain: Toolchain,
-    scratch: Path,
-    *,
-    plugin: Path | None = None,
-    llvm_options: Sequence[str] = (),
-) -> list[str]:
-    """The command to run in `job.directory`. It writes only to `scratch`, an existing absolute folder.
-
-    `llvm_options` are spelled as for llc; clang gets each behind -mllvm.
-    """
+def compiler_command(job: Job, toolchain: Toolchain, scratch: Path, plugin: Path | None = None) -> list[str]:
+    """The command to run in `job.directory`. It writes only to `scratch`, an existing absolute folder."""
     source = _readable_source(job, scratch)
     output = ["-o", str(scratch / OBJECT_NAME)]
     load = ["-load", str(plugin)] if plugin else []
     if job.compiler == LLC:
-        return [str(toolchain.llc), *load, *job.flags, *llvm_options, "-filetype=obj", source, *output]
+        return [str(toolchain.llc), *load, *job.flags, "-filetype=obj", source, *output]
 
     # Warnings change no code, but under -Werror those of another compiler version would end the job.
     # So would those that are errors by default, such as an implicit declaration, which older compilers accept.
     command = [str(toolchain.clang), *job.flags, "-w", "-Wno-everything"]
-    for option in llvm_options:
-        command += ["-mllvm", option]
     if job.flags[:1] == ("-cc1",):
         return [*command, *load, "-emit-obj", source, *output]
     load = [f"-fplugin={plugin}"] if plugin else []
@@ -149,7 +137,7 @@ def failure_message(job: Job, status: int, output: bytes, scratch: Path) -> str:
     # The compiler's own message had no room either.
     if not output and shutil.disk_usage(scratch).free < _FULL_DISK_BYTES:
         return f"{job.compiler} failed, and there is no space left in {tempfile.gettempdir()}; set TMPDIR"
-    text = output.decode(errors="replace")
+    text = output[:_MESSAGE_BYTES].decode(errors="replace")
     # LLVM prints its stack after any fatal error, even one that only says that a target is not supported.
     shown = _CRASH_REPORT.sub("", text).strip() or text.strip()
     lines = [

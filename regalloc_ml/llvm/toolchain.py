@@ -41,6 +41,11 @@ class Toolchain:
     llc: Path
 
     @property
+    def lld(self) -> Path:
+        """It may not be installed."""
+        return self.llc.with_name("ld.lld")
+
+    @property
     def has_headers(self) -> bool:
         return Path(self.config("--includedir"), "llvm", "CodeGen").is_dir()
 
@@ -54,9 +59,12 @@ def find_toolchain() -> Toolchain:
     return _find(os.environ.get(OVERRIDE, ""), os.environ.get("PATH", os.defpath))
 
 
-def toolchain_in(folder: Path) -> Toolchain:
-    """The LLVM 22 whose programs are in this folder."""
-    return _find(str(folder), "")
+def toolchain_in(folder: Path) -> Toolchain | None:
+    """The LLVM 22 whose programs are in this folder, if there is one."""
+    try:
+        return _find(str(folder), "")
+    except RegallocError:
+        return None
 
 
 @functools.cache

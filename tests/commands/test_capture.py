@@ -13,8 +13,8 @@ import pytest
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.llvm.capture.inputs import list_jobs
+from regalloc_ml.llvm.cpp.build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.jobs import OBJECT_NAME, compiler_command
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
 from regalloc_ml.trace.files import read_origin
 

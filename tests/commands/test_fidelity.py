@@ -155,7 +155,8 @@ def test_tiles_from_the_earlier_run_keep_their_registers(tmp_path):
 def test_a_replay_names_the_decision_and_feature_that_differ():
     trace = read_trace(HASH)
     function = trace.function("permute")
-    exchanges = transcribe(job_from_origin(trace.origin, HASH), resolve_policy("linear"))["permute"].runs[0]
+    transcripts = dict(transcribe(job_from_origin(trace.origin, HASH), resolve_policy("linear")))
+    exchanges = transcripts["permute"].runs[0]
     assert replay(function, exchanges, [EVICT]).decisions == len(exchanges)
 
     changed = exchanges[3]._replace(observation=exchanges[3].observation[:-4] + struct.pack("=f", 7))

@@ -1,5 +1,6 @@
 """ccache and ThinLTO's cache serve an object only for a policy that is sure to allocate as before."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,17 +9,16 @@ from hazard_samples import BUSY
 from policy_samples import random_model
 
 import regalloc_ml as ra
-from regalloc_ml.commands.cc.call import Call
 from regalloc_ml.commands.cc.identity import cache_identity
-from regalloc_ml.commands.cc.routes import APPLY, Route
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.episode.allocator import as_allocator
 from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.launch.route import APPLY
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.search.registry import resolve_policy
 from regalloc_ml.support import user_code
+from regalloc_ml.support.files import bundled
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +29,7 @@ def folder(tmp_path, monkeypatch):
 
 def identity(policy, settings=None, notes=None):
     note = (notes if notes is not None else []).append
-    return cache_identity(
-        Call(Invocation(["clang"]), as_allocator(policy), settings, note, True, False), Route(APPLY)
-    )
+    return cache_identity(as_allocator(policy), settings, note, APPLY)
 
 
 def advisor(setup, answer):
@@ -102,6 +100,29 @@ def test_code_that_only_computes_is_known_by_what_it_has_loaded(setup, answer, m
 def test_a_shipped_policy_is_known_under_any_settings(name):
     policy, work = resolve_policy(name), ra.Settings(weights=ra.WorkWeights())
     assert identity(policy) == identity(policy) != identity(policy, work) == identity(policy, work)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        "package/search/loop.py",
+        "package/cost/work.py",
+        "package/greedy/allocator.py",
+        "models/guide/guide.json",
+    ],
+)
+def test_an_upgrade_of_any_source_or_shipped_model_changes_the_identity(changed, monkeypatch):
+    search = resolve_policy("search")
+    installed = identity(search)
+    shutil.copytree(
+        Path(ra.__file__).parent, "package", ignore=shutil.ignore_patterns("*.so", "*.pyc", "data")
+    )
+    shutil.copytree(bundled("models"), "models")
+    monkeypatch.setattr("regalloc_ml.commands.cc.identity._PACKAGE", Path("package"))
+    monkeypatch.setattr("regalloc_ml.commands.cc.identity.bundled", Path)
+    assert identity(search) == installed
+    Path(changed).write_bytes(Path(changed).read_bytes().swapcase())
+    assert identity(search) != installed
 
 
 def test_a_users_search_is_not_known_by_its_name():

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from episode_samples import ROOT
 
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
+from regalloc_ml.llvm.cpp.build import CAPTURE_VARIABLE, PASSES_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 
 WIDE = {"x86-64": "-march=x86-64-v4", "aarch64": "-march=armv9-a", "riscv64": "-march=rv64gcv"}

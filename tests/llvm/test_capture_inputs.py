@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from regalloc_ml.llvm.capture.inputs import list_jobs
-from regalloc_ml.llvm.compiler_flags import clang_flags, llc_flags
+from regalloc_ml.llvm.command.flags import clang_flags, llc_flags
 from regalloc_ml.llvm.jobs import OBJECT_NAME, Job, compiler_command, job_from_origin, job_origin
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.support.errors import RegallocError
@@ -40,11 +40,9 @@ def database_jobs(*entries: object, flags: tuple[str, ...] = ()) -> list[Job]:
     return good_jobs("compile_commands.json", flags=flags)
 
 
-def compile_job(job: Job, llvm: Toolchain, scratch: Path, *llvm_options: str) -> bytes:
+def compile_job(job: Job, llvm: Toolchain, scratch: Path) -> bytes:
     scratch.mkdir(exist_ok=True)
-    subprocess.run(
-        compiler_command(job, llvm, scratch, llvm_options=llvm_options), cwd=job.directory, check=True
-    )
+    subprocess.run(compiler_command(job, llvm, scratch), cwd=job.directory, check=True)
     return (scratch / OBJECT_NAME).read_bytes()
 
 
@@ -122,7 +120,7 @@ def test_a_module_name_is_one_visible_file_name() -> None:
         ("compile_commands.json", '[{"file": "a.c", "command": "cc \'a.c"}]', "malformed"),
         ("compile_commands.json", '[{"file": "a.c", "command": "cc @gone.rsp"}]', "gone.rsp"),
         ("compile_commands.json", '[{"file": "a.c", "command": "clang -O0 a.c"}]', "`-- -O2`"),
-        ("corpus_description.json", '{"modules": "a"}', "not a list of strings"),
+        ("corpus_description.json", '{"modules": "a"}', "got `str` - at `$.modules`"),
         ("corpus_description.json", '{"modules": ["a"]}', "a.cmd: No such file"),
         (
             "corpus_description.json",
@@ -208,14 +206,6 @@ def test_ir_with_a_byte_order_mark_and_crlf_compiles_the_same(llvm: Toolchain, t
     write("saved.ll", BOM + text.replace("\n", "\r\n"))
     clean, saved = (compile_job(job, llvm, tmp_path / "scratch") for job in good_jobs("clean.ll", "saved.ll"))
     assert clean == saved
-
-
-@pytest.mark.parametrize(("name", "text"), [("a.c", SOURCE), ("a.ll", "define void @f() { ret void }")])
-def test_llvm_options_reach_both_compilers(llvm: Toolchain, tmp_path: Path, name: str, text: str) -> None:
-    write(name, text)
-    (job,) = good_jobs(name)
-    scratch = tmp_path / "scratch"
-    assert compile_job(job, llvm, scratch) != compile_job(job, llvm, scratch, "-align-all-functions=9")
 
 
 def test_a_thinlto_corpus_uses_the_override_and_each_index() -> None:

@@ -18,7 +18,7 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.logs.format import Header, header_line
 from regalloc_ml.policy.frozen import save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
@@ -157,7 +157,9 @@ def test_arguments_environment_descriptors_and_status_pass_through():
     )
     Path("inherited").write_text(" and more")
     with open("inherited") as stream:
-        environment = {name: os.environ[name] for name in ("PATH", "TMPDIR", "REGALLOC_ML_CACHE")}
+        environment = {
+            name: os.environ.get(name, "") for name in ("PATH", "PYTHONPATH", "TMPDIR", "REGALLOC_ML_CACHE")
+        }
         environment |= {"COLOUR": "blue", "FILE": f"/dev/fd/{stream.fileno()}"}
         options = {"env": environment, "input": "input", "pass_fds": [stream.fileno()]}
         result = cc("linear", clang, "-O2", "--help=x", "", "a 'b'.c", **options)

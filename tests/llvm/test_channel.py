@@ -9,7 +9,7 @@ from regalloc_ml.decisions.answers import Mask, ModelError
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import MAX_PRIORITY, PRIORITY
 from regalloc_ml.decisions.registry import llvm_signature
-from regalloc_ml.llvm.channel.host import run_compiler
+from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.search.registry import resolve_policy
 

@@ -10,8 +10,8 @@ from cc_runs import cc, run
 from hazard_samples import BUSY
 
 import regalloc_ml as ra
-from regalloc_ml.llvm.bitcode import holds_bitcode
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.command.bitcode import holds_bitcode
+from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.support.errors import RegallocError
 
 pytestmark = pytest.mark.llvm

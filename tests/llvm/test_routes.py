@@ -162,7 +162,7 @@ def test_a_plugin_needs_no_python_and_keeps_the_guard(llvm):
 def plan(llvm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
     ra.capture([SPARSE], folder / "traces", [X86, "-O2"], workers=1)
-    ra.tune([folder / "traces"], folder / "plan", 8, workers=1)
+    ra.tune([folder / "traces"], folder / "plan", 8, settings=ra.Settings(cost="score"), workers=1)
     return folder / "plan"
 
 

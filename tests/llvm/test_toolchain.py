@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.cpp.build import build_plugin
 from regalloc_ml.llvm.toolchain import OVERRIDE, Toolchain, find_toolchain
 from regalloc_ml.support.errors import RegallocError
 

@@ -12,7 +12,7 @@ from execution.kinds import CSMITH_HEADERS, KINDS
 from execution.options import LTO_OPTION, draw_options
 from execution.platforms import Platform
 from execution.routes import DRAW_POLICY, IN_LINKER
-from regalloc_ml.commands.cc.routes import APPLY
+from regalloc_ml.llvm.launch.route import APPLY
 from regalloc_ml.support.errors import RegallocError
 
 _LTO: Final = {"thin-lto": "-flto=thin", "full-lto": "-flto=full"}

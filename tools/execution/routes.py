@@ -15,12 +15,10 @@ from typing import Final, NamedTuple
 from execution import policies
 from execution.platforms import shared_folder
 from regalloc_ml.commands.cc.launch import launch
-from regalloc_ml.commands.cc.routes import APPLY, CHANNEL, PLUGIN
 from regalloc_ml.commands.plugin import plugin
 from regalloc_ml.commands.tune import tune
-from regalloc_ml.cost.work import WorkWeights
-from regalloc_ml.episode.settings import Settings
-from regalloc_ml.llvm.channel.host import run_compiler
+from regalloc_ml.llvm.channel import run_compiler
+from regalloc_ml.llvm.launch.route import APPLY, CHANNEL, PLUGIN
 from regalloc_ml.support.errors import RegallocError
 
 NETWORK_FILE: Final = "network-file"
@@ -109,8 +107,7 @@ def _with_plan(job: Job, budget: int) -> Served:
         if status := launch(command, cwd=job.folder, capture=traces, note=lambda _: None):
             return Served(status)
         # A function that cannot be tuned is not in the plan, and so counts as one that fell back.
-        settings = Settings(weights=WorkWeights())
-        if not tune([traces], plan, budget, settings=settings, workers=1, on_error=lambda _: None).entries:
+        if not tune([traces], plan, budget, workers=1, on_error=lambda _: None).entries:
             # There is no plan, and the capture has left the stock compiler's output.
             return Served(0, fell_back=1)
         return _with_file(job, library, plugin(plan, library))

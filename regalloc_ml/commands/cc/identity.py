@@ -1,45 +1,67 @@
-"""What the caches of a build know a policy by."""
+"""What the caches of a build know an allocator by."""
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Final
 
-from regalloc_ml.commands.cc.call import Call
-from regalloc_ml.commands.cc.routes import APPLY, Route
 from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
 from regalloc_ml.episode.allocator import Allocator
-from regalloc_ml.support.compiled import installed_fingerprint
+from regalloc_ml.llvm.launch.route import APPLY
+from regalloc_ml.support.files import bundled
+
+if TYPE_CHECKING:
+    from regalloc_ml.episode.settings import Settings
+
+_PACKAGE: Final = Path(__file__).parents[2]
 
 
-def cache_identity(call: Call, route: Route) -> str:
+def cache_identity(
+    allocator: Allocator, settings: "Settings | None", note: Callable[[str], None] | None, route: str
+) -> str:
     """Equal for two calls only if they allocate alike, so that ccache and ThinLTO's cache may trust it."""
-    allocator, policy = call.allocator, call.policy
-    parts: list[object] = [route.name, route.library and route.library.name, call.strict]
-    if route.name == APPLY and allocator.needs_capture:
-        parts.append(installed_fingerprint(Path(__file__).parents[2]))
+    policy, parts = allocator.policy, list[object]()
+    if route == APPLY and allocator.needs_capture:
+        # Any of our modules may have a say, and a search starts from shipped models.
+        parts += [_hash_files(_PACKAGE, ".py"), _hash_files(bundled("models"), "")]
     if not allocator.has_users_code:
         parts.append(allocator.identity())
     has_own_kinds = not {*policy.decisions} <= {*BUILT_IN, *OPTIONAL}
-    if allocator.has_users_code or policy.twin_only_features or has_own_kinds or call.settings is not None:
-        parts.append(_users_code(call))
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+    if allocator.has_users_code or policy.twin_only_features or has_own_kinds or settings is not None:
+        parts.append(_users_code(allocator, settings, note))
+    return ascii(parts)
 
 
-def _users_code(call: Call) -> bytes:
+def _hash_files(top: Path, suffix: str) -> str:
+    """By their content, since an installer or an image may give all files one time."""
+    hasher = hashlib.sha256()
+    for folder, children, names in os.walk(top):
+        children[:] = sorted(set(children) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(suffix) and not name.startswith(".")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as stream:
+                content = stream.read()
+            hasher.update(os.fsencode(f"{folder.removeprefix(str(top))}/{name} {len(content)}\n") + content)
+    return hasher.hexdigest()
+
+
+def _users_code(
+    allocator: Allocator, settings: "Settings | None", note: Callable[[str], None] | None
+) -> bytes:
     """The advisors, features and kinds of decision. Where they may depend on more, bytes that no cache has seen."""
     from regalloc_ml.commands.cc.pure_code import ImpureError, pickle_pure
     from regalloc_ml.episode.settings import Settings
 
-    settings = (call.settings or Settings()).for_policy(call.policy)
+    settings = (settings or Settings()).for_policy(allocator.policy)
     # A `file` is only for dependency files, and a path would look like a way to read one.
     code = [
         (type(each), {name: value for name, value in vars(each).items() if name not in ("file", "policy")})
-        for each in (call.policy, call.allocator)
-        if call.allocator.has_users_code and type(each) is not Allocator
+        for each in (allocator.policy, allocator)
+        if allocator.has_users_code and type(each) is not Allocator
     ]
     try:
         return pickle_pure((settings, settings.weights.is_chosen, code))
     except ImpureError as error:
-        if call.verbose:
-            call.note(f"no cache will serve the policy {call.policy.name}, since {error}")
+        if note:
+            note(f"no cache will serve the policy {allocator.name}, since {error}")
         return os.urandom(16)

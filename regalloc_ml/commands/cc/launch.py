@@ -1,23 +1,17 @@
 """One call of a build's compiler, under a policy."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from regalloc_ml.commands.cc.call import Call
-from regalloc_ml.commands.cc.routes import (
-    APPLY,
-    AUTO,
-    CHANNEL,
-    ROUTES,
-    NoRouteError,
-    choose_route,
-    why_not_in_linker,
-)
-from regalloc_ml.llvm.invocation import Invocation
-from regalloc_ml.llvm.retreat import run_alone
+from regalloc_ml.commands.cc.identity import cache_identity
+from regalloc_ml.commands.cc.routes import AUTO, ROUTES, choose_route, needs_twin, why_not_in_linker
+from regalloc_ml.llvm.apply.route import ApplyRoute
+from regalloc_ml.llvm.command.invocation import Invocation
+from regalloc_ml.llvm.launch.route import APPLY, Launch
 from regalloc_ml.search.registry import PolicyLike, resolve_allocator, unloaded_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.terminal import harmless
@@ -63,49 +57,52 @@ def launch(
     # Another compiler, called without optimization, as by a configure script.
     allocates = allocates and not (invocation.level is None and invocation.kind is None)
     if allocates and (policy is not None or capture is None):
-        allocator = resolve_allocator(policy, None if policy else invocation.target)
+        allocator = resolve_allocator(policy, invocation.target if policy is None else None)
     else:
         allocator = unloaded_allocator(policy)
     invocation.dependency = allocator.policy.file
-    call = Call(invocation, allocator, settings, note, verbose, strict)
+    identity = functools.partial(cache_identity, allocator, settings, note if verbose else None)
+    call = Launch(invocation, allocator.policy, identity, note, verbose, strict)
 
-    is_heuristic = allocator.is_heuristic and not call.needs_twin
-    if capture is not None and not (is_heuristic and route in (AUTO, APPLY)):
-        raise RegallocError(
-            "a capture takes LLVM's own allocation and the route `apply`; leave out the policy"
-        )
-    if is_heuristic and route != APPLY and capture is None:
-        return run_alone(invocation)
+    def without_effect(obstacle: str) -> int:
+        call.warn_of_no_effect(obstacle)
+        return call.run_alone()
+
+    is_heuristic = allocator.is_heuristic and not needs_twin(settings)
+    if capture is not None:
+        if not (is_heuristic and route in (AUTO, APPLY)):
+            raise RegallocError(
+                "a capture takes LLVM's own allocation and the route `apply`; leave out the policy"
+            )
+        route = APPLY
+    if is_heuristic and route != APPLY:
+        return call.run_alone()
     if obstacle := invocation.obstacle:
-        return call.without_effect(obstacle)
+        return without_effect(obstacle)
     in_linker = f"with {invocation.lto_cause} (LTO), registers are allocated in the linker"
     if not allocates:
         if invocation.compiles and invocation.defers_to_linker and invocation.level != "0":
             if cause := why_not_in_linker(invocation, route):
-                return call.without_effect(f"{in_linker}, and {cause}")
+                return without_effect(f"{in_linker}, and {cause}")
             if verbose:
                 note(f"{in_linker}, so the policy takes effect if the link runs through `cc` too")
-        return run_alone(invocation)
+        return call.run_alone()
 
     invocation.require_own_advisors()
     try:
-        chosen = choose_route(invocation, allocator, route if capture is None else APPLY, call.needs_twin)
-    except NoRouteError as error:
+        chosen = choose_route(call, allocator, settings, route)
+    except RegallocError as error:
         if not invocation.may_allocate and not invocation.lto_cause:
-            return run_alone(invocation)
-        if invocation.may_allocate or route != AUTO or capture is not None:
+            return call.run_alone()
+        if invocation.may_allocate or route != AUTO:
             raise
-        return call.without_effect(f"{in_linker}, and {error}")
+        return without_effect(f"{in_linker}, and {error}")
     if invocation.may_link_bitcode and invocation.lto_cause and not chosen.in_linker:
-        call.warn(f"{in_linker}, which it does not reach; only the sources of this command get it")
-    if capture is not None:
-        from regalloc_ml.commands.cc.capturing import run_capturing
+        call.warn_of_no_effect(
+            f"{in_linker}, which it does not reach; only the sources of this command get it"
+        )
+    if capture is None:
+        return chosen.run()
+    from regalloc_ml.llvm.capture.in_build import run_capturing
 
-        return run_capturing(call, chosen, Path(capture))
-    if chosen.name == CHANNEL:
-        from regalloc_ml.commands.cc.over_channel import run_over_channel
-
-        return run_over_channel(call)
-    from regalloc_ml.commands.cc.with_library import run_with_library
-
-    return run_with_library(call, chosen)
+    return run_capturing(cast(ApplyRoute, chosen), Path(capture))

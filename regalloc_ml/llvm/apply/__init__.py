@@ -1,1 +1,1 @@
-"""Serve a compiler that has loaded a library of ours: hear what it captures, and give it allocations."""
+"""The route `apply`: the compiler describes each function to its host, and gets an allocation back."""

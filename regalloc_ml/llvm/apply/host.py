@@ -1,18 +1,17 @@
-"""The other end of the plugin's Host.h: two FIFOs, which all jobs and threads of a compiler take turns on.
-
-As on LLVM's channels, we hold both open for reading and writing, so that no open blocks and no job's end looks final.
-"""
+"""The other end of the plugin's Host.h: two FIFOs, which all jobs and threads of a compiler take turns on."""
 
 import contextlib
 import os
 import select
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Final, NamedTuple
+from typing import IO, Final
 
-from regalloc_ml.llvm.plugin_build import HOST_VARIABLE, PASSES_VARIABLE, SPARED_VARIABLE
-from regalloc_ml.llvm.retreat import Part
+from regalloc_ml.llvm.apply.session import Session
+from regalloc_ml.llvm.cpp.build import HOST_VARIABLE, PASSES_VARIABLE, SPARED_VARIABLE
+from regalloc_ml.llvm.launch.rerun import Part
+from regalloc_ml.llvm.launch.streams import open_fifo
 from regalloc_ml.support.process import supervise
 
 _HEADER: Final = struct.Struct("<II")
@@ -22,34 +21,24 @@ _SENDER: Final = struct.Struct("<4xiiiI")
 _CHUNK_SIZE: Final = 2**20
 
 
-class Message(NamedTuple):
-    """`module` tells apart all modules of one call, even those with the same `source`."""
-
-    module: tuple[int, int]
-    source: str
-    records: bytes
-
-
 def run_hosted(
     command: Sequence[str],
     passes: Sequence[str],
-    hear: Callable[[Message], bytes],
+    session: Session,
     env: Mapping[str, str] | None,
     cwd: Path | None,
-    streams: Sequence[IO[bytes] | None],
+    streams: Sequence[IO[bytes] | None] = (),
     spared: Iterable[Part] = (),
 ) -> int:
-    """Run the command and return its status. `hear` gives the replies; an exception there stops the compiler.
+    """Run the command and return its status. The session gives the replies; an exception there stops the compiler.
 
-    `spared` has the functions that earlier runs have lost, which now keep LLVM's own allocation.
+    `spared` has the functions that have failed in earlier runs, and now keep LLVM's own allocation.
     """
     # The FIFOs outlast the compiler, which would else report their end as an error of its own.
     with contextlib.ExitStack() as files, supervise() as supervisor:
-        descriptors = []
-        for name in ("requests", "replies"):
-            os.mkfifo(supervisor.folder / name, 0o600)
-            descriptors.append(os.open(supervisor.folder / name, os.O_RDWR | os.O_NONBLOCK))
-            files.callback(os.close, descriptors[-1])
+        requests, replies = (
+            open_fifo(f"{supervisor.folder}/{name}", files) for name in ("requests", "replies")
+        )
         variables = {HOST_VARIABLE: str(supervisor.folder), PASSES_VARIABLE: ",".join(passes)}
         if records := b"".join(part for part in spared if isinstance(part, bytes)):
             (supervisor.folder / "spared").write_bytes(records)
@@ -57,11 +46,11 @@ def run_hosted(
         process, ended = supervisor.start(
             command, {**(os.environ if env is None else env), **variables}, cwd, *streams
         )
-        _serve(descriptors[0], descriptors[1], ended, hear)
+        _serve(requests, replies, ended, session)
     return process.returncode
 
 
-def _serve(requests: int, replies: int, ended: int, hear: Callable[[Message], bytes]) -> None:
+def _serve(requests: int, replies: int, ended: int, session: Session) -> None:
     pending = bytearray()
     while requests in _wait(requests, select.POLLIN, ended):
         pending += os.read(requests, _CHUNK_SIZE)
@@ -70,12 +59,10 @@ def _serve(requests: int, replies: int, ended: int, hear: Callable[[Message], by
         ):
             process, number, waits, size = _SENDER.unpack_from(pending, _HEADER.size)
             start = _HEADER.size + _SENDER.size
-            source, records = (
-                bytes(pending[start : start + size]),
-                bytes(pending[start + size + _SIZE.size : end]),
-            )
+            source = os.fsdecode(bytes(pending[start : start + size]))
+            records = bytes(pending[start + size + _SIZE.size : end])
             del pending[:end]
-            reply = hear(Message((process, number), os.fsdecode(source), records))
+            reply = session.hear((process, number), source, records)
             left = memoryview(_SIZE.pack(len(reply)) + reply if waits else b"")
             while left and replies in _wait(replies, select.POLLOUT, ended):
                 left = left[os.write(replies, left) :]

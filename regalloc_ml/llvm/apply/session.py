@@ -1,12 +1,12 @@
 """What one run of a compiler tells its host and asks of it, record by record."""
 
+import collections
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from regalloc_ml.decisions.answers import ModelError
-from regalloc_ml.llvm.apply.host import Message
-from regalloc_ml.llvm.retreat import RetreatError
+from regalloc_ml.llvm.launch.rerun import RerunError
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.terminal import printable_name
 from regalloc_ml.trace.columns import (
@@ -55,6 +55,14 @@ class Answer(NamedTuple):
     weights: tuple[float, ...] = ()
 
 
+# Gives a function its allocation, or raises UnservedError.
+Serve = Callable[[Request], Answer]
+
+
+def keep_own_allocation(request: Request) -> Answer:
+    return Answer(request.digest, b"")
+
+
 class Unserved(NamedTuple):
     function: str
     cause: str
@@ -85,7 +93,7 @@ class Module:
 
 
 class Session:
-    """`serve` answers each request, or raises UnservedError.
+    """The host's side of one run of a compiler.
 
     Attributes:
         functions: How many the policy was asked about.
@@ -94,21 +102,18 @@ class Session:
     """
 
     def __init__(
-        self,
-        serve: Callable[[Request], Answer],
-        *,
-        strict: bool = False,
-        keeps_records: bool = False,
+        self, serve: Serve = keep_own_allocation, *, strict: bool = False, keeps_records: bool = False
     ) -> None:
         self.modules: dict[tuple[int, int], Module] = {}
         self.functions = 0
         self.unserved: list[Unserved] = []
-        self.decisions: dict[str, int] = {}
+        self.decisions: collections.Counter[str] = collections.Counter()
         self._serve, self._strict, self._keeps_records = serve, strict, keeps_records
 
-    def hear(self, message: Message) -> bytes:
-        module = self.modules.setdefault(message.module, Module(message.source))
-        records = list(split_records(message.records))
+    def hear(self, sender: tuple[int, int], source: str, message: bytes) -> bytes:
+        """The reply to a message. `sender` tells all modules apart, even those with the same `source`."""
+        module = self.modules.setdefault(sender, Module(source))
+        records = list(split_records(message))
         tag, body = records[-1]
         reader = ColumnReader(body)
         if tag == REQUEST:
@@ -118,17 +123,15 @@ class Session:
         elif tag == LOST:
             lost = Unserved(reader.text(), reader.text())
             self._count_unserved(lost)
-            raise RetreatError(str(lost), *(pack_record(*record) for record in records))
+            raise RerunError(str(lost), *(pack_record(*record) for record in records))
         elif tag == FAULT:
             raise ModelError(str(Unserved(reader.text(), reader.text())))
         elif tag == TALLY:
             kinds, (functions, *counts) = reader.names(), reader.numbers()
             self.functions += functions
-            self.decisions |= {
-                kind: self.decisions.get(kind, 0) + count for kind, count in zip(kinds, counts, strict=False)
-            }
+            self.decisions.update(dict(zip(kinds, counts, strict=False)))
         else:
-            module.records += [message.records] * self._keeps_records
+            module.records += [message] * self._keeps_records
             module.register_files += [
                 pack_record(*record) for record in records if record[0] == REGISTER_FILE
             ]
@@ -140,12 +143,9 @@ class Session:
         writer = ColumnWriter()
         try:
             answer = self._serve(Request(name, digest, lambda: module.capture(name)))
-            for column in (
-                answer.digest,
-                answer.edits,
-                struct.pack(f"={len(answer.weights)}d", *answer.weights),
-            ):
-                writer.raw(column)
+            writer.raw(answer.digest)
+            writer.raw(answer.edits)
+            writer.raw(struct.pack(f"={len(answer.weights)}d", *answer.weights))
         except UnservedError as error:
             self._count_unserved(Unserved(name, str(error)))
         return bytes(writer.body)

@@ -13,7 +13,7 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.llvm.capture.precompiled_headers import SUFFIXES, Headers, with_headers_as_text
 from regalloc_ml.llvm.capture.profiles import ProfileMap
-from regalloc_ml.llvm.compiler_flags import Option, clang_flags, expand_response_files, split_options
+from regalloc_ml.llvm.command.flags import Option, clang_flags, expand_response_files, split_options
 from regalloc_ml.llvm.jobs import CLANG, SOURCE_SUFFIXES, Job
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.support.errors import RegallocError
@@ -56,16 +56,16 @@ def entry_job(
     entry: object,
     folder: Path,
     extra_flags: Sequence[str],
-    headers: Headers | None = None,
-    profiles: ProfileMap | None = None,
-    note: Callable[[str], None] = lambda message: None,
+    headers: Headers,
+    profiles: ProfileMap,
+    note: Callable[[str], None],
 ) -> Job | None:
     """The job of an entry of the database in `folder`, or None after a note on why it has no code to capture."""
     command = _parse(entry, folder)
     if reason := _reason_to_skip(command):
         note(f"skipped, because {reason}")
         return None
-    options = with_headers_as_text(command.options, command.directory, headers or {})
+    options = with_headers_as_text(command.options, command.directory, headers)
     implied = _implied_flags(os.path.basename(command.compiler))
     if not _is_clang(command.compiler, command.directory):
         if any(option[0].startswith(_GCC_PROFILES) for option in options):
@@ -74,7 +74,7 @@ def entry_job(
     if command.language:
         options.append(("-x", command.language))
     words = [*implied, *(word for option in options for word in option)]
-    flags = clang_flags([*(profiles.apply(words) if profiles else words), *extra_flags])
+    flags = clang_flags([*profiles.apply(words), *extra_flags])
     return Job(CLANG, command.source, flags, command.directory)
 
 

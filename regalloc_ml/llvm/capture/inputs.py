@@ -13,8 +13,8 @@ from regalloc_ml.llvm.capture.compile_commands import DATABASE_NAME, entry_job, 
 from regalloc_ml.llvm.capture.mlgo_corpus import DESCRIPTION_NAME, MlgoCorpus
 from regalloc_ml.llvm.capture.module_names import name_modules
 from regalloc_ml.llvm.capture.profiles import ProfileMap
-from regalloc_ml.llvm.compiler_flags import clang_flags, expand_response_files, llc_flags
-from regalloc_ml.llvm.jobs import CLANG, IR_SUFFIXES, LLC, SOURCE_SUFFIXES, Job
+from regalloc_ml.llvm.command.flags import IR_SUFFIXES, clang_flags, expand_response_files, llc_flags
+from regalloc_ml.llvm.jobs import CLANG, LLC, SOURCE_SUFFIXES, Job
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import read_json
 from regalloc_ml.support.reporter import SILENT, Reporter
@@ -130,9 +130,7 @@ class _Lister:
 
     def _add_corpus(self, path: str) -> None:
         with self._blame(path):
-            corpus = MlgoCorpus.from_description(
-                read_json(path, MAX_DATABASE_SIZE), Path(path).absolute().parent
-            )
+            corpus = MlgoCorpus(read_json(path, MAX_DATABASE_SIZE), Path(path).absolute().parent)
             for module in corpus.modules:
                 with self._blame(f"{path}, module {module}"):
                     self._add(corpus.job(module, self.flags, self.profiles, self._note_on(f"{module}.bc")))

@@ -8,12 +8,13 @@ MODULE.thinlto.bc, its index.
 import codecs
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Self
+from typing import Final
+
+import msgspec
 
 from regalloc_ml.llvm.capture.profiles import ProfileMap, bitcode_profiles
-from regalloc_ml.llvm.compiler_flags import clang_flags
+from regalloc_ml.llvm.command.flags import clang_flags
 from regalloc_ml.llvm.jobs import CLANG, Job
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import system_text
@@ -21,45 +22,34 @@ from regalloc_ml.support.reading import system_text
 DESCRIPTION_NAME: Final = "corpus_description.json"
 
 
-@dataclass(frozen=True)
-class MlgoCorpus:
-    folder: Path
+class _CorpusDescription(msgspec.Struct):
     modules: list[str]
-    override: list[str]
-    has_thinlto: bool
+    global_command_override: list[str] | None = None
+    has_thinlto: object = False
 
-    @classmethod
-    def from_description(cls, description: object, folder: Path) -> Self:
-        if not isinstance(description, dict) or "modules" not in description:
-            raise RegallocError('it has no list of "modules"')
-        override = _strings(description.get("global_command_override") or [], "global_command_override")
-        if override == ["<UNSPECIFIED>"]:
+
+class MlgoCorpus:
+    def __init__(self, description: object, folder: Path) -> None:
+        try:
+            fields = msgspec.convert(description, _CorpusDescription)
+        except msgspec.ValidationError as error:
+            raise RegallocError(f"it does not describe a corpus: {error}") from None
+        self.folder, self.has_thinlto = folder, bool(fields.has_thinlto)
+        self.modules = list(map(system_text, fields.modules))
+        self.override = list(map(system_text, fields.global_command_override or ()))
+        if self.override == ["<UNSPECIFIED>"]:
             raise RegallocError('fill in its "global_command_override" with the flags for clang')
-        modules = _strings(description["modules"], "modules")
-        return cls(folder, modules, override, bool(description.get("has_thinlto")))
 
     def job(
-        self,
-        module: str,
-        extra_flags: Sequence[str],
-        profiles: ProfileMap | None = None,
-        note: Callable[[str], None] = lambda message: None,
+        self, module: str, extra_flags: Sequence[str], profiles: ProfileMap, note: Callable[[str], None]
     ) -> Job:
         words = self.override or self._recorded_command(module)
         words = [word for word in words if not word.startswith("-fthinlto-index=")]
         if self.has_thinlto:
             words += [f"-fthinlto-index={module}.thinlto.bc", "-mllvm", "-thinlto-assume-merged"]
-        words = bitcode_profiles(
-            [*(profiles.apply(words) if profiles else words), *extra_flags], self.folder, note
-        )
+        words = bitcode_profiles([*profiles.apply(words), *extra_flags], self.folder, note)
         return Job(CLANG, f"{module}.bc", clang_flags([*words, "-x", "ir"]), self.folder)
 
     def _recorded_command(self, module: str) -> list[str]:
         recorded = (self.folder / f"{module}.cmd").read_bytes().removeprefix(codecs.BOM_UTF8)
         return [os.fsdecode(word) for word in recorded.rstrip(b"\r\n").split(b"\0") if word]
-
-
-def _strings(value: object, key: str) -> list[str]:
-    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise RegallocError(f'its "{key}" is not a list of strings')
-    return list(map(system_text, value))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.compiler_flags import Option
+from regalloc_ml.llvm.command.flags import Option
 
 SUFFIXES: Final = (".gch", ".pch")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.compiler_flags import split_options
+from regalloc_ml.llvm.command.flags import split_options
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.support.errors import RegallocError
 

@@ -15,7 +15,7 @@ from regalloc_ml.trace.files import SUFFIX, read_origin, write_trace
 from regalloc_ml.trace.module import Trace
 
 # Another capture holds the folder only while it names its modules or writes one trace.
-_PATIENCE_SECONDS: Final = 60
+PATIENCE_SECONDS: Final = 60
 
 
 class TraceFolder:
@@ -24,7 +24,7 @@ class TraceFolder:
         # Ahead of the claim, which would remove it again while it is empty. The claim also reports a failure.
         with contextlib.suppress(OSError):
             path.mkdir(parents=True, exist_ok=True)
-        with own_folder(path, _PATIENCE_SECONDS):
+        with own_folder(path, PATIENCE_SECONDS):
             # With the names that they get unless another capture is quicker.
             self.jobs = name_modules(jobs, self._is_of_source)
             self._versions = {job.module: self._version(job.module) for job in self.jobs}
@@ -34,7 +34,7 @@ class TraceFolder:
         def is_free(name: str, job: Job) -> bool:
             return name.casefold() not in self._taken and self._holds_at_most(name, trace)
 
-        with claim_folder(self._path, _PATIENCE_SECONDS):
+        with claim_folder(self._path, PATIENCE_SECONDS):
             name = job.module
             if self._version(name) != self._versions[name] and not self._holds_at_most(name, trace):
                 name = name_modules([job], is_free)[0].module

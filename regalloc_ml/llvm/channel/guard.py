@@ -13,77 +13,52 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
+from regalloc_ml.llvm.channel import Compilation, run_compiler
 from regalloc_ml.llvm.channel.hazards import Hazard, find_hazards, is_suspect
-from regalloc_ml.llvm.channel.host import Compilation, Context, Question, endless_allocation, run_compiler
+from regalloc_ml.llvm.channel.host import Context, Question, endless_allocation
 from regalloc_ml.llvm.channel.job_options import serve_job_options
-from regalloc_ml.llvm.invocation import Invocation
-from regalloc_ml.llvm.retreat import Attempt, RetreatError, has_failed, run_with_retreat
-from regalloc_ml.llvm.streams import STDIN
-from regalloc_ml.policy.policy import Policy
+from regalloc_ml.llvm.command.bitcode import BITCODE_STARTS
+from regalloc_ml.llvm.command.flags import last_flag
+from regalloc_ml.llvm.command.invocation import Invocation
+from regalloc_ml.llvm.launch.rerun import Attempt, RerunError, has_failed
+from regalloc_ml.llvm.launch.route import Launch
+from regalloc_ml.llvm.launch.streams import STDIN
 from regalloc_ml.policy.replay import mismatch_note
-from regalloc_ml.support.errors import RegallocError
 
 # A pass over the whole module, which every optimizing pipeline has after the last that could add a hazard.
 _DUMP_OPTIONS: Final = ("-print-after=constmerge", "-ir-dump-directory=")
+# LLVM options that would send the user's dumps to us, or hide functions from us.
+_OWN_DUMP: Final = (
+    r"--?(ir-dump-directory|filter-print-funcs|print-(before|after)(?!=(greedy|virtregrewriter)$))\b.*"
+)
 _WHOLE_MODULE: Final = re.compile(rb"(;.*\n)?; ModuleID")
 _FUNCTION: Final = re.compile(rb"define|name:")
-_BITCODE_STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _NAMED_HAZARDS: Final = 5
 
 _UNSEEN: Final = "the compiler did not show its IR, so the policy cannot be proved safe"
 
 
-class Guarded(NamedTuple):
-    """`compilation` has no `decisions` if the compiler ran alone. `fallbacks` says why, or for which modules."""
+class GuardedRun:
+    """One run of the compiler. It raises RerunError where the policy is not sure to be safe."""
 
-    compilation: Compilation
-    fallbacks: list[str]
-
-
-def run_guarded(invocation: Invocation, policy: Policy, strict: bool = False) -> Guarded:
-    """Run the command under the policy, as far as that is safe. If `strict`, anything less is an error."""
-    invocation.require_own_advisors()
-    compilations = []
-
-    def run(attempt: Attempt) -> int:
-        try:
-            compilations.append(_Guard(invocation, attempt, strict).run(policy))
-        except RetreatError as retreat:
-            if strict:
-                raise RegallocError(
-                    f"with --strict, no module may keep LLVM's own allocation; {retreat.reason}"
-                ) from None
-            raise
-        return compilations[-1].status
-
-    status, spared, reason = run_with_retreat(invocation, run)
-    if reason:
-        return Guarded(Compilation(status, 0, {}, b"", b""), [reason] if status == 0 else [])
-    return Guarded(compilations[-1], list(spared.values()))
-
-
-class _Guard:
-    """Watches one run of the compiler."""
-
-    def __init__(self, invocation: Invocation, attempt: Attempt, strict: bool) -> None:
-        self._invocation, self._attempt, self._folder, self._strict = (
-            invocation,
-            attempt,
-            attempt.folder,
-            strict,
-        )
+    def __init__(self, launch: Launch, attempt: Attempt) -> None:
+        self._invocation, self._policy, self._strict = launch.invocation, launch.policy, launch.strict
+        self._attempt, self._folder = attempt, attempt.folder
         self._stack = contextlib.ExitStack()
         self._module = -1
         self._read: set[tuple[Path, int, int]] = set()
         self._has_seen_ir = False
         self._lines = 0
 
-    def run(self, policy: Policy) -> Compilation:
+    def run(self) -> Compilation:
         invocation = self._invocation
-        if doubt := invocation.guard_obstacle:
-            raise RetreatError(doubt)
+        # Where such an option is not written out, we notice that no IR arrives.
+        if invocation.kind != "llc" and (flag := last_flag(invocation.written_flags, _OWN_DUMP)):
+            raise RerunError(f"with {flag}, the IR cannot be checked")
+        if obstacle := invocation.rerun_obstacle:
+            raise RerunError(obstacle)
         if invocation.kind == "llc":
             for module in _llc_modules(invocation):
                 self._has_seen_ir |= _FUNCTION.search(module) is not None
@@ -91,13 +66,13 @@ class _Guard:
         with self._stack:
             compilation = run_compiler(
                 invocation.command,
-                policy,
+                self._policy,
                 env=self._attempt.env,
                 cwd=invocation.cwd,
                 add_options=self._command,
                 streams=self._attempt.streams,
                 on_context=self._check_new_module,
-                on_answer=lambda question, answer: self._check_progress(question, policy),
+                on_answer=self._check_progress,
             )
         if has_failed(compilation.status) and any(compilation.decisions.values()) and not self._strict:
             raise self._attempt.failure(compilation.status)
@@ -132,20 +107,20 @@ class _Guard:
             self._has_seen_ir |= _WHOLE_MODULE.match(text) is not None
             self._check(text, int(path.parent.name) if self._invocation.has_several_sources else None)
         if not self._has_seen_ir:
-            raise RetreatError(_UNSEEN)
+            raise RerunError(_UNSEEN)
 
     def _check(self, module: bytes, job: int | None = None) -> None:
         self._lines = max(self._lines, module.count(b"\n"))
         # llc may be given another target than its input's, or an input without one.
         target = (self._invocation.target or platform.machine()) if self._invocation.kind == "llc" else ""
         if hazards := find_hazards(module, self._invocation.flags, target):
-            raise RetreatError(_describe(hazards), *(() if job is None else (job,)))
+            raise RerunError(_describe(hazards), *(() if job is None else (job,)))
 
-    def _check_progress(self, question: Question, policy: Policy) -> None:
-        if self._strict and (mismatches := policy.take_mismatches()):
-            raise RetreatError(mismatch_note(policy.name, mismatches))
+    def _check_progress(self, question: Question, answer: float) -> None:
+        if self._strict and (mismatches := self._policy.take_mismatches()):
+            raise RerunError(mismatch_note(self._policy.name, mismatches))
         if problem := endless_allocation(question, self._lines):
-            raise RetreatError(problem)
+            raise RerunError(problem)
 
 
 def _llc_modules(invocation: Invocation) -> Iterator[bytes]:
@@ -155,11 +130,11 @@ def _llc_modules(invocation: Invocation) -> Iterator[bytes]:
         modules.append(os.pread(STDIN, os.fstat(STDIN).st_size, 0))
     for module in modules:
         is_ir = not re.search(rb"^(---|name:)", module, re.MULTILINE)
-        if module.startswith(_BITCODE_STARTS) or (is_ir and is_suspect(module)):
+        if module.startswith(BITCODE_STARTS) or (is_ir and is_suspect(module)):
             printing = ("-O0", "-stop-after=pre-isel-intrinsic-lowering", "-o", "-")
-            module = invocation.ask(*invocation.target_flags, *printing, given=module).stdout
+            module = invocation.compiler.ask(*invocation.target_flags, *printing, given=module).stdout
             if b"; ModuleID" not in module:
-                raise RetreatError(_UNSEEN)
+                raise RerunError(_UNSEEN)
         yield module
 
 

@@ -1,29 +1,27 @@
-"""Answer a stock compiler's eviction and priority questions over LLVM's interactive channels.
+"""Our end of LLVM's interactive channels.
 
 For each decision, the compiler writes the log format to the FIFO BASE.out, and then blocks until it can read
-the raw answer from BASE.in. We hold every FIFO open for both reading and writing. Then no open blocks, in
-whatever order the compiler makes them, and the end of one source file does not look like the end of the run.
+the raw answer from BASE.in.
 """
 
 import contextlib
 import math
 import os
 import select
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from regalloc_ml.decisions.answers import Domain, ModelError
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.launch.streams import open_fifo
 from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.priority_order import WatchedRunner
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.process import supervise
 from regalloc_ml.support.terminal import printable_name
 
 _PIPE_CAPACITY: Final = 2**16
@@ -51,65 +49,6 @@ class Question(NamedTuple):
 Answerer = Callable[[Question], float]
 
 
-class Compilation(NamedTuple):
-    """`status` is negative after a signal. `decisions` is by channel. The output is empty unless captured."""
-
-    status: int
-    modules: int
-    decisions: dict[str, int]
-    stdout: bytes
-    stderr: bytes
-
-
-def run_compiler(
-    command: Sequence[str],
-    answerers: Policy | Mapping[str, Answerer],
-    *,
-    env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
-    capture_output: bool = False,
-    streams: Sequence[IO[bytes] | None] = (),
-    add_options: Callable[[Sequence[str]], Sequence[str]] | None = None,
-    on_context: Callable[[Context], None] | None = None,
-    on_answer: Callable[[Question, float], None] | None = None,
-) -> Compilation:
-    """Run clang or llc under a policy, or under callbacks for `EVICT`, `PRIORITY` or both.
-
-    A decision without an answerer stays the heuristic's, and is not seen. `on_answer` gets the answers as
-    they are sent, in the compiler's order across both channels. An illegal answer is never sent: it raises,
-    and like any exception that stops the compiler.
-
-    `streams` stand for standard output and error, unless those are captured. `add_options` makes the command
-    that carries the channels' options. Nothing here keeps answers from breaking a function: see `guard`.
-    """
-    if isinstance(answerers, Policy):
-        answerers = policy_answerers(answerers)
-    # The compiler is stopped before its channels close, so that it gets no SIGPIPE while it cleans up.
-    with contextlib.ExitStack() as files, supervise() as supervisor:
-        channels = [
-            _Channel(name, supervisor.folder / name, answerer, on_context, on_answer)
-            for name, answerer in answerers.items()
-        ]
-        for channel in channels:
-            channel.open(files)
-        options = [option for channel in channels for option in channel.options]
-        words = (
-            (add_options or Invocation(command, env, cwd).with_llvm_options)(options) if options else command
-        )
-        # Files, unlike pipes, cannot fill up while we serve the channels.
-        paths = [supervisor.folder / name for name in ("stdout", "stderr") if capture_output]
-        streams = [files.enter_context(path.open("wb")) for path in paths] or streams
-        process, ended = supervisor.start(words, env, cwd, *streams)
-        _serve(channels, ended)
-        stdout, stderr = [path.read_bytes() for path in paths] or (b"", b"")
-    for answerer in answerers.values():
-        if isinstance(answerer, _PolicyAnswerer):
-            answerer.finish()
-    modules = max((channel.modules for channel in channels), default=0)
-    decisions = {channel.name: channel.decisions for channel in channels}
-    return Compilation(process.returncode, modules, decisions, stdout, stderr)
-
-
 def endless_allocation(question: Question, instructions: int) -> str | None:
     """Around tight inline assembly, answers can make ranges evict each other for ever. The complaint, if so."""
     if question.ordinal < _DECISIONS + _DECISIONS_PER_INSTRUCTION * instructions:
@@ -119,10 +58,10 @@ def endless_allocation(question: Question, instructions: int) -> str | None:
 
 def policy_answerers(policy: Policy) -> dict[str, Answerer]:
     """Callbacks for the decisions that the policy makes."""
-    return {decision: _PolicyAnswerer(policy) for decision in policy.decisions}
+    return {decision: PolicyAnswerer(policy) for decision in policy.decisions}
 
 
-class _PolicyAnswerer:
+class PolicyAnswerer:
     """Makes a runner once the compiler has named its features."""
 
     def __init__(self, policy: Policy) -> None:
@@ -147,7 +86,7 @@ class _PolicyAnswerer:
             self._runner.end_function()
 
 
-def _serve(channels: Sequence["_Channel"], ended: int) -> None:
+def serve_channels(channels: Sequence["ChannelHost"], ended: int) -> None:
     """Answer until the compiler has ended and all that it wrote has been read."""
     by_descriptor = {channel.questions: channel for channel in channels}
     poller = select.poll()
@@ -163,13 +102,14 @@ def _serve(channels: Sequence["_Channel"], ended: int) -> None:
             return
 
 
-class _Channel:
-    """One decision's pair of FIFOs, and the state of the stream on it."""
+class ChannelHost:
+    """One decision's pair of FIFOs, which `files` closes, and the state of the stream on it."""
 
     def __init__(
         self,
         name: str,
         base: Path,
+        files: contextlib.ExitStack,
         answerer: Answerer,
         on_context: Callable[[Context], None] | None,
         on_answer: Callable[[Question, float], None] | None,
@@ -182,21 +122,13 @@ class _Channel:
             )
         self.options = (kind.channel.enable, f"{kind.channel.base}={base}")
         self.modules = self.decisions = 0
-        self._base = base
+        self.questions, self._answers = open_fifo(f"{base}.out", files), open_fifo(f"{base}.in", files)
         self._answerer, self._on_context, self._on_answer = answerer, on_context, on_answer
         self._pending = b""
         self._signature: tuple[TensorSpec, ...] = ()
         self._size = self._runs = self._ordinal = 0
         self._domain = Domain()
         self._context: Context | None = None
-
-    def open(self, files: contextlib.ExitStack) -> None:
-        descriptors = []
-        for path in (f"{self._base}.out", f"{self._base}.in"):
-            os.mkfifo(path, 0o600)
-            descriptors.append(os.open(path, os.O_RDWR | os.O_NONBLOCK))
-            files.callback(os.close, descriptors[-1])
-        self.questions, self._answers = descriptors
 
     def receive(self) -> None:
         """Handle what has arrived, and keep an incomplete record for later."""

@@ -9,7 +9,6 @@
 #include "Loading.h"
 #include "Restart.h"
 
-#include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/IR/LegacyPassManager.h"
 
@@ -94,19 +93,10 @@ private:
   bool HasMetLastFunction = false;
 };
 
-class CheckPass : public MachineFunctionPass {
+class CheckPass : public PluginPass<CheckPass> {
 public:
-  static inline char ID = 0;
-
   CheckPass(std::shared_ptr<FinishedCode> State, std::string Checked)
-      : MachineFunctionPass(ID), State(State), Checked(std::move(Checked)), Number(++State->Checks) {}
-
-  StringRef getPassName() const override { return "regalloc-ml check"; }
-
-  void getAnalysisUsage(AnalysisUsage &Usage) const override {
-    Usage.setPreservesAll();
-    MachineFunctionPass::getAnalysisUsage(Usage);
-  }
+      : PluginPass("check"), State(State), Checked(std::move(Checked)), Number(++State->Checks) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
     State->check(MF, Checked, Number == State->Checks);

@@ -1,6 +1,7 @@
 // What every library of ours needs to be loaded by clang, llc and lld, and to find its place in the pipeline.
 #pragma once
 
+#include "llvm/CodeGen/MachineFunctionPass.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/PassInfo.h"
 #include "llvm/PassRegistry.h"
@@ -24,6 +25,25 @@ template <typename Value> cl::Option *declareOption(StringRef Name) {
 
 // ccache and lld's ThinLTO cache hash the options, so this one makes them tell policies apart. Nothing reads its value.
 inline cl::Option *const Identity = declareOption<std::string>("regalloc-ml-identity");
+
+// A pass of ours requires these analyses and preserves all. Naming its `Own` class gives it an ID of its own.
+template <typename Own, typename... Required> class PluginPass : public MachineFunctionPass {
+public:
+  static inline char ID = 0;
+
+  explicit PluginPass(StringRef Job) : MachineFunctionPass(ID), Name("regalloc-ml " + Job.str()) {}
+
+  StringRef getPassName() const override { return Name; }
+
+  void getAnalysisUsage(AnalysisUsage &Usage) const override {
+    (Usage.addRequired<Required>(), ...);
+    Usage.setPreservesAll();
+    MachineFunctionPass::getAnalysisUsage(Usage);
+  }
+
+private:
+  std::string Name;
+};
 
 inline void insertAfter(TargetPassConfig &Config, StringRef Name, Pass *Inserted) {
   const PassInfo *Info = PassRegistry::getPassRegistry()->getPassInfo(Name);

@@ -5,30 +5,14 @@
 #include "FinishedCode.h"
 #include "Hazards.h"
 
-#include "llvm/CodeGen/MachineFunctionPass.h"
-
 namespace regalloc_ml {
 
-class ApplyPass : public MachineFunctionPass {
+class ApplyPass : public PluginPass<ApplyPass, MachineBlockFrequencyInfoWrapperPass, SlotIndexesWrapperPass,
+                                    LiveIntervalsWrapperPass, LiveDebugVariablesWrapperLegacy, LiveStacksWrapperLegacy,
+                                    VirtRegMapWrapperLegacy, LiveRegMatrixWrapperLegacy> {
 public:
-  static inline char ID = 0;
-
   ApplyPass(std::shared_ptr<Host> Link, TargetPassConfig &Config)
-      : MachineFunctionPass(ID), Link(Link), Check(addChecks(Config, Link)) {}
-
-  StringRef getPassName() const override { return "regalloc-ml apply"; }
-
-  void getAnalysisUsage(AnalysisUsage &Usage) const override {
-    Usage.addRequired<MachineBlockFrequencyInfoWrapperPass>();
-    Usage.addRequired<SlotIndexesWrapperPass>();
-    Usage.addRequired<LiveIntervalsWrapperPass>();
-    Usage.addRequired<LiveDebugVariablesWrapperLegacy>();
-    Usage.addRequired<LiveStacksWrapperLegacy>();
-    Usage.addRequired<VirtRegMapWrapperLegacy>();
-    Usage.addRequired<LiveRegMatrixWrapperLegacy>();
-    Usage.setPreservesAll();
-    MachineFunctionPass::getAnalysisUsage(Usage);
-  }
+      : PluginPass("apply"), Link(Link), Check(addChecks(Config, Link)) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
     std::string Digest = Digester(MF).digest(getAnalysis<SlotIndexesWrapperPass>().getSI(),

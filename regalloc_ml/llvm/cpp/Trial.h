@@ -2,11 +2,11 @@
 #pragma once
 
 #include "Child.h"
+#include "Loading.h"
 #include "Size.h"
 #include "Work.h"
 
 #include "llvm/CodeGen/LazyMachineBlockFrequencyInfo.h"
-#include "llvm/CodeGen/MachineFunctionPass.h"
 
 namespace regalloc_ml {
 
@@ -60,19 +60,9 @@ private:
 };
 
 // Where the children end.
-class TrialPass : public MachineFunctionPass {
+class TrialPass : public PluginPass<TrialPass, LazyMachineBlockFrequencyInfoPass> {
 public:
-  static inline char ID = 0;
-
-  explicit TrialPass(std::shared_ptr<Trials> Running) : MachineFunctionPass(ID), Running(std::move(Running)) {}
-
-  StringRef getPassName() const override { return "regalloc-ml trial"; }
-
-  void getAnalysisUsage(AnalysisUsage &Usage) const override {
-    Usage.addRequired<LazyMachineBlockFrequencyInfoPass>();
-    Usage.setPreservesAll();
-    MachineFunctionPass::getAnalysisUsage(Usage);
-  }
+  explicit TrialPass(std::shared_ptr<Trials> Running) : PluginPass("trial"), Running(std::move(Running)) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
     if (Running->isInside())

@@ -13,7 +13,7 @@ from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
 
-PLUGIN_SOURCES: Final = Path(__file__).resolve().parent / "plugin"
+PLUGIN_SOURCES: Final = Path(__file__).resolve().parent
 
 # The plugin appends its records to the file that the first of these environment variables names, or sends them
 # through the FIFOs in the second's folder. The third chooses its passes; see Passes.cpp.
@@ -61,6 +61,12 @@ def unit_key(toolchain: Toolchain, unit: Path) -> str:
     # A distribution may rebuild LLVM under the same version, so the time of llc stands in for the build.
     llvm = (toolchain.version, toolchain.llc, toolchain.llc.stat().st_mtime_ns, COMPILE_FLAGS)
     return hashlib.sha256(ascii(llvm).encode() + b"".join(contents.values())).hexdigest()[:24]
+
+
+def linker_flags(library: Path, identity: str) -> list[str]:
+    """The driver's flags that make lld load a library."""
+    options = (f"-load={library}", f"{IDENTITY_OPTION}={identity}")
+    return [word for option in options for word in ("-Xlinker", "-mllvm", "-Xlinker", option)]
 
 
 def require_loadable(toolchain: Toolchain, library: Path) -> None:

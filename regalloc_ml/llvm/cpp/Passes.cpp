@@ -51,23 +51,13 @@ private:
 };
 
 template <Record (*Describe)(const MachineFunction &, const MachineBlockFrequencyInfo &)>
-class PricePass : public MachineFunctionPass {
+class PricePass : public PluginPass<PricePass<Describe>, MachineBlockFrequencyInfoWrapperPass> {
 public:
-  static inline char ID = 0;
-
-  explicit PricePass(std::shared_ptr<Host> Link) : MachineFunctionPass(ID), Link(std::move(Link)) {}
-
-  StringRef getPassName() const override { return "regalloc-ml price"; }
-
-  void getAnalysisUsage(AnalysisUsage &Usage) const override {
-    Usage.addRequired<MachineBlockFrequencyInfoWrapperPass>();
-    Usage.setPreservesAll();
-    MachineFunctionPass::getAnalysisUsage(Usage);
-  }
+  explicit PricePass(std::shared_ptr<Host> Link) : PricePass::PluginPass("price"), Link(std::move(Link)) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
     Link->tell(*MF.getFunction().getParent(),
-               Describe(MF, getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI()).bytes());
+               Describe(MF, this->template getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI()).bytes());
     return false;
   }
 

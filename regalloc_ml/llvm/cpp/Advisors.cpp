@@ -80,8 +80,8 @@ private:
 // Its tensors lie in one buffer, as they do in an observation.
 class Runner : public MLModelRunner {
 protected:
-  Runner(LLVMContext &Context, ArrayRef<TensorSpec> Tensors, Guard &Keeper)
-      : MLModelRunner(Context, Kind::Release, Tensors.size()), Keeper(Keeper) {
+  Runner(LLVMContext &Context, ArrayRef<TensorSpec> Tensors, Guard &Shared)
+      : MLModelRunner(Context, Kind::Release, Tensors.size()), Shared(Shared) {
     for (const TensorSpec &Tensor : Tensors)
       Observation.resize(Observation.size() + Tensor.getTotalTensorBufferSize());
     char *Place = Observation.data();
@@ -90,16 +90,16 @@ protected:
   }
 
   std::vector<char> Observation;
-  Guard &Keeper;
+  Guard &Shared;
 };
 
 struct EvictionRunner : Runner {
-  EvictionRunner(LLVMContext &Context, ArrayRef<TensorSpec> Tensors, Guard &Keeper) : Runner(Context, Tensors, Keeper) {}
+  EvictionRunner(LLVMContext &Context, ArrayRef<TensorSpec> Tensors, Guard &Shared) : Runner(Context, Tensors, Shared) {}
 
   void *evaluateUntyped() override {
-    Keeper.count(Keeper.Evictions);
+    Shared.count(Shared.Evictions);
     if ((Choice = regalloc_ml_evict(Observation.data())) < 0)
-      Keeper.failOnNaN();
+      Shared.failOnNaN();
     return &Choice;
   }
 
@@ -107,16 +107,16 @@ struct EvictionRunner : Runner {
 };
 
 struct PriorityRunner : Runner {
-  PriorityRunner(LLVMContext &Context, Guard &Keeper)
+  PriorityRunner(LLVMContext &Context, Guard &Shared)
       : Runner(Context,
                {TensorSpec::createSpec<int64_t>("li_size", {1}), TensorSpec::createSpec<int64_t>("stage", {1}),
                 TensorSpec::createSpec<float>("weight", {1})},
-               Keeper) {}
+               Shared) {}
 
   void *evaluateUntyped() override {
-    Keeper.count(Keeper.Priorities);
+    Shared.count(Shared.Priorities);
     if (std::isnan(Priority = regalloc_ml_priority(Observation.data())))
-      Keeper.failOnNaN();
+      Shared.failOnNaN();
     return &Priority;
   }
 
@@ -143,8 +143,8 @@ void requireKnownLayout(bool IsKnown) {
 
 class EvictionProvider : public RegAllocEvictionAdvisorProvider {
 public:
-  EvictionProvider(LLVMContext &Context, Guard &Keeper)
-      : RegAllocEvictionAdvisorProvider(AdvisorMode::Release, Context), Keeper(Keeper),
+  EvictionProvider(LLVMContext &Context, Guard &Shared)
+      : RegAllocEvictionAdvisorProvider(AdvisorMode::Release, Context), Shared(Shared),
         Learned(createReleaseModeAdvisorProvider(Context)) {
     auto &Fields = static_cast<EvictionFields &>(*Learned);
     StringRef Expected = regalloc_ml_evict_signature;
@@ -154,72 +154,72 @@ public:
     for (const TensorSpec &Tensor : Fields.Tensors)
       Signature += Tensor.name() + ":" + std::to_string(Tensor.getTotalTensorBufferSize()) + ",";
     requireKnownLayout(Signature == Expected);
-    Fields.Model = std::make_unique<EvictionRunner>(Context, Fields.Tensors, Keeper);
+    Fields.Model = std::make_unique<EvictionRunner>(Context, Fields.Tensors, Shared);
   }
 
   std::unique_ptr<RegAllocEvictionAdvisor> getAdvisor(const MachineFunction &MF, const RAGreedy &Greedy,
                                                       MachineBlockFrequencyInfo *Frequencies,
                                                       MachineLoopInfo *Loops) override {
-    if (Keeper.admits(MF))
+    if (Shared.admits(MF))
       return Learned->getAdvisor(MF, Greedy, Frequencies, Loops);
     return std::make_unique<DefaultEvictionAdvisor>(MF, Greedy);
   }
 
 private:
-  Guard &Keeper;
+  Guard &Shared;
   std::unique_ptr<RegAllocEvictionAdvisorProvider> Learned;
 };
 
 class PriorityProvider : public RegAllocPriorityAdvisorProvider {
 public:
-  PriorityProvider(LLVMContext &Context, Guard &Keeper)
-      : RegAllocPriorityAdvisorProvider(AdvisorMode::Release), Keeper(Keeper),
+  PriorityProvider(LLVMContext &Context, Guard &Shared)
+      : RegAllocPriorityAdvisorProvider(AdvisorMode::Release), Shared(Shared),
         Learned(createReleaseModePriorityAdvisorProvider()) {
     auto &Fields = static_cast<PriorityFields &>(*Learned);
     requireKnownLayout(!Fields.Model);
-    Fields.Model = std::make_unique<PriorityRunner>(Context, Keeper);
+    Fields.Model = std::make_unique<PriorityRunner>(Context, Shared);
   }
 
   std::unique_ptr<RegAllocPriorityAdvisor> getAdvisor(const MachineFunction &MF, const RAGreedy &Greedy,
                                                       SlotIndexes &Indexes) override {
-    if (Keeper.admits(MF))
+    if (Shared.admits(MF))
       return Learned->getAdvisor(MF, Greedy, Indexes);
     return std::make_unique<DefaultPriorityAdvisor>(MF, Greedy, &Indexes);
   }
 
 private:
-  Guard &Keeper;
+  Guard &Shared;
   std::unique_ptr<RegAllocPriorityAdvisorProvider> Learned;
 };
 
 // Added before greedy asks for the analysis, it stands in for LLVM's own.
 template <typename Analysis, typename OwnProvider> class AdvisorAnalysis : public Analysis {
 public:
-  explicit AdvisorAnalysis(std::shared_ptr<Guard> Keeper)
-      : Analysis(Analysis::AdvisorMode::Release), Keeper(std::move(Keeper)) {}
+  explicit AdvisorAnalysis(std::shared_ptr<Guard> Shared)
+      : Analysis(Analysis::AdvisorMode::Release), Shared(std::move(Shared)) {}
 
   bool doInitialization(Module &Whole) override {
-    this->Provider = std::make_unique<OwnProvider>(Whole.getContext(), *Keeper);
+    this->Provider = std::make_unique<OwnProvider>(Whole.getContext(), *Shared);
     return false;
   }
 
   bool doFinalization(Module &Whole) override {
-    Keeper->report(Whole);
+    Shared->report(Whole);
     return false;
   }
 
 private:
-  std::shared_ptr<Guard> Keeper;
+  std::shared_ptr<Guard> Shared;
 };
 
 RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassManagerBase &Passes, TargetPassConfig *Config) {
   if (Machine.getOptLevel() == CodeGenOptLevel::None)
     return;
-  auto Keeper = std::make_shared<Guard>(*Config);
+  auto Shared = std::make_shared<Guard>(*Config);
   if (regalloc_ml_evict)
-    Passes.add(new AdvisorAnalysis<RegAllocEvictionAdvisorAnalysisLegacy, EvictionProvider>(Keeper));
+    Passes.add(new AdvisorAnalysis<RegAllocEvictionAdvisorAnalysisLegacy, EvictionProvider>(Shared));
   if (regalloc_ml_priority)
-    Passes.add(new AdvisorAnalysis<RegAllocPriorityAdvisorAnalysisLegacy, PriorityProvider>(Keeper));
+    Passes.add(new AdvisorAnalysis<RegAllocPriorityAdvisorAnalysisLegacy, PriorityProvider>(Shared));
 });
 
 } // namespace

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind, llvm_signature
-from regalloc_ml.llvm.plugin_build import LINK_FLAGS, PLUGIN_SOURCES, build_unit, run_clang, unit_key
+from regalloc_ml.llvm.cpp.build import LINK_FLAGS, PLUGIN_SOURCES, build_unit, run_clang, unit_key
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.plan.storage import Plan, require_whole
 from regalloc_ml.policy.network.codegen import ALIGNMENT, EXACT_FLAGS, GNU_C, generate_c
@@ -42,8 +42,6 @@ class Library(NamedTuple):
 
 
 def plan_library(plan: Plan) -> Library:
-    if plan.has_answers_only:
-        raise RegallocError("it holds answers instead of allocations; `tune` on its traces converts them")
     if plan.needs_capture:
         raise RegallocError(
             "it was tuned on traces without digests; capture them again, and `tune` takes its entries over"

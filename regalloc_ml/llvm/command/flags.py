@@ -1,4 +1,4 @@
-"""Reduce a compiler's flags to those that shape the code, so that a job writes none of the user's files."""
+"""Split a compiler's flags, and reduce them to those that shape the code, so that a job writes no user's file."""
 
 import re
 import shlex
@@ -11,6 +11,8 @@ from regalloc_ml.support.reading import read_text, system_text
 
 # A flag, with its value where that is the next word.
 Option = tuple[str, ...]
+
+IR_SUFFIXES: Final = (".ll", ".bc", ".mir")
 
 _DEFAULT_LEVEL: Final = "-O2"
 _RESPONSE_FILE_DEPTH: Final = 16
@@ -101,6 +103,12 @@ def split_options(words: Sequence[str]) -> Iterator[Option]:
     for word in remaining:
         value = next(remaining, None) if _TAKES_VALUE.fullmatch(word) else None
         yield (word,) if value is None else (word, value)
+
+
+def last_flag(flags: Sequence[str], pattern: str, unless: str | None = None) -> str | None:
+    """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
+    flag = next((flag for flag in reversed(flags) if re.fullmatch(pattern, flag)), None)
+    return None if flag and unless and re.fullmatch(unless, flag) else flag
 
 
 def expand_response_files(words: Sequence[str], directory: Path, depth: int = 0) -> list[str]:

@@ -46,10 +46,12 @@ class Compiler:
 
     @property
     def remote_wrapper(self) -> str | None:
+        """One that hands the compile to a server or to another machine."""
         return next((name for name in self._wrappers if name in _WRAPPERS[1:]), None)
 
     @functools.cached_property
     def folder(self) -> Path | None:
+        """Where its own LLVM has its programs, behind any link or wrapper."""
         if self._real_program:
             return self._real_program.parent
         named = re.search(rb"^InstalledDir: (.+)", self._version, re.MULTILINE)
@@ -72,6 +74,7 @@ class Compiler:
         return os.fsdecode(named[1]) if named else ""
 
     def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+        """Run it with other arguments. One that is too slow has answered nothing."""
         command = [*self.words, *arguments]
         try:
             # An argument may name an inherited descriptor, as after a shell's `<(...)`.

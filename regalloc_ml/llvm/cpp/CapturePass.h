@@ -7,10 +7,9 @@
 
 #include "Child.h"
 #include "Function.h"
+#include "Loading.h"
 #include "Refusal.h"
 #include "RegisterFile.h"
-
-#include "llvm/CodeGen/MachineFunctionPass.h"
 
 namespace regalloc_ml {
 
@@ -59,22 +58,10 @@ struct ModuleState {
 
 enum class Place { AfterScheduler, AfterEarlierRun, Only };
 
-class CapturePass : public MachineFunctionPass {
+class CapturePass : public PluginPass<CapturePass, LiveIntervalsWrapperPass, MachineBlockFrequencyInfoWrapperPass,
+                                      MachineLoopInfoWrapperPass, MachineDominatorTreeWrapperPass> {
 public:
-  static inline char ID = 0;
-
-  CapturePass(Place Where, std::shared_ptr<ModuleState> State) : MachineFunctionPass(ID), Where(Where), State(State) {}
-
-  StringRef getPassName() const override { return "regalloc-ml capture"; }
-
-  void getAnalysisUsage(AnalysisUsage &Usage) const override {
-    Usage.addRequired<LiveIntervalsWrapperPass>();
-    Usage.addRequired<MachineBlockFrequencyInfoWrapperPass>();
-    Usage.addRequired<MachineLoopInfoWrapperPass>();
-    Usage.addRequired<MachineDominatorTreeWrapperPass>();
-    Usage.setPreservesAll();
-    MachineFunctionPass::getAnalysisUsage(Usage);
-  }
+  CapturePass(Place Where, std::shared_ptr<ModuleState> State) : PluginPass("capture"), Where(Where), State(State) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
     if (Where == Place::AfterScheduler)

@@ -1,4 +1,4 @@
-"""Let a compiler be run again as if for the first time: rewind its input, and hold back its output."""
+"""A compiler's streams: our FIFOs to it, input that can be rewound, and output that is held back."""
 
 import contextlib
 import os
@@ -26,6 +26,17 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     return thread
+
+
+def open_fifo(path: str, files: contextlib.ExitStack) -> int:
+    """Make a FIFO, and hold it open for both reading and writing.
+
+    Then no open blocks, in whatever order a compiler makes them, and the end of one job does not look like that of all.
+    """
+    os.mkfifo(path, 0o600)
+    descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    files.callback(os.close, descriptor)
+    return descriptor
 
 
 @contextlib.contextmanager

@@ -4,15 +4,20 @@ import contextlib
 import functools
 import os
 import re
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.bitcode import bitcode_input
-from regalloc_ml.llvm.compiler import Compiler
-from regalloc_ml.llvm.compiler_flags import Option, expand_response_files, split_options
-from regalloc_ml.llvm.driver_jobs import LIST_JOBS, DriverJobs
+from regalloc_ml.llvm.command.bitcode import bitcode_input
+from regalloc_ml.llvm.command.compiler import Compiler
+from regalloc_ml.llvm.command.driver_jobs import LIST_JOBS, DriverJobs
+from regalloc_ml.llvm.command.flags import (
+    IR_SUFFIXES,
+    Option,
+    expand_response_files,
+    last_flag,
+    split_options,
+)
 from regalloc_ml.support.errors import RegallocError
 
 _NO_CODE: Final = re.compile(
@@ -23,11 +28,6 @@ _NO_SOURCE: Final = re.compile(r".*\.(o|obj|lo|a|so(\.\d+)*|dylib|s|S|h|hh|hpp)"
 _LEVEL: Final = re.compile(r"--?O=?(\d*|[szg]|fast)")
 _STANDARD_INPUT: Final = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _STANDARD_OUTPUT: Final = re.compile(r"(--?o=?|-MF|.*[=,])?(-|/dev/stdout|/dev/fd/1|/proc/self/fd/1)")
-_IR_SUFFIXES: Final = (".ll", ".mir", ".bc")
-# LLVM options that would send the user's dumps to the guard, or hide functions from it.
-_OWN_DUMP: Final = re.compile(
-    r"--?(ir-dump-directory|filter-print-funcs|print-(before|after)(?!=(greedy|virtregrewriter)$))\b.*"
-)
 # Options of LLVM and of -cc1 whose value may be the next word, where that could be misread.
 _TAKES_VALUE: Final = re.compile(
     r"--?(regalloc|run-pass|passes|(start|stop|print)-(before|after)|mtriple|march|mcpu|filetype|load[\w-]*"
@@ -59,19 +59,24 @@ class Invocation:
         if not command:
             raise RegallocError("the compiler's command is empty")
         self.command, self.env, self.cwd = list(command), env, cwd
-        self._compiler = Compiler(command, env, cwd)
-        self.program = self._compiler.words
+        self.compiler = Compiler(command, env, cwd)
+        self.program = self.compiler.words
         self.arguments = self.command[len(self.program) :]
         # A file that the object depends on, beside its sources.
         self.dependency: Path | None = None
         self._words = self._expanded_arguments()
         self._written_options = list(split_options(self._words))
-        self._written_flags = _flags_of(self._written_options)
+        self.written_flags = _flags_of(self._written_options)
 
     @property
     def kind(self) -> str | None:
         """`clang`, `llc`, or None for any other program."""
-        return self._compiler.kind
+        return self.compiler.kind
+
+    @property
+    def is_driver(self) -> bool:
+        """Whether it is clang without -cc1."""
+        return "-cc1" not in self.written_flags and self.kind != "llc"
 
     @property
     def level(self) -> str | None:
@@ -95,12 +100,7 @@ class Invocation:
             return False
         has_source = self._sources or any(flag.startswith(("-x", "-fthinlto-index=")) for flag in self.flags)
         # Without an input, these two read standard input.
-        return bool(has_source) or not self._is_driver
-
-    @property
-    def remote_wrapper(self) -> str | None:
-        """One that hands the compile to a server or to another machine."""
-        return self._compiler.remote_wrapper
+        return bool(has_source) or not self.is_driver
 
     @property
     def output(self) -> str:
@@ -112,7 +112,7 @@ class Invocation:
 
     @property
     def lto_flag(self) -> str | None:
-        return self._last(r"-flto(=.*)?|-fno-lto", unless="-fno-lto") if self._is_driver else None
+        return self._last(r"-flto(=.*)?|-fno-lto", unless="-fno-lto") if self.is_driver else None
 
     @property
     def defers_to_linker(self) -> bool:
@@ -123,7 +123,7 @@ class Invocation:
     @property
     def may_link_bitcode(self) -> bool:
         """lld takes bitcode objects even without -flto."""
-        if not (self._is_driver and self._links and self.generates_code):
+        if not (self.is_driver and self._links and self.generates_code):
             return False
         is_lld = self.linker is not None and "lld" in f"{self.linker.name} {self.linker.resolve().name}"
         return is_lld or bool(self.lto_cause)
@@ -134,11 +134,6 @@ class Invocation:
         if self.lto_flag or not self._link:
             return self.lto_flag
         return bitcode_input(self._link, self.cwd or Path())
-
-    @property
-    def folder(self) -> Path | None:
-        """Where the compiler's own LLVM has its programs, behind any link or wrapper."""
-        return self._compiler.folder
 
     @property
     def linker(self) -> Path | None:
@@ -153,14 +148,14 @@ class Invocation:
         flag = _against_greedy(self.flags)
         if not flag and not self.may_allocate and self.may_link_bitcode and self.lto_cause:
             flag = _against_greedy(_with_values_joined(self._jobs.linker_llvm_options))
-            flag = flag or _last_of(self._link, "--?lto-CGO.*", unless=".*[1-9]")
+            flag = flag or last_flag(self._link, "--?lto-CGO.*", unless=".*[1-9]")
         if flag:
             return f"with {flag}, LLVM does not run the greedy allocator"
         if not self.may_allocate:
             return None
         embeds = self._last("-fembed-bitcode.*", unless=".*=off")
         if embeds and (
-            embeds != "-fembed-bitcode=bitcode" or (self._is_driver and (embeds,) in self._options)
+            embeds != "-fembed-bitcode=bitcode" or (self.is_driver and (embeds,) in self._options)
         ):
             return f"with {embeds}, clang would refuse the policy's options or store them in the object"
         if "-gcodeview" in self.flags and "-gno-codeview-command-line" not in self.flags:
@@ -168,14 +163,6 @@ class Invocation:
                 "with -gcodeview, the object would store the policy's options; add -gno-codeview-command-line"
             )
         return None
-
-    @property
-    def guard_obstacle(self) -> str | None:
-        """Why the guard could not see the IR, or could not run the command a second time."""
-        # Where such an option is not written out, the guard notices that no IR arrives.
-        if self.kind != "llc" and (flag := _last_of(self._written_flags, _OWN_DUMP.pattern)):
-            return f"with {flag}, the IR cannot be checked"
-        return self.rerun_obstacle
 
     @property
     def rerun_obstacle(self) -> str | None:
@@ -206,30 +193,30 @@ class Invocation:
     def reads_standard_input(self) -> bool:
         if any(name in _STANDARD_INPUT for name in (*self._sources, *self._included)):
             return True
-        is_named = self.input_files or any(name.endswith((*_IR_SUFFIXES, ".c")) for name in self._sources)
-        return not self._is_driver and not is_named
+        is_named = self.input_files or any(name.endswith((*IR_SUFFIXES, ".c")) for name in self._sources)
+        return not self.is_driver and not is_named
 
     @property
     def writes_standard_output(self) -> bool:
         return (
-            not self._is_driver
+            not self.is_driver
             or any(map(_STANDARD_OUTPUT.fullmatch, self._words))
             or ("-o", "-") in self._options
         )
 
     @functools.cached_property
     def has_several_sources(self) -> bool:
-        return self._is_driver and len(self.input_files) + self.reads_standard_input > 1
+        return self.is_driver and len(self.input_files) + self.reads_standard_input > 1
 
     @property
     def has_temporary_files(self) -> bool:
         """Whether the driver hands files from one of its jobs to the next."""
-        return self._is_driver and (self._links or bool(self._last("-f?no-integrated-as")))
+        return self.is_driver and (self._links or bool(self._last("-f?no-integrated-as")))
 
     @functools.cached_property
     def target(self) -> str | None:
         """Our name for the target, or LLVM's for one that we do not know; None if it does not show."""
-        if not self._is_driver:
+        if not self.is_driver:
             named = re.findall(r"(?:^| )--?(?:m?triple|march)[= ](\S+)", " ".join(self.arguments))
             triple = named[-1] if named else self._module_triple()
         else:
@@ -251,21 +238,8 @@ class Invocation:
 
     @property
     def _dependency_flags(self) -> list[str]:
-        writes_file = self._is_driver and self.kind and self._last("-MM?D|-Wp,-MM?D,.*") and self.compiles
+        writes_file = self.is_driver and self.kind and self._last("-MM?D|-Wp,-MM?D,.*") and self.compiles
         return ["-Xclang", f"-fdepfile-entry={self.dependency}"] if self.dependency and writes_file else []
-
-    def with_plugin(
-        self, library: Path, option: str, in_linker: bool, driver_flags: Sequence[str]
-    ) -> list[str]:
-        """The command that loads a library of ours, and gives LLVM an option that the library declares."""
-        if not self._is_driver:
-            own = [f"-load={library}"] if self.kind == "llc" else ["-load", str(library)]
-            return self.with_llvm_options([option], own)
-        # Plain -mllvm would reach the assembler too, which loads no plugin.
-        flags = [f"-fplugin={library}", "-Xclang", "-mllvm", "-Xclang", option] if self.may_allocate else []
-        for word in (f"-load={library}", option) if in_linker else ():
-            flags += ["-Xlinker", "-mllvm", "-Xlinker", word]
-        return self.with_llvm_options([], [*flags, *driver_flags])
 
     def with_llvm_options(self, options: Sequence[str], driver_flags: Sequence[str] = ()) -> list[str]:
         """The command with options, spelled as for llc, put where no argument can change their meaning.
@@ -288,28 +262,24 @@ class Invocation:
         end = arguments.index("--") if "--" in arguments else len(arguments)
         return [*self.program, *arguments[:end], *_quietly(words), *arguments[end:]]
 
-    def ask(self, *arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
-        """Run the same compiler with other arguments. One that is too slow has answered nothing."""
-        return self._compiler.ask(*arguments, given=given)
-
     @functools.cached_property
     def _jobs(self) -> DriverJobs:
         # A compiler that cannot be started is reported when it is to run.
         with contextlib.suppress(RegallocError):
-            if self._is_driver and self.kind == "clang" and self.folder:
-                answer = self.ask(LIST_JOBS, *self._rereadable_arguments)
+            if self.is_driver and self.kind == "clang" and self.compiler.folder:
+                answer = self.compiler.ask(LIST_JOBS, *self._rereadable_arguments)
                 # A wrapper script may join the two streams.
                 return DriverJobs(answer.stderr + answer.stdout)
         return DriverJobs(b"")
 
     @property
     def _link(self) -> list[str]:
-        return self._jobs.link if self._is_driver and self._links and self.generates_code else []
+        return self._jobs.link if self.is_driver and self._links and self.generates_code else []
 
     @functools.cached_property
     def _options(self) -> list[Option]:
         """The options in effect."""
-        makes_no_code = any(map(_NO_CODE.fullmatch, self._written_flags))
+        makes_no_code = any(map(_NO_CODE.fullmatch, self.written_flags))
         if makes_no_code or self._is_as_written or not self._jobs.commands:
             return self._written_options
         # What the driver could not be shown may hold anything.
@@ -324,14 +294,10 @@ class Invocation:
     @functools.cached_property
     def _is_as_written(self) -> bool:
         """Whether the arguments' text shows all that the compiler will go by."""
-        if not self._is_driver:
+        if not self.is_driver:
             return True
         is_opaque = any(_OPAQUE.fullmatch(option[0]) for option in self._written_options)
-        return not is_opaque and not self._compiler.may_add_flags
-
-    @property
-    def _is_driver(self) -> bool:
-        return "-cc1" not in self._written_flags and self.kind != "llc"
+        return not is_opaque and not self.compiler.may_add_flags
 
     @property
     def _links(self) -> bool:
@@ -345,7 +311,7 @@ class Invocation:
         return [
             name
             for name in names + self.flags[end + 1 :]
-            if not (_NO_SOURCE.fullmatch(name) and self._is_driver)
+            if not (_NO_SOURCE.fullmatch(name) and self.is_driver)
         ]
 
     @property
@@ -361,7 +327,7 @@ class Invocation:
         return word[:1] != "@" or os.path.isfile(self._path(word[1:]))
 
     def _last(self, pattern: str, unless: str | None = None) -> str | None:
-        return _last_of(self.flags, pattern, unless)
+        return last_flag(self.flags, pattern, unless)
 
     def _path(self, name: str) -> Path:
         return (self.cwd or Path()) / name
@@ -380,13 +346,15 @@ class Invocation:
 
     def _driver_triple(self) -> str:
         if self._is_as_written:
-            return self._compiler.triple(self.target_flags)
-        return self._jobs.triple or os.fsdecode(self.ask("-dumpmachine", *self._rereadable_arguments).stdout)
+            return self.compiler.triple(self.target_flags)
+        return self._jobs.triple or os.fsdecode(
+            self.compiler.ask("-dumpmachine", *self._rereadable_arguments).stdout
+        )
 
     def _module_triple(self) -> str:
         for flag in self.flags:
             path = self._path(flag)
-            if flag.endswith(_IR_SUFFIXES) and os.path.isfile(path):
+            if flag.endswith(IR_SUFFIXES) and os.path.isfile(path):
                 # Bitcode packs its triple into bits, but spells it again in its symbol table.
                 bitcode = rb"((?:x86_64|aarch64|arm64|riscv64|wasm32|wasm64|nvptx64)-)\w+-"
                 pattern = bitcode if flag.endswith(".bc") else rb'target triple = "([\w.-]*)"'
@@ -409,17 +377,11 @@ def _flags_of(options: Sequence[Option]) -> list[str]:
     return _with_values_joined([flag for flag in handed_on if flag != "-mllvm"])
 
 
-def _last_of(flags: Sequence[str], pattern: str, unless: str | None = None) -> str | None:
-    """The last flag of a kind, which overrides the others; None if it is one of the harmless ones."""
-    flag = next((flag for flag in reversed(flags) if re.fullmatch(pattern, flag)), None)
-    return None if flag and unless and re.fullmatch(unless, flag) else flag
-
-
 def _against_greedy(flags: Sequence[str]) -> str | None:
     return (
-        _last_of(flags, "--?regalloc=.*", unless=".*=(greedy|default)")
-        or _last_of(flags, "--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
-        or _last_of(flags, "--?run-pass=.*", unless=".*greedy.*")
+        last_flag(flags, "--?regalloc=.*", unless=".*=(greedy|default)")
+        or last_flag(flags, "--?optimize-regalloc(=.*)?", unless="[^=]*(=(1|true|True|TRUE)?)?")
+        or last_flag(flags, "--?run-pass=.*", unless=".*greedy.*")
     )
 
 

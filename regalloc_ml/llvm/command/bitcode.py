@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, Final
 
-_STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
+BITCODE_STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _ARCHIVE_START: Final = b"!<arch>\n"
 _MEMBER_HEADER_BYTES: Final = 60
 _MEMBER_SIZE: Final = slice(48, 58)
@@ -36,15 +36,17 @@ def holds_bitcode(path: Path) -> bool:
             return False
         with path.open("rb") as stream:
             start = stream.read(len(_ARCHIVE_START))
-            return start.startswith(_STARTS) or (start == _ARCHIVE_START and _has_bitcode_member(stream))
+            return start.startswith(BITCODE_STARTS) or (
+                start == _ARCHIVE_START and _has_bitcode_member(stream)
+            )
     except OSError:
         return False
 
 
 def _has_bitcode_member(archive: BinaryIO) -> bool:
     while (size := archive.read(_MEMBER_HEADER_BYTES)[_MEMBER_SIZE].strip()).isdigit():
-        start = archive.read(min(len(_STARTS[0]), int(size)))
-        if start in _STARTS:
+        start = archive.read(min(len(BITCODE_STARTS[0]), int(size)))
+        if start in BITCODE_STARTS:
             return True
         # Members start at even offsets.
         archive.seek(int(size) + int(size) % 2 - len(start), os.SEEK_CUR)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from regalloc_ml.llvm.compiler_flags import Option, split_options
+from regalloc_ml.llvm.command.flags import Option, split_options
 
 LIST_JOBS: Final = "-###"
 

@@ -1,0 +1,1 @@
+"""The C++ that we load into a compiler, and how it is built."""

@@ -1,0 +1,1 @@
+"""The route `plugin`: a library holds the policy, so the compiler needs no Python."""
