@@ -31,7 +31,8 @@ from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.features.tensor_spec import LLVM_COLUMNS
 from regalloc_ml.greedy.advisors import EvictionAdvisor
 from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.llvm.channel.host import run_compiler
+from regalloc_ml.llvm.channel import run_compiler
+from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.llvm.jobs import compiler_command, job_from_origin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.machine.function import Function
@@ -113,7 +114,7 @@ class Benchmark:
 
     def llc(self, path: Path, *options: str, policy: FrozenPolicy | None = None) -> str:
         job = job_from_origin(read_trace(path).origin, path)
-        command = compiler_command(job, find_toolchain(), self.scratch, llvm_options=options)
+        command = Invocation(compiler_command(job, find_toolchain(), self.scratch)).with_llvm_options(options)
         compilation = run_compiler(command, policy or {}, cwd=job.directory, capture_output=True)
         if compilation.status:
             sys.exit(compilation.stderr.decode())

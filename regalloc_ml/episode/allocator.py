@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from regalloc_ml.episode.settings import Settings
     from regalloc_ml.greedy.advisors import DecisionAdvisor
     from regalloc_ml.greedy.state import State
-    from regalloc_ml.llvm.policy_library import Library
+    from regalloc_ml.llvm.plugin.library import Library
     from regalloc_ml.machine.function import Function
 
 
@@ -109,7 +109,7 @@ class Allocator:
 
     def library(self) -> "Library":
         """What a compiler can load in its place. The error says why there is none."""
-        from regalloc_ml.llvm.policy_library import network_library
+        from regalloc_ml.llvm.plugin.library import network_library
 
         return network_library(self.policy)
 
@@ -153,7 +153,7 @@ class PlanAllocator(Allocator):
         raise UnservedError(NOT_IN_PLAN)
 
     def library(self) -> "Library":
-        from regalloc_ml.llvm.policy_library import plan_library
+        from regalloc_ml.llvm.plugin.library import plan_library
 
         return plan_library(self._plan)
 

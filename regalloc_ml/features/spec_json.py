@@ -1,7 +1,7 @@
 """Tensor specs in LLVM's JSON form, which logs, the interactive channels and frozen policies share."""
 
 from collections.abc import Iterable
-from typing import Annotated, Final, TypeVar
+from typing import Annotated, Final
 
 import msgspec
 
@@ -11,8 +11,6 @@ from regalloc_ml.support.errors import RegallocError
 MAX_TENSORS: Final = 4096
 MAX_RANK: Final = 8
 MAX_OBSERVATION_SIZE: Final = 16 * 2**20
-
-_T = TypeVar("_T")
 
 
 class SpecJson(msgspec.Struct, kw_only=True):
@@ -32,16 +30,6 @@ class SpecJson(msgspec.Struct, kw_only=True):
 
 
 SignatureJson = Annotated[list[SpecJson], msgspec.Meta(min_length=1, max_length=MAX_TENSORS)]
-
-
-def validated(document: object, schema: type[_T]) -> _T:
-    """Parsed JSON as an instance of its schema. The error names the field, and the caller adds the file."""
-    try:
-        return msgspec.convert(document, schema)
-    except msgspec.ValidationError as error:
-        raise RegallocError(str(error)) from None
-    except UnicodeEncodeError:
-        raise RegallocError("it holds text that is not valid Unicode") from None
 
 
 def spec_to_json(spec: TensorSpec) -> dict[str, object]:

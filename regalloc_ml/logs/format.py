@@ -13,9 +13,10 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from regalloc_ml.features.spec_json import SignatureJson, SpecJson, signature_from_json, validated
+from regalloc_ml.features.spec_json import SignatureJson, SpecJson, signature_from_json
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import validated
 from regalloc_ml.support.symbols import logged_name as logged_name
 
 CONTEXT: Final = "context"

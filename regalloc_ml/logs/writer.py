@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.spec_json import SignatureJson, signature_from_json, spec_to_json, validated
+from regalloc_ml.features.spec_json import SignatureJson, signature_from_json, spec_to_json
 from regalloc_ml.features.tensor_spec import REWARD, TensorSpec
 from regalloc_ml.logs.format import OBSERVATION_LINE, OUTCOME_LINE, Header, context_line, header_line
 from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.reading import validated
 
 
 def log_features(

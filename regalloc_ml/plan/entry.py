@@ -1,13 +1,7 @@
 """What a plan holds for one function."""
 
 import struct
-import sys
-from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
-
-import msgspec
-from msgspec.structs import asdict
-
-from regalloc_ml.support.errors import RegallocError
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 if TYPE_CHECKING:
     from regalloc_ml.refine import Move
@@ -16,9 +10,6 @@ if TYPE_CHECKING:
 STEP: Final = struct.Struct("<II")
 # A float32 carries every rank below this.
 RANKS: Final = 2**24
-
-# Tools that rewrite JSON turn 2.0 into 2, and the other way round.
-_Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 
 
 class Entry(NamedTuple):
@@ -51,41 +42,3 @@ def recorded_moves(entry: Entry) -> "tuple[Move, ...]":
         )
     except (TypeError, ValueError, OverflowError):
         return ()
-
-
-class _StoredAnswers(msgspec.Struct):
-    evict: bytes
-    priority: bytes
-
-    def __post_init__(self) -> None:
-        if len(self.evict) % STEP.size or len(self.priority) % STEP.size:
-            raise ValueError("the answers are cut short")
-
-
-class _StoredEntry(msgspec.Struct):
-    """Without the edits, which are kept apart."""
-
-    name: str
-    trace: str
-    target: str
-    steps: _StoredAnswers
-    score: _Amount
-    heuristic_score: _Amount
-    episodes: _Amount
-    search: dict[str, Any]
-    has_llvm_digest: bool = False
-
-
-def entry_to_json(entry: Entry) -> dict[str, Any]:
-    fields = entry._asdict() | {"steps": msgspec.to_builtins(entry.steps)}
-    del fields["edits"]
-    return fields
-
-
-def parse_entries(functions: Any) -> list[Entry]:
-    try:
-        stored = msgspec.convert(functions, list[_StoredEntry])
-    except msgspec.ValidationError as error:
-        raise RegallocError(f"the functions' entries are damaged: {error}") from None
-    fields = (asdict(each) | {"steps": asdict(each.steps), "episodes": int(each.episodes)} for each in stored)
-    return [Entry._make(each.get(name) for name in Entry._fields) for each in fields]

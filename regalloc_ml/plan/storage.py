@@ -12,11 +12,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import TYPE_CHECKING, Final
 
-import msgspec
-
-from regalloc_ml.plan.entry import Entry, entry_to_json, parse_entries
+from regalloc_ml.plan.entry import Entry
 from regalloc_ml.plan.folder import PLAN_FILE as PLAN_FILE
 from regalloc_ml.plan.folder import check_free_for_plan
 from regalloc_ml.plan.table import Table, pack_table
@@ -35,15 +33,6 @@ MAX_FILE_SIZE: Final = 256 * 2**20
 
 _TABLES: Final = ("allocations", "search")
 _TABLE_FILE: Final = re.compile(rf"({'|'.join(_TABLES)})-[0-9a-f]{{32}}\.table")
-_TableFile = Annotated[str, msgspec.Meta(pattern=rf"\A{_TABLE_FILE.pattern}\Z")]
-
-
-class _StoredPlan(msgspec.Struct):
-    allocations: _TableFile
-    search: _TableFile
-    target: str | None
-    has_answers_only: bool
-    needs_capture: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +58,8 @@ class Plan:
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> "Plan":
         """Of one name, a channel prefers the earlier entry where it cannot tell them apart."""
+        from regalloc_ml.plan.entry_json import entry_to_json
+
         allocations = {
             bytes.fromhex(entry.trace): entry.edits for entry in entries if entry.edits is not None
         }
@@ -98,6 +89,8 @@ class Plan:
         return sorted(found, key=lambda entry: entry.name)
 
     def _unpack(self, packed: bytes) -> list[Entry]:
+        from regalloc_ml.plan.entry_json import parse_entries
+
         try:
             entries = parse_entries(json.loads(zlib.decompress(packed)))
         except (zlib.error, ValueError):
@@ -163,19 +156,26 @@ def _open(folder: Path) -> Plan:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise RegallocError(f"it is not a plan: `format` is not {FORMAT!r}")
     if (version := document.get("version")) == 1:
+        from regalloc_ml.plan.entry_json import parse_entries
+
         # It held everything in this file, and had answers but no allocations.
         return Plan.of(parse_entries(document.get("functions")))
     if version != VERSION:
         raise RegallocError(
             f"it has format version {version!r:.40}, but this regalloc-ml reads up to {VERSION}"
         )
-    try:
-        stored = msgspec.convert(document, _StoredPlan)
-    except msgspec.ValidationError as error:
-        raise RegallocError(f"it is damaged: {error}") from None
-    identity = "".join(Path(name).stem.partition("-")[2] for name in (stored.allocations, stored.search))
-    tables = Table.open(folder / stored.allocations), Table.open(folder / stored.search)
-    return Plan(*tables, stored.target, stored.has_answers_only, stored.needs_capture, identity)
+    match document:
+        case {
+            "allocations": str(allocations),
+            "search": str(search),
+            "target": str() | None as target,
+            "has_answers_only": bool(has_answers_only),
+            "needs_capture": bool(needs_capture),
+        } if _TABLE_FILE.fullmatch(allocations) and _TABLE_FILE.fullmatch(search):
+            identity = "".join(Path(name).stem.partition("-")[2] for name in (allocations, search))
+            tables = Table.open(folder / allocations), Table.open(folder / search)
+            return Plan(*tables, target, has_answers_only, needs_capture, identity)
+    raise RegallocError("it is damaged: a field is missing or has another type")
 
 
 def trace_keys(function: "StoredFunction") -> list[str]:

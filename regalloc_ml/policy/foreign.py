@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Final
 import msgspec
 
 from regalloc_ml.decisions.registry import known_kinds
-from regalloc_ml.features.spec_json import validated
 from regalloc_ml.policy.onnx_weights import read_onnx
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised
-from regalloc_ml.support.reading import read_json
+from regalloc_ml.support.reading import read_json, validated
 
 if TYPE_CHECKING:
     from regalloc_ml.policy.network.foreign import StoredGraph

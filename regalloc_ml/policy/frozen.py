@@ -13,7 +13,7 @@ import msgspec
 
 from regalloc_ml.decisions.answers import Number
 from regalloc_ml.decisions.registry import known_kinds
-from regalloc_ml.features.spec_json import SignatureJson, signature_from_json, spec_to_json, validated
+from regalloc_ml.features.spec_json import SignatureJson, signature_from_json, spec_to_json
 from regalloc_ml.plan.folder import MANIFEST as MANIFEST
 from regalloc_ml.plan.folder import check_free_for_policy
 from regalloc_ml.policy.network.dense import DenseNetwork
@@ -24,7 +24,7 @@ from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
-from regalloc_ml.support.reading import read_json
+from regalloc_ml.support.reading import read_json, validated
 
 FORMAT: Final = "regalloc-ml policy"
 # Version 2 adds Keras models. A policy without one is written as version 1.

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, BinaryIO, Final
+from typing import Any, BinaryIO, Final, TypeVar
 
 import webencodings
 
@@ -14,6 +14,8 @@ MAX_JSON_DEPTH: Final = 100
 MAX_JSON_VALUES: Final = 10_000_000
 
 _CHUNK_SIZE: Final = 1 << 20
+
+_T = TypeVar("_T")
 
 
 def read_rest(stream: BinaryIO, limit: int) -> bytes:
@@ -73,6 +75,19 @@ def parse_json(text: str) -> Any:
 
 def read_json(path: str | Path, limit: int) -> Any:
     return parse_json(read_text(path, limit))
+
+
+def validated(document: object, schema: type[_T]) -> _T:
+    """Parsed JSON as an instance of its schema. The error names the field, and the caller adds the file."""
+    # Most calls of `cc` have nothing to validate.
+    import msgspec
+
+    try:
+        return msgspec.convert(document, schema)
+    except msgspec.ValidationError as error:
+        raise RegallocError(str(error)) from None
+    except UnicodeEncodeError:
+        raise RegallocError("it holds text that is not valid Unicode") from None
 
 
 def system_text(text: str) -> str:

@@ -13,7 +13,7 @@ import zstandard
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, bundled
-from regalloc_ml.support.reading import parse_json, read_rest
+from regalloc_ml.support.reading import parse_json, read_rest, validated
 from regalloc_ml.trace.columns import TraceError, require
 from regalloc_ml.trace.module import Refusal, Trace, pack_records, parse_records
 
@@ -132,8 +132,6 @@ def _read_header(stream: BinaryIO) -> _TraceHeader:
     require(1 <= version <= VERSION, newer)
     require(size <= MAX_HEADER_BYTES, "its header is damaged")
     try:
-        return msgspec.convert(parse_json(stream.read(size).decode(errors="surrogateescape")), _TraceHeader)
+        return validated(parse_json(stream.read(size).decode(errors="surrogateescape")), _TraceHeader)
     except RegallocError:
         raise TraceError("its header is cut short or damaged") from None
-    except (msgspec.ValidationError, UnicodeError):
-        raise TraceError("its header is damaged") from None

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Final
 
-import msgspec
 import numpy as np
 from msgspec import Meta
 
@@ -21,6 +20,7 @@ from regalloc_ml.policy.network.keras_network import Factory
 from regalloc_ml.policy.network.layers import MAX_LAYERS, MAX_WIDTH
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import validated
 from regalloc_ml.support.user_code import is_reference, load_reference
 
 # A description ends the sentence "Class.field must be".
@@ -59,8 +59,8 @@ class _Checked:
         object.__setattr__(self, name, value)
         if rules := getattr(annotation, "__metadata__", None):
             try:
-                msgspec.convert(value, annotation)
-            except msgspec.ValidationError:
+                validated(value, annotation)
+            except RegallocError:
                 self._require(False, f"{name} must be {rules[-1].description}, not {value!r:.80}")
 
     def _require(self, condition: bool, message: str) -> None:

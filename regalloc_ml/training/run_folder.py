@@ -28,7 +28,7 @@ from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_path, atomic_write, remove_leftovers
 from regalloc_ml.support.outputs import LOCK_FILE, claim_folder, own_folder
-from regalloc_ml.support.reading import read_json
+from regalloc_ml.support.reading import read_json, validated
 from regalloc_ml.training.config import Amount, Whole
 from regalloc_ml.training.old_runs import upgraded
 
@@ -76,8 +76,8 @@ class Checkpoint(NamedTuple):
 
 def progress_of(policy: FrozenPolicy) -> Progress:
     try:
-        return msgspec.convert(policy.origin.get("progress"), Progress)
-    except msgspec.ValidationError:
+        return validated(policy.origin.get("progress"), Progress)
+    except RegallocError:
         raise RegallocError(f"{policy.name} does not say which round it comes from") from None
 
 
@@ -181,10 +181,10 @@ class RunFolder:
 def _read_record(file: Path) -> dict[str, Any]:
     try:
         record = read_json(file, _MAX_RECORD_SIZE)
-        if (version := msgspec.convert(record, _Header).version) == VERSION:
-            msgspec.convert(record, _Tables)
+        if (version := validated(record, _Header).version) == VERSION:
+            validated(record, _Tables)
             return upgraded(record)
-    except (RegallocError, msgspec.ValidationError) as error:
+    except RegallocError as error:
         raise RegallocError(f"{file} is not the record of a run: {error!s:.200}") from None
     raise RegallocError(
         f"{file} has format version {version!r:.20}, and this regalloc-ml reads version {VERSION}"

@@ -10,6 +10,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import validated
 from regalloc_ml.training.old_runs import listed_functions
 
 SEEN: Final = "seen"
@@ -96,8 +97,8 @@ def seen_by(policy: Policy) -> Seen:
 
 def _from_origin(origin: Mapping[str, object]) -> Seen:
     try:
-        stored = msgspec.convert(origin.get(SEEN), _Stored)
-    except msgspec.ValidationError:
+        stored = validated(origin.get(SEEN), _Stored)
+    except RegallocError:
         stored = _Stored(is_partial="run" in origin)
     seen = Seen(
         Functions.unpacked(stored.training, stored.training_splits),

@@ -10,7 +10,7 @@ import msgspec
 
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
-from regalloc_ml.support.reading import read_json
+from regalloc_ml.support.reading import read_json, validated
 
 if TYPE_CHECKING:
     from regalloc_ml.training.corpus import Member
@@ -44,9 +44,9 @@ def write_validation_list(run: Path, members: Iterable["Member"]) -> None:
 
 def read_validation_list(run: Path) -> list[Listed]:
     try:
-        return msgspec.convert(read_json(run / FILE, _MAX_FILE_SIZE), list[Listed])
+        return validated(read_json(run / FILE, _MAX_FILE_SIZE), list[Listed])
     except OSError as error:
         hint = "; `train` writes it when it starts or resumes a run" if not (run / FILE).exists() else ""
         raise RegallocError(f"{run / FILE}: {error.strerror}{hint}") from None
-    except (RegallocError, msgspec.ValidationError) as error:
+    except RegallocError as error:
         raise RegallocError(f"{run / FILE}: {error}") from None

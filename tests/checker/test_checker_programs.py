@@ -13,7 +13,7 @@ from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy.allocator import allocate
-from regalloc_ml.llvm.channel.host import run_compiler
+from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.search.registry import resolve_policy

@@ -17,8 +17,8 @@ import pytest
 
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.capture import capture
+from regalloc_ml.llvm.cpp.build import build_plugin
 from regalloc_ml.llvm.jobs import TRUST_VARIABLE, Job, failure_message
-from regalloc_ml.llvm.plugin_build import build_plugin
 from regalloc_ml.support.files import atomic_write, bundled
 from regalloc_ml.trace.files import read_trace, write_trace
 

@@ -11,7 +11,7 @@ from episode_samples import PARSER
 from processes import ending, is_running, running, wait_until, write_script
 
 from regalloc_ml import Settings, allocate, read_trace, tune
-from regalloc_ml.llvm.channel.host import run_compiler
+from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.plan.storage import load_plan
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.signals import Stopped, stoppable, uninterrupted

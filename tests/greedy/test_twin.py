@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from record_llvm_results import digest
 
 import regalloc_ml
 from regalloc_ml.checker import check
-from regalloc_ml.commands.transcripts import Exchange, digest
+from regalloc_ml.commands.transcripts import Exchange
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.greedy import allocator
@@ -64,7 +65,7 @@ def test_the_bundle_is_small_and_meets_decisions_on_every_target():
 
 
 def test_the_plugin_and_the_twin_agree_on_every_bit():
-    header = (PACKAGE / "llvm" / "plugin" / "Flags.h").read_text()
+    header = (PACKAGE / "llvm" / "cpp" / "Flags.h").read_text()
     found = re.findall(r"^  (\w+) = (1 << )?(\d+),", header, re.MULTILINE)
     stored = {
         name: value for name, value in vars(flags).items() if name.isupper() and not name.endswith("_FLAGS")

@@ -15,7 +15,7 @@ from regalloc_ml.cli.main import main
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.cpp.build import build_plugin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.machine.flags import IN_FRAME, IN_SLOT, MEMORY_ALTERNATIVE, PLACE_SHIFT, STACK_MAP
 from regalloc_ml.machine.numbers import NONE

@@ -9,7 +9,7 @@ from random_functions import random_function
 
 import regalloc_ml as ra
 from regalloc_ml.cost.estimate.instructions import count_instructions
-from regalloc_ml.llvm.plugin_build import PLUGIN_SOURCES
+from regalloc_ml.llvm.cpp.build import PLUGIN_SOURCES
 from regalloc_ml.machine.flags import RELOAD
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.plan.edits import EditsError, layout

@@ -16,7 +16,7 @@ from episode_samples import ROOT
 
 import regalloc_ml
 from regalloc_ml.cli.main import main
-from regalloc_ml.llvm.policy_library import network_library
+from regalloc_ml.llvm.plugin.library import network_library
 
 PAGES = [
     "api",

@@ -11,8 +11,8 @@ import pytest
 from regalloc_ml.commands.capture import capture
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.llvm.capture.inputs import list_jobs
+from regalloc_ml.llvm.cpp.build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.jobs import OBJECT_NAME, compiler_command
-from regalloc_ml.llvm.plugin_build import CAPTURE_VARIABLE, build_plugin
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.support.errors import RegallocError

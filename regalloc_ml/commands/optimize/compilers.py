@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.support.files import atomic_path, write_if_changed
 

@@ -30,7 +30,7 @@ from regalloc_ml.commands.plugin import plugin
 from regalloc_ml.commands.report.formats import counted
 from regalloc_ml.commands.tune import MAX_SECONDS, tune
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.llvm.plugin_build import build_plugin
+from regalloc_ml.llvm.cpp.build import build_plugin
 from regalloc_ml.llvm.toolchain import find_toolchain
 from regalloc_ml.plan.storage import PLAN_FILE, load_plan
 from regalloc_ml.support.errors import RegallocError

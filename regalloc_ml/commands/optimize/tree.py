@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.invocation import Invocation
+from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.support.files import atomic_path
 from regalloc_ml.trace.source import CODE_SUFFIXES
 

@@ -15,6 +15,8 @@ from regalloc_ml.search.race.steered import (
     Steering,
     key_of,
 )
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.reading import validated
 
 
 class _SteeringRecord(msgspec.Struct):
@@ -37,8 +39,8 @@ def steering_record(steering: Steering) -> dict[str, Any]:
 def steering_from(record: Mapping[str, Any]) -> Steering | None:
     """None for a record of another kind of search. Its answers are still kept unless this one does better."""
     try:
-        stored = msgspec.convert(record, _SteeringRecord, strict=False)
-    except msgspec.ValidationError:
+        stored = validated(record, _SteeringRecord)
+    except RegallocError:
         return None
     overrides = {
         key_of(register, kind): min(max(value, 0 if kind <= DEFERRED else -1000), MAX_PRIORITY)
