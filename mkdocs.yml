@@ -62,7 +62,8 @@ nav:
       - Leaderboard: leaderboard.md
   - Explanation:
       - Register allocation: register-allocation.md
-      - Search and refining: refine.md
+      - The search: search.md
+      - Refining: refine.md
       - Results: results.md
       - Fidelity: fidelity.md
       - Performance: performance.md

@@ -26,13 +26,17 @@ def first_steps(function: Function, effort: int) -> list[Step]:
 
 
 def further_steps(budget: int, cost: CostModel, seed: str, race: Race) -> list[Step]:
+    racing = race.for_episodes(_race_episodes(budget, cost))
+    return [racing, TryStrategies(max(budget // 2, 1)), *refining_rounds(budget, seed)]
+
+
+def refining_rounds(budget: int, seed: str) -> list[Refine]:
     generator = random.Random(seed)
-    rounds = [
+    return [
         Refine(width, min(max(budget // divisor, 1), MAX_EFFORT), generator.getrandbits(30))
         for width, divisor in _ROUNDS
         if budget // divisor > 1 or divisor == _ROUNDS[0][1]
     ]
-    return [race.for_episodes(_race_episodes(budget, cost)), TryStrategies(max(budget // 2, 1)), *rounds]
 
 
 def episodes_per_unit(cost: CostModel) -> float:

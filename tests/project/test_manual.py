@@ -29,6 +29,7 @@ PAGES = [
     "measure",
     "policies",
     "refine",
+    "search",
 ]
 
 
