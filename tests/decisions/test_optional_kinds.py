@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.decisions.registry import OPTIONAL
+from regalloc_ml.decisions.registry import OPTIONAL, find_kind
 from regalloc_ml.support.files import bundled
 
 TRACES = bundled("traces")
 PARSER = TRACES / "x86-64" / "parser.trace"
 WORK = ra.WorkWeights()
-CHOICES = [kind for kind in OPTIONAL if kind != "spill_weight"]
+CHOICES = [kind for kind in OPTIONAL if isinstance(find_kind(kind).answers, ra.Choice)]
 
 
 def other_answer(seen):
-    return seen.legal[-1] if "mask" in seen else 4.0 * (seen["li_size"] % 3 - 1)
+    return seen.legal[-1] if "mask" in seen else 4.0 * (seen.ordinal % 3 - 1)
 
 
 def questions(function, kind):
@@ -137,3 +137,15 @@ def test_it_has_an_environment(kind):
         action = np.flatnonzero(observation["mask"])[-1] if kind in CHOICES else env.action_space.high
         observation, _, done, _, info = env.step(action)
     assert info["score"] > 0
+
+
+def test_explain_and_collect_name_the_kind(tmp_path):
+    never = ra.Advisor(split=other_answer, name="other")
+    function = max(ra.read_trace(PARSER), key=lambda each: questions(each, "split"))
+    settings = ra.Settings(decisions=["split"])
+    explanation = ra.explain(PARSER, function.name, ["heuristic", never], settings=settings, budget=0)
+    assert explanation.parting.kind == "split" and "by their priorities" not in str(explanation)
+    (collected,) = ra.collect([PARSER], tmp_path, "heuristic", settings=settings, workers=1)
+    assert collected.other_decisions == {
+        "split": sum(questions(each, "split") for each in ra.read_trace(PARSER))
+    }

@@ -3,7 +3,7 @@
 import collections
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Collected(NamedTuple):
         functions, evict_decisions, priority_decisions: How many they hold.
         masked: The heuristic's evictions that were carried out but not logged, as a model could not make them.
         left_out: Functions that failed, or for which the compiler did not confirm the twin's answers.
+        other_decisions: How many the logs of other kinds hold, by kind.
     """
 
     trace: Path
@@ -54,6 +55,7 @@ class Collected(NamedTuple):
     priority_decisions: int = 0
     masked: int = 0
     left_out: int = 0
+    other_decisions: Mapping[str, int] = {}
 
 
 def _require_channels(allocator: Allocator, settings: Settings) -> None:
@@ -178,6 +180,9 @@ def summary(results: list[Collected]) -> str:
         "masked choices not logged": sum(result.masked for result in results),
         "priority decisions": sum(result.priority_decisions for result in results),
     }
+    for result in results:
+        for kind, count in result.other_decisions.items():
+            counts[f"{kind} decisions"] = counts.get(f"{kind} decisions", 0) + count
     return ", ".join(f"{count:,} {label}" for label, count in counts.items() if count)
 
 
@@ -224,7 +229,7 @@ def _write(
     results: Iterable[Recording | Unverified | Failure],
     reporter: Reporter,
     lost_orders: list[str],
-) -> tuple[int, int, int, int, int]:
+) -> tuple[int, int, int, int, int, dict[str, int]]:
     """Returns the counts of `Collected`, and adds the functions whose priorities lost their order to the list."""
     functions = masked = unverified = failures = 0
     decisions: collections.Counter[str] = collections.Counter()
@@ -245,4 +250,5 @@ def _write(
                     decisions[decision] += len(result.records[decision])
     if not failures:
         folder.mark_done(entry)
-    return functions, decisions[EVICT], decisions[PRIORITY], masked, unverified + failures
+    others = {kind: count for kind, count in decisions.items() if kind not in (EVICT, PRIORITY)}
+    return functions, decisions[EVICT], decisions[PRIORITY], masked, unverified + failures, others

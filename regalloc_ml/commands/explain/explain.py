@@ -7,7 +7,7 @@ from typing import Final
 
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.commands.explain.explanation import Explanation
-from regalloc_ml.commands.explain.history import History, Searched, find_parting
+from regalloc_ml.commands.explain.history import History, Searched, find_parting, first_other_difference
 from regalloc_ml.commands.explain.lookup import find_function, narrow
 from regalloc_ml.commands.explain.names import Names
 from regalloc_ml.commands.explain.observer import observe
@@ -92,8 +92,10 @@ def explain(
         # The episodes that try other answers would only say it again.
         agent.watches_priorities = False
     parting = find_parting(*histories) if len(histories) == 2 else None
-    if len(histories) == 2 and parting is None:
-        notes += _other_parting(*histories)
+    if len(histories) == 2 and parting is None and (other := first_other_difference(*histories)):
+        notes.append(
+            f"They first differ at {histories[0].agent.layouts[other.kind].kind.noun} decision {other.ordinal}."
+        )
 
     first = [*decisions, *(parting.ordinals if parting and parting.kind == EVICT and budget != 0 else ())]
     for history in histories:
@@ -119,16 +121,6 @@ def _source_text(trace: Path, source: Source | None) -> list[str]:
         return read_text(path, _MAX_SOURCE_SIZE).split("\n") if path.is_file() else []
     except (OSError, ValueError, RegallocError):
         return []
-
-
-def _other_parting(first: History, second: History) -> list[str]:
-    """A note if both were asked a decision of another kind, and answered it differently."""
-    answers = {(each.kind, each.ordinal): each.answer for each in second.others}
-    return [
-        f"They first differ at {first.agent.layouts[each.kind].kind.noun} decision {each.ordinal}."
-        for each in first.others
-        if answers.get((each.kind, each.ordinal), each.answer) != each.answer
-    ][:1]
 
 
 def _searched(start: State, history: History) -> Searched | None:

@@ -153,6 +153,8 @@ class OtherDecision:
     # For a choice, by column: the score with that answer, and the policy's to all later decisions. Empty if not tried,
     # and without a column whose episode failed.
     scores: dict[int, float]
+    # How many turns had begun.
+    turns: int
 
 
 class Turn(NamedTuple):
@@ -245,9 +247,12 @@ class Parting(NamedTuple):
 
 def find_parting(first: History, second: History) -> Parting | None:
     """None if the same ranges come up in the same order, and the same are evicted, whatever the priorities are."""
-    served = 0
-    for ours, theirs in zip(first.turns, second.turns, strict=False):
+    served, other = 0, first_other_difference(first, second)
+    for number, (ours, theirs) in enumerate(zip(first.turns, second.turns, strict=False)):
         registers = ours.register, theirs.register
+        if other and other.turns <= number:
+            # Whatever differs from here on follows from that answer.
+            return Parting(other.kind, served, registers, (other.ordinal, other.ordinal))
         if (ours.register, ours.eviction) != (theirs.register, theirs.eviction):
             # The queue differs or, within one step, the order in which recoloring took its ranges.
             return Parting(PRIORITY, served, registers, (ours.priority, theirs.priority))
@@ -256,3 +261,12 @@ def find_parting(first: History, second: History) -> Parting | None:
         elif first.evictions[ours.eviction].physical != second.evictions[ours.eviction].physical:
             return Parting(EVICT, served, registers, (ours.eviction, ours.eviction))
     return None
+
+
+def first_other_difference(first: History, second: History) -> OtherDecision | None:
+    """The first decision of another kind that both were asked, and answered differently."""
+    answers = {(each.kind, each.ordinal): each.answer for each in second.others}
+    differing = (
+        each for each in first.others if answers.get((each.kind, each.ordinal), each.answer) != each.answer
+    )
+    return next(differing, None)

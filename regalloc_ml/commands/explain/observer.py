@@ -72,7 +72,9 @@ class _Observer(Events):
         """The allocator's own events tell more about evictions and priorities."""
         if kind not in (EVICT, PRIORITY):
             self.written.others.append(
-                history.OtherDecision(kind, self._seen.ordinal, answer, self._seen, {})
+                history.OtherDecision(
+                    kind, self._seen.ordinal, answer, self._seen, {}, len(self.written.turns)
+                )
             )
 
     def queued(self, interval: LiveInterval, priority: i64) -> None:

@@ -31,6 +31,7 @@ from regalloc_ml.commands.report.formats import (
 from regalloc_ml.commands.report.statistics import TIE_TOLERANCE
 from regalloc_ml.commands.report.tables import Block, TextTable
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.support.errors import RegallocError
 
 _KIND_HEADERS: Final = ["Spills", "Reloads", "Copies", "Remats"]
@@ -90,6 +91,10 @@ def parting(histories: Sequence[History], found: Parting | None) -> Iterator[Blo
         yield "The two policies never part in the queue: the same ranges come up in order, and the same are evicted."
         return
     after = f"after {counted(found.served, 'range')} had left the queue"
+    if found.kind not in (EVICT, PRIORITY):
+        noun = histories[0].agent.layouts[found.kind].kind.noun
+        yield f"They part at {noun} decision {found.ordinals[0]}, {after}."
+        return
     if found.kind == EVICT:
         subject = histories[0].range_name(found.registers[0])
         decisions = [history.evictions[found.ordinals[0]] for history in histories]
