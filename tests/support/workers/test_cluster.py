@@ -312,14 +312,14 @@ def test_tune_loses_a_link_and_writes_the_local_plan(site):
     script = f"""
 import regalloc_ml
 from regalloc_ml.commands import tune
-class Interrupted(tune.SearchTask):
+class Interrupted(tune.TuningTask):
     def __call__(self, *arguments):
         (signs / os.environ["NODE"]).touch()
         while not (signs.parent / "cut").exists():
             time.sleep(0.1)
         return super().__call__(*arguments)
 regalloc_ml.tune({str(SPARSE)!r}, "local", 8, workers=1)
-tune.SearchTask = Interrupted
+tune.TuningTask = Interrupted
 regalloc_ml.tune({str(SPARSE)!r}, "ray", 8, ray_address=address)
 """
     with site.script(script) as process:
