@@ -38,7 +38,7 @@ def measure(program: Sources, policies: list[str], pairs: int) -> list[ra.Measur
         results.append(
             ra.measure(program.command(stock), program.command(other), pairs=pairs, cwd=program.folder)
         )
-        print(program.name, policy, repr(results[-1]), flush=True)
+        print(program.name, policy, repr(results[-1]), f"work {results[-1].work:+.2%}", flush=True)
     return results
 
 
@@ -55,7 +55,7 @@ def main() -> None:
         programs = [Sources(name, Path(scratch, name), arguments.corpus) for name in PROGRAMS]
         by_program = [measure(program, policies, arguments.pairs) for program in programs]
     for policy, *results in zip(policies, *by_program, strict=True):
-        for name in ("instructions", "accesses"):
+        for name in ("instructions", "accesses", "work"):
             mean = statistics.geometric_mean(1 + getattr(each, name) for each in results)
             print(f"geometric mean, {policy}: {name} {mean - 1:+.2%}")
 

@@ -6,7 +6,6 @@ from typing import Final
 
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.decisions.kinds.refine import STOP
-from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.outcome import Outcome
@@ -18,7 +17,7 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.python import Advisor
 from regalloc_ml.search.guide import Guide, guide_for
-from regalloc_ml.search.loop import Search, is_right
+from regalloc_ml.search.loop import Search, heuristic_agent, is_right
 from regalloc_ml.search.race.race import Race
 from regalloc_ml.search.schedule import first_steps, further_steps, heat_factor
 from regalloc_ml.search.strategies import HEURISTIC, Strategy, run_strategy, strategies_for
@@ -43,7 +42,9 @@ class FixedAllocator(Allocator):
             return greedy()
         strategy = strategies_for(self.with_cost(settings).weights)[0]
         try:
-            outcome = run_strategy(prepare(function, settings.options), _plain(settings), strategy).outcome
+            outcome = run_strategy(
+                prepare(function, settings.options), heuristic_agent(settings), strategy
+            ).outcome
         except AllocationError:
             return greedy()
         return outcome if is_right(function, outcome) else greedy()
@@ -85,7 +86,7 @@ class SearchAllocator(Allocator):
         self, start: State, settings: Settings, kinds: Collection[str]
     ) -> tuple[Policy, dict[str, DecisionAdvisor]]:
         """The best of its strategies, each cut down to the kinds that the student has; and the dearest value first."""
-        agent = _plain(self.with_cost(settings))
+        agent = heuristic_agent(self.with_cost(settings))
 
         def cost(strategy: Strategy) -> float:
             try:
@@ -98,11 +99,6 @@ class SearchAllocator(Allocator):
         )
         strategies = strategies_for(agent.settings.weights)[: self.effort // 2]
         return policy, _rules(min((*strategies, HEURISTIC), key=cost), kinds)
-
-
-def _plain(settings: Settings) -> Agent:
-    """Strategies make no observations, so they need no features."""
-    return Agent(None, Settings(settings.options, settings.weights))
 
 
 def _rules(strategy: Strategy, kinds: Collection[str]) -> dict[str, DecisionAdvisor]:

@@ -7,6 +7,7 @@ gives the same code.
 """
 
 import enum
+import functools
 from collections.abc import Callable, Iterable
 from typing import Final, Protocol
 
@@ -33,6 +34,12 @@ class Step(Protocol):
         """Add allocations to the search, or improve its own. False means that there was nothing to try."""
 
 
+@functools.lru_cache(maxsize=4)
+def heuristic_agent(settings: Settings) -> Agent:
+    """Strategies make no observations, so it has no extra features. Making one takes as long as a small episode."""
+    return Agent(None, Settings(settings.options, settings.weights))
+
+
 class Search:
     """The allocations that have been found for one function.
 
@@ -46,7 +53,7 @@ class Search:
 
     def __init__(self, start: State, settings: Settings, guide: Guide) -> None:
         self.start, self.function, self.settings, self.guide = start, start.function, settings, guide
-        self.agent = Agent(None, settings)
+        self.agent = heuristic_agent(settings)
         self.runs = [run_strategy(start, self.agent, HEURISTIC)]
         self.heuristic = self.runs[0].outcome
         self.on_progress: Callable[[], None] = lambda: None
