@@ -48,6 +48,11 @@ _MOST_LOOPS: Final = 3e5
 # Smaller shares of a function's work look alike.
 _LEAST_SHARE: Final = 1e-4
 
+# By a strategy's place in its list, the features that tell it from the others.
+_WHICH: Final = [
+    {f"is {each}": float(each == own) for each in range(len(FOR_WORK))} for own in range(len(FOR_WORK))
+]
+
 Features = dict[str, float]
 # By kind of step, and then by feature.
 GuideWeights = Mapping[str, Mapping[str, float]]
@@ -98,6 +103,8 @@ class LearnedGuide(Guide):
         # Of the allocation that is being refined: its features, and its work in one call.
         self._start: Features = {}
         self._work = 1.0
+        # The best of greedy's allocations so far, and its features.
+        self._described: tuple[Outcome | None, Features] = None, {}
 
     def strategy_count(self, effort: int) -> int:
         return effort - 1
@@ -114,7 +121,8 @@ class LearnedGuide(Guide):
     def takes(self, step: str, features: Features) -> bool:
         weights = self._weights[step]
         least = self._least_yield * (_STRATEGY_DISCOUNT if step == STRATEGY else 1.0)
-        return sum(weights[name] * value for name, value in features.items()) > math.log(least)
+        estimate: float = sum(map(operator.mul, map(weights.__getitem__, features), features.values()))
+        return estimate > math.log(least)
 
     def sampler(self) -> LearnedSampler:
         site = [self._weights[SITE][name] for name in SITE_FEATURES]
@@ -124,12 +132,13 @@ class LearnedGuide(Guide):
     def tries(self, number: int, outcomes: Sequence[Outcome], effort: int) -> bool:
         self._set_price(outcomes[0], effort)
         best = min(outcomes, key=operator.attrgetter("score"))
-        features = self._describe(best, outcomes[0]) | {
+        if best is not self._described[0]:
+            self._described = best, self._describe(best, outcomes[0])
+        features = self._described[1] | {
             "runs": math.log(len(outcomes)),
             "spread": _log_share(max(each.score for each in outcomes) - best.score, best.score),
         }
-        which = {f"is {other}": float(other == number) for other in range(len(FOR_WORK))}
-        return self.takes(STRATEGY, features | which)
+        return self.takes(STRATEGY, features | _WHICH[number])
 
     def lead(self, refiner: Refiner) -> bool:
         """A first pass, and then stretches of exploring, each as long as all before it."""
