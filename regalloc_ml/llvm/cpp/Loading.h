@@ -10,9 +10,14 @@
 #include "llvm/Target/RegisterTargetPassConfigCallback.h"
 #include "llvm/Target/TargetMachine.h"
 
-// `--load-pass-plugin` insists on this entry point. The work is done by static constructors.
+namespace regalloc_ml {
+// What a library adds to the optimizer's pipeline. The back end's passes are added by static constructors.
+inline void (*ExtendOptimizer)(llvm::PassBuilder &) = [](llvm::PassBuilder &) {};
+} // namespace regalloc_ml
+
+// `--load-pass-plugin` and `-fpass-plugin` insist on this entry point.
 extern "C" __attribute__((visibility("default"))) llvm::PassPluginLibraryInfo llvmGetPassPluginInfo() {
-  return {LLVM_PLUGIN_API_VERSION, "regalloc-ml", "1", [](llvm::PassBuilder &) {}};
+  return {LLVM_PLUGIN_API_VERSION, "regalloc-ml", "1", regalloc_ml::ExtendOptimizer};
 }
 
 namespace regalloc_ml {

@@ -1,7 +1,9 @@
 """Link a frozen policy's networks, or a plan's allocations, into one library that a stock LLVM can load."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import os
+import struct
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -11,6 +13,7 @@ from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.llvm.cpp.build import LINK_FLAGS, PLUGIN_SOURCES, build_unit, run_clang, unit_key
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.plan.storage import Plan, require_whole
+from regalloc_ml.plan.table import pack_table
 from regalloc_ml.policy.network.codegen import ALIGNMENT, EXACT_FLAGS, GNU_C, generate_c
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.model import MisfitError
@@ -42,7 +45,11 @@ class Library(NamedTuple):
     files: Callable[[], Mapping[str, bytes]]
 
 
-def plan_library(plan: Plan) -> Library:
+def plan_library(plan: Plan, tuning: str = "", sources: Sequence[str] = ()) -> Library:
+    """With the identity of a `tuning`, the library refuses the options of another, and knows where the heat is.
+
+    Functions count as stale only in the files that `sources` names, if any, since other programs have a `main` too.
+    """
     if plan.needs_capture:
         raise RegallocError(
             "it was tuned on traces without digests; capture them again, and `tune` takes its entries over"
@@ -50,12 +57,31 @@ def plan_library(plan: Plan) -> Library:
 
     def files() -> dict[str, bytes]:
         require_whole(plan)
-        table = plan.allocations.data[:]
-        return _with_data(
-            "regalloc_ml_plan", table, f"const __SIZE_TYPE__ regalloc_ml_plan_size = {len(table)};\n"
-        )
+        tables = {
+            "regalloc_ml_plan": plan.allocations.data[:],
+            "regalloc_ml_heat": _heat_table(plan, sources) if tuning else pack_table({}),
+            "regalloc_ml_tuning": tuning.encode(),
+        }
+        size = "const __SIZE_TYPE__ {}_size = {};\n".format
+        parts = (_with_data(name, table, size(name, len(table))) for name, table in tables.items())
+        return {name: content for part in parts for name, content in part.items()}
 
-    return Library(_STORED_PLAN, plan.identity.encode(), files)
+    return Library(_STORED_PLAN, ascii((plan.identity, tuning, sources)).encode(), files)
+
+
+def _heat_table(plan: Plan, sources: Sequence[str]) -> bytes:
+    """Each name's percentage of the heat. Of several functions with one name, the hottest stands for all."""
+    entries = sorted(plan.entries(), key=lambda entry: entry.heuristic_score)
+    whole = sum(entry.heuristic_score for entry in entries) or 1.0
+    # ThinLTO's suffix changes with any edit to the module. No symbol starts as the key of a source does.
+    heat = {entry.name.partition(".llvm.")[0]: 100 * entry.heuristic_score / whole for entry in entries}
+    heat |= {f"/{name}": 100.0 for name in sources or [""]}
+    return pack_table(
+        {
+            hashlib.md5(os.fsencode(name), usedforsecurity=False).digest(): struct.pack("<d", percent)
+            for name, percent in heat.items()
+        }
+    )
 
 
 def network_library(policy: Policy) -> Library:
@@ -110,4 +136,13 @@ def link_library(toolchain: Toolchain, library: Library) -> bytes:
         run_clang(
             toolchain, [*EXACT_FLAGS, *LINK_FLAGS, f"-I{folder}", passes, "-x", "c", *sources, "-o", output]
         )
-        return output.read_bytes()
+        return _with_headers_last(output.read_bytes())
+
+
+def _with_headers_last(library: bytes) -> bytes:
+    """The loader then refuses a file that is cut short. Otherwise it maps the missing part, and crashes there."""
+    if not library.startswith(b"\x7fELF\x02\x01"):
+        return library
+    (start,), (size, count) = struct.unpack_from("<Q", library, 32), struct.unpack_from("<HH", library, 54)
+    padded = library + bytes(-len(library) % 8)
+    return padded[:32] + struct.pack("<Q", len(padded)) + padded[40:] + library[start : start + size * count]
