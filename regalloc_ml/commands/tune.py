@@ -65,11 +65,10 @@ class Tuning(NamedTuple):
         return 0 - (geomean_change(scores, [entry.heuristic_score for entry in self.searched]) or 0.0)
 
 
-def _heat(resident: Resident, agent: Agent | None) -> tuple[float, float]:
+def _heat(resident: Resident, settings: Settings) -> tuple[float, float]:
     """What a function costs the program, and the seconds of an episode."""
-    outcome = run_episode(resident.function, agent)
-    calls = resident.function.entry_count
-    return outcome.score * (1 if calls is None else calls), outcome.seconds
+    outcome, calls = run_episode(resident.function, Agent(None, settings)), resident.function.entry_count
+    return outcome.score / settings.weights.calls(calls) * (1 if calls is None else calls), outcome.seconds
 
 
 def share_time(measured: list[tuple[float, float]], seconds: float) -> list[int]:
@@ -159,6 +158,7 @@ def tune(
     budget: int = DEFAULT_BUDGET,
     *,
     seconds: float | None = None,
+    by_heat: bool = False,
     seed: int = 0,
     prune: bool = False,
     only_new: bool = False,
@@ -176,6 +176,7 @@ def tune(
         output: The plan's folder. An existing plan is continued, and no function in it gets worse or is dropped.
         budget: For each function, beyond what `search` does and earlier runs included. A unit is about an episode.
         seconds: Instead, spend about this long on further episodes, most of it on hot functions.
+        by_heat: Only the hottest function gets the whole budget, and the others less, as they do of `seconds`.
         seed: With a budget, the same seed gives the same plan.
         prune: Drop the entries that match none of these traces' functions, unless a trace cannot be read.
         only_new: Leave alone the functions that the plan has. The others get only their share of `seconds`.
@@ -229,10 +230,15 @@ def tune(
         settings = settings.by_default(max(costs, key=costs.__getitem__, default=WorkWeights()))
         priced = {key: entry for key, entry in earlier.items() if cost_of(entry) == settings.weights}
         budgets, heat = [int(budget)] * len(functions), {}
-        if seconds is not None:
-            heats = [result for _, result in pool.map(_heat, map(Work, functions.values()))]
+        if seconds is not None or by_heat:
+            heats = [
+                result for _, result in pool.map(_heat, (Work(each, settings) for each in functions.values()))
+            ]
             measured = [(0.0, 1.0) if isinstance(each, Failure) else each for each in heats]
             heat = {key: own for key, (own, _) in zip(functions, measured, strict=True)}
+            hottest = max(heat.values(), default=0.0) or 1.0
+            budgets = [round(budget * math.sqrt(own / hottest)) for own in heat.values()]
+        if seconds is not None:
             shares = share_time(measured, seconds * pool.size / episodes_per_unit(settings.weights))
             budgets = [
                 more + (priced[key].episodes if key in priced else 0)

@@ -57,14 +57,20 @@ class Counted(NamedTuple):
 
 
 class Counter:
-    """Counts one command, as often as asked. `plain` is how it ran without valgrind; `stack` owns copies of files."""
+    """Counts one command, as often as asked. `plain` is how it ran without valgrind; `stack` owns copies of files.
 
-    def __init__(self, side: Side, plain: Behavior, stack: contextlib.ExitStack) -> None:
+    With `by_symbol`, names are not demangled, and code without a symbol counts under the path of its file.
+    """
+
+    def __init__(
+        self, side: Side, plain: Behavior, stack: contextlib.ExitStack, by_symbol: bool = False
+    ) -> None:
+        self._by_symbol = by_symbol
         self._side, self._command, self._plain, self._stack = side, side.command, plain, stack
         self._replaced: set[Path] = set()
         self._functions: list[str] = [*_FORKS_AND_EXECS]
         # Otherwise valgrind asks a server for each library's symbols.
-        self._variables = {"DEBUGINFOD_URLS": ""}
+        self._variables = {**side.variables, "DEBUGINFOD_URLS": ""}
 
     def count(self) -> Counted:
         while True:
@@ -75,13 +81,20 @@ class Counter:
     def _attempt(self, folder: Path) -> Counted | None:
         """None if it has found an obstacle, and a way around it."""
         place = str(folder).replace("%", "%%")
-        under = [VALGRIND, *_FLAGS, f"--callgrind-out-file={place}/%p.out", f"--log-file={place}/%p.log"]
+        under = [
+            VALGRIND,
+            *_FLAGS,
+            f"--demangle={'no' if self._by_symbol else 'yes'}",
+            f"--callgrind-out-file={place}/%p.out",
+            f"--log-file={place}/%p.log",
+        ]
         under += [f"--dump-before={name}" for name in self._functions]
-        self._side.prepare()
+        side = self._side
+        (side.prepare_counting or side.prepare)()
         run: Watched | RegallocError
         try:
             run = watch(
-                self._command, self._side.cwd, self._side.given, False, self._variables, under, folder
+                self._command, side.cwd, side.given, False, self._variables, under, folder, side.timeout
             )
         except RegallocError as error:
             run = error
@@ -98,7 +111,7 @@ class Counter:
                     f"as none does without it{_complaint(folder)}"
                 )
         if (lost := _first_loss(run.events)) is None:
-            return Counted(_read_counts(folder), run.printed)
+            return Counted(_read_counts(folder, self._by_symbol), run.printed)
         # Programs call it for much else, such as each lock, and writing the counts every time is slow.
         if lost.kind != ENDS and "syscall" not in self._functions:
             self._functions.append("syscall")
@@ -195,17 +208,21 @@ def _redirected(command: str, cwd: Path | None, program: Path, copy: Path) -> st
     return _WORD.sub(replace, command)
 
 
-def _read_counts(folder: Path) -> dict[str, Executed]:
+def _read_counts(folder: Path, by_symbol: bool) -> dict[str, Executed]:
     totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for path in folder.glob("*.out*"):
         events: list[str] = []
+        unnamed = "???"
         own: collections.Counter[str] = collections.Counter()
         lines = iter(path.read_text(errors="replace").splitlines())
         for line in lines:
             if line.startswith("events:"):
                 events = line.split()[1:]
+            elif by_symbol and line.startswith("ob="):
+                unnamed = line.removeprefix("ob=")
             elif line.startswith("fn="):
-                own = totals[_ADDRESS.sub("???", _SUFFIX.sub("", line.removeprefix("fn=")))]
+                name = _SUFFIX.sub("", line.removeprefix("fn="))
+                own = totals[unnamed if _ADDRESS.fullmatch(name) else name]
             elif line.startswith("calls="):
                 # The next line has the callee's counts again.
                 next(lines, None)

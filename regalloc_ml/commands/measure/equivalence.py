@@ -1,8 +1,9 @@
 """Check that two commands do the same: what they print, the files that they leave, and which processes fail."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from regalloc_ml.commands.measure.shell import run_shell
@@ -30,19 +31,26 @@ class Behavior(NamedTuple):
 
 
 class Side(NamedTuple):
-    """`prepare` is called before each run, and is not measured. With `keeps_logs`, what it appends is no result."""
+    """`prepare` is called before each run, and is not measured. With `keeps_logs`, what it appends is no result.
+
+    `prepare_counting` takes the place of `prepare` before a run under valgrind.
+    """
 
     command: str
     cwd: Path | None = None
     given: Input = NO_INPUT
     prepare: Callable[[], None] = lambda: None
     keeps_logs: bool = False
+    variables: Mapping[str, str] = MappingProxyType({})
+    timeout: float | None = None
+    prepare_counting: Callable[[], None] | None = None
 
     def run(self, files: bool = False, watches: bool = True) -> Behavior:
         self.prepare()
         if not watches or why_unwatchable():
-            return Behavior(*run_shell(self.command, self.cwd, given=self.given), [], {}, frozenset())
-        run = watch(self.command, self.cwd, self.given, files)
+            ran = run_shell(self.command, self.cwd, self.variables, given=self.given, timeout=self.timeout)
+            return Behavior(*ran, [], {}, frozenset())
+        run = watch(self.command, self.cwd, self.given, files, self.variables, timeout=self.timeout)
         statuses = frozenset(each.number for each in run.events if each.kind == ENDS)
         failed, written = failures(self.command, run.events), written_files(run.files)
         return Behavior(run.seconds, run.printed, failed, written, statuses, run.is_slowed, run.is_outlived)

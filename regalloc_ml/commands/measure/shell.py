@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import signal
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,8 +31,9 @@ def run_shell(
     under: Sequence[str] = (),
     log: Path | None = None,
     given: Input = NO_INPUT,
+    timeout: float | None = None,
 ) -> Ran:
-    """It must succeed. With a `log`, both streams go there."""
+    """It must succeed within `timeout` seconds. With a `log`, both streams go there."""
     with contextlib.ExitStack() as stack, supervise() as supervisor:
         output = log or supervisor.folder / "output"
         errors = log or supervisor.folder / "errors"
@@ -41,8 +43,14 @@ def run_shell(
             stdin = given.open(stack)
             started = time.perf_counter()
             process, ended = supervisor.start(words, environment, cwd, stdout, stderr, stdin)
-            given.feed(ended)
-            os.read(ended, 1)
+            timer = threading.Timer(timeout or 0, os.killpg, (process.pid, signal.SIGKILL))
+            try:
+                if timeout:
+                    timer.start()
+                given.feed(ended)
+                os.read(ended, 1)
+            finally:
+                timer.cancel()
             seconds = time.perf_counter() - started
         with output.open("rb") as stream:
             printed = hashlib.file_digest(stream, "sha256").hexdigest() if stream.peek(1) else ""
@@ -51,7 +59,9 @@ def run_shell(
             tail = stream.read().decode(errors="replace").strip()
     if status := process.returncode:
         place = f"; its output is in {log}" if log else ""
-        raise RegallocError(f"`{command}` ended {how_ended(status)}{place}" + (f":\n{tail}" if tail else ""))
+        is_late = timeout and seconds >= timeout
+        how = f"did not end within {timeout:g} seconds" if is_late else f"ended {how_ended(status)}"
+        raise RegallocError(f"`{command}` {how}{place}" + (f":\n{tail}" if tail else ""))
     return Ran(seconds, printed)
 
 

@@ -53,6 +53,8 @@ _OPTIONS: Final = _EXITKILL | sum(
 _WAIT_FOR_THREADS: Final = 0x40000000
 _SET_SECCOMP, _SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
 _LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _TRACE = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FF00000
+_JUMP_IF_ANY, _FIRST_ARGUMENT = 0x45, 16
+_WRITING: Final = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _AT_FDCWD: Final = -100
 _PATH_MAX: Final = 4096
 
@@ -94,9 +96,25 @@ def _stop_at_file_calls() -> None:
     """With a seccomp filter, all other system calls run at full speed."""
     program = []
     for architecture, names in _NAMES.items():
-        program += [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, 2 * len(names) + 1, architecture), (_LOAD, 0, 0, 0)]
-        for number in names:
-            program += [(_JUMP_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _TRACE)]
+        tests = []
+        for number, name in names.items():
+            if name in ("open", "openat"):
+                # Compilers open thousands of files only to read them. The flags follow the path.
+                flags = _FIRST_ARGUMENT + 8 * (_CALLS[name][1][0][1] + 1)
+                tests += [
+                    (_JUMP_IF_EQUAL, 0, 4, number),
+                    (_LOAD, 0, 0, flags),
+                    (_JUMP_IF_ANY, 0, 1, _WRITING),
+                ]
+                tests += [(_RETURN, 0, 0, _TRACE), (_RETURN, 0, 0, _ALLOW)]
+            else:
+                tests += [(_JUMP_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _TRACE)]
+        program += [
+            (_LOAD, 0, 0, 4),
+            (_JUMP_IF_EQUAL, 0, len(tests) + 1, architecture),
+            (_LOAD, 0, 0, 0),
+            *tests,
+        ]
     program.append((_RETURN, 0, 0, _ALLOW))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))

@@ -1,5 +1,6 @@
 """Run a command under the tracer, and tell how its processes have ended."""
 
+import contextlib
 import functools
 import json
 import os
@@ -10,7 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from regalloc_ml.commands.measure import tracer
 from regalloc_ml.commands.measure.shell import how_ended, run_shell
@@ -21,6 +22,7 @@ from regalloc_ml.support.errors import RegallocError
 # How long a process may go on after the command that started it.
 PATIENCE_SECONDS = 5.0
 
+_MOMENT_SECONDS: Final = 0.5
 _SLOWDOWN_UNDER_A_TOOL: Final = 200
 _SECONDS_OF_A_STOP: Final = 5e-5
 _TOLERATED_SHARE: Final = 0.01
@@ -89,23 +91,45 @@ def watch(
     variables: Mapping[str, str] | None = None,
     under: Sequence[str] = (),
     kept: Path | None = None,
+    timeout: float | None = None,
 ) -> Watched:
     """It must succeed, and leave nothing running. No file in the folder `kept` is overwritten."""
-    # LeakSanitizer fails in a process that has a tracer.
-    variables = {"LSAN_OPTIONS": f"{os.getenv('LSAN_OPTIONS', '')}:detect_leaks=0", **(variables or {})}
-    patience = PATIENCE_SECONDS * (_SLOWDOWN_UNDER_A_TOOL if under else 1)
-    with tempfile.NamedTemporaryFile(prefix="regalloc-ml-") as report:
-        options = [report.name, str(patience), "files" * files, str(kept or "")]
-        words = [sys.executable, "-I", "-S", tracer.__file__, *options, *under]
-        printed = run_shell(command, cwd, variables, words, given=given).printed
-        seconds, stops, rows, touched = json.load(report)
-    events = [ProcessEvent(*row) for row in rows]
+    slowdown = _SLOWDOWN_UNDER_A_TOOL if under else 1
+    options = [str(PATIENCE_SECONDS * slowdown), "files" * files, str(kept or ""), *under]
+    run = _trace(command, cwd, variables or {}, options, given=given, timeout=timeout and timeout * slowdown)
+    events = run.events
     if left := next((each.process for each in events if each.kind == tracer.OUTLIVES), None):
         raise RegallocError(
             f"`{command}` leaves {_processes(events)[left].program} running, so its work has no end to measure; "
             "end the command with `wait`, after a `kill` if need be"
         )
-    return Watched(seconds, printed, stops, events, {path: Touched(*row) for path, row in touched.items()})
+    return run
+
+
+def files_written_by(command: str, cwd: Path, variables: Mapping[str, str], log: Path) -> dict[Path, bool]:
+    """Those that it leaves, wherever they are, and whether it only appended. Its servers end with it."""
+    run = _trace(command, cwd, variables, [str(_MOMENT_SECONDS), "files", ""], log=log)
+    written: dict[Path, bool] = {}
+    for name, before in run.files.items():
+        with contextlib.suppress(OSError):
+            if os.lstat(name).st_ctime_ns != before.changed:
+                # A folder is there if it was renamed into place.
+                paths = (Path(name), *(() if os.path.islink(name) else Path(name).rglob("*")))
+                written |= dict.fromkeys(filter(Path.is_file, paths), before.action == tracer.APPENDS)
+    return written
+
+
+def _trace(
+    command: str, cwd: Path | None, variables: Mapping[str, str], options: Sequence[str], **rest: Any
+) -> Watched:
+    # LeakSanitizer fails in a process that has a tracer.
+    variables = {"LSAN_OPTIONS": f"{os.getenv('LSAN_OPTIONS', '')}:detect_leaks=0", **variables}
+    with tempfile.NamedTemporaryFile(prefix="regalloc-ml-") as report:
+        words = [sys.executable, "-I", "-S", tracer.__file__, report.name, *options]
+        printed = run_shell(command, cwd, variables, words, **rest).printed
+        seconds, stops, rows, touched = json.load(report)
+    files = {path: Touched(*row) for path, row in touched.items()}
+    return Watched(seconds, printed, stops, [ProcessEvent(*row) for row in rows], files)
 
 
 @dataclass
