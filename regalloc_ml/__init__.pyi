@@ -26,8 +26,9 @@ from .commands.info import Installation as Installation
 from .commands.info import info as info
 from .commands.measure.measure import measure as measure
 from .commands.measure.measurement import Measurement as Measurement
-from .commands.optimize.optimize import Optimized as Optimized
 from .commands.optimize.optimize import optimize as optimize
+from .commands.optimize.optimize import restore_tuning as restore_tuning
+from .commands.optimize.result import Optimized as Optimized
 from .commands.plugin import plugin as plugin
 from .commands.report.statistics import Figures as Figures
 from .commands.report.statistics import Spread as Spread

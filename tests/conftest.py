@@ -46,8 +46,8 @@ def llvm() -> Toolchain:
 def _fail_skip_in_ci(report: pytest.TestReport | pytest.CollectReport) -> None:
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI", "").lower() == "true":
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
-        # Ray may not start outside one, and some containers cannot make any.
-        if not str(reason).startswith("Skipped: no network namespace can be made"):
+        # Ray may not start outside one, and some containers cannot make any. Debian has no such rustc.
+        if not str(reason).startswith(("Skipped: no network namespace can be made", "Skipped: needs cargo")):
             report.outcome = "failed"
             report.longrepr = f"CI allows no skips. {reason}"
 

@@ -9,7 +9,6 @@ Example:
 """
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,6 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.main import Errors, UsageError, report
 from regalloc_ml.commands.measure.measure import DEFAULT_PAIRS, measure
-from regalloc_ml.commands.measure.measurement import Measurement
 from regalloc_ml.support.outputs import check_replaceable
 
 
@@ -46,17 +44,6 @@ def measuring_options(flags: absl_flags.FlagValues) -> dict[str, Any]:
     }
 
 
-def show_and_judge(flags: absl_flags.FlagValues, measurement: Measurement, fields: Mapping[str, Any]) -> int:
-    if flags.json:
-        print(json.dumps({**measurement.record(), **fields}, default=str))
-    else:
-        measurement.print()
-    errors = Errors()
-    for reason in () if flags.min_gain is None else measurement.shortfalls(flags.min_gain):
-        errors(reason)
-    return errors.status
-
-
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if arguments or passthrough or not (flags.baseline and flags.candidate):
         raise UsageError("measure needs --baseline COMMAND and --candidate COMMAND, each in quotes")
@@ -67,4 +54,11 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         measurement.write_html(flags.html)
     if flags.json and flags.count and measurement.work is None:
         report("valgrind is not installed, so the commands were only timed")
-    return show_and_judge(flags, measurement, {})
+    if flags.json:
+        print(json.dumps(measurement.record()))
+    else:
+        measurement.print()
+    errors = Errors()
+    for reason in () if flags.min_gain is None else measurement.shortfalls(flags.min_gain):
+        errors(reason)
+    return errors.status

@@ -9,9 +9,12 @@ from cc_runs import SOURCES
 from episode_samples import ROOT
 
 import regalloc_ml as ra
-from regalloc_ml.commands.optimize import optimize as optimizing
+from regalloc_ml.commands.optimize.folder import TuningFolder
 
-pytestmark = [pytest.mark.llvm, pytest.mark.needs("make", "libclang-rt", "llvm-profdata", "llvm-objcopy")]
+pytestmark = [
+    pytest.mark.llvm,
+    pytest.mark.needs("make", "libclang-rt", "llvm-profdata", "llvm-objcopy", "llvm-size"),
+]
 
 MAKEFILE = "CFLAGS = -O2 -g -Werror\napp: hash.o extra.o\n\t$(CC) $^ -o $@\n"
 EXTRA = "int extra(int x) { return x * 3; }\n"
@@ -63,18 +66,19 @@ def code_of(llvm, program):
     return subprocess.check_output([llvm.llc.with_name("llvm-objcopy"), "-Obinary", "-j.text", program, "-"])
 
 
-@pytest.mark.needs("valgrind")
+@pytest.mark.needs("valgrind", "llvm-dwarfdump")
 def test_make_resumes_leaves_the_tuned_build_and_searches_only_what_changed(llvm, project, monkeypatch):
     (project / "Makefile").write_text(MAKEFILE)
     sources = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in project.iterdir()}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(optimizing, "plugin", lambda *given: 1 / 0)
+        patch.setattr(TuningFolder, "restore_library", lambda *given: 1 / 0)
         optimize(project)
-    notes = []
-    result = optimize(project, on_note=notes.append, count=True, pairs=0)
-    assert sum("done before" in note for note in notes) == 3
-    assert result.measurement.work < 0 < result.improved and "--config=" in result.report.read_text()
+    result = optimize(project, count=True, pairs=0)
+    assert result.searched == 0 and "--config=" in result.report.read_text()
+    assert result.measurement.work < 0 < result.improved and result.profile_work is not None
     assert sources == {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in sources}
+    dump = subprocess.check_output([llvm.llc.with_name("llvm-dwarfdump"), "-v", project / "app"], text=True)
+    assert "version = 0x0005" in dump and "version = 0x0004" not in dump
 
     tuned = code_of(llvm, project / "app")
     assert subprocess.run(["make", "-q"], cwd=project).returncode == 0
@@ -85,7 +89,7 @@ def test_make_resumes_leaves_the_tuned_build_and_searches_only_what_changed(llvm
     (project / "extra.c").write_text(
         EXTRA + "__attribute__((constructor)) void hot(void) { for (volatile int i = 0; i < 99999; i++); }"
     )
-    assert optimize(project).searched == 1 < result.searched
+    assert optimize(project).searched == 1
 
 
 @pytest.mark.parametrize(
@@ -105,9 +109,9 @@ def test_other_build_systems(llvm, project, system, tmp_path, monkeypatch):
         project, build, "out/app", workload=f"out/app; cksum '{program}' >> seen", on_note=notes.append
     )
     codes = (project / "seen").read_text().splitlines()
-    assert result.improved and result.measurement.same_output and len(set(codes)) == 2
+    assert result.improved and result.measurement.same_output and len(set(codes)) == 4
     assert subprocess.check_output(["cksum", program], text=True).strip() != codes[0]
-    assert [note for note in notes if not note[0].isdigit()] == []
+    assert [note for note in notes if not note[0].isdigit() and "valgrind" not in note] == []
 
 
 @pytest.mark.parametrize(
@@ -117,6 +121,7 @@ def test_other_build_systems(llvm, project, system, tmp_path, monkeypatch):
         ("make CFLAGS=", "make", "./app", "rebuilt nothing"),
         ("true", "make CFLAGS=", "./app", "does not optimize"),
         ("true", "make", "true", "wrote no profile"),
+        ("true", "make", "./app; $CC tiny.c -o other", "builds code of its own"),
         ("true", "make nonsense", "./app", "(?s)ended with status 2.*No rule to make"),
         ("mkdir 'my tuning'; touch 'my tuning/mine'", "make", "./app", "neither empty nor"),
     ],
@@ -130,14 +135,12 @@ def test_a_build_that_cannot_be_tuned_is_told_why(project, before, build, run, c
         optimize(project, build, run)
 
 
-def test_a_tuned_build_that_prints_something_else_is_taken_out_again(project):
+def test_a_folder_of_version_1_keeps_its_search(project):
     (project / "Makefile").write_text(MAKEFILE)
-    # This run also starts from a folder of version 1.
     shutil.copytree(ROOT / "tests/fixtures/optimize-v1", project / "my tuning")
-    with pytest.raises(ra.RegallocError, match="the plain one is back in place"):
-        optimize(project, workload="cksum app")
-    assert json.loads((project / "my tuning/optimize.json").read_text())["seconds"] == 5
-    assert (project / "app").read_bytes() == (project / "my tuning/baseline/0").read_bytes()
+    optimize(project)
+    record = json.loads((project / "my tuning/optimize.json").read_text())
+    assert (record["version"], record["seconds"]) == (2, 5)
 
 
 def test_the_workload_reads_our_input_and_a_crash_in_its_pipeline_takes_the_tuned_build_out(
@@ -145,7 +148,7 @@ def test_the_workload_reads_our_input_and_a_crash_in_its_pipeline_takes_the_tune
 ):
     (project / "Makefile").write_text(MAKEFILE)
     give_input(b"yes\n", "pipe")
-    workload = "grep -q yes && sh -c 'cmp -s app my*/baseline/0 || kill -SEGV $$' | cat"
+    workload = "grep -q yes && sh -c 'test -f first || cp app first; cmp -s app first || kill -SEGV $$' | cat"
     with pytest.raises(ra.RegallocError, match=r"the plain one is back in place.*Segmentation fault"):
         optimize(project, run="grep -q yes && ./app", workload=workload)
-    assert (project / "app").read_bytes() == (project / "my tuning/baseline/0").read_bytes()
+    assert (project / "app").read_bytes() == (project / "first").read_bytes()

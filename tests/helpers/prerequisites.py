@@ -19,6 +19,15 @@ def why_missing(name: str) -> str | None:
     """`name` is `llvm`, `libclang-rt`, `TARGET headers`, `import MODULE`, or a program: LLVM's, or one on PATH."""
     if name == LLVM:
         return _why_no_llvm()
+    if name == "cargo with LLVM 22":
+        printed = (
+            shutil.which("rustc") and subprocess.run(["rustc", "-vV"], capture_output=True, text=True).stdout
+        )
+        return (
+            None
+            if shutil.which("cargo") and f"LLVM version: {LLVM_MAJOR}." in (printed or "")
+            else f"needs {name}"
+        )
     if name.startswith("import "):
         return None if importlib.util.find_spec(name.removeprefix("import ")) else f"cannot {name}"
     if not re.fullmatch(r"libclang-rt|llvm-[a-z]+|.+ headers", name):

@@ -1,93 +1,130 @@
-"""Run the user's build with our compilers, and see that it has used them."""
+"""Run the user's build with our compilers, find what it has made, and see that it has used them."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 from regalloc_ml.commands.measure.shell import run_shell
-from regalloc_ml.commands.optimize.compilers import Compilers
-from regalloc_ml.commands.optimize.tree import files_in, is_linked, make_outdated, outputs_of
-from regalloc_ml.llvm.toolchain import Toolchain
+from regalloc_ml.commands.measure.watch import files_written_by, why_unwatchable
+from regalloc_ml.commands.optimize.compilers import CompilerOptions, outputs_of
+from regalloc_ml.commands.optimize.outputs import files_in, follows_code, is_code, is_linked, is_probe
+from regalloc_ml.commands.optimize.tree import Tree
+from regalloc_ml.commands.report.formats import counted
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reporter import Reporter
 
 _VARIABLES: Final = {
     # A cache's hit would neither instrument nor capture, and a configure script's programs are no workload.
     "CCACHE_DISABLE": "1",
     "LLVM_PROFILE_FILE": os.devnull,
+    # Else it takes a file for installed if their times are within a second.
+    "CMAKE_INSTALL_ALWAYS": "1",
 }
 
 
-class Built(NamedTuple):
-    """`programs` has the shared libraries too, and the copies that the build has made of either."""
-
-    programs: list[str]
-    uses_lto: bool
-
-
 class Builder:
-    def __init__(
-        self, command: str, root: Path, folder: Path, toolchain: Toolchain, reporter: Reporter
-    ) -> None:
-        self._command, self._root, self._folder, self._reporter = command, root, folder, reporter
-        self.compilers = Compilers(folder, toolchain)
+    """`variables` are for all of the user's commands, since tests may compile too."""
 
-    def build(self, name: str, config: Path, capture: Path | None = None) -> Built:
-        """All that our compilers have made before is made again."""
-        self.outdate()
-        earlier = {path: path.stat().st_ctime_ns for path in files_in(self._root, self._folder)}
-        self.compilers.forget_calls()
-        self.compilers.write(config, capture)
-        log = self._folder / f"{name}-build.txt"
-        run_shell(self._command, self._root, self.compilers.variables() | _VARIABLES, log=log)
-        outputs = self._outputs()
-        changed = {
-            path
-            for path in files_in(self._root, self._folder)
-            if earlier.get(path) != path.stat().st_ctime_ns
-        }
-        calls = [call for call in self.compilers.calls() if any(map(_is_fresh, outputs_of(call)))]
-        programs = sorted(str(path) for path in {*changed, *filter(_is_fresh, outputs)} if is_linked(path))
-        compiles = [call for call in calls if call.compiles and not _is_probe(f"{call.cwd}/{call.output}")]
-        if not compiles:
-            raise RegallocError(_why_nothing(any(not _is_probe(path) for path in programs), log))
-        if all(call.level in (None, "0") for call in compiles):
+    def __init__(self, command: str, tree: Tree, variables: Mapping[str, str], reporter: Reporter) -> None:
+        self._command, self._tree, self._reporter = command, tree, reporter
+        self.variables = {**tree.compilers.variables(), **variables, **_VARIABLES}
+        self.uses_lto = False
+
+    def build(self, name: str, options: CompilerOptions) -> set[Path]:
+        """Make all again that our compilers have made before. Returns the files that the build has written."""
+        tree, log = self._tree, self.log(name)
+        written = self._run(options, log)
+        calls = [
+            call for call in tree.compilers.clang_calls() if any(path in written for path in outputs_of(call))
+        ]
+        levels = [
+            call.level for call in calls if call.compiles and not is_probe(Path(call.cwd or "", call.output))
+        ]
+        crates = [words for _, words in tree.compilers.calls("rustc") if "--out-dir" in words]
+        if not levels and not crates:
+            raise RegallocError(
+                _why_nothing(any(is_linked(path) and not is_probe(path) for path in written), log)
+            )
+        if {*levels} <= {None, "0"} and not any(
+            word.startswith("opt-level=") for words in crates for word in words
+        ):
             raise RegallocError(
                 "the build does not optimize, so it has no registers to allocate; "
-                "give it -O2, -DCMAKE_BUILD_TYPE=Release or --buildtype=release"
+                "give it -O2, -DCMAKE_BUILD_TYPE=Release, --buildtype=release or --release"
             )
-        if stale := [
-            path
-            for path in outputs
-            if not _is_fresh(path) and path.suffix == ".o" and not _is_probe(str(path))
-        ]:
+        self.uses_lto = any(call.lto_flag for call in calls)
+        if stale := [path for path in tree.compiled() if path not in written and _is_object(path)]:
             self._reporter.note(
                 f"the build did not make {len(stale):,} of its objects again, such as {stale[0]}"
             )
-        return Built(programs, any(call.lto_flag for call in calls))
+        return written
 
-    def outdate(self) -> None:
-        make_outdated(self._outputs())
+    def build_whole(self, name: str, options: CompilerOptions) -> set[Path]:
+        """Also the objects and libraries that another compiler has left, as in a tree that was half built."""
+        tree = self._tree
+        written, calls = self.build(name, options), tree.compilers.clang_calls()
+        linked = {
+            os.path.basename(name)
+            for word in (word for call in calls for word in call.arguments)
+            for name in ((f"lib{word[2:]}.so", f"lib{word[2:]}.a") if word.startswith("-l") else (word,))
+        }
 
-    def _outputs(self) -> set[Path]:
-        """Of all builds so far, also of one that was killed."""
-        listing = self._folder / "outputs.txt"
-        listed = listing.read_bytes().split(b"\0") if listing.exists() else []
-        outputs = {path for path in map(Path, map(os.fsdecode, listed)) if path.is_file()}
-        outputs.update(path for call in self.compilers.calls() for path in outputs_of(call))
-        with atomic_write(listing) as stream:
-            stream.write(b"\0".join(map(os.fsencode, sorted(outputs))))
-        return outputs
+        def used_code() -> set[Path]:
+            found = (
+                path for path in files_in(tree.root, tree.folder) if path.name in linked or _is_object(path)
+            )
+            return set(filter(is_code, found)) - set(tree.compiled())
+
+        if others := used_code() - written:
+            tree.outdate_others(others)
+            written |= self._run(options, self.log(name), outdates=False)
+            tree.restore_times()
+        # An archive that the build has made is as good as its members.
+        if untuned := sorted(
+            path for path in used_code() if (_is_object(path) if path in written else path.name in linked)
+        ):
+            self._reporter.note(
+                f"the build does not compile {counted(len(untuned), 'file')} of its code with $CC or $CXX, "
+                f"such as {untuned[0]}; that code is not tuned"
+            )
+        return written
+
+    def relink(self, name: str, options: CompilerOptions) -> None:
+        self._tree.outdate(only_linked=True)
+        self._run(options, self.log(name), outdates=False)
+
+    def log(self, name: str) -> Path:
+        return self._tree.folder / f"{name}-build.txt"
+
+    def _run(self, options: CompilerOptions, log: Path, outdates: bool = True) -> set[Path]:
+        tree = self._tree
+        # Tests may have compiled since the last build.
+        tree.note_outputs(())
+        if outdates:
+            tree.outdate()
+        tree.compilers.record_anew()
+        tree.compilers.write(options)
+        if why_unwatchable():
+            earlier = {path: path.stat().st_ctime_ns for path in files_in(tree.root, tree.folder)}
+            run_shell(self._command, tree.root, self.variables, log=log)
+            changed = {
+                path
+                for path in files_in(tree.root, tree.folder)
+                if earlier.get(path) != path.stat().st_ctime_ns
+            }
+            written = set(filter(is_code, changed))
+        else:
+            files = files_written_by(self._command, tree.root, self.variables, log)
+            written = {
+                path for path, is_appended in files.items() if follows_code(path, tree.root, is_appended)
+            }
+        tree.note_outputs(written)
+        return written | {path for path in tree.compiled() if path.stat().st_mtime > 1}
 
 
-def _is_fresh(path: Path) -> bool:
-    return path.stat().st_mtime > 1
-
-
-def _is_probe(path: str) -> bool:
-    """What CMake and Meson keep of their checks of the compiler."""
-    return any(part in path for part in ("/CompilerIdC", "/CMakeDetermineCompiler", "/meson-private/"))
+def _is_object(path: Path) -> bool:
+    return path.suffix == ".o" and not is_probe(path) and is_code(path)
 
 
 def _why_nothing(has_linked: bool, log: Path) -> str:
