@@ -105,6 +105,7 @@ def test_a_library_that_is_cut_short_is_refused(llvm, moved, kept):
 
 def test_a_build_fails_when_too_much_heat_is_stale(llvm, moved):
     ra.restore_tuning(moved / "tuning", max_stale=10)
+    optimize(moved, BUILD)
     (moved / "conftest.c").write_text("unsigned long mix(void) { return 0; }\n")
     shell(f"{llvm.clang} --config=tuning/tuned.cfg -O2 -std=c89 -pedantic -Werror -c conftest.c", moved)
     edit(moved / "hot.c", "x * 3", "x * 7")

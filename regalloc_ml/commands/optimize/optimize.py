@@ -71,7 +71,8 @@ def optimize(
         budget: Instead, the hottest function's budget, as for `tune`. The others get less, by their heat.
         seed: With a budget, the same seed gives the same tuning.
         min_gain: Reject the tuned build unless its work, or without counts its time, falls by this many percent.
-        max_stale: Make later builds fail when more than this percentage of the heat no longer matches.
+        max_stale: Make later builds fail when more than this percentage of the heat no longer matches. By default
+            the last tuning's limit stays.
         pairs, count, check: As for `measure`.
         orders: Also time both builds in so many shuffled link orders.
         cwd: The folder to run the commands in.

@@ -92,7 +92,9 @@ class Pipeline:
     ) -> Optimized:
         """`given` is the text of the user's own profile, and whether that is sampled."""
         profile, self._record.is_sampled = given or (b"", False)
-        self._record.max_stale = max_stale
+        self._record.max_stale = (
+            self._tree.published.read_record().max_stale if max_stale is None else max_stale
+        )
         if self._record.is_sampled and self._record.uses_cargo:
             raise RegallocError("a stable rustc takes no sampled profile; give an instrumented one, or none")
         self._announce(1, "building without a profile")
