@@ -202,9 +202,9 @@ def test_decisions_of_other_kinds_are_shown_in_every_form(tmp_path):
         return Observation(np.array([([1, 0, 1], weight)], layout).tobytes(), layout, "hot", 0)
 
     history.others += [
-        OtherDecision("rehome", 0, 2, seen(0.5), {0: score / 2, 2: score}),
-        OtherDecision("<script>", 0, 1.25, seen(np.inf), {}),
-        *(OtherDecision("rehome", ordinal, 0, seen(1), {}) for ordinal in range(1, 10)),
+        OtherDecision("rehome", 0, 2, seen(0.5), {0: score / 2, 2: score}, turns=0),
+        OtherDecision("<script>", 0, 1.25, seen(np.inf), {}, turns=0),
+        *(OtherDecision("rehome", ordinal, 0, seen(1), {}, turns=0) for ordinal in range(1, 10)),
     ]
     assert json.loads(json.dumps(explanation.records(), allow_nan=False))[0]["other_decisions"][:2] == [
         {

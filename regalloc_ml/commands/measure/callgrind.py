@@ -208,7 +208,7 @@ def _redirected(command: str, cwd: Path | None, program: Path, copy: Path) -> st
     return _WORD.sub(replace, command)
 
 
-def _read_counts(folder: Path, by_symbol: bool) -> dict[str, Executed]:
+def _read_counts(folder: Path, by_symbol: bool = False) -> dict[str, Executed]:
     totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for path in folder.glob("*.out*"):
         events: list[str] = []

@@ -62,7 +62,7 @@ ASSERT(SIZEOF(regalloc_ml_stale) <= {limit},
 """
 
 
-class Record(msgspec.Struct):
+class TuningRecord(msgspec.Struct):
     """How a tuning was made, and how builds are to use it."""
 
     version: int = VERSION
@@ -99,10 +99,14 @@ class TuningFolder:
     def has_plan(self) -> bool:
         return (self.plan / PLAN_FILE).exists()
 
-    def read_record(self) -> Record:
+    def read_record(self) -> TuningRecord:
         path = self.path / RECORD
         try:
-            record = validated(read_json(path, _MAX_RECORD_SIZE), Record) if path.exists() else Record()
+            record = (
+                validated(read_json(path, _MAX_RECORD_SIZE), TuningRecord)
+                if path.exists()
+                else TuningRecord()
+            )
         except RegallocError as error:
             raise RegallocError(
                 f"{path} is damaged ({error!s:.100}); write {{}} into it to start over"
@@ -116,7 +120,7 @@ class TuningFolder:
             )
         return msgspec.structs.replace(record, version=VERSION)
 
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: TuningRecord) -> None:
         write_if_changed(
             self.path / RECORD, json.dumps(msgspec.to_builtins(record), indent=1).encode() + b"\n"
         )
@@ -124,10 +128,10 @@ class TuningFolder:
     def read_profile(self) -> bytes:
         return portable(_content(self.profile_text))
 
-    def restore_profile(self, record: Record) -> None:
+    def restore_profile(self, record: TuningRecord) -> None:
         write_indexed(self._toolchain, self.read_profile(), record.is_sampled, self.profile)
 
-    def restore_library(self, record: Record) -> None:
+    def restore_library(self, record: TuningRecord) -> None:
         library = plan_library(open_plan(self.plan), self._identity(), record.sources)
         write_if_changed(self.library, link_library(self._toolchain, library))
 
@@ -139,12 +143,12 @@ class TuningFolder:
     def compiler_options(self, config: Path, capture: Path | None = None) -> CompilerOptions:
         return CompilerOptions(config, profiled_flags(self.profile, self._toolchain), capture)
 
-    def profile_options(self, record: Record, place: str = "<CFGDIR>") -> list[str]:
+    def profile_options(self, record: TuningRecord, place: str = "<CFGDIR>") -> list[str]:
         """clang's, for the plain profile-guided build."""
         flag = "-fprofile-sample-use" if record.is_sampled else "-fprofile-use"
         return [f"{flag}={place}/{self.profile.name}", *SHORT_NAMES, *_QUIET]
 
-    def tuned_options(self, record: Record, header: str) -> tuple[list[str], list[str]]:
+    def tuned_options(self, record: TuningRecord, header: str) -> tuple[list[str], list[str]]:
         """clang's options for all calls, and for links. Caches hash them, so they hold the tuning's identity."""
         identity, library = self._identity(), f"<CFGDIR>/{self.library.name}"
         own = [f"-regalloc-ml-tuning={identity}"]
@@ -172,7 +176,7 @@ class TuningFolder:
             *(word for option in own for word in ("-Xclang", "-mllvm", "-Xclang", option)),
         ], linking
 
-    def write_tuned_config(self, record: Record, header: str = "<CFGDIR>/tuned.h") -> Path:
+    def write_tuned_config(self, record: TuningRecord, header: str = "<CFGDIR>/tuned.h") -> Path:
         return write_config(self.config, *self.tuned_options(record, header), _CONFIG_HEADER)
 
     def write_header(self, time: int, library: bytes) -> None:

@@ -13,7 +13,7 @@ from regalloc_ml.commands.optimize.builds import Builder
 from regalloc_ml.commands.optimize.compilers import CompilerOptions, write_config
 from regalloc_ml.commands.optimize.coverage import require_coverage
 from regalloc_ml.commands.optimize.evidence import INSTRUMENTED, Evidence, Measuring, UserCommands
-from regalloc_ml.commands.optimize.folder import Record
+from regalloc_ml.commands.optimize.folder import TuningRecord
 from regalloc_ml.commands.optimize.orders import SHUFFLING, OrderTimes, shuffling_flag, time_orders
 from regalloc_ml.commands.optimize.outputs import is_code, is_runnable
 from regalloc_ml.commands.optimize.profile import (
@@ -68,7 +68,7 @@ class Pipeline:
         # A run that was stopped has left a plan, which is further on than the last good one.
         self._earlier = tree.candidate if tree.candidate.has_plan else tree.published
         self._earlier_record = self._earlier.read_record()
-        self._record = Record(
+        self._record = TuningRecord(
             llvm=toolchain.version, uses_cargo=cargo.is_cargo_build(commands.build, tree.root)
         )
         variables = (
