@@ -41,13 +41,13 @@ class Builder:
         levels = [
             call.level for call in calls if call.compiles and not is_probe(Path(call.cwd or "", call.output))
         ]
-        crates = [words for _, words in tree.compilers.calls("rustc") if "--out-dir" in words]
+        crates = tree.compilers.rustc_calls()
         if not levels and not crates:
             raise RegallocError(
                 _why_nothing(any(is_linked(path) and not is_probe(path) for path in written), log)
             )
         if {*levels} <= {None, "0"} and not any(
-            word.startswith("opt-level=") for words in crates for word in words
+            word.startswith("opt-level=") for _, words in crates for word in words
         ):
             raise RegallocError(
                 "the build does not optimize, so it has no registers to allocate; "

@@ -66,11 +66,11 @@ def profiled_flags(profile: Path, toolchain: Toolchain) -> list[str]:
 
 def rustc_outputs(compilers: Compilers) -> Iterator[Path]:
     """Of the crates that are optimized, and of the build scripts, which may compile C."""
-    for cwd, words in compilers.calls("rustc"):
+    for cwd, words in compilers.rustc_calls():
         values = {word: following for word, following in itertools.pairwise(words)}
         options = dict(word.partition("=")[::2] for word in words)
         crate = values.get("--crate-name", "")
-        if "--out-dir" in values and ("opt-level" in options or crate.startswith("build_script_")):
+        if "opt-level" in options or crate.startswith("build_script_"):
             stem = crate + options.get("extra-filename", "")
             names = (stem, f"lib{stem}.rlib", f"lib{stem}.so", f"lib{stem}.a")
             paths = ((cwd / values["--out-dir"] / name).resolve() for name in names)

@@ -94,9 +94,13 @@ class Compilers:
 
     def clang_calls(self) -> list[Invocation]:
         clang = str(self._toolchain.clang)
-        return [Invocation([clang, *words], cwd=cwd) for cwd, words in self.calls("clang")]
+        return [Invocation([clang, *words], cwd=cwd) for cwd, words in self._recorded("clang")]
 
-    def calls(self, kind: str) -> Iterator[tuple[Path, list[str]]]:
+    def rustc_calls(self) -> list[tuple[Path, list[str]]]:
+        """Those that compile a crate. Cargo also calls it to ask questions."""
+        return [(cwd, words) for cwd, words in self._recorded("rustc") if "--out-dir" in words]
+
+    def _recorded(self, kind: str) -> Iterator[tuple[Path, list[str]]]:
         """The folder and the arguments of each call of `clang` or `rustc`."""
         for path in self._calls.glob(f"{kind}-*"):
             if words := [os.fsdecode(word) for word in path.read_bytes().split(b"\0")[:-1]]:

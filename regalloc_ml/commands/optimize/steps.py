@@ -147,7 +147,7 @@ class Pipeline:
             self._instrumented = self._builder.build(
                 INSTRUMENTED, CompilerOptions(config, cargo.instrumenting_flags(raw))
             )
-            self._tree.store(INSTRUMENTED, only_linked=True)
+            self._tree.store(INSTRUMENTED, only_programs=True)
             side = self._evidence.side(run)
             side.prepare()
             for path in raw.iterdir():
@@ -165,8 +165,7 @@ class Pipeline:
         self._tree.note_outputs(())
         compilers.record_anew()
         run()
-        crates = [words for _, words in compilers.calls("rustc") if "--out-dir" in words]
-        if crates or any(call.generates_code for call in compilers.clang_calls()):
+        if compilers.rustc_calls() or any(call.generates_code for call in compilers.clang_calls()):
             raise RegallocError(
                 f"`{command}` builds code of its own; make that in the build command, and only run it here"
             )
@@ -320,7 +319,7 @@ class Pipeline:
                 (self._builder.build if seed == 1 else self._builder.relink)(
                     "orders", candidate.compiler_options(config)
                 )
-                self._tree.store(f"{build}-{seed}", only_linked=True)
+                self._tree.store(f"{build}-{seed}", only_programs=True)
         names = (
             (f"baseline-{seed}", f"tuned-{seed}", f"baseline-{count + seed}") for seed in range(1, count + 1)
         )

@@ -185,11 +185,11 @@ class Tree:
                     os.utime(self.root / name, ns=(time, time))
         self._journal.times = {}
 
-    def store(self, build: str, only_linked: bool = False) -> None:
+    def store(self, build: str, only_programs: bool = False) -> None:
         paths = [
             path
             for path in self._existing(self._journal.outputs)
-            if not only_linked or is_runnable(path, path)
+            if not only_programs or is_runnable(path, path)
         ]
         shutil.rmtree(self._stored / build, ignore_errors=True)
         (self._stored / build).mkdir(parents=True)
