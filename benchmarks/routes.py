@@ -2,7 +2,6 @@
 
     python benchmarks/routes.py objects --corpus corpus --target x86-64 --split validation
     python benchmarks/routes.py debug --corpus corpus --split validation
-    python benchmarks/routes.py time --corpus corpus --split test
     python benchmarks/routes.py finished --corpus corpus --split test --target aarch64 --policy search
     python benchmarks/routes.py programs --corpus corpus
     python benchmarks/routes.py plan
@@ -10,7 +9,7 @@
 
 `objects` compiles the bitcode of `regalloc-ml corpus` under -verify-machineinstrs, and compares the heuristic's
 allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the
-sources with -g. `time` gives the CPU time from source against stock clang, for each file side by side.
+sources with -g.
 `finished` counts the functions that fail the check of finished code, and gives the time that it adds to a plugin.
 `programs` runs Lua, lz4 and brotli, built with and without ThinLTO. `plan` times a compile under plans of up to
 a million functions. `rust` builds and runs a crate under a plugin.
@@ -21,7 +20,6 @@ import collections
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -149,37 +147,6 @@ def check_debug(arguments: argparse.Namespace, scratch: Path) -> None:
         )
 
 
-def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
-    plugin("x86-64", scratch / "policy.so")
-    launcher = [sys.executable, "-m", "regalloc_ml.cli", "cc"]
-    ways: dict[str, tuple[list[str], list[str]]] = {"stock": ([], [])}
-    if arguments.policy:
-        ways |= {policy: ([*launcher, "--policy", policy, "--"], []) for policy in arguments.policy}
-    else:
-        ways["-fplugin"] = ([], [f"-fplugin={scratch / 'policy.so'}"])
-        ways |= {f"cc, {route}": ([*launcher, "--route", route, "--"], []) for route in ("plugin", "apply")}
-    seconds: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    added: dict[str, list[float]] = collections.defaultdict(list)
-    for number, (project, command) in enumerate(source_commands(arguments, "x86-64")):
-        for name, (before, after) in ways.items():
-            # The first call may fill the cache.
-            for _ in range(1 if number else 2):
-                took = timed([*before, *command, *after, "-o", scratch / "out.o"], Path.cwd())[1]
-            if name == "stock":
-                stock = took
-            else:
-                added[name].append(took - stock)
-            for key in (project.name, "all"):
-                seconds[key][name] += round(took * 1000)
-    for key, own in seconds.items():
-        ratios = ", ".join(f"{name} {own[name] / own['stock']:.2f}x" for name in list(ways)[1:])
-        print(f"{key}: stock {own['stock'] / 1000:.1f} s, {ratios}")
-    for name, more in added.items():
-        print(
-            f"{name} adds {statistics.median(more):.2f} s to the median source, and at most {max(more):.2f} s"
-        )
-
-
 def check_finished(arguments: argparse.Namespace, scratch: Path) -> None:
     """Without --policy, under the target's model as a plugin, which has a say in every function."""
     for target in arguments.target or ["x86-64"]:
@@ -291,16 +258,20 @@ def check_rust(arguments: argparse.Namespace, scratch: Path) -> None:
     )
 
 
-def main() -> None:
-    checks = {"objects": check_objects, "debug": check_debug, "time": check_time}
-    checks |= {"finished": check_finished, "programs": check_programs, "plan": check_plan, "rust": check_rust}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("check", choices=checks)
+def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--corpus", type=Path, default=Path("corpus"), help="default: corpus")
     parser.add_argument("--target", action="append", choices=TARGET_FLAGS, help="repeatable; default: x86-64")
     parser.add_argument("--split", action="append", choices=SPLITS, help="repeatable; default: validation")
     parser.add_argument("--project", action="append", help="repeatable; default: all")
     parser.add_argument("--policy", action="append", help="repeatable; these in place of the check's own")
+
+
+def main() -> None:
+    checks = {"objects": check_objects, "debug": check_debug}
+    checks |= {"finished": check_finished, "programs": check_programs, "plan": check_plan, "rust": check_rust}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("check", choices=checks)
+    add_corpus_arguments(parser)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         checks[arguments.check](arguments, Path(scratch))

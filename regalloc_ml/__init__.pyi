@@ -62,6 +62,7 @@ from .features.tensor_spec import Feature as Feature
 from .features.tensor_spec import TensorSpec as TensorSpec
 from .features.view import View as View
 from .greedy.options import Options as Options
+from .llvm.plugin.hosts import stop_hosts as stop_hosts
 from .logs.dataframe import read_dataframe as read_dataframe
 from .logs.reader import Reader as Reader
 from .logs.writer import write_log as write_log

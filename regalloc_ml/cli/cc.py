@@ -4,16 +4,16 @@ Run a stock clang or llc, with a policy allocating its registers. Under LTO, run
 The arguments, environment, output and exit status are the compiler's.
 
 Examples:
-  regalloc-ml cc --policy linear -- clang-22 -O2 -c foo.c
-  make -j CC="regalloc-ml cc --policy linear -- clang-22"
-  cmake -B build -DCMAKE_C_COMPILER=clang-22 '-DCMAKE_C_COMPILER_LAUNCHER=regalloc-ml;cc;--policy;linear;--'
+  regalloc-ml cc -- clang-22 -O2 -c foo.c
+  make -j CC="regalloc-ml cc --policy x86-64-full -- clang-22"
+  cmake -B build -DCMAKE_C_COMPILER=clang-22 '-DCMAKE_C_COMPILER_LAUNCHER=regalloc-ml;cc;--'
 """
 
 from typing import Any
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.flags import changes_settings, define_policy_flag, define_settings_flags
+from regalloc_ml.cli.flags import POLICY_HELP, changes_settings, define_settings_flags
 from regalloc_ml.cli.main import UsageError, report
 from regalloc_ml.commands.cc.launch import launch
 from regalloc_ml.commands.cc.routes import AUTO, ROUTES
@@ -21,7 +21,8 @@ from regalloc_ml.llvm.launch.stand_in import inherited_environment, stand_in
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    define_policy_flag(flags)
+    text = f"{POLICY_HELP} (default: search; the target's model where there is just the channel)"
+    absl_flags.DEFINE_string("policy", None, text, flag_values=flags)
     absl_flags.DEFINE_enum("route", AUTO, ROUTES, "How the policy enters the compiler", flag_values=flags)
     absl_flags.DEFINE_boolean(
         "strict", False, "Fail if a function gets LLVM's own allocation instead", flag_values=flags

@@ -1,7 +1,7 @@
 """Usage: regalloc-ml info [--json]
 
 Say what was found of LLVM, valgrind and the extras, which routes and commands that allows, and what to install
-for the rest.
+for the rest. List the resident hosts that are running.
 
 Example:
   regalloc-ml info

@@ -47,7 +47,7 @@ COMMANDS: Final = {
     "explain": "Show one function's decisions and their cost, or what a policy reads",
     "fidelity": "Compare this allocator with the installed LLVM",
     "cc": "Run a stock clang or llc under a policy",
-    "plugin": "Compile a frozen policy or a plan into a library for clang",
+    "plugin": "Make a policy into a library that clang loads with one flag",
     "log": "Print training logs as text",
 }
 

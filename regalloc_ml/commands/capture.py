@@ -94,10 +94,10 @@ def _capture_job(toolchain: Toolchain, plugin: Path, folder: Path, job: Job) -> 
     try:
         origin = job_origin(job, toolchain, folder)
         try:
-            raw = _compile(toolchain, plugin, job, "capture,score,discard")
+            raw = _compile(toolchain, plugin, job, "capture,score")
         except RegallocError:
             # This is slower, but a function that crashes its probes then loses no other.
-            raw = _compile(toolchain, plugin, job, "capture,score")
+            raw = _compile(toolchain, plugin, job, "capture,score,fork")
         return convert(raw, module=job.module, origin=origin)
     except (RegallocError, OSError) as error:
         return Failure(blame(job.source, error))

@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from regalloc_ml.commands.report.pages import Printable
 from regalloc_ml.commands.report.tables import Block, TextTable
+from regalloc_ml.llvm.plugin.hosts import running_hosts
 from regalloc_ml.llvm.toolchain import LLVM_MAJOR, Toolchain, find_toolchain
 from regalloc_ml.support.errors import RegallocError
 
@@ -147,15 +148,18 @@ class Installation(Printable):
     Attributes:
         found: For each part, its place or version; None if it is missing.
         missing: For each route or command, the parts that it lacks.
+        hosts: The resident hosts that this user's plugins have started.
     """
 
     def __init__(self) -> None:
         self.found = {name: str(found) if (found := part.find()) else None for name, part in _PARTS.items()}
         self.missing = {use: [name for name in parts if not self.found[name]] for use, parts in _USES.items()}
+        self.hosts = running_hosts()
 
     def record(self) -> dict[str, Any]:
         """As JSON."""
-        return {"found": self.found, "missing": self.missing, "install": self._commands()}
+        hosts = [host._asdict() for host in self.hosts]
+        return {"found": self.found, "missing": self.missing, "install": self._commands(), "hosts": hosts}
 
     def __repr__(self) -> str:
         return f"<Installation that lacks {', '.join(self._absent()) or 'nothing'}>"
@@ -176,6 +180,10 @@ class Installation(Printable):
             for use, lacks in self.missing.items()
         ]
         yield TextTable("What that allows", ["Route or command", "Works"], rows, names=2)
+        if self.hosts:
+            rows = [[host.policy, str(host.pid), f"{host.functions:,}"] for host in self.hosts]
+            yield TextTable("Resident hosts", ["Policy", "Process", "Functions served"], rows)
+            yield "A host ends by itself when it is idle. `regalloc-ml plugin --stop_hosts` stops all now."
         labels = {
             "apt": "On Debian or Ubuntu",
             "conda": "Or from conda-forge",
@@ -199,7 +207,7 @@ def _install_commands(names: list[str]) -> dict[str, str]:
 
 
 def info() -> Installation:
-    """Look for LLVM, valgrind and the extras. Nothing is built or imported."""
+    """Look for LLVM, valgrind, the extras and running hosts. Nothing is built or imported."""
     return Installation()
 
 

@@ -32,6 +32,12 @@ class Server:
 
         return Agent(self._allocator, self._allocator.with_cost(self._settings or Settings()))
 
+    def load_twin(self) -> None:
+        """Import what every allocation needs, so that processes that are forked from this one need not."""
+        import regalloc_ml.episode.episode
+        import regalloc_ml.plan.edits
+        import regalloc_ml.trace.module  # noqa: F401
+
     def _allocate(self, request: Request) -> Answer:
         from regalloc_ml.checker import CheckError
         from regalloc_ml.episode.episode import run_episode

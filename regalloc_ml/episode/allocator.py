@@ -107,11 +107,11 @@ class Allocator:
         """A compiler's function's allocation, if that needs no twin."""
         return None
 
-    def library(self) -> "Library":
-        """What a compiler can load in its place. The error says why there is none."""
+    def library(self) -> "Library | None":
+        """What a compiler can load in its place, if it needs no twin."""
         from regalloc_ml.llvm.plugin.library import network_library
 
-        return network_library(self.policy)
+        return network_library(self.policy) if self.is_greedy and not self.has_users_code else None
 
 
 class PlanAllocator(Allocator):
@@ -152,10 +152,10 @@ class PlanAllocator(Allocator):
                 return None
         raise UnservedError(NOT_IN_PLAN)
 
-    def library(self) -> "Library":
+    def library(self) -> "Library | None":
         from regalloc_ml.llvm.plugin.library import plan_library
 
-        return plan_library(self._plan)
+        return None if self.needs_capture else plan_library(self._plan)
 
 
 def as_allocator(given: Allocator | Policy | None) -> Allocator:

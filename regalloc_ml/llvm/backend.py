@@ -63,7 +63,7 @@ def apply_job(
     job: Job, serve: Serve, passes: Sequence[str], spared: Sequence[Part] = ()
 ) -> tuple[list[tuple[str, Priced]], list[Unserved]]:
     """The same for the allocations that `serve` gives. As in a build, some functions may keep LLVM's own."""
-    session = Session(serve, keeps_records=True)
+    session = Session(serve)
     try:
         with _prepared(job) as (command, scratch), (scratch / "messages").open("wb") as messages:
             status = run_hosted(
@@ -72,7 +72,7 @@ def apply_job(
             _require_success(job, status, (scratch / "messages").read_bytes(), scratch)
     except RerunError as error:
         return apply_job(job, serve, passes, [*spared, *error.parts])
-    described = (records for module in session.modules.values() for records in module.records)
+    described = (records for module in session.modules for records in module.records)
     return _read_prices(b"".join(described)), session.unserved
 
 

@@ -19,9 +19,7 @@ WIDE = {"x86-64": "-march=x86-64-v4", "aarch64": "-march=armv9-a", "riscv64": "-
 def test_the_functions_and_llvms_scores_are_the_same(llvm, tmp_path, target, is_wide):
     sources = [ROOT / "tests/programs" / name for name in ("vectors.c", "floats.c", "stack.c")]
     flags = [*TARGET_FLAGS[target], *[WIDE[target]] * is_wide, "-O2", f"-fplugin={build_plugin(llvm)}"]
-    for passes in ("capture,score", "capture,score,discard"):
+    for passes in ("capture,score", "capture,score,fork"):
         environment = os.environ | {CAPTURE_VARIABLE: passes, PASSES_VARIABLE: passes}
         subprocess.run([llvm.clang, *flags, "-c", *sources], env=environment, cwd=tmp_path, check=True)
-    assert (
-        (tmp_path / "capture,score").read_bytes() == (tmp_path / "capture,score,discard").read_bytes() != b""
-    )
+    assert (tmp_path / "capture,score").read_bytes() == (tmp_path / "capture,score,fork").read_bytes() != b""

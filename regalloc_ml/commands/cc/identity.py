@@ -21,16 +21,37 @@ def cache_identity(
     allocator: Allocator, settings: "Settings | None", note: Callable[[str], None] | None, route: str
 ) -> str:
     """Equal for two calls only if they allocate alike, so that ccache and ThinLTO's cache may trust it."""
-    policy, parts = allocator.policy, list[object]()
+    parts = list[object]()
     if route == APPLY and allocator.needs_capture:
-        # Any of our modules may have a say, and a search starts from shipped models.
-        parts += [_hash_files(_PACKAGE, ".py"), _hash_files(bundled("models"), "")]
+        parts.append(install_digest())
     if not allocator.has_users_code:
         parts.append(allocator.identity())
-    has_own_kinds = not {*policy.decisions} <= {*BUILT_IN, *OPTIONAL}
-    if allocator.has_users_code or policy.twin_only_features or has_own_kinds or settings is not None:
+    if brings_users_code(allocator, None) or settings is not None:
         parts.append(_users_code(allocator, settings, note))
     return ascii(parts)
+
+
+def brings_users_code(allocator: Allocator, settings: "Settings | None") -> bool:
+    """Whether an advisor, a feature, a kind of decision or a cost is the user's own."""
+    policy = allocator.policy
+    features, kinds = [*policy.twin_only_features], [*policy.decisions]
+    if settings is not None:
+        features += [extra.name for extra in settings.extras]
+        kinds += settings.kinds
+    if allocator.has_users_code or not {*kinds} <= {*BUILT_IN, *OPTIONAL}:
+        return True
+    if settings is not None and not type(settings.weights).__module__.startswith("regalloc_ml."):
+        return True
+    if not features:
+        return False
+    from regalloc_ml.decisions.extra_features import shipped_features
+
+    return not {*features} <= {*shipped_features()}
+
+
+def install_digest() -> str:
+    """Any of our modules may have a say in an allocation, and a search reads shipped models."""
+    return _hash_files(_PACKAGE, ".py")[:32] + _hash_files(bundled("models"), "")[:32]
 
 
 def _hash_files(top: Path, suffix: str) -> str:

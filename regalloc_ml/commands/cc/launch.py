@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from regalloc_ml.commands.cc.identity import cache_identity
-from regalloc_ml.commands.cc.routes import AUTO, ROUTES, choose_route, needs_twin, why_not_in_linker
+from regalloc_ml.commands.cc.routes import (
+    AUTO,
+    ROUTES,
+    choose_route,
+    default_allocator,
+    needs_twin,
+    why_not_in_linker,
+)
 from regalloc_ml.llvm.apply.route import ApplyRoute
 from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.llvm.launch.route import APPLY, Launch
@@ -41,7 +48,8 @@ def launch(
 
     Args:
         command: The compiler and its arguments.
-        policy: By default the target's. It is an error if it or the compiler keeps it from taking effect.
+        policy: By default `search`, or the target's model where there is just the channel. It is an error if it or the
+            compiler keeps it from taking effect.
         env, cwd: The compiler's environment and folder; by default the caller's.
         note: Hears if the command keeps the policy from taking effect, and of functions that get LLVM's own allocation.
         verbose: Tell `note` the route, and what the policy did.
@@ -56,8 +64,10 @@ def launch(
     allocates = invocation.may_allocate or invocation.may_link_bitcode
     # Another compiler, called without optimization, as by a configure script.
     allocates = allocates and not (invocation.level is None and invocation.kind is None)
-    if allocates and (policy is not None or capture is None):
-        allocator = resolve_allocator(policy, invocation.target if policy is None else None)
+    if allocates and policy is not None:
+        allocator = resolve_allocator(policy)
+    elif allocates and capture is None:
+        allocator = default_allocator(invocation, route)
     else:
         allocator = unloaded_allocator(policy)
     invocation.dependency = allocator.policy.file

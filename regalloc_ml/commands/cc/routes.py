@@ -1,14 +1,19 @@
 """Choose the route by which an allocator enters a compiler."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Final
 
+from regalloc_ml.commands.cc.identity import brings_users_code
+from regalloc_ml.commands.host import policy_library
 from regalloc_ml.commands.serving import Server
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.llvm.apply.route import ApplyRoute, toolchain_of
 from regalloc_ml.llvm.command.invocation import Invocation
+from regalloc_ml.llvm.cpp.build import build_plugin, require_loadable
 from regalloc_ml.llvm.launch.route import APPLY, CHANNEL, PLUGIN, Launch, Route
 from regalloc_ml.llvm.plugin.route import PluginRoute
+from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
@@ -42,10 +47,20 @@ def why_not_in_linker(invocation: Invocation, wanted: str) -> str | None:
     return NOT_IN_LINKER
 
 
+def default_allocator(invocation: Invocation, wanted: str) -> Allocator:
+    """`search`, or the target's model where there is just the channel."""
+    if wanted != CHANNEL and not (invocation.pipeline_options or invocation.compiler.remote_wrapper):
+        with contextlib.suppress(RegallocError):
+            toolchain = toolchain_of(invocation)
+            require_loadable(toolchain, build_plugin(toolchain))
+            return resolve_allocator("search")
+    return resolve_allocator(None, invocation.target)
+
+
 def choose_route(launch: Launch, allocator: Allocator, settings: "Settings | None", wanted: str) -> Route:
     """The cheapest route that works, of those `wanted`. The error gives the cause for each."""
     refusals = {}
-    for name in _by_cost(launch.invocation, allocator) if wanted == AUTO else [wanted]:
+    for name in _by_cost(launch.invocation, allocator, settings) if wanted == AUTO else [wanted]:
         try:
             return _open(name, launch, allocator, settings)
         except RegallocError as error:
@@ -54,12 +69,13 @@ def choose_route(launch: Launch, allocator: Allocator, settings: "Settings | Non
     raise RegallocError(f"the policy {allocator.name} cannot enter {launch.invocation.program[-1]}: {causes}")
 
 
-def _by_cost(invocation: Invocation, allocator: Allocator) -> Iterator[str]:
+def _by_cost(invocation: Invocation, allocator: Allocator, settings: "Settings | None") -> Iterator[str]:
     # Where the pipeline is cut, the channels show whether greedy ran.
     if invocation.pipeline_options:
         yield CHANNEL
-    # A plan's library would be linked anew after each change. The host finds an allocation just as fast.
-    if allocator.is_greedy and allocator.policy.models:
+    # A library is linked anew after each change, and plans and users' code change often. A plan needs no twin anyway,
+    # and users' code may count on running in the caller's process.
+    if allocator.needs_capture and not brings_users_code(allocator, settings):
         yield PLUGIN
     yield from (APPLY, CHANNEL)
 
@@ -68,10 +84,10 @@ def _open(name: str, launch: Launch, allocator: Allocator, settings: "Settings |
     if name == APPLY:
         server = Server(allocator, settings)
         return ApplyRoute(launch, server, server.passes)
+    if name == PLUGIN:
+        return PluginRoute(launch, policy_library(allocator, settings))
     if needs_twin(settings):
         raise RegallocError("only the twin can follow the what-if settings")
-    if name == PLUGIN:
-        return PluginRoute(launch, allocator.library())
     if cause := why_not_on_channel(allocator):
         raise RegallocError(cause)
     from regalloc_ml.llvm.channel.route import ChannelRoute

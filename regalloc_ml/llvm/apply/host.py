@@ -1,24 +1,18 @@
-"""The other end of the plugin's Host.h: two FIFOs, which all jobs and threads of a compiler take turns on."""
+"""Be the host of a compiler that we start. Each of its modules makes a connection of its own; see Host.h."""
 
 import contextlib
 import os
-import select
-import struct
+import selectors
+import socket
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Final
+from typing import IO
 
-from regalloc_ml.llvm.apply.session import Session
+from regalloc_ml.llvm.apply.messages import address_of, receive, send
+from regalloc_ml.llvm.apply.session import Module, Session
 from regalloc_ml.llvm.cpp.build import HOST_VARIABLE, PASSES_VARIABLE, SPARED_VARIABLE
 from regalloc_ml.llvm.launch.rerun import Part
-from regalloc_ml.llvm.launch.streams import open_fifo
 from regalloc_ml.support.process import supervise
-
-_HEADER: Final = struct.Struct("<II")
-_SIZE: Final = struct.Struct("<I")
-# A column of the process, its number for the module and whether it waits for a reply; then the source's size.
-_SENDER: Final = struct.Struct("<4xiiiI")
-_CHUNK_SIZE: Final = 2**20
 
 
 def run_hosted(
@@ -34,11 +28,12 @@ def run_hosted(
 
     `spared` has the functions that have failed in earlier runs, and now keep LLVM's own allocation.
     """
-    # The FIFOs outlast the compiler, which would else report their end as an error of its own.
-    with contextlib.ExitStack() as files, supervise() as supervisor:
-        requests, replies = (
-            open_fifo(f"{supervisor.folder}/{name}", files) for name in ("requests", "replies")
-        )
+    # The sockets outlast the compiler, which would else report their end as an error of its own.
+    with contextlib.ExitStack() as sockets, supervise() as supervisor:
+        listener = sockets.enter_context(socket.socket(socket.AF_UNIX))
+        with address_of(supervisor.folder / "socket") as address:
+            listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
         variables = {HOST_VARIABLE: str(supervisor.folder), PASSES_VARIABLE: ",".join(passes)}
         if records := b"".join(part for part in spared if isinstance(part, bytes)):
             (supervisor.folder / "spared").write_bytes(records)
@@ -46,30 +41,24 @@ def run_hosted(
         process, ended = supervisor.start(
             command, {**(os.environ if env is None else env), **variables}, cwd, *streams
         )
-        _serve(requests, replies, ended, session)
+        _serve(listener, ended, session, sockets)
     return process.returncode
 
 
-def _serve(requests: int, replies: int, ended: int, session: Session) -> None:
-    pending = bytearray()
-    while requests in _wait(requests, select.POLLIN, ended):
-        pending += os.read(requests, _CHUNK_SIZE)
-        while len(pending) >= _HEADER.size and len(pending) >= (
-            end := _HEADER.size + _HEADER.unpack_from(pending)[1]
-        ):
-            process, number, waits, size = _SENDER.unpack_from(pending, _HEADER.size)
-            start = _HEADER.size + _SENDER.size
-            source = os.fsdecode(bytes(pending[start : start + size]))
-            records = bytes(pending[start + size + _SIZE.size : end])
-            del pending[:end]
-            reply = session.hear((process, number), source, records)
-            left = memoryview(_SIZE.pack(len(reply)) + reply if waits else b"")
-            while left and replies in _wait(replies, select.POLLOUT, ended):
-                left = left[os.write(replies, left) :]
-
-
-def _wait(descriptor: int, event: int, ended: int) -> list[int]:
-    poller = select.poll()
-    poller.register(descriptor, event)
-    poller.register(ended, select.POLLIN)
-    return [ready for ready, _ in poller.poll()]
+def _serve(listener: socket.socket, ended: int, session: Session, sockets: contextlib.ExitStack) -> None:
+    """Until the compiler has ended, and all that it has sent is read."""
+    selector = sockets.enter_context(selectors.DefaultSelector())
+    for source in (listener, ended):
+        selector.register(source, selectors.EVENT_READ)
+    while ready := [key for key, _ in selector.select() if key.fd != ended]:
+        for key in ready:
+            if key.fileobj is listener:
+                connection = sockets.enter_context(listener.accept()[0])
+                selector.register(connection, selectors.EVENT_READ, (connection, Module()))
+                continue
+            connection, module = key.data
+            if (message := receive(connection)) is None:
+                selector.unregister(connection)
+                connection.close()
+            elif (reply := session.hear(module, message)) is not None:
+                send(connection, reply)

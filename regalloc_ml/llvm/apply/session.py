@@ -1,32 +1,19 @@
 """What one run of a compiler tells its host and asks of it, record by record."""
 
 import collections
+import os
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, NamedTuple
 
-from regalloc_ml.decisions.answers import ModelError
+from regalloc_ml.llvm.apply.messages import FAULT, LOST, MODULE, REFUSAL, REQUEST, TALLY, UNSERVED
 from regalloc_ml.llvm.launch.rerun import RerunError
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.terminal import printable_name
-from regalloc_ml.trace.columns import (
-    FUNCTION,
-    REGISTER_FILE,
-    ColumnReader,
-    ColumnWriter,
-    pack_record,
-    split_records,
-)
+from regalloc_ml.trace.columns import ColumnReader, ColumnWriter, pack_record, split_records
 
 if TYPE_CHECKING:
     from regalloc_ml.trace.module import StoredFunction
-
-REFUSAL: Final = 5
-REQUEST: Final = 9
-UNSERVED: Final = 10
-LOST: Final = 11
-TALLY: Final = 12
-FAULT: Final = 13
 
 NOT_IN_PLAN: Final = "the plan does not match it"
 _CAPTURED_LATER: Final = "it has AMX tiles, which an earlier run of greedy assigns"
@@ -71,25 +58,38 @@ class Unserved(NamedTuple):
         return f"{printable_name(self.function)}: {self.cause}"
 
 
-class Module:
-    def __init__(self, source: str) -> None:
-        self.source = source
-        # All that the plugin has described, if the session keeps it.
-        self.records: list[bytes] = []
-        self.register_files: list[bytes] = []
-        # The records of the function that is in the allocator now.
-        self.latest = b""
+def answer_request(serve: Serve, body: bytes) -> bytes:
+    """The reply to a request, which holds all that its function's allocation depends on."""
+    reader, writer = ColumnReader(body), ColumnWriter()
+    name, digest, description = reader.text(), reader.raw(), reader.raw()
+    try:
+        answer, cause = serve(Request(name, digest, lambda: _described(description))), ""
+    except UnservedError as error:
+        answer, cause = Answer(b"", b""), str(error)
+    writer.raw(answer.digest)
+    writer.raw(answer.edits)
+    writer.raw(struct.pack(f"={len(answer.weights)}d", *answer.weights))
+    writer.text(cause)
+    return bytes(writer.body)
 
-    def capture(self, name: str) -> "StoredFunction":
-        from regalloc_ml.trace.module import parse_records
 
-        for tag, body in split_records(self.latest):
-            reader = ColumnReader(body)
-            if tag in (REFUSAL, FUNCTION) and reader.text() == name:
-                if tag == REFUSAL:
-                    raise UnservedError(f"it cannot be captured: {reader.text()}")
-                return parse_records(b"".join([*self.register_files, self.latest]))[0]
+def _described(description: bytes) -> "StoredFunction":
+    from regalloc_ml.trace.module import parse_records
+
+    if not description:
         raise UnservedError(_CAPTURED_LATER)
+    if description[0] == REFUSAL:
+        reader = ColumnReader(next(split_records(description))[1])
+        reader.text()
+        raise UnservedError(f"it cannot be captured: {reader.text()}")
+    return parse_records(description)[0]
+
+
+class Module:
+    def __init__(self) -> None:
+        self.source = ""
+        # What the plugin has captured and priced.
+        self.records: list[bytes] = []
 
 
 class Session:
@@ -101,54 +101,39 @@ class Session:
         decisions: How many a network in the compiler made, by kind.
     """
 
-    def __init__(
-        self, serve: Serve = keep_own_allocation, *, strict: bool = False, keeps_records: bool = False
-    ) -> None:
-        self.modules: dict[tuple[int, int], Module] = {}
+    def __init__(self, serve: Serve = keep_own_allocation, *, strict: bool = False) -> None:
+        self.modules: list[Module] = []
         self.functions = 0
         self.unserved: list[Unserved] = []
         self.decisions: collections.Counter[str] = collections.Counter()
-        self._serve, self._strict, self._keeps_records = serve, strict, keeps_records
+        self._serve, self._strict = serve, strict
 
-    def hear(self, sender: tuple[int, int], source: str, message: bytes) -> bytes:
-        """The reply to a message. `sender` tells all modules apart, even those with the same `source`."""
-        module = self.modules.setdefault(sender, Module(source))
+    def hear(self, module: Module, message: bytes) -> bytes | None:
+        """The reply to a module's message, or None if the compiler waits for none."""
         records = list(split_records(message))
         tag, body = records[-1]
         reader = ColumnReader(body)
         if tag == REQUEST:
-            return self._answer(module, reader.text(), reader.raw())
+            return answer_request(self._serve, body)
         if tag == UNSERVED:
             self._count_unserved(Unserved(reader.text(), reader.text()))
-        elif tag == LOST:
+            return b""
+        if tag == LOST:
             lost = Unserved(reader.text(), reader.text())
             self._count_unserved(lost)
             raise RerunError(str(lost), *(pack_record(*record) for record in records))
-        elif tag == FAULT:
-            raise ModelError(str(Unserved(reader.text(), reader.text())))
+        if tag == FAULT:
+            raise RegallocError(reader.text())
+        if tag == MODULE:
+            module.source = os.fsdecode(reader.raw())
+            self.modules.append(module)
         elif tag == TALLY:
             kinds, (functions, *counts) = reader.names(), reader.numbers()
             self.functions += functions
             self.decisions.update(dict(zip(kinds, counts, strict=False)))
         else:
-            module.records += [message] * self._keeps_records
-            module.register_files += [
-                pack_record(*record) for record in records if record[0] == REGISTER_FILE
-            ]
-            module.latest = b"".join(pack_record(*record) for record in records if record[0] != REGISTER_FILE)
-        return b""
-
-    def _answer(self, module: Module, name: str, digest: bytes) -> bytes:
-        self.functions += 1
-        writer = ColumnWriter()
-        try:
-            answer = self._serve(Request(name, digest, lambda: module.capture(name)))
-            writer.raw(answer.digest)
-            writer.raw(answer.edits)
-            writer.raw(struct.pack(f"={len(answer.weights)}d", *answer.weights))
-        except UnservedError as error:
-            self._count_unserved(Unserved(name, str(error)))
-        return bytes(writer.body)
+            module.records.append(message)
+        return None
 
     def _count_unserved(self, function: Unserved) -> None:
         if self._strict:

@@ -16,13 +16,13 @@ from regalloc_ml.trace.raw import convert
 
 
 def run_capturing(route: ApplyRoute, folder: Path) -> int:
-    invocation, session = route.invocation, Session(keeps_records=True)
+    invocation, session = route.invocation, Session()
     # A cache's hit would describe nothing.
     command = route.command(identity=os.urandom(16).hex())
     status = run_hosted(command, ["capture", "score"], session, invocation.env, invocation.cwd)
     if status == 0 and session.modules:
         with claim_folder(folder, PATIENCE_SECONDS):
-            _write_traces(route.launch, list(session.modules.values()), folder)
+            _write_traces(route.launch, session.modules, folder)
     return status
 
 

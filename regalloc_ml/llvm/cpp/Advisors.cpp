@@ -38,9 +38,8 @@ public:
       Check->watch(MF);
     else
       Link->reportUnserved(MF, Cause);
-    // So the host knows that the policy had a part in whatever goes wrong from here on.
-    if (!Functions++ && Host::folder())
-      Link->tell(*MF.getFunction().getParent(), (Record(Tag::Tally) << "" << Column{0}).bytes());
+    ++Functions;
+    Link->greet(*MF.getFunction().getParent());
     Allowance = 20'000 + 40 * int64_t(MF.getInstructionCount());
     return IsSafe;
   }
@@ -51,12 +50,11 @@ public:
       Check->abandon(*Current, "the model keeps greedy from ever finishing");
   }
 
-  // The host would take any other failure for one that LLVM's own allocation can mend.
   [[noreturn]] void failOnNaN() {
-    StringRef Cause = "the model's output is NaN";
-    if (Host::folder())
-      Link->ask(*Current->getFunction().getParent(), (Record(Tag::Fault) << Current->getName() << Cause).bytes());
-    reportFatalUsageError("regalloc-ml: " + Current->getName() + ": " + Cause);
+    std::string Cause;
+    raw_string_ostream Stream(Cause);
+    printEscapedString(Current->getName(), Stream);
+    Link->fail(*Current->getFunction().getParent(), Cause + ": the model's output is NaN");
   }
 
   void report(const Module &Whole) {

@@ -15,6 +15,8 @@ public:
       : PluginPass("apply"), Link(Link), Check(addChecks(Config, Link)) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
+    ++Functions;
+    Link->greet(*MF.getFunction().getParent());
     std::string Digest = Digester(MF).digest(getAnalysis<SlotIndexesWrapperPass>().getSI(),
                                              getAnalysis<MachineBlockFrequencyInfoWrapperPass>().getMBFI());
     Answer Given = findAnswer(MF, Digest);
@@ -25,6 +27,12 @@ public:
       return false;
     }
     return use(MF, Given);
+  }
+
+  bool doFinalization(Module &Whole) override {
+    if (Host::folder() && Functions)
+      Link->tell(Whole, (Record(Tag::Tally) << "" << Column{Functions}).bytes());
+    return false;
   }
 
 protected:
@@ -47,6 +55,7 @@ protected:
 
   std::shared_ptr<Host> Link;
   std::shared_ptr<FinishedCode> Check;
+  int Functions = 0;
 
   // Why it could not be applied, or an empty text.
   std::string apply(MachineFunction &MF, const Answer &Given) {

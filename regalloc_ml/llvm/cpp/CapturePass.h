@@ -1,8 +1,7 @@
 // The pass that describes each function as greedy receives it.
 //
-// Asking the target about folds changes the function, so it works in a forked child, and the compiler's own output
-// stays what it would be without the plugin. Forking takes longer than all the rest, so where nobody wants that output,
-// it works in place if greedy cannot notice.
+// Asking the target about folds changes the function, and a rollback undoes that. Where the asking could crash, or where
+// the target keeps state that is out of the rollback's reach, a forked child does it, which takes several times as long.
 #pragma once
 
 #include "Child.h"
@@ -10,6 +9,7 @@
 #include "Loading.h"
 #include "Refusal.h"
 #include "RegisterFile.h"
+#include "Rollback.h"
 
 namespace regalloc_ml {
 
@@ -31,28 +31,34 @@ inline bool needsEarlierRun(const MachineFunction &MF) {
   });
 }
 
-// Probing leaves unused registers and slots. Only a slot that realigns the stack, or a scalable one, makes the target
-// reserve other registers.
-inline bool probingChangesGreedy(const MachineFunction &MF) {
+// LLVM cannot compute the range of a reserved register that has an allocatable part, as under RISC-V's -ffixed-x9.
+inline bool readsPartlyReservedRegister(const MachineFunction &MF) {
   const MachineRegisterInfo &MRI = MF.getRegInfo();
-  const TargetRegisterInfo &TRI = *MRI.getTargetRegisterInfo();
-  for (unsigned Index = 0; Index < MRI.getNumVirtRegs(); ++Index)
-    if (Register Reg = Register::index2VirtReg(Index); !MRI.reg_nodbg_empty(Reg))
-      if (TRI.getSpillAlign(*MRI.getRegClass(Reg)) > MF.getSubtarget().getFrameLowering()->getStackAlign())
-        return true;
+  return any_of(MRI.getReservedRegs().set_bits(), [&](unsigned Reg) {
+    if (!MRI.use_nodbg_empty(Reg))
+      for (MCRegAliasIterator Alias(Reg, MRI.getTargetRegisterInfo(), false); Alias.isValid(); ++Alias)
+        if (MRI.isAllocatable(*Alias))
+          return true;
+    return false;
+  });
+}
+
+inline bool hasScalableVectors(const MachineFunction &MF) {
   return MF.getTarget().getTargetTriple().isAArch64() &&
          usesClass(MF, [](StringRef Name) { return Name.starts_with("Z") || Name.starts_with("P"); });
 }
 
 // What the two instances of the capture pass share.
 struct ModuleState {
+  // Without one, each function's records wait in `Description`, and start with its own register file.
   std::shared_ptr<Host> Link;
-  std::map<std::vector<uintptr_t>, int> RegisterFiles;
+  std::string Description;
+  // By key, each one's number and record.
+  std::map<std::vector<uintptr_t>, std::pair<int, std::string>> RegisterFiles;
   bool HasEarlierRun = false;
   // llc was given machine code, which unlike the compiler's own may break the rules.
   bool IsMachineInput = false;
-  // Only the records are wanted, and the host tries again without this if the compiler fails.
-  bool IsDisposable = false;
+  bool AlwaysForks = false;
   VariablesByRegister Variables;
 };
 
@@ -66,10 +72,14 @@ public:
   bool runOnMachineFunction(MachineFunction &MF) override {
     if (Where == Place::AfterScheduler)
       State->HasEarlierRun = needsEarlierRun(MF);
-    if (Where != Place::AfterEarlierRun)
-      State->Variables = VariableFinder(MF).find();
-    if (isLastBeforeMainRun(MF))
-      capture(MF);
+    if (Where != Place::AfterEarlierRun) {
+      State->Description.clear();
+      State->Variables = State->Link ? VariableFinder(MF).find() : VariablesByRegister();
+    }
+    if (isLastBeforeMainRun(MF) && State->Link)
+      State->Link->tell(*MF.getFunction().getParent(), capture(MF));
+    else if (isLastBeforeMainRun(MF))
+      State->Description = capture(MF);
     return false;
   }
 
@@ -79,21 +89,22 @@ private:
     return Where == Place::Only || (Where == Place::AfterEarlierRun) == ComesLater;
   }
 
-  void capture(MachineFunction &MF) {
-    const Module &Whole = *MF.getFunction().getParent();
-    auto Refuse = [&](StringRef Cause) { return describeRefusal(MF, Cause).bytes(); };
+  std::string capture(MachineFunction &MF) {
     if (hasBundles(MF))
-      return State->Link->tell(Whole, Refuse("it has instruction bundles before register allocation"));
+      return describeRefusal(MF, "it has instruction bundles before register allocation").bytes();
     std::vector<uintptr_t> Key = registerFileKey(MF);
     auto Known = State->RegisterFiles.find(Key);
     bool IsNew = Known == State->RegisterFiles.end();
-    int Number = IsNew ? State->RegisterFiles.size() : Known->second;
+    int Number = !State->Link ? 0 : IsNew ? State->RegisterFiles.size() : Known->second.first;
     auto Describe = [&] { return describe(MF, Number, IsNew); };
-    bool InPlace = State->IsDisposable && !State->IsMachineInput && !State->HasEarlierRun && !probingChangesGreedy(MF);
-    Expected<std::string> Records = InPlace ? Describe() : runInChild(Describe);
-    if (Records && IsNew)
-      State->RegisterFiles[Key] = Number;
-    State->Link->tell(Whole, Records ? *Records : Refuse(toString(Records.takeError())));
+    bool Forks = State->AlwaysForks || State->IsMachineInput || State->HasEarlierRun || hasScalableVectors(MF) ||
+                 readsPartlyReservedRegister(MF);
+    Expected<std::string> Records = Forks ? runInChild(Describe) : Describe();
+    if (!Records)
+      return describeRefusal(MF, toString(Records.takeError())).bytes();
+    if (IsNew)
+      State->RegisterFiles[Key] = {Number, Records->substr(0, 8 + support::endian::read32le(Records->data() + 4))};
+    return IsNew || State->Link ? std::move(*Records) : Known->second.second + *Records;
   }
 
   std::string describe(MachineFunction &MF, int RegisterFile, bool IsNewRegisterFile) {
@@ -108,12 +119,13 @@ private:
     Digest << Digester(MF).digest(*Known.Intervals.getSlotIndexes(), Known.Frequencies);
     // Greedy does this first, and it can reserve more than instruction selection did.
     MF.getRegInfo().freezeReservedRegs();
+    Rollback Undo(MF, Known.Intervals);
     RegisterClassInfo Classes;
     Classes.runOnMachineFunction(MF);
     std::string Records = IsNewRegisterFile ? describeRegisterFile(MF, Classes).bytes() : "";
     FunctionDescriber Describer(MF, Known, Classes);
     Records += Describer.describe(RegisterFile, State->HasEarlierRun).bytes() + Digest.bytes();
-    if (MF.getFunction().getSubprogram())
+    if (State->Link && MF.getFunction().getSubprogram())
       Records += Describer.describeSource(State->Variables).bytes();
     return Records;
   }

@@ -7,6 +7,7 @@
 #include "Conventions.h"
 #include "Frame.h"
 #include "Loading.h"
+#include "Private.h"
 #include "Restart.h"
 
 #include "llvm/CodeGen/Passes.h"
@@ -16,6 +17,8 @@ namespace regalloc_ml {
 
 // Only for showing what the check prevents.
 inline cl::Option *const Unchecked = declareOption<bool>("regalloc-ml-unchecked");
+
+inline constexpr StringRef PolicyMark = "regalloc-ml-has-policy";
 
 class FinishedCode {
 public:
@@ -142,14 +145,11 @@ private:
   bool IsAllocated = false;
 };
 
-// An explicit instantiation may name a private member.
-PassManagerBase *&managerOf(TargetPassConfig &Config);
-template <auto Member> struct ManagerAccess {
-  friend PassManagerBase *&managerOf(TargetPassConfig &Config) { return Config.*Member; }
-};
-template struct ManagerAccess<&TargetPassConfig::PM>;
-
 inline std::shared_ptr<FinishedCode> addChecks(TargetPassConfig &Config, std::shared_ptr<Host> Link) {
+  // A second policy would meet functions that the first has changed. Options are all that our libraries share.
+  static const bool IsOnlyPolicy = !cl::getRegisteredOptions().count(PolicyMark) && declareOption<bool>(PolicyMark);
+  if (!IsOnlyPolicy)
+    refuse("the compiler has loaded two policies; give it one plugin, and none if it runs under `cc`");
   auto State = std::make_shared<FinishedCode>(std::move(Link));
   auto *Inserter = new CheckInserter(*managerOf(Config), State);
   std::exchange(managerOf(Config), Inserter)->add(Inserter);

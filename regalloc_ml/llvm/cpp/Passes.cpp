@@ -1,33 +1,48 @@
 // The library that regalloc-ml itself loads into a stock llc, clang or lld. REGALLOC_ML_PASSES chooses among:
 //
 //   capture   describe each function as greedy receives it
-//   discard   with capture: the compiler's own output is not wanted
+//   fork      with capture: do so in a child, whose crash loses only that function
 //   apply     ask the host for the function's allocation, and apply it, if need be after a trial; check the finished code
 //   score     LLVM's score after the rewrite
 //   work      the final work of the finished machine code
 //
 // The default is "capture,score". Host.h says where the records go.
+//
+// Linked with a policy, it is that policy's plugin instead. It then captures and applies, and asks a resident host.
 
 #include "ApplyPass.h"
 #include "CapturePass.h"
 #include "Loading.h"
+#include "Resident.h"
 #include "Trial.h"
 
 #include "llvm/InitializePasses.h"
+
+extern "C" __attribute__((weak, visibility("hidden"))) const char regalloc_ml_policy[];
+extern "C" __attribute__((weak, visibility("hidden"))) const size_t regalloc_ml_policy_size;
 
 namespace regalloc_ml {
 namespace {
 
 class HostedApplyPass : public ApplyPass {
 public:
-  HostedApplyPass(std::shared_ptr<Host> Link, TargetPassConfig &Config, std::shared_ptr<Trials> Running)
-      : ApplyPass(std::move(Link), Config), Running(std::move(Running)) {}
+  HostedApplyPass(std::shared_ptr<Host> Link, TargetPassConfig &Config, std::shared_ptr<ModuleState> Captured,
+                  std::shared_ptr<Trials> Running)
+      : ApplyPass(Link, Config), Captured(std::move(Captured)), Running(std::move(Running)) {
+    if (regalloc_ml_policy)
+      Policy.emplace(StringRef(regalloc_ml_policy, regalloc_ml_policy_size), Link);
+  }
 
 private:
   Answer findAnswer(const MachineFunction &MF, StringRef Digest) override {
-    std::string Reply = Link->ask(*MF.getFunction().getParent(), (Record(Tag::Request) << MF.getName() << Digest).bytes());
+    const Module &Whole = *MF.getFunction().getParent();
+    std::string Request = (Record(Tag::Request) << MF.getName() << Digest << Captured->Description).bytes();
+    std::string Reply = Policy ? Policy->ask(Whole, Request) : Link->ask(Whole, Request);
     ColumnReader In(Reply);
-    return {In.text().str(), In.text().str(), In.text().str()};
+    Answer Given{In.text().str(), In.text().str(), In.text().str()};
+    if (StringRef Cause = In.text(); !Cause.empty())
+      Link->reportUnserved(MF, Cause);
+    return Given;
   }
 
   bool use(MachineFunction &MF, const Answer &Given) override {
@@ -47,7 +62,9 @@ private:
     return IsBetter && *IsBetter && ApplyPass::use(MF, Given);
   }
 
+  std::shared_ptr<ModuleState> Captured;
   std::shared_ptr<Trials> Running;
+  std::optional<Resident> Policy;
 };
 
 template <Record (*Describe)(const MachineFunction &, const MachineBlockFrequencyInfo &)>
@@ -66,16 +83,15 @@ private:
 };
 
 bool isWanted(StringRef Name) {
-  return is_contained(split(std::getenv("REGALLOC_ML_PASSES") ?: "capture,score", ','), Name);
+  StringRef Passes = regalloc_ml_policy ? "capture,apply" : std::getenv("REGALLOC_ML_PASSES") ?: "capture,score";
+  return is_contained(split(Passes, ','), Name);
 }
 
-void addCapture(TargetPassConfig &Config, const Triple &Target, std::shared_ptr<Host> Link) {
+void addCapture(TargetPassConfig &Config, const Triple &Target, std::shared_ptr<ModuleState> State) {
   if (StringRef Cause = refusedOption(); !Cause.empty())
-    reportFatalUsageError("regalloc-ml: " + Cause);
-  auto State = std::make_shared<ModuleState>();
-  State->Link = std::move(Link);
+    refuse(Cause);
   State->IsMachineInput = TargetPassConfig::hasLimitedCodeGenPipeline();
-  State->IsDisposable = isWanted("discard");
+  State->AlwaysForks = isWanted("fork");
   if (Target.isAArch64())
     return insertAfter(Config, lastPassBeforeGreedy(Target), new CapturePass(Place::Only, State));
   insertAfter(Config, "machine-scheduler", new CapturePass(Place::AfterScheduler, State));
@@ -84,20 +100,27 @@ void addCapture(TargetPassConfig &Config, const Triple &Target, std::shared_ptr<
 }
 
 RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassManagerBase &, TargetPassConfig *Config) {
-  if (Identity->getNumOccurrences() && !Host::folder())
+  if (!regalloc_ml_policy && Identity->getNumOccurrences() && !Host::folder())
     reportFatalUsageError("regalloc-ml: the compiler does not see the environment that `regalloc-ml cc` gave it");
-  if (!(Host::folder() || Host::file()) || Machine.getOptLevel() == CodeGenOptLevel::None)
+  if (!(regalloc_ml_policy || Host::folder() || Host::file()) || Machine.getOptLevel() == CodeGenOptLevel::None)
     return;
   const Triple &Target = Machine.getTargetTriple();
+  // As with a plan's plugin, a build may have parts for other targets.
+  if (!isModelled(Target) && regalloc_ml_policy) {
+    errs() << ("regalloc-ml: note: the policy has no effect on code for " + Target.getArchName() + "\n").str();
+    return;
+  }
   if (!isModelled(Target))
     reportFatalUsageError("regalloc-ml captures x86-64, AArch64 and RISC-V 64, not " +
                           Triple::getArchTypeName(Target.getArch()));
   auto Link = std::make_shared<Host>();
+  auto Captured = std::make_shared<ModuleState>();
+  Captured->Link = isWanted("apply") ? nullptr : Link;
   if (isWanted("capture"))
-    addCapture(*Config, Target, Link);
+    addCapture(*Config, Target, Captured);
   if (isWanted("apply")) {
     auto Running = std::make_shared<Trials>();
-    insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, *Config, Running));
+    insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, *Config, Captured, Running));
     insertAfter(*Config, "livedebugvalues", new TrialPass(Running));
   }
   if (isWanted("score")) {

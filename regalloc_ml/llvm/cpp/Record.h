@@ -24,7 +24,7 @@ enum class Tag : uint32_t {
   Digest = 6,
   Work = 7,
   // These pass only between the plugin and its host.
-  Message = 8,
+  Module = 8,
   Request = 9,
   Unserved = 10,
   Lost = 11,
@@ -75,8 +75,10 @@ public:
 
   Record &operator<<(const Column &Values) {
     word(Body, Values.size() * 4);
-    for (int32_t Value : Values)
-      word(Body, Value);
+    size_t Start = Body.size();
+    Body.resize(Start + Values.size() * 4);
+    for (size_t Number = 0; Number < Values.size(); ++Number)
+      support::endian::write32le(&Body[Start + 4 * Number], Values[Number]);
     return *this;
   }
 

@@ -26,13 +26,6 @@ cl::Option *const TunedWithoutLTO = declareOption<bool>("regalloc-ml-tuned-witho
 
 template <typename Value> Value valueOf(cl::Option *Option) { return static_cast<cl::opt<Value> *>(Option)->getValue(); }
 
-// clang would follow a fatal error with a stack dump, and ask for a bug report.
-[[noreturn]] void refuse(const Twine &Cause) {
-  errs() << ("regalloc-ml: error: " + Cause + "\n").str();
-  sys::RunInterruptHandlers();
-  _exit(1);
-}
-
 struct Entry {
   char Key[16];
   // From the start of the table.
@@ -76,19 +69,16 @@ public:
   explicit StoredPlanPass(TargetPassConfig &Config) : ApplyPass(std::make_shared<Host>(), Config) {}
 
   bool doFinalization(Module &Whole) override {
-    if (Host::folder() && Functions)
-      Link->tell(Whole, (Record(Tag::Tally) << "" << Column{Functions}).bytes());
     std::string Share = regalloc_ml_tuning_size ? formatv(", with {0:f1}% of the heat", StaleHeat).str() : "";
     if (Missing)
       errs() << ("regalloc-ml: note: the plan does not match " + Twine(Missing) + " of the " + Twine(Functions) +
                  " functions of " + Whole.getSourceFileName() + Share + "; they get LLVM's own allocation\n")
                     .str();
-    return false;
+    return ApplyPass::doFinalization(Whole);
   }
 
 private:
   Answer findAnswer(const MachineFunction &MF, StringRef Digest) override {
-    ++Functions;
     // An empty edit list stands for LLVM's own allocation.
     if (auto Edits = lookUp({regalloc_ml_plan, regalloc_ml_plan_size}, Digest))
       return {Digest.str(), Edits->str()};
@@ -109,7 +99,7 @@ private:
     return {};
   }
 
-  int Functions = 0, Missing = 0;
+  int Missing = 0;
   double StaleHeat = 0;
 };
 

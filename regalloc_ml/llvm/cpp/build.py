@@ -14,9 +14,10 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
 
 PLUGIN_SOURCES: Final = Path(__file__).resolve().parent
+PASSES_UNIT: Final = "Passes.cpp"
 
 # The plugin appends its records to the file that the first of these environment variables names, or sends them
-# through the FIFOs in the second's folder. The third chooses its passes; see Passes.cpp.
+# to the socket in the second's folder. The third chooses its passes; see Passes.cpp.
 CAPTURE_VARIABLE: Final = "REGALLOC_ML_CAPTURE"
 HOST_VARIABLE: Final = "REGALLOC_ML_HOST"
 PASSES_VARIABLE: Final = "REGALLOC_ML_PASSES"
@@ -37,12 +38,26 @@ _MESSAGE_LINES: Final = 20
 
 def build_plugin(toolchain: Toolchain, sources: Path = PLUGIN_SOURCES) -> Path:
     """The library with the passes that capture, apply and price, built now unless the cache has it."""
-    return _build(toolchain, sources / "Passes.cpp", LINK_FLAGS, ".so")
+    name = f"passes-{unit_key(toolchain, sources / PASSES_UNIT)}"
+    return cached_library(
+        "plugin",
+        name,
+        lambda: _output_of(toolchain, [*LINK_FLAGS, build_unit(toolchain, PASSES_UNIT, sources)]),
+    )
 
 
-def build_unit(toolchain: Toolchain, name: str) -> Path:
+def build_unit(toolchain: Toolchain, name: str, sources: Path = PLUGIN_SOURCES) -> Path:
     """The object file of one source, to be linked with a policy."""
-    return _build(toolchain, PLUGIN_SOURCES / name, ["-c"], ".o")
+    unit = sources / name
+
+    def compile_unit() -> bytes:
+        if not toolchain.has_headers:
+            raise RegallocError(f"LLVM {toolchain.version} lacks the headers for the plugin; {INSTALL_HINT}")
+        return _output_of(toolchain, ["-O2", "-c", *shlex.split(toolchain.config("--cxxflags")), unit])
+
+    return cached_library(
+        "plugin", f"{unit.stem.lower()}-unit-{unit_key(toolchain, unit)}", compile_unit, ".o"
+    )
 
 
 def unit_key(toolchain: Toolchain, unit: Path) -> str:
@@ -88,14 +103,7 @@ def run_clang(toolchain: Toolchain, arguments: Sequence[str | Path]) -> None:
         raise RegallocError(f"the plugin did not build against LLVM {toolchain.version}:\n{message}")
 
 
-def _build(toolchain: Toolchain, unit: Path, action: Sequence[str], suffix: str) -> Path:
-    def compile_unit() -> bytes:
-        if not toolchain.has_headers:
-            raise RegallocError(f"LLVM {toolchain.version} lacks the headers for the plugin; {INSTALL_HINT}")
-        with supervise() as supervisor:
-            output = supervisor.folder / f"plugin{suffix}"
-            flags = shlex.split(toolchain.config("--cxxflags"))
-            run_clang(toolchain, ["-O2", *action, *flags, unit, "-o", output])
-            return output.read_bytes()
-
-    return cached_library("plugin", f"{unit.stem.lower()}-{unit_key(toolchain, unit)}", compile_unit, suffix)
+def _output_of(toolchain: Toolchain, arguments: Sequence[str | Path]) -> bytes:
+    with supervise() as supervisor:
+        run_clang(toolchain, [*arguments, "-o", supervisor.folder / "output"])
+        return (supervisor.folder / "output").read_bytes()

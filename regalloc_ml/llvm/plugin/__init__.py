@@ -1,1 +1,1 @@
-"""The route `plugin`: a library holds the policy, so the compiler needs no Python."""
+"""The route `plugin`: a library holds the policy. If that needs the twin, the library asks a resident host."""

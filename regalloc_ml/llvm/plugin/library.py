@@ -1,4 +1,4 @@
-"""Link a frozen policy's networks, or a plan's allocations, into one library that a stock LLVM can load."""
+"""Link a policy's networks, a plan's allocations or a host's policy into one library that a stock LLVM can load."""
 
 import hashlib
 import os
@@ -8,9 +8,16 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.registry import WITH_CHANNEL, find_kind
+from regalloc_ml.decisions.registry import WITH_CHANNEL
 from regalloc_ml.features.specs import llvm_signature
-from regalloc_ml.llvm.cpp.build import LINK_FLAGS, PLUGIN_SOURCES, build_unit, run_clang, unit_key
+from regalloc_ml.llvm.cpp.build import (
+    LINK_FLAGS,
+    PASSES_UNIT,
+    PLUGIN_SOURCES,
+    build_unit,
+    run_clang,
+    unit_key,
+)
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.plan.storage import Plan, require_whole
 from regalloc_ml.plan.table import pack_table
@@ -21,6 +28,7 @@ from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import supervise
+from regalloc_ml.trace.columns import ColumnWriter
 
 _ADVISORS: Final = "Advisors.cpp"
 _STORED_PLAN: Final = "StoredPlan.cpp"
@@ -62,8 +70,7 @@ def plan_library(plan: Plan, tuning: str = "", sources: Sequence[str] = ()) -> L
             "regalloc_ml_heat": _heat_table(plan, sources) if tuning else pack_table({}),
             "regalloc_ml_tuning": tuning.encode(),
         }
-        size = "const __SIZE_TYPE__ {}_size = {};\n".format
-        parts = (_with_data(name, table, size(name, len(table))) for name, table in tables.items())
+        parts = (_with_size(name, table) for name, table in tables.items())
         return {name: content for part in parts for name, content in part.items()}
 
     return Library(_STORED_PLAN, ascii((plan.identity, tuning, sources)).encode(), files)
@@ -84,15 +91,24 @@ def _heat_table(plan: Plan, sources: Sequence[str]) -> bytes:
     )
 
 
-def network_library(policy: Policy) -> Library:
+def network_library(policy: Policy) -> Library | None:
+    """None unless the policy is all dense networks, which answer what LLVM asks by the features that LLVM offers."""
     if not policy.models or not all(isinstance(each, DenseNetwork) for each in policy.models.values()):
-        raise RegallocError("it is neither a frozen dense network nor a plan")
-    if others := [find_kind(name).noun for name in policy.decisions if name not in WITH_CHANNEL]:
-        raise RegallocError(f"LLVM does not ask its {others[0]} decisions")
-    if policy.twin_only_features:
-        raise RegallocError(f"LLVM does not offer {', '.join(policy.twin_only_features)}")
+        return None
+    if policy.twin_only_features or not {*policy.decisions} <= {*WITH_CHANNEL}:
+        return None
     files = _network_files(policy)
     return Library(_ADVISORS, b"".join(files.values()), lambda: files)
+
+
+def hosted_library(command: Sequence[str], policy: bytes, has_users_code: bool) -> Library:
+    """It starts a host by `command`, and sends it `policy`. Libraries share a host only if both are the same."""
+    words = b"\0".join(map(os.fsencode, command))
+    key = hashlib.sha256(words + policy).hexdigest()[:24].encode()
+    writer = ColumnWriter()
+    for column in (key, words, b"1" * has_users_code, policy):
+        writer.raw(column)
+    return Library(PASSES_UNIT, key, lambda: _with_size("regalloc_ml_policy", bytes(writer.body)))
 
 
 def cached_policy_library(toolchain: Toolchain, library: Library) -> Path:
@@ -118,6 +134,10 @@ def _network_files(policy: Policy) -> dict[str, bytes]:
         code += _NETWORK.format(kind=kind, result=result)
         files |= _with_data(f"regalloc_ml_{kind}_parameters", model.parameters(), code)
     return files | {"common.c": common.encode()}
+
+
+def _with_size(name: str, data: bytes) -> dict[str, bytes]:
+    return _with_data(name, data, f"const __SIZE_TYPE__ {name}_size = {len(data)};\n")
 
 
 def _with_data(name: str, data: bytes, code: str) -> dict[str, bytes]:

@@ -9,7 +9,7 @@ from regalloc_ml.llvm.toolchain import Toolchain
 
 
 class PluginRoute(ApplyRoute):
-    """The library asks its host for no allocation. The host only hears what it did, and starts any second compile."""
+    """The library asks `cc` for no allocation. That only hears what it did, and starts any second compile."""
 
     name = PLUGIN
 
