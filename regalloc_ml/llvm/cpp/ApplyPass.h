@@ -48,6 +48,8 @@ protected:
   // True if the function has changed.
   virtual bool use(MachineFunction &MF, const Answer &Given) {
     std::string Cause = apply(MF, Given);
+    if (!Cause.empty() && Link->isOnTrial())
+      Check->abandon(MF, Cause);
     if (!Cause.empty())
       Link->reportUnserved(MF, Cause);
     return Cause.empty();
@@ -57,6 +59,7 @@ protected:
   std::shared_ptr<FinishedCode> Check;
   int Functions = 0;
 
+private:
   // Why it could not be applied, or an empty text.
   std::string apply(MachineFunction &MF, const Answer &Given) {
     std::optional<Edits> List = Edits::parse(Given.Edits);

@@ -71,10 +71,11 @@ private:
 class Connection {
 public:
   Connection() = default;
+  explicit Connection(Descriptor Socket) : Socket(std::move(Socket)) {}
 
   // To the socket of this name in an open folder. It is false if nobody listens there.
   static Connection to(const Descriptor &Folder, StringRef Path, StringRef Name) {
-    Connection Made(socket(AF_UNIX, SOCK_STREAM, 0));
+    Connection Made(Descriptor(socket(AF_UNIX, SOCK_STREAM, 0)));
     sockaddr_un Address = addressOf(Folder, Path, Name);
     bool IsMade = Made && !sys::RetryAfterSignal(-1, ::connect, *Made.Socket, (sockaddr *)&Address, sizeof Address);
     return IsMade ? std::move(Made) : Connection();
@@ -91,20 +92,14 @@ public:
   static std::pair<Connection, Descriptor> pair() {
     int Ends[2] = {-1, -1};
     socketpair(AF_UNIX, SOCK_STREAM, 0, Ends);
-    return {Connection(Ends[0]), Descriptor(Ends[1])};
+    return {Connection(Descriptor(Ends[0])), Descriptor(Ends[1])};
   }
 
   explicit operator bool() const { return bool(Socket); }
 
-  // A host that has gone must not end the compiler by SIGPIPE.
   bool send(StringRef Body) const {
     support::ulittle32_t Size(Body.size());
-    std::string Message = std::string(reinterpret_cast<const char *>(&Size), 4) + Body.str();
-    ssize_t Count = 0;
-    for (StringRef Rest = Message; !Rest.empty(); Rest = Rest.drop_front(Count))
-      if ((Count = sys::RetryAfterSignal(-1, ::send, *Socket, Rest.data(), Rest.size(), MSG_NOSIGNAL)) < 0)
-        return false;
-    return true;
+    return sendAll({reinterpret_cast<const char *>(&Size), 4}) && sendAll(Body);
   }
 
   std::optional<std::string> receive() const {
@@ -122,7 +117,13 @@ public:
   }
 
 private:
-  explicit Connection(int Opened) : Socket(Opened) {}
+  // A host that has gone must not end the compiler by SIGPIPE.
+  bool sendAll(StringRef Bytes) const {
+    for (ssize_t Count = 0; !Bytes.empty(); Bytes = Bytes.drop_front(Count))
+      if ((Count = sys::RetryAfterSignal(-1, ::send, *Socket, Bytes.data(), Bytes.size(), MSG_NOSIGNAL)) < 0)
+        return false;
+    return true;
+  }
 
   // An address holds only about a hundred bytes.
   static sockaddr_un addressOf(const Descriptor &Folder, StringRef Path, StringRef Name) {

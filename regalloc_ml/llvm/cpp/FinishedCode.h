@@ -1,7 +1,7 @@
 // Check the functions that a policy had a say in, after every pass from the rewriter to the printer.
 //
 // Those passes take and read registers in ways that are safe only with greedy's habits. A function that fails gets
-// LLVM's own allocation in a second compile, and the first ends before it has written its output.
+// LLVM's own allocation: at once if it is on trial, and else in a second compile. The first then writes no output.
 #pragma once
 
 #include "Conventions.h"
@@ -25,13 +25,14 @@ public:
   explicit FinishedCode(std::shared_ptr<Host> Link) : Link(std::move(Link)) {}
 
   void watch(const MachineFunction &MF) {
-    if (!Unchecked->getNumOccurrences() && !Link->isMute())
+    if (!Unchecked->getNumOccurrences())
       Watched[&MF];
   }
 
   // For a function that cannot even be finished.
   [[noreturn]] void abandon(const MachineFunction &MF, StringRef Cause) {
-    if (Link->isMute())
+    // This ends the trial, and greedy's allocation wins.
+    if (Link->isOnTrial())
       reportFatalUsageError(Cause);
     Failures.push_back({MF.getName().str(), Cause.str()});
     compileAgain(*Link, *MF.getFunction().getParent(), Failures);
@@ -46,7 +47,7 @@ public:
       if (IsLast || !Fault.empty())
         Watched.erase(Found);
       // Otherwise the module goes on, so that one more compile serves for all of its functions that fail.
-      if (!Fault.empty() && (IsVerified || (!Host::folder() && !whyNoRestart().empty())))
+      if (!Fault.empty() && (IsVerified || Link->isOnTrial() || (!Host::folder() && !whyNoRestart().empty())))
         abandon(MF, Fault);
       if (!Fault.empty())
         Failures.push_back({MF.getName().str(), Fault});
@@ -57,13 +58,15 @@ public:
   }
 
   void requireNoFailures(const Module &Whole) {
-    if (!Failures.empty() && !Link->isMute())
+    if (!Failures.empty())
       compileAgain(*Link, Whole, Failures);
   }
 
   // LLVM's verifier would stop the compiler at code that has failed.
   bool IsVerified = false;
   unsigned Checks = 0;
+  // Whether a function comes to the end of its trial before any other is allocated.
+  bool AllowsTrials = false;
 
 private:
   static bool isLastFunction(const Function &F) {
@@ -128,6 +131,8 @@ public:
     bool IsVerifier = Name == "Verify generated machine code";
     bool MayChangeCode = !Added->getAsImmutablePass() && !IsVerifier && !StringRef(Name).starts_with("regalloc-ml");
     State->IsVerified |= IsAllocated && IsVerifier;
+    HasModulePass |= IsAllocated && MayChangeCode && Added->getPassKind() == PT_Module;
+    State->AllowsTrials |= Name == "regalloc-ml trial" && !HasModulePass;
     Passes.add(Added);
     if (IsAllocated && MayChangeCode)
       Passes.add(new CheckPass(State, std::move(Name)));
@@ -142,7 +147,7 @@ public:
 private:
   PassManagerBase &Passes;
   std::shared_ptr<FinishedCode> State;
-  bool IsAllocated = false;
+  bool IsAllocated = false, HasModulePass = false;
 };
 
 inline std::shared_ptr<FinishedCode> addChecks(TargetPassConfig &Config, std::shared_ptr<Host> Link) {

@@ -29,8 +29,8 @@ public:
   }
 
   void tell(const Module &From, StringRef Records) {
-    if (IsMute)
-      return;
+    if (Held)
+      return Held->push_back({&From, Records.str()});
     if (!folder()) {
       if (!Capture)
         Capture = Descriptor(open(file(), O_WRONLY | O_CREAT | O_APPEND, 0666));
@@ -42,20 +42,20 @@ public:
 
   // The body of the reply. Only a process gives one, and only to a request, a fault or an unserved or lost function.
   std::string ask(const Module &From, StringRef Records) {
-    requireVoice();
     tell(From, Records);
     std::optional<std::string> Reply = Socket.receive();
     require(Reply.has_value(), "reach `regalloc-ml cc`");
     return *Reply;
   }
 
-  // For a forked child. One that comes to ask anything has run past the place where it should have ended.
-  void mute() { IsMute = true; }
-  bool isMute() const { return IsMute; }
+  // During a trial, records wait until this process is known to be the one that goes on.
+  void hold() { Held.emplace(); }
+  bool isOnTrial() const { return Held.has_value(); }
 
-  void requireVoice() const {
-    if (IsMute)
-      reportFatalUsageError("a pass over the whole module comes before the code is finished");
+  void release() {
+    auto Waiting = std::exchange(Held, std::nullopt);
+    for (auto &[From, Records] : *Waiting)
+      tell(*From, Records);
   }
 
   // Says that a function gets LLVM's own allocation. The host may end the compile instead of replying.
@@ -86,7 +86,7 @@ private:
 
   Connection Socket;
   Descriptor Capture;
-  bool IsMute = false;
+  std::optional<std::vector<std::pair<const Module *, std::string>>> Held;
   std::string Notes;
 };
 

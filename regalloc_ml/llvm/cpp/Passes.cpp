@@ -50,16 +50,9 @@ private:
     if (Given.Weights.size() != sizeof Weights)
       return ApplyPass::use(MF, Given);
     std::memcpy(&Weights, Given.Weights.data(), sizeof Weights);
-    Trials::Role Own = Running->begin(*Link);
-    if (Own == Trials::Role::Candidate)
-      if (std::string Cause = apply(MF, Given); !Cause.empty())
-        reportFatalUsageError(Twine(Cause));
-    if (Own != Trials::Role::Parent)
-      return Own == Trials::Role::Candidate;
-    Expected<bool> IsBetter = Running->judge(Weights);
-    if (!IsBetter)
-      Link->reportUnserved(MF, "its final work could not be priced: " + toString(IsBetter.takeError()));
-    return IsBetter && *IsBetter && ApplyPass::use(MF, Given);
+    if (!Check->AllowsTrials)
+      Link->reportUnserved(MF, "its final work cannot be priced, since the passes do not finish one function at a time");
+    return Check->AllowsTrials && Running->begin(MF, Weights) && ApplyPass::use(MF, Given);
   }
 
   std::shared_ptr<ModuleState> Captured;
@@ -119,7 +112,7 @@ RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassMan
   if (isWanted("capture"))
     addCapture(*Config, Target, Captured);
   if (isWanted("apply")) {
-    auto Running = std::make_shared<Trials>();
+    auto Running = std::make_shared<Trials>(Link);
     insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, *Config, Captured, Running));
     insertAfter(*Config, "livedebugvalues", new TrialPass(Running));
   }

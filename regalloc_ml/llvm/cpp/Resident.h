@@ -35,7 +35,6 @@ public:
   ~Resident() { hangUp(); }
 
   std::string ask(const Module &From, StringRef Request) {
-    Link->requireVoice();
     for (int Attempt = 0; Attempt < MaxAttempts; ++Attempt) {
       // A shared host that cannot start has nowhere to say why.
       if (Socket || connect(From, /*IsShared=*/Attempt % 3 != 2))

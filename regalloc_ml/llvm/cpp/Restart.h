@@ -69,11 +69,14 @@ inline SmallVector<const char *> ownArguments() {
 
 inline std::string ownProgram() { return sys::fs::getMainExecutable("", nullptr); }
 
+inline bool isKnownProgram() {
+  return Regex("^(clang(\\+\\+)?|llc|(ld\\.)?lld)(-[0-9.]+)?$").match(sys::path::filename(ownProgram()));
+}
+
 // Why this process cannot be run once more with the same effect, or an empty text.
 inline std::string whyNoRestart() {
   SmallVector<const char *> Arguments = ownArguments();
-  std::string Program = sys::path::filename(ownProgram()).str();
-  if (Arguments.empty() || !Regex("^(clang(\\+\\+)?|llc|(ld\\.)?lld)(-[0-9.]+)?$").match(Program))
+  if (Arguments.empty() || !isKnownProgram())
     return "this program is not known to be clang, llc or lld";
   BumpPtrAllocator Words;
   consumeError(cl::ExpansionContext(Words, cl::TokenizeGNUCommandLine).expandResponseFiles(Arguments));
@@ -83,7 +86,7 @@ inline std::string whyNoRestart() {
     if (struct stat Status; Stream.match(Word) || (!stat(Word.ltrim('@').data(), &Status) && S_ISFIFO(Status.st_mode)))
       return "`" + Word.str() + "` is a stream, which cannot be read or written twice";
   // llc's input is standard input unless it is named.
-  if (StringRef(Program).starts_with("llc") &&
+  if (sys::path::filename(ownProgram()).starts_with("llc") &&
       none_of(drop_begin(Arguments), [](StringRef Word) { return Regex("^[^-].*\\.(ll|bc|mir|o)$").match(Word); }))
     return "the input may be a stream, which cannot be read twice";
   return "";
