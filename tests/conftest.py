@@ -20,6 +20,8 @@ def pytest_configure(config: pytest.Config) -> None:
         cache = tempfile.mkdtemp(prefix="regalloc-ml-tests-")
         os.environ["REGALLOC_ML_CACHE"] = cache
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    # A test's own cache is gone before its hosts would end.
+    os.environ["REGALLOC_ML_HOST_IDLE_SECONDS"] = "3"
 
 
 @pytest.hookimpl(tryfirst=True)

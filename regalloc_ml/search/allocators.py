@@ -1,4 +1,7 @@
-"""`--policy search`, `unguided` and `fixed`. They lower work unless another cost model is chosen."""
+"""`--policy search`, `unguided` and `fixed`. They lower work unless another cost model is chosen.
+
+`cc` and every host import this module, so what needs NumPy is imported only where it runs.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -15,10 +18,8 @@ from regalloc_ml.greedy.allocator import AllocationError, prepare
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.function import Function
 from regalloc_ml.policy.policy import Policy
-from regalloc_ml.policy.python import Advisor
 from regalloc_ml.search.guide import Guide, guide_for
 from regalloc_ml.search.loop import Search, heuristic_agent, is_right
-from regalloc_ml.search.race.race import Race
 from regalloc_ml.search.schedule import first_steps, further_steps, heat_factor
 from regalloc_ml.search.strategies import HEURISTIC, Strategy, run_strategy, strategies_for
 from regalloc_ml.support.numbers import check_number
@@ -75,6 +76,8 @@ class SearchAllocator(Allocator):
         search = Search(prepare(function, settings.options), Settings(settings.options, cost), guide)
         search.run(first_steps(function, min(self.effort, DEFAULT_EFFORT)))
         if (budget := round((self.effort - DEFAULT_EFFORT) * heat_factor(function))) > 0:
+            from regalloc_ml.search.race.race import Race
+
             search.run(further_steps(budget, cost, "", Race(search, "")))
         best = search.best
         if cost == settings.weights:
@@ -86,6 +89,8 @@ class SearchAllocator(Allocator):
         self, start: State, settings: Settings, kinds: Collection[str]
     ) -> tuple[Policy, dict[str, DecisionAdvisor]]:
         """The best of its strategies, each cut down to the kinds that the student has; and the dearest value first."""
+        from regalloc_ml.policy.python import Advisor
+
         agent = heuristic_agent(self.with_cost(settings))
 
         def cost(strategy: Strategy) -> float:

@@ -1,14 +1,16 @@
 """Which steps a budget buys. docs/search.md has the measurements behind these shares."""
 
 import random
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from regalloc_ml.cost.model import CostModel
 from regalloc_ml.machine.function import Function
 from regalloc_ml.refine.passes import MAX_EFFORT
 from regalloc_ml.search.loop import Step
-from regalloc_ml.search.race.race import Race
 from regalloc_ml.search.steps import Refine, TryStrategies
+
+if TYPE_CHECKING:
+    from regalloc_ml.search.race.race import Race
 
 # Rounds of refining: how many of the cheapest allocations go on, and how much budget buys each a unit of effort.
 _ROUNDS: Final = ((12, 64), (4, 16), (2, 8), (1, 2))
@@ -25,7 +27,7 @@ def first_steps(function: Function, effort: int) -> list[Step]:
     return [] if function.entry_count == 0 else [TryStrategies(effort), Refine(1, effort)]
 
 
-def further_steps(budget: int, cost: CostModel, seed: str, race: Race) -> list[Step]:
+def further_steps(budget: int, cost: CostModel, seed: str, race: "Race") -> list[Step]:
     racing = race.for_episodes(_race_episodes(budget, cost))
     return [racing, TryStrategies(max(budget // 2, 1)), *refining_rounds(budget, seed)]
 

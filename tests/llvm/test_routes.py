@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 import zlib
 from pathlib import Path
 
@@ -94,13 +95,13 @@ def test_auto_takes_the_cheapest_route(llvm):
     command = [llvm.clang, "-O2", "-c", "busy.c"]
     for policy, route in (
         ("linear", "plugin"),
-        ("random", "apply"),
+        ("random", "plugin"),
         (ra.Advisor(evict=lambda _: None), "apply"),
     ):
         assert compiled(command, policy, verbose=True)[1][-1].startswith(f"route {route}: ")
     assert compiled([*command, "-m32"], "linear", verbose=True)[1][-1].startswith("route channel: ")
-    with pytest.raises(ra.RegallocError, match="by plugin, it is neither a frozen dense network nor a plan"):
-        compiled(command, "random", route="plugin")
+    with pytest.raises(ra.RegallocError, match="by channel, it gives whole allocations"):
+        compiled(command, "search", route="channel")
 
 
 def test_nothing_is_twin_only(llvm, module):
@@ -154,8 +155,9 @@ def test_a_plugin_needs_no_python_and_keeps_the_guard(llvm):
     assert alone.stdout != run(*command, "busy.c").stdout
     guarded = run(*command, "-fplugin=./policy.so", "risky.c", env={})
     assert "risky gets LLVM's own allocation: it has an `asm goto`" in guarded.stderr
-    with pytest.raises(ra.RegallocError, match="cannot be compiled into a plugin"):
-        ra.plugin("random", "random.so")
+    lock = threading.Lock()
+    with pytest.raises(ra.RegallocError, match=r"cannot become a plugin.*pickled"):
+        ra.plugin(ra.Advisor(priority=lambda _: lock.locked()), "unpickled.so")
 
 
 @pytest.fixture(scope="module")

@@ -20,9 +20,10 @@ def run_capturing(route: ApplyRoute, folder: Path) -> int:
     # A cache's hit would describe nothing.
     command = route.command(identity=os.urandom(16).hex())
     status = run_hosted(command, ["capture", "score"], session, invocation.env, invocation.cwd)
-    if status == 0 and session.modules:
+    # A policy's plugin in the same command greets us too.
+    if status == 0 and (modules := [module for module in session.modules if module.records]):
         with claim_folder(folder, PATIENCE_SECONDS):
-            _write_traces(route.launch, session.modules, folder)
+            _write_traces(route.launch, modules, folder)
     return status
 
 

@@ -10,56 +10,53 @@
 
 namespace regalloc_ml {
 
+inline constexpr std::array Crashes{SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE};
+
 // One end of a fork. In the child, `reply` takes the place of returning.
 class Child {
 public:
   Child() {
-    int Ends[2];
-    if (pipe(Ends) || (Process = fork()) < 0)
-      reportFatalUsageError(Twine("regalloc-ml cannot fork the compiler: ") + std::strerror(errno));
-    Pipe = Ends[isInside()];
-    close(Ends[!isInside()]);
+    auto [Parents, Childs] = Connection::pair();
+    if (!Parents || !Childs || (Process = fork()) < 0)
+      refuse(Twine("cannot fork the compiler: ") + std::strerror(errno));
+    Other = isInside() ? Connection(std::move(Childs)) : std::move(Parents);
     if (!isInside())
       return;
     // The compiler's own handlers would delete its output file.
-    for (int Signal : {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE})
+    for (int Signal : Crashes)
       std::signal(Signal, SIG_DFL);
     remove_fatal_error_handler();
-    install_fatal_error_handler(
-        [](void *Pipe, const char *Reason, bool) { finish(reinterpret_cast<intptr_t>(Pipe), Reason, Failed); },
-        reinterpret_cast<void *>(intptr_t(Pipe)));
+    install_fatal_error_handler([](void *Own, const char *Reason, bool) { static_cast<Child *>(Own)->finish(Failed, Reason); },
+                                this);
   }
 
   bool isInside() const { return Process == 0; }
 
-  [[noreturn]] void reply(StringRef Bytes) const { finish(Pipe, Bytes, 0); }
+  [[noreturn]] void reply(StringRef Bytes) const { finish(Succeeded, Bytes); }
 
-  // The reply has its length in front: the children of other threads may hold the pipe open for a while yet.
   Expected<std::string> wait() const {
-    std::string Bytes(4, 0);
-    bool IsWhole = readAll(Pipe, Bytes);
-    Bytes.assign(IsWhole ? support::endian::read32le(Bytes.data()) : 0, 0);
-    IsWhole = IsWhole && readAll(Pipe, Bytes);
-    close(Pipe);
+    std::optional<std::string> Reply = Other.receive();
     int Status = 0;
     sys::RetryAfterSignal(-1, waitpid, Process, &Status, 0);
-    if (WIFSIGNALED(Status))
-      return createStringError(Twine("the probe ended with: ") + strsignal(WTERMSIG(Status)));
-    if (!IsWhole || WEXITSTATUS(Status))
-      return createStringError(IsWhole ? Twine(Bytes) : "the probe ended early");
-    return Bytes;
+    if (!Reply)
+      return createStringError(WIFSIGNALED(Status) ? Twine("the probe ended with: ") + strsignal(WTERMSIG(Status))
+                                                   : "the probe ended early");
+    if (Reply->front() == Failed)
+      return createStringError(Twine(Reply->substr(1)));
+    return Reply->substr(1);
   }
 
 private:
-  static constexpr int Failed = 1;
+  // The reply says so itself, since a compiler that ignores SIGCHLD gets no status.
+  static constexpr char Succeeded = 0, Failed = 1;
 
-  [[noreturn]] static void finish(int Pipe, StringRef Bytes, int Status) {
-    support::ulittle32_t Size(Bytes.size());
-    _exit(writeAll(Pipe, {reinterpret_cast<const char *>(&Size), 4}) && writeAll(Pipe, Bytes) ? Status : Failed);
+  [[noreturn]] void finish(char Verdict, StringRef Bytes) const {
+    Other.send(Verdict + Bytes.str());
+    _exit(0);
   }
 
   pid_t Process = -1;
-  int Pipe = -1;
+  Connection Other;
 };
 
 inline Expected<std::string> runInChild(function_ref<std::string()> Work) {

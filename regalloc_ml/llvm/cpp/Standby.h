@@ -3,14 +3,25 @@
 // If the child goes on, the parent only waits for it and then ends as it did. So the build sees one compiler.
 #pragma once
 
+#include "Child.h"
 #include "Restart.h"
 
-#include <csignal>
+#include <sys/resource.h>
+#ifdef __linux__
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
+#endif
 
 namespace regalloc_ml {
+
+// Elsewhere there is no /proc, and so no standby.
+#ifdef __linux__
+inline Descriptor memoryFile() { return Descriptor(memfd_create("", 0)); }
+inline bool endWithParent() { return !prctl(PR_SET_PDEATHSIG, SIGKILL); }
+#else
+inline Descriptor memoryFile() { return Descriptor(); }
+inline bool endWithParent() { return false; }
+#endif
 
 class Standby {
 public:
@@ -25,13 +36,13 @@ public:
   }
 
   explicit Standby(Host &Link)
-      : Link(Link), Messages(dup(STDERR_FILENO)), Held{Descriptor(memfd_create("", 0)), Descriptor(memfd_create("", 0))} {
+      : Link(Link), Messages(dup(STDERR_FILENO)), Held{memoryFile(), memoryFile()} {
     auto [Parents, Childs] = Connection::pair();
     pid_t Parent = getpid();
     if (!Messages || !Held[0] || !Held[1] || !Parents || !Childs || (Process = fork()) < 0)
       refuse(Twine("cannot fork the compiler: ") + std::strerror(errno));
     Other = isInside() ? Connection(std::move(Childs)) : std::move(Parents);
-    if (isInside() && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != Parent))
+    if (isInside() && (!endWithParent() || getppid() != Parent))
       _exit(1);
     dup2(*Held[isInside()], STDERR_FILENO);
     Link.hold();
@@ -84,7 +95,8 @@ public:
       sigset_t None;
       sigemptyset(&None), sigprocmask(SIG_SETMASK, &None, nullptr);
       // Our core dump would replace the child's.
-      prctl(PR_SET_DUMPABLE, 0), std::signal(WTERMSIG(Status), SIG_DFL), raise(WTERMSIG(Status));
+      rlimit NoCore{};
+      setrlimit(RLIMIT_CORE, &NoCore), std::signal(WTERMSIG(Status), SIG_DFL), raise(WTERMSIG(Status));
     }
     _exit(WIFEXITED(Status) ? WEXITSTATUS(Status) : 1);
   }
@@ -112,7 +124,6 @@ private:
     ftruncate(*From, 0);
   }
 
-  static constexpr std::array Crashes{SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE};
   // Each parent that waits keeps the memory that it had.
   static constexpr int MostWaiting = 8;
   static inline int Waiting = 0;

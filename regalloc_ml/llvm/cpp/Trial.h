@@ -12,6 +12,7 @@
 #include "Work.h"
 
 #include "llvm/CodeGen/LazyMachineBlockFrequencyInfo.h"
+#include "llvm/IR/LLVMRemarkStreamer.h"
 
 namespace regalloc_ml {
 
@@ -48,8 +49,9 @@ public:
       return !Greedy.emplace(*Link).isInside();
     for (bool IsCandidate : {false, true})
       if (Children.emplace_back().isInside()) {
-        // The parent will give the same warnings and records.
+        // The parent will give the same warnings, remarks and records.
         dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+        MF.getFunction().getContext().setLLVMRemarkStreamer(nullptr);
         Link->hold();
         return IsCandidate;
       }

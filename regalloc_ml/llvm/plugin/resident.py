@@ -22,7 +22,7 @@ from typing import Final, NamedTuple
 from regalloc_ml.llvm.apply.messages import MODULE, STOP, receive, send
 from regalloc_ml.llvm.apply.session import Serve, answer_request
 from regalloc_ml.support.errors import RegallocError, RegallocWarning
-from regalloc_ml.support.terminal import harmless
+from regalloc_ml.support.terminal import harmless, printable_name
 from regalloc_ml.trace.columns import ColumnReader, ColumnWriter, split_records
 
 _IDLE_VARIABLE: Final = "REGALLOC_ML_HOST_IDLE_SECONDS"
@@ -84,14 +84,14 @@ def _ending_with(connection: socket.socket) -> Iterator[None]:
 
 def _reply(serve: Serve, request: bytes) -> bytes:
     """The answer, what the policy has printed, and why the compile must fail."""
-    answer, printed, fault = b"", io.StringIO(), ""
+    body, answer, printed, fault = next(split_records(request))[1], b"", io.StringIO(), ""
     try:
         with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-            answer = answer_request(serve, next(split_records(request))[1])
+            answer = answer_request(serve, body)
     except RegallocError as error:
         fault = harmless(str(error))
     except Exception:  # A user's code may raise anything.
-        fault = traceback.format_exc().strip()
+        fault = f"{printable_name(ColumnReader(body).text())}: {traceback.format_exc().strip()}"
     writer = ColumnWriter()
     writer.raw(answer)
     for text in (printed.getvalue(), fault):
