@@ -41,7 +41,7 @@ def test_no_drawn_build_is_broken(llvm, target, kind, first, second):
     assert all(build.result.served.functions + build.result.served.fell_back for build in builds)
 
 
-@pytest.mark.parametrize("route", ["apply", "plugin", "channel", "network-file", "plan-file"])
+@pytest.mark.parametrize("route", ["apply", "plugin", "channel", "policy-file", "plan-file"])
 def test_every_route_serves_a_program_without_hazards(llvm, tmp_path, route):
     builds = case_for(llvm, "x86-64", "early-exits").builds(tmp_path)
     policy = "tune:2" if route == "plan-file" else "untrained:0"

@@ -43,6 +43,15 @@ def draw_for_channel(draws: random.Random, target: str) -> str:
     return _random(draws) if draws.random() < 0.7 else draw_network(draws, target)
 
 
+def draw_for_plugin(draws: random.Random, target: str) -> str:
+    """Half are linked into the compiler, and half need a resident host."""
+    if draws.random() < 0.5:
+        return draw_network(draws, target)
+    return draws.choice(
+        ["search", "search:1", *(name for name in shipped_for(target) if name.endswith("-full"))]
+    )
+
+
 def draw_network(draws: random.Random, target: str) -> str:
     if draws.random() < 0.8:
         return f"{UNTRAINED}:{draws.randrange(_NETWORKS)}"

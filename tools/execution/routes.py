@@ -21,16 +21,16 @@ from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.launch.route import APPLY, CHANNEL, PLUGIN
 from regalloc_ml.support.errors import RegallocError
 
-NETWORK_FILE: Final = "network-file"
+POLICY_FILE: Final = "policy-file"
 PLAN_FILE: Final = "plan-file"
 DRAW_POLICY: Final[dict[str, Callable[[random.Random, str], str]]] = {
     APPLY: policies.draw_any,
-    PLUGIN: policies.draw_network,
+    PLUGIN: policies.draw_for_plugin,
     CHANNEL: policies.draw_for_channel,
-    NETWORK_FILE: policies.draw_network,
+    POLICY_FILE: policies.draw_for_plugin,
     PLAN_FILE: policies.draw_budget,
 }
-IN_LINKER: Final = (APPLY, APPLY, PLUGIN, NETWORK_FILE, PLAN_FILE)
+IN_LINKER: Final = (APPLY, APPLY, PLUGIN, POLICY_FILE, PLAN_FILE)
 
 _UNCHECKED: Final = "-regalloc-ml-unchecked"
 # This pass makes one remark on each function.
@@ -64,8 +64,8 @@ class Served(NamedTuple):
 def serve(job: Job, route: str, policy: str) -> Served:
     with _standard_error() as read_errors:
         try:
-            if route == NETWORK_FILE:
-                served = _with_file(job, *_network_library(policy))
+            if route == POLICY_FILE:
+                served = _with_file(job, *_policy_library(policy))
             elif route == PLAN_FILE:
                 served = _with_plan(job, int(policy.partition(":")[2]))
             elif route == CHANNEL and job.is_unchecked:
@@ -134,7 +134,7 @@ def _counting_flags(job: Job) -> list[str]:
 
 
 @functools.cache
-def _network_library(policy: str) -> tuple[Path, list[str]]:
+def _policy_library(policy: str) -> tuple[Path, list[str]]:
     library = shared_folder() / f"{policy.replace(':', '-')}-{os.getpid()}.so"
     return library, plugin(policies.load(policy), library)
 
