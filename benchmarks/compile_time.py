@@ -28,9 +28,9 @@ _POLICIES = ("x86-64", "x86-64-full", "search:1", "search")
 _SET_CHILD_SUBREAPER = 36
 
 
-def host_seconds() -> collections.Counter[str]:
+def host_seconds() -> dict[str, float]:
     """Stop the hosts, which have become our children. Each has waited for its workers."""
-    seconds: collections.Counter[str] = collections.Counter()
+    seconds = collections.defaultdict[str, float](float)
     for host in stop_hosts():
         usage = os.wait4(host.pid, 0)[2]
         seconds[host.policy] += usage.ru_utime + usage.ru_stime
@@ -48,14 +48,15 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
     def build(before: list[str], command: list[str | Path], *after: str) -> tuple[float, bytes]:
         return timed([*before, *command, *after, "-o", output], Path.cwd())[1], output.read_bytes()
 
-    seconds: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    seconds = {project.name: dict.fromkeys(["stock", *policies], 0.0) for project, _ in commands}
     objects = {}
     for number, (project, command) in enumerate(commands):
         seconds[project.name]["stock"] += build([], command)[0]
         for policy, library in libraries.items():
             took, objects[policy, number] = build([], command, f"-fplugin={library}")
             seconds[project.name][policy] += took
-    hosts, whole = host_seconds(), sum(seconds.values(), collections.Counter())
+    hosts = host_seconds()
+    whole = {way: sum(own[way] for own in seconds.values()) for way in ("stock", *policies)}
     for name, own in seconds.items():
         ratios = ", ".join(f"{policy} {own[policy] / own['stock']:.2f}x" for policy in policies)
         print(f"{name}, without the hosts: stock {own['stock']:.1f} s, {ratios}")
@@ -72,7 +73,7 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
         # The first call fills the cache.
         build(launcher, commands[0][1])
         host_seconds()
-        stock = ours = same = 0
+        stock, ours, same = 0.0, 0.0, 0
         for number, (_, command) in enumerate(commands):
             stock += build([], command)[0]
             took, made = build(launcher, command)
@@ -86,13 +87,9 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def _megabytes(process: int) -> float:
     """Shared pages count once for the host and its workers together."""
-    own = re.search(r"^Pss: +(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text(), re.MULTILINE)
-    children = (
-        int(status.parent.name)
-        for status in Path("/proc").glob("[0-9]*/status")
-        if status.exists() and f"\nPPid:\t{process}\n" in status.read_text()
-    )
-    return int(own[1]) / 1024 + sum(map(_megabytes, children))
+    (own,) = re.findall(r"^Pss: +(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text(), re.MULTILINE)
+    children = map(int, Path(f"/proc/{process}/task/{process}/children").read_text().split())
+    return int(own) / 1024 + sum(map(_megabytes, children))
 
 
 def check_memory(arguments: argparse.Namespace, scratch: Path) -> None:

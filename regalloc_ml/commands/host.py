@@ -27,7 +27,7 @@ _PACKAGES: Final = str(Path(__file__).absolute().parents[2])
 _LISTENER: Final = 3
 # It first closes what it has inherited, since a build waits for the end of its pipes.
 _PROGRAM: Final = (
-    f"import os, sys; os.closerange({_LISTENER + 1}, 2**31 - 1); sys.path[:] = sys.argv[1:-1]; "
+    f"import os, sys; os.closerange({_LISTENER + 1}, 2**16); sys.path[:] = sys.argv[1:-1]; "
     "from regalloc_ml.commands.host import main; main(sys.argv[-1])"
 )
 
