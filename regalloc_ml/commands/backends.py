@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from regalloc_ml.cost.counts import Counts
 from regalloc_ml.cost.model import Cost, CostModel
@@ -19,6 +19,7 @@ from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.support.workers.interface import Failure, Item, Pool, Result
 from regalloc_ml.trace.files import read_trace
 from regalloc_ml.trace.module import Trace
+from regalloc_ml.trace.places import trace_in_memory
 
 TWIN: Final = "twin"
 LLVM: Final = "llvm"
@@ -46,8 +47,16 @@ def map_modules(
     pool: Pool, task: Callable[[Path], Result], traces: Iterable[Path], reporter: Reporter
 ) -> Iterator[tuple[Path, Result]]:
     """Call `task` for each trace file. A compiler takes whole modules, whose sources are on this disk."""
+
+    def is_file(path: Path) -> bool:
+        if is_held := trace_in_memory(path) is not None:
+            reporter.error(
+                f"{path}: the llvm backend compiles a trace file's source; use the twin for this one"
+            )
+        return not is_held
+
     results = pool.map_values(
-        task, traces, lambda path: Item(str(path), path.stat().st_size // _BYTES_PER_ROW)
+        task, filter(is_file, traces), lambda path: Item(str(path), path.stat().st_size // _BYTES_PER_ROW)
     )
     for path, result in results:
         if isinstance(result, Failure):
@@ -57,7 +66,11 @@ def map_modules(
 
 
 def map_functions(
-    pool: Pool, task: Callable[[Resident, None], Result], traces: Iterable[Path], reporter: Reporter
+    pool: Pool,
+    task: Callable[[Resident, Any], Result],
+    traces: Iterable[Path],
+    reporter: Reporter,
+    argument: Callable[[Path], object] = lambda _: None,
 ) -> Iterator[tuple[Path, Iterable[Result | Failure]]]:
     """The twin's counterpart: call `task` for each function, and yield the results file by file."""
     # A module without functions gives no result, but has its turn all the same.
@@ -66,7 +79,7 @@ def map_functions(
     def work() -> Iterator[Work]:
         for path, trace in read_each(read_trace, traces, reporter):
             read.append(path)
-            yield from (Work(function, label=path) for function in trace.stored)
+            yield from (Work(function, argument(path), path) for function in trace.stored)
 
     for path, pairs in itertools.groupby(pool.map(task, work()), lambda pair: pair[0].label):
         while (earlier := read.popleft()) != path:
@@ -84,7 +97,7 @@ def compiled_costs(trace: Trace, prices: Sequence[tuple[str, Priced]], cost: Cos
 
 
 def relative_names(paths: Sequence[Path]) -> list[Path]:
-    """The paths below the deepest folder that holds them all."""
-    absolute = [Path(os.path.abspath(path)) for path in paths]
-    top = os.path.commonpath([path.parent for path in absolute]) if paths else ""
-    return [path.relative_to(top) for path in absolute]
+    """The paths below the deepest folder that holds them all. What is in memory has no say in that."""
+    absolute = {path: Path(os.path.abspath(path)) for path in paths if trace_in_memory(path) is None}
+    top = os.path.commonpath([path.parent for path in absolute.values()]) if absolute else ""
+    return [absolute[path].relative_to(top) if path in absolute else Path(path.name) for path in paths]

@@ -1,6 +1,5 @@
 """Stream the functions of many traces, one file at a time."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -10,8 +9,8 @@ from regalloc_ml.support.progress import track
 from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import find_traces, read_header, read_trace
+from regalloc_ml.trace.places import Places as Places
 
-Places = Iterable[str | os.PathLike[str]]
 Content = TypeVar("Content")
 
 
@@ -23,8 +22,7 @@ class TraceLabel(NamedTuple):
 
 
 def list_traces(traces: Places) -> list[Path]:
-    """The files in one or more files and folders; the bundled ones if there are none."""
-    return find_traces([traces] if isinstance(traces, str | os.PathLike) else traces)
+    return find_traces(traces)
 
 
 def read_each(

@@ -11,13 +11,15 @@ from typing import Any, BinaryIO, Final
 import msgspec
 import zstandard
 
+from regalloc_ml.machine.function import Function
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, bundled
 from regalloc_ml.support.reading import parse_json, read_rest, validated
 from regalloc_ml.trace.columns import TraceError, require
 from regalloc_ml.trace.module import Refusal, Trace, pack_records, parse_records
+from regalloc_ml.trace.places import SUFFIX as SUFFIX
+from regalloc_ml.trace.places import Places, as_paths, as_trace, trace_in_memory
 
-SUFFIX: Final = ".trace"
 VERSION: Final = 3
 MAX_HEADER_BYTES: Final = 16 << 20
 MAX_RECORD_BYTES: Final = 512 << 20
@@ -35,10 +37,20 @@ class _TraceHeader(msgspec.Struct):
     refused: list[Refusal] = msgspec.field(default_factory=list)
 
 
-def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
-    """Write a trace. The file appears only when it is complete."""
-    described = _TraceHeader(trace.module, len(trace), trace.origin, trace.target, trace.refused)
-    header = json.dumps(msgspec.structs.asdict(described), sort_keys=True).encode()
+def _describe(trace: Trace) -> dict[str, Any]:
+    header = _TraceHeader(trace.module, len(trace), trace.origin, trace.target, trace.refused)
+    return msgspec.structs.asdict(header)
+
+
+def write_trace(trace: Trace | Function | Iterable[Function], path: str | os.PathLike[str]) -> None:
+    """Write a trace. The file appears only when it is complete.
+
+    Args:
+        trace: Or one or more functions, which become a module that is named after the file.
+        path: The file. In a folder of traces, only those that end in `.trace` are found.
+    """
+    trace = as_trace(trace, Path(path).stem)
+    header = json.dumps(_describe(trace), sort_keys=True).encode()
     records = pack_records(trace.stored)
     if len(records) > MAX_RECORD_BYTES:
         raise TraceError(f"its trace would pass the limit of {MAX_RECORD_BYTES >> 20} MiB; split the module")
@@ -49,6 +61,8 @@ def write_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
     """Read the trace in the file `path`. Its functions are decoded when they are asked for."""
+    if (held := trace_in_memory(path)) is not None:
+        return held
     with _opened(Path(path)) as stream:
         header = _read_header(stream)
         trace = Trace(header.module, header.origin, parse_records(_unpack(stream)), header.refused)
@@ -70,6 +84,8 @@ def _unpack(stream: BinaryIO) -> bytes:
 
 def read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A trace's `module`, `target`, count of `functions` and `origin`, without unpacking it."""
+    if (held := trace_in_memory(path)) is not None:
+        return _describe(held)
     with _opened(Path(path)) as stream:
         return msgspec.structs.asdict(_read_header(stream))
 
@@ -80,16 +96,23 @@ def read_origin(path: str | os.PathLike[str]) -> dict[str, Any]:
     return origin
 
 
-def find_traces(places: Iterable[str | os.PathLike[str]] = ()) -> list[Path]:
+def content_of(path: Path) -> bytes:
+    """For telling whether a trace has changed."""
+    held = trace_in_memory(path)
+    return path.read_bytes() if held is None else pack_records(held.stored)
+
+
+def find_traces(places: Places = ()) -> list[Path]:
     """The trace files in `places`, each once.
 
     It is an error if there are none. Beside good places, one without traces stays in the list: like a damaged
     file, it is reported when it is read, and need not stop the rest.
 
     Args:
-        places: Files, and folders to search at any depth; by default the bundled traces.
+        places: One or more files, folders to search at any depth, functions and `Trace`s; by default the bundled
+            traces. What is in memory gets a path in name only, which `read_trace` takes like any other.
     """
-    given = [Path(place) for place in places] or [bundled("traces")]
+    given = as_paths(places) or [bundled("traces")]
     found: dict[str, Path] = {}
     for place in given:
         # Archives from macOS put a `._NAME` beside every file.
@@ -103,6 +126,8 @@ def find_traces(places: Iterable[str | os.PathLike[str]] = ()) -> list[Path]:
 
 
 def _absence(path: Path) -> str | None:
+    if trace_in_memory(path) is not None:
+        return None
     if os.path.isdir(path):
         return f"no {SUFFIX} files here; `regalloc-ml capture` writes them"
     return None if os.path.exists(path) else "no such file or folder"

@@ -29,7 +29,7 @@ from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
-from regalloc_ml.trace.files import SUFFIX
+from regalloc_ml.trace.files import SUFFIX, content_of
 
 
 class Collected(NamedTuple):
@@ -85,7 +85,7 @@ def collect(
     """Write OUTPUT/MODULE.evict.log and MODULE.priority.log for each trace, unless they are there already.
 
     Args:
-        traces: Files and folders; the bundled ones if there are none.
+        traces: Files, folders or functions; the bundled traces if there are none.
         output: The folder for the logs. Traces from several folders keep their folders in it.
         policy: A policy, or what `resolve_policy` takes; by default each target's own.
         sampling: How to draw answers around a model's. Without it, a model answers greedily.
@@ -130,7 +130,7 @@ def collect(
     for note in filter(None, dict.fromkeys(notes)):
         reporter.note(note)
     entries = {
-        path: ModuleLogs(names[path], recipes[targets[path]], _digest(path.read_bytes())) for path in targets
+        path: ModuleLogs(names[path], recipes[targets[path]], _digest(content_of(path))) for path in targets
     }
 
     def in_twin(resident: Resident, argument: None) -> Recording:

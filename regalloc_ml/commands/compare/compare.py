@@ -23,6 +23,7 @@ from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_erro
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.files import read_header
+from regalloc_ml.trace.places import IN_MEMORY, as_paths, trace_in_memory
 from regalloc_ml.training.seen import Seen, seen_by
 from regalloc_ml.training.validation_list import read_validation_list
 
@@ -46,7 +47,7 @@ def compare(
     """Score the same functions under several policies, and find their work too.
 
     Args:
-        traces: Files and folders; the bundled ones if there are none. A function's project is its trace's folder.
+        traces: Files, folders or functions; by default the bundled traces. A function's project is its trace's folder.
         policies: Policies, or what `resolve_policy` takes. None stands for each target's default.
         baseline: The policy to compare them with.
         backend: `twin`, which estimates work, or `llvm` to run each trace's recorded compiler command again.
@@ -159,17 +160,20 @@ def compare(
 def _validation(run: Path, traces: Places) -> tuple[list[Path], set[str]]:
     """The traces that hold a run's validation functions, and those functions' identities."""
     listed = read_validation_list(run)
-    given = [traces] if isinstance(traces, str | os.PathLike) else list(traces)
+    given = as_paths(traces)
+    if not given and any(Path(each.trace).parent.name == IN_MEMORY for each in listed):
+        raise RegallocError(f"{run} was validated on functions in memory; give them as the traces")
     recorded = sorted({(run / each.trace).resolve() for each in listed})
     return list_traces(given or recorded), {each.identity for each in listed}
 
 
 def _projects(traces: Iterable[Path]) -> dict[Path, str]:
     """For each trace, the name of its folder."""
-    folders = {path: Path(os.path.abspath(path)).parent for path in traces}
+    projects = dict.fromkeys(traces, IN_MEMORY)
+    folders = {path: Path(os.path.abspath(path)).parent for path in projects if trace_in_memory(path) is None}
     # The root has no parent to be named below.
     names = folders.values() if Path("/") in folders.values() else relative_names(list(folders.values()))
-    return dict(zip(folders, map(str, names), strict=True))
+    return projects | dict(zip(folders, map(str, names), strict=True))
 
 
 def _how_seen(seen: Seen, identity: bytes, split: str | None) -> str:

@@ -35,7 +35,7 @@ _MAX_SOURCE_SIZE: Final = 64 * 2**20
 
 def explain(
     traces: Places,
-    function: str,
+    function: str | None = None,
     policies: PolicyLike | Sequence[PolicyLike] = None,
     *,
     module: str | None = None,
@@ -50,8 +50,8 @@ def explain(
     """Allocate one function, and trace its spill code to the decisions that caused it.
 
     Args:
-        traces: Files and folders; the bundled ones if there are none.
-        function: Its symbol, or as much of its C++ name as tells it apart.
+        traces: Files, folders or functions; the bundled traces if there are none.
+        function: Its symbol, or as much of its C++ name as tells it apart. None if the traces hold only one.
         policies: One or two. None stands for the target's default policy.
         module: Look only in this module.
         target: Look only at this target's traces.

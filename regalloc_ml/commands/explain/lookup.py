@@ -1,6 +1,7 @@
 """Find the one function that a user means by a name."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Final
@@ -60,8 +61,15 @@ def narrow(work: Iterable[Work], module: str | None, target: str | None) -> Iter
         raise RegallocError(f"there is no module {module!r}{_suggestions(str(module), modules)}")
 
 
-def find_function(work: Iterable[Work], name: str, reporter: Reporter) -> Work:
+def find_function(work: Iterable[Work], name: str | None, reporter: Reporter) -> Work:
     """By its symbol, or else by its C++ name with as much of its scope and parameters as tells it apart."""
+    if name is None:
+        only, *others = itertools.islice(work, 2)
+        if others:
+            raise RegallocError(
+                f"these traces hold several functions; name one, such as {only.function.name!r}"
+            )
+        return only
     exact: list[Work] = []
     loose: list[Work] = []
     symbols: dict[str, None] = {}
