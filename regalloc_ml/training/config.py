@@ -1,6 +1,7 @@
 """What a run is told, as plain data. The command line binds these classes with gin."""
 
 import dataclasses
+import os
 import sys
 import typing
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import validated
 from regalloc_ml.support.user_code import is_reference, load_reference
+from regalloc_ml.trace.places import Places, as_paths, one_or_many, trace_in_memory
 
 # A description ends the sentence "Class.field must be".
 Whole = Annotated[int, Meta(ge=0, description="a whole number of 0 or more")]
@@ -71,6 +73,8 @@ class _Checked:
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_plain, value))
+    if isinstance(value, os.PathLike) and trace_in_memory(value) is None:
+        return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -79,17 +83,26 @@ class Data(_Checked):
     """The functions to learn from.
 
     Attributes:
-        traces: Files or folders; without any, the bundled traces. A corpus's test split is refused.
+        traces: Files, folders or functions; without any, the bundled traces. A corpus's test split is refused.
         validation: Likewise; without any, a fifth of the training modules is held out, or of the functions if only
             one module meets a decision.
         target: Leaves out the functions of other targets.
         function_limit: Of a larger corpus, a fixed sample is used.
     """
 
-    traces: Texts = ()
-    validation: Texts = ()
+    traces: Places = ()
+    validation: Places = ()
     target: Text = None
     function_limit: Count = 50_000
+
+    def __post_init__(self) -> None:
+        for name in ("traces", "validation"):
+            object.__setattr__(self, name, given := tuple(one_or_many(getattr(self, name))))
+            try:
+                as_paths(given)  # type: ignore[arg-type]
+            except RegallocError as error:
+                self._require(False, f"{name} must be text or functions: {error}")
+        super().__post_init__()
 
 
 @dataclass(frozen=True)
@@ -268,6 +281,30 @@ class Forking(Stage):
 
 
 @dataclass(frozen=True)
+class Offline(Stage):
+    """Lower the costs in data sets of `collect --regrets`, without running episodes.
+
+    Attributes:
+        rounds, learning_rate: As in `Stage`, with other defaults.
+        regrets: Their folders or files.
+        steps: Batches of each kind of decision in a round.
+        batch_size: Decisions in a batch.
+        temperature: The cost that one unit of entropy is worth.
+    """
+
+    rounds: Count = 10
+    learning_rate: Positive = 3e-3
+    regrets: Texts = ()
+    steps: Count = 200
+    batch_size: Count = 512
+    temperature: Amount = 1e-3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(bool(self.regrets), "regrets is empty; name the folder that `collect --regrets` wrote")
+
+
+@dataclass(frozen=True)
 class Custom(Stage):
     """A method of your own.
 
@@ -299,6 +336,7 @@ class Training(_Checked):
         data: The functions to learn from.
         networks: The shapes of new networks.
         score_share: The share of the cost that is LLVM's own score, beside the settings' cost model.
+        heat_power: A function counts in proportion to its heat to this power, in every stage and in validation.
     """
 
     stages: tuple[Stage, ...] = ()
@@ -308,6 +346,7 @@ class Training(_Checked):
     data: Data = field(default_factory=Data)
     networks: Networks = field(default_factory=Networks)
     score_share: Share = 0.0
+    heat_power: Share = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -335,6 +374,11 @@ class Training(_Checked):
                         f"stage {number} trains {name}, whose effect shows only in the finished code, "
                         f"which LLVM's score does not see; {advice}"
                     )
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether it needs traces only for validation."""
+        return all(isinstance(stage, Offline) for stage in self.stages)
 
     @property
     def decisions(self) -> tuple[str, ...]:

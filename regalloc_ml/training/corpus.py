@@ -1,6 +1,7 @@
 """The functions that a run trains and validates on, with the heuristic's scores."""
 
 import collections
+import functools
 import hashlib
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,8 @@ from regalloc_ml.support.workers.local import InlinePool
 from regalloc_ml.trace.corpus_layout import is_for_testing
 from regalloc_ml.trace.files import read_origin
 from regalloc_ml.trace.module import StoredFunction
+from regalloc_ml.trace.places import IN_MEMORY, as_paths, trace_in_memory
+from regalloc_ml.trace.toy import TARGET as TOY
 from regalloc_ml.training.config import Data
 from regalloc_ml.training.tasks import Baseline, Models, Score, Task, log_ratio
 
@@ -30,6 +33,8 @@ from regalloc_ml.training.tasks import Baseline, Models, Score, Task, log_ratio
 _HOLD_OUT: Final = 5
 # A function with more rows is drawn less often, since its episodes cost more and tell less about each answer.
 _TYPICAL_ROWS: Final = 300
+# So that functions which a profile never saw can still be drawn where there are no others.
+_LEAST_HEAT: Final = 0.01
 
 
 class Member(NamedTuple):
@@ -43,29 +48,47 @@ class Member(NamedTuple):
     decisions: int = 0
     # The trained kinds that it meets, as `_marker` names them.
     kinds: frozenset[str] = frozenset()
+    # Only where the run weighs by it.
+    heat: float = 0.0
 
 
 class Corpus:
     """Functions, and the workers that keep them."""
 
     def __init__(
-        self, members: Sequence[Member], pool: Pool, settings: Settings, score_share: float = 0.0
+        self,
+        members: Sequence[Member],
+        pool: Pool,
+        settings: Settings,
+        score_share: float = 0.0,
+        heat_power: float = 0.0,
+        only_target: str | None = None,
+        held_out: Sequence[Member] = (),
     ) -> None:
         self.members = list(members)
         self.deciding = [member for member in members if member.decisions]
         self.settings = settings
         self._pool = pool
         self._score_share = score_share
+        self._heat_power = heat_power
+        self.only_target = only_target
+        self._held_out = held_out
+        # What stages learn from, as `demonstrations.py` keeps it for the whole run.
+        self.sources: dict[object, Any] = {}
         self._distributions: dict[tuple[bool, frozenset[str]], tuple[list[Member], NDArray[np.float64]]] = {}
+
+    @functools.cached_property
+    def held_out(self) -> frozenset[bytes]:
+        """The identities of the functions that are for validation alone."""
+        return frozenset(member.function.identity for member in self._held_out)
+
+    def weights(self, heats: Sequence[float]) -> NDArray[np.float64]:
+        """How much functions with these heats count."""
+        return np.maximum(np.array(heats, np.float64), _LEAST_HEAT) ** self._heat_power
 
     def fingerprint(self) -> str:
         """Depends on the functions alone, and not on where their traces lie."""
         return hashlib.sha256(b"".join(member.digest for member in self.members)).hexdigest()
-
-    def target(self) -> str | None:
-        """None if there are several."""
-        targets = {member.function.target for member in self.members}
-        return targets.pop() if len(targets) == 1 else None
 
     def draw(
         self, count: int, random: np.random.Generator, deciding: bool = True, kinds: Sequence[str] = ()
@@ -79,7 +102,7 @@ class Corpus:
             meeting = [member for member in self.deciding if member.kinds & markers] or self.deciding
             members = meeting if deciding else self.members
             sizes = collections.Counter(member.project for member in members)
-            weights = 1 / np.array(
+            weights = self.weights([each.heat for each in members]) / np.array(
                 [
                     sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) ** 1.5
                     for each in members
@@ -115,9 +138,11 @@ class Corpus:
 
     def cost(self, models: Models, members: Sequence[Member] | None = None) -> float:
         """The mean `log_ratio` to the heuristic; by default over the functions that meet a decision."""
+        # Members that were drawn have had their weights.
+        weights = self.weights([each.heat for each in self.deciding]) if members is None else None
         members = self.deciding if members is None else members
         pairs = zip(self.map(Score(models, self.settings), members), members, strict=True)
-        return float(np.mean([log_ratio(score, member.score) for score, member in pairs]))
+        return float(np.average([log_ratio(score, member.score) for score, member in pairs], weights=weights))
 
 
 def _marker(kind: str) -> str:
@@ -133,19 +158,25 @@ def load_corpora(
     trained: Sequence[str] = (EVICT,),
     score_share: float = 0.0,
     holds_functions_out: bool = True,
+    heat_power: float = 0.0,
+    is_offline: bool = False,
 ) -> tuple[Corpus, Corpus]:
     """The training and the validation functions, for a run that trains these kinds of decision.
 
-    Without `holds_functions_out`, a single module is validated on itself.
+    Without `holds_functions_out`, a single module is validated on itself. A run that `is_offline` and names its
+    validation reads no other traces, so those functions serve for its checks too.
     """
-    for setting, places in (("Data.traces", data.traces), ("Data.validation", data.validation)):
+    traces, validated = as_paths(data.traces), as_paths(data.validation)
+    for setting, places in (("Data.traces", traces), ("Data.validation", validated)):
         for path in list_traces(places) if places else ():
             if is_for_testing(path, read_origin(path)):
                 raise test_split_error(setting, path)
-    baseline = Baseline({}, settings, sorted(set(map(_marker, trained))), score_share=score_share)
-    training = _load(data.traces, data, pool, baseline, reporter)
-    if data.validation:
-        validation = _load(data.validation, data, pool, baseline, reporter)
+    baseline = Baseline(
+        {}, settings, sorted(set(map(_marker, trained))), heat_power > 0, score_share=score_share
+    )
+    training = [] if is_offline and validated else _load(traces, data, pool, baseline, reporter)
+    if validated:
+        validation = _load(validated, data, pool, baseline, reporter)
     elif len({member.module for member in training if member.decisions}) > 1:
         training, validation = _hold_out(training, lambda member: member.module)
     elif holds_functions_out:
@@ -153,7 +184,7 @@ def load_corpora(
         training, validation = _hold_out(training, lambda member: member.function.name)
         if not validation:
             raise RegallocError(
-                f"only one function of {', '.join(data.traces) or 'the bundled traces'} meets a decision, so none can "
+                f"only one function of {_named(traces)} meets a decision, so none can "
                 "be held out for validation; capture more, or name other traces in Data.validation"
             )
         reporter.note(
@@ -161,7 +192,15 @@ def load_corpora(
         )
     else:
         validation = training
-    return Corpus(training, pool, settings, score_share), Corpus(validation, pool, settings, score_share)
+    digests = {member.digest for member in training}
+    held_out = [member for member in validation if member.digest not in digests]
+    shared = pool, settings, score_share, heat_power, data.target
+    return Corpus(training or validation, *shared, held_out), Corpus(validation, *shared)
+
+
+def _named(places: Sequence[Path]) -> str:
+    names = (str(place) if trace_in_memory(place) is None else "the functions given" for place in places)
+    return ", ".join(dict.fromkeys(names)) or "the bundled traces"
 
 
 def test_split_error(setting: str, path: Path) -> RegallocError:
@@ -180,7 +219,7 @@ def _hold_out(members: Sequence[Member], key: Callable[[Member], str]) -> tuple[
 
 
 def _load(
-    places: Sequence[str], data: Data, pool: Pool, baseline: Baseline, reporter: Reporter
+    places: Sequence[Path], data: Data, pool: Pool, baseline: Baseline, reporter: Reporter
 ) -> list[Member]:
     found = _sample(_distinct(places, data.target), data.function_limit)
     members = []
@@ -188,15 +227,17 @@ def _load(
         if isinstance(result, Failure):
             reporter.note(f"left out {result.message}")
         else:
-            score, counts = result
+            score, heat, counts = result
             members.append(
-                work.label._replace(score=score, decisions=sum(counts.values()), kinds=frozenset(counts))
+                work.label._replace(
+                    score=score, decisions=sum(counts.values()), kinds=frozenset(counts), heat=heat
+                )
             )
     if not any(member.decisions for member in members):
         kind = f"{data.target} functions" if data.target else "functions"
         nouns = " or ".join(find_kind(name).noun for name in baseline.decisions)
         raise RegallocError(
-            f"there is nothing to learn from {', '.join(places) or 'the bundled traces'}: none of its "
+            f"there is nothing to learn from {_named(places)}: none of its "
             f"{len(members)} {kind} meets {'an' if nouns[0] in 'aeiou' else 'a'} {nouns} decision; "
             "capture larger functions, optimized"
         )
@@ -216,19 +257,30 @@ def _sample(members: Iterator[Member], limit: int) -> list[Member]:
     return [member for *_, member in sorted(heap, reverse=True)]
 
 
-def _distinct(places: Sequence[str], target: str | None) -> Iterator[Member]:
+def _distinct(places: Sequence[Path], target: str | None) -> Iterator[Member]:
     """A C++ template recurs in many modules, but counts once. A project is a place's subfolder."""
     seen: set[bytes] = set()
-    for place in places or [""]:
+    for place in places or [None]:
         for work in stream_work([place] if place else [], "Reading traces"):
-            function = work.function
-            identity = hashlib.sha256(
-                ascii((function.target, function.name, function.rows)).encode()
-            ).digest()
-            if target in (None, function.target) and identity not in seen:
-                seen.add(identity)
-                digest = hashlib.sha256(function.body).digest()
-                folders = work.label.path.relative_to(Path(place)).parts[:-1] if place else ()
+            function, (path, module) = work.function, work.label
+            # Functions that a program generates often share their name and size.
+            key = (
+                function.identity
+                if function.target == TOY
+                else (function.target, function.name, function.rows)
+            )
+            if (
+                target in (None, function.target)
+                and (hashed := hashlib.sha256(ascii(key).encode()).digest()) not in seen
+            ):
+                seen.add(hashed)
                 yield Member(
-                    function, folders[0] if folders else place, work.label.module, digest, work.label.path
+                    function, _project(path, place), module, hashlib.sha256(function.body).digest(), path
                 )
+
+
+def _project(trace: Path, place: Path | None) -> str:
+    if place is None or trace_in_memory(place) is not None:
+        return "" if place is None else IN_MEMORY
+    folders = trace.relative_to(place).parts[:-1]
+    return folders[0] if folders else str(place)

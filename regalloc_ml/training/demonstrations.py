@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.allocator import Allocator, as_allocator
+from regalloc_ml.episode.spool import Spool
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.sources import sources_of
@@ -19,8 +20,9 @@ from regalloc_ml.policy.policy import Policy
 from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.corpus_layout import is_for_testing
-from regalloc_ml.training.config import Cloning, Stage, Training
-from regalloc_ml.training.corpus import Corpus, test_split_error
+from regalloc_ml.training.config import Cloning, Offline, Stage, Training
+from regalloc_ml.training.corpus import Corpus, Member, test_split_error
+from regalloc_ml.training.stored_regrets import StoredRegrets
 from regalloc_ml.training.tasks import Teach
 
 _FUNCTIONS_AT_ONCE: Final = 64
@@ -43,6 +45,43 @@ def _teacher_of(stage: Stage | None) -> Allocator | None:
     return resolve_allocator(teacher) if teacher else None
 
 
+def stored_regrets(decision: str, corpus: Corpus, stage: Offline) -> StoredRegrets:
+    """Read once in a run."""
+    if (key := (decision, stage.regrets)) not in corpus.sources:
+        corpus.sources[key] = StoredRegrets(decision, corpus, stage.regrets)
+    found: StoredRegrets = corpus.sources[key]
+    return found
+
+
+def source_of(
+    decision: str, corpus: Corpus, stage: Stage, otherwise: Policy | None = None
+) -> "Demonstrations | StoredRegrets":
+    """Where a stage's observations come from. Either has `sample`, `paths` and `identities`."""
+    if isinstance(stage, Offline):
+        return stored_regrets(decision, corpus, stage)
+    return Demonstrations(decision, corpus, stage, otherwise)
+
+
+class _Replays:
+    """A teacher's episodes. Each function is replayed once, for all the kinds, and then kept in a scratch file."""
+
+    def __init__(self, teacher: Allocator, decisions: Sequence[str], corpus: Corpus) -> None:
+        self._task = Teach({}, corpus.settings, decisions, teacher=teacher)
+        self._spool = Spool()
+        # By function and kind: where the observations are, and the answers.
+        self._kept: dict[tuple[int, str], tuple[tuple[int, int], tuple[int, int]]] = {}
+
+    def of(self, corpus: Corpus, members: Sequence[Member], decision: str) -> Iterator[tuple[bytes, bytes]]:
+        new = list({id(each): each for each in members if (id(each), decision) not in self._kept}.values())
+        for member, trajectory in zip(new, corpus.map(self._task, new), strict=True):
+            for kind, observations in trajectory.observations.items():
+                answers = np.array(trajectory.answers[kind], np.float64).tobytes()
+                self._kept[id(member), kind] = self._spool.keep(observations), self._spool.keep(answers)
+        for member in members:
+            observations_at, answers_at = self._kept[id(member), decision]
+            yield self._spool.read(*observations_at), self._spool.read(*answers_at)
+
+
 class Demonstrations:
     """A source that is streamed, since logs may be far larger than memory."""
 
@@ -51,12 +90,24 @@ class Demonstrations:
     ) -> None:
         """Only `Cloning` names a source. If it does not, `otherwise` or the heuristic is the teacher."""
         logs = stage.logs if isinstance(stage, Cloning) else ()
-        self.teacher = _teacher_of(stage) or as_allocator(otherwise)
+        if isinstance(stage, Cloning) and (stage.teacher or not otherwise):
+            # The stage stays in the entry, which keeps its id taken.
+            if id(stage) not in corpus.sources:
+                teacher = _teacher_of(stage) or Allocator()
+                corpus.sources[id(stage)] = stage, _Replays(teacher, stage.decisions, corpus)
+            self._replays: _Replays = corpus.sources[id(stage)][1]
+        else:
+            self._replays = _Replays(as_allocator(otherwise), [decision], corpus)
         self.decision = decision
         self.answers = find_kind(decision).answers
         self.corpus = corpus
         self.signature = corpus.settings.signature(decision)
         self.paths = _find_logs(logs, decision, self.signature) if logs else []
+
+    @property
+    def identities(self) -> list[bytes]:
+        """Of the functions that its logs were made from."""
+        return [identity for _, source in sources_of(self.paths) for identity in source.identities]
 
     def stream(self, random: np.random.Generator) -> Iterator[Demonstration]:
         """Without end, and in random order."""
@@ -79,11 +130,9 @@ class Demonstrations:
         return as_records(b"".join(next(stream).records.tobytes() for _ in range(functions)), self.signature)
 
     def _from_teacher(self, random: np.random.Generator) -> Iterator[Demonstration]:
-        task = Teach({}, self.corpus.settings, [self.decision], teacher=self.teacher)
         members = self.corpus.draw(_FUNCTIONS_AT_ONCE, random, kinds=[self.decision])
-        for trajectory in self.corpus.map(task, members):
-            records = as_records(trajectory.observations[self.decision], self.signature)
-            yield Demonstration(records, np.array(trajectory.answers[self.decision], np.float64))
+        for observations, answers in self._replays.of(self.corpus, members, self.decision):
+            yield Demonstration(as_records(observations, self.signature), np.frombuffer(answers, np.float64))
 
     def _from_logs(self, random: np.random.Generator) -> Iterator[Demonstration]:
         """LLVM's logs have further tensors, so ours are picked by name."""

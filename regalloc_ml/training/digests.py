@@ -21,7 +21,7 @@ from regalloc_ml.policy.network.arrays import as_records
 from regalloc_ml.training.code_digest import code_digest, is_users_class
 from regalloc_ml.training.config import Cloning, Custom, Training, loaded
 from regalloc_ml.training.corpus import Corpus
-from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
+from regalloc_ml.training.demonstrations import source_of, teachers_of
 from regalloc_ml.training.tasks import Teach, Trajectory
 
 _TRIED_FUNCTIONS: Final = 8
@@ -35,11 +35,7 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
     parts: dict[str, object] = {}
     teachers = teachers_of(training)
     for own in (settings, *(settings.for_policy(each.policy) for each in teachers.values())):
-        for extra in _users_features(own):
-            parts[f"the code of the feature {extra.name!r}"] = extra.compute, extra.decisions, extra.shape
-        for kind in _users_kinds(own):
-            code = kind.signature(), repr(kind.answers), kind.advisor, kind.finishing_pass
-            parts[f"the code of the decision {kind.name!r}"] = code
+        parts |= _code_of(own)
     for name in networks:
         if factory := training.networks.factory(name):
             parts[f"the code of the factory for {name}"] = factory
@@ -64,6 +60,26 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
     return digests | {name: f"{release}:{code_digest(part)}" for name, part in parts.items()}
 
 
+def digest_of_users_code(settings: Settings, allocator: Allocator) -> str:
+    """Of the features, kinds of decision, policy and allocator that are not the package's. Empty if there are none."""
+    parts = list(_code_of(settings).values())
+    if allocator.policy.has_users_code:
+        parts.append(_class_and_fields(allocator.policy, "name", "file"))
+    if is_users_class(type(allocator)):
+        parts.append(_class_and_fields(allocator, "name", "policy"))
+    return " ".join(map(code_digest, parts))
+
+
+def _code_of(settings: Settings) -> dict[str, object]:
+    parts: dict[str, object] = {}
+    for extra in _users_features(settings):
+        parts[f"the code of the feature {extra.name!r}"] = extra.compute, extra.decisions, extra.shape
+    for kind in _users_kinds(settings):
+        code = kind.signature(), repr(kind.answers), kind.advisor, kind.finishing_pass
+        parts[f"the code of the decision {kind.name!r}"] = code
+    return parts
+
+
 def _class_and_fields(value: object, *left_out: str) -> object:
     return type(value), tuple((name, each) for name, each in vars(value).items() if name not in left_out)
 
@@ -73,14 +89,13 @@ def digests_of_results(training: Training, corpus: Corpus, networks: Sequence[st
     first, second = (dict(_results(training, corpus, networks)) for _ in range(2))
     digests = {name: digest for name, digest in first.items() if second[name] == digest}
     for number, stage in enumerate(training.stages, 1):
-        if isinstance(stage, Cloning) and stage.logs:
-            hashes = []
-            for path in (
-                path for name in stage.decisions for path in Demonstrations(name, corpus, stage).paths
-            ):
-                with path.open("rb") as stream:
-                    hashes.append(hashlib.file_digest(stream, "sha256").digest())
-            digests[f"the content of stage {number}'s logs"] = _hashed(*hashes)
+        hashes = []
+        for path in (path for name in stage.decisions for path in source_of(name, corpus, stage).paths):
+            with path.open("rb") as stream:
+                hashes.append(hashlib.file_digest(stream, "sha256").digest())
+        if hashes:
+            files = "logs" if isinstance(stage, Cloning) else "regrets"
+            digests[f"the content of stage {number}'s {files}"] = _hashed(*hashes)
     return digests
 
 

@@ -29,6 +29,7 @@ def record_of(training: Training, settings: Settings) -> dict[str, Any]:
         "extra features": [extra.name for extra in settings.extras],
         "methods": [type(stage).__name__ for stage in training.stages],
         "score share": training.score_share or None,
+        "heat power": training.heat_power or None,
     }
     if settings.decisions:
         record["declared decisions"] = [find_kind(kind).name for kind in settings.decisions]

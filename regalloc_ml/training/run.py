@@ -17,7 +17,6 @@ from regalloc_ml.decisions.kinds.refine import REFINE
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.logs.sources import sources_of
 from regalloc_ml.policy.network.keras_network import KerasNetwork
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy
 from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
@@ -32,6 +31,7 @@ from regalloc_ml.training.config import (
     Evolution,
     Forking,
     Networks,
+    Offline,
     Ppo,
     Stage,
     Training,
@@ -39,13 +39,14 @@ from regalloc_ml.training.config import (
 )
 from regalloc_ml.training.corpus import Corpus, load_corpora
 from regalloc_ml.training.curves import Curves
-from regalloc_ml.training.demonstrations import Demonstrations, teachers_of
+from regalloc_ml.training.demonstrations import Demonstrations, source_of, stored_regrets, teachers_of
 from regalloc_ml.training.digests import digests_of_code, digests_of_results
 from regalloc_ml.training.keras_models import KerasBody, new_keras_network
 from regalloc_ml.training.methods.cloning import CloningMethod
 from regalloc_ml.training.methods.evolution import EvolutionMethod
 from regalloc_ml.training.methods.forking import ForkingMethod
 from regalloc_ml.training.methods.method import Method, Metrics, StateError
+from regalloc_ml.training.methods.offline import OfflineMethod
 from regalloc_ml.training.methods.ppo import PpoMethod
 from regalloc_ml.training.network import new_model, widened
 from regalloc_ml.training.old_runs import validates_on_training_functions
@@ -61,6 +62,7 @@ METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] 
     Ppo: PpoMethod,
     Evolution: EvolutionMethod,
     Forking: ForkingMethod,
+    Offline: OfflineMethod,
 }
 
 # The preprocessing is fitted to the decisions of this many functions.
@@ -132,7 +134,15 @@ class Run:
 
         holds_out = not validates_on_training_functions(earlier)
         corpus, validation = load_corpora(
-            training.data, pool, settings, reporter, training.decisions, training.score_share, holds_out
+            training.data,
+            pool,
+            settings,
+            reporter,
+            training.decisions,
+            training.score_share,
+            holds_out,
+            training.heat_power,
+            training.is_offline,
         )
         self._corpus, self._validation = corpus, validation
         self._start = _with_factories(networks, training.networks, corpus)
@@ -140,10 +150,12 @@ class Run:
             "corpus fingerprint": corpus.fingerprint(),
             "validation fingerprint": validation.fingerprint(),
         }
-        reporter.note(
-            f"{len(corpus.deciding)} training and {len(validation.deciding)} validation functions meet a decision"
-        )
-        _check_sources(training, corpus)
+        trained = "" if training.is_offline else f"{len(corpus.deciding)} training and "
+        reporter.note(f"{trained}{len(validation.deciding)} validation functions meet a decision")
+        targets = _check_sources(training, corpus, reporter)
+        if not training.is_offline:
+            targets |= {member.function.target for member in corpus.members}
+        self._target = targets.pop() if len(targets) == 1 else None
         if digests := digests | digests_of_results(training, corpus, kinds):
             self._record[DIGESTS] = digests
         for policy in filter(None, (start, *(each.policy for each in teachers_of(training).values()))):
@@ -151,13 +163,12 @@ class Run:
         self._seen = self._seen_functions(start).to_json()
 
     def _seen_functions(self, start: Policy | None) -> Seen:
-        """The run's own functions, those of its logs, and all that its start and its teachers have seen."""
+        """The run's own functions, those of its logs and regrets, and all that its start and its teachers have seen."""
         training, validation = self._training, self._validation
-        identities = [member.function.identity for member in self._corpus.members]
+        identities = [member.function.identity for member in self._corpus.members if not training.is_offline]
         for stage in training.stages:
             for decision in stage.decisions:
-                for _, source in sources_of(Demonstrations(decision, self._corpus, stage).paths):
-                    identities += source.identities
+                identities += source_of(decision, self._corpus, stage).identities
         seen = Seen(
             Functions.of(identities), Functions.of(each.function.identity for each in validation.members)
         )
@@ -220,26 +231,33 @@ class Run:
         ratio = math.exp(self._validation.cost(method.models))
         at = replace(self._at, validation=ratio, seconds=round(time.monotonic() - self._started, 1))
         origin = {"run": self._record, "progress": asdict(at), SEEN: self._seen}
-        policy = FrozenPolicy(
-            str(self._folder.path), list(method.models.values()), self._corpus.target(), origin
-        )
+        policy = FrozenPolicy(str(self._folder.path), list(method.models.values()), self._target, origin)
         is_best = self._folder.save(Checkpoint(policy, at, method.state()))
         self._curves.add(number, {"validation": ratio})
         self._curves.flush()
         return Round(name, number, self._total, at.seconds, metrics, ratio, is_best)
 
 
-def _check_sources(training: Training, corpus: Corpus) -> None:
-    """A stage with nothing to learn from is refused now, and not an hour into the run."""
+def _check_sources(training: Training, corpus: Corpus, reporter: Reporter) -> set[str]:
+    """A stage with nothing to learn from is refused now, and not an hour into the run. Returns the regrets' targets."""
+    targets: set[str] = set()
     for number, stage in enumerate(training.stages, 1):
         for decision in stage.decisions:
-            if isinstance(stage, Cloning) and (stage.logs or stage.teacher):
+            if isinstance(stage, Offline):
+                regrets = stored_regrets(decision, corpus, stage)
+                targets |= regrets.targets
+                reporter.note(
+                    f"stage {number} learns from {len(regrets):,} {decision} decisions "
+                    f"of {len(regrets.identities):,} functions"
+                )
+            elif isinstance(stage, Cloning) and (stage.logs or stage.teacher):
                 Demonstrations(decision, corpus, stage).sample(1, np.random.default_rng(0))
             elif not corpus.meets(decision):
                 raise RegallocError(
                     f"stage {number} has nothing to learn: under the heuristic, none of the "
                     f"{len(corpus.members)} training functions meets a decision of the kind {decision!r}"
                 )
+    return targets
 
 
 def _check_priorities(policy: Policy, corpus: Corpus, reporter: Reporter) -> None:
@@ -302,7 +320,7 @@ def _completed(
     for decision in stage.decisions:
         signature = corpus.settings.signature(decision)
         if decision not in models or models[decision].signature != signature:
-            source = Demonstrations(decision, corpus, stage, _NEVER_STOPS if decision == REFINE else None)
+            source = source_of(decision, corpus, stage, _NEVER_STOPS if decision == REFINE else None)
             records = source.sample(_FITTED_FUNCTIONS, random)
             if decision in models:
                 models[decision] = widened(models[decision], signature, records)

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from regalloc_ml.cost.heat import heat_of
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Listener
@@ -16,6 +17,7 @@ from regalloc_ml.decisions.kinds.refine import REFINE
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.episode import Episode
+from regalloc_ml.episode.forks import ForkedEpisode, Forker
 from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident
@@ -29,6 +31,8 @@ Models = Mapping[str, RowNetwork]
 
 # As in MLGO's reward, this keeps a score of zero from dividing.
 _SCORE_FLOOR: Final = 0.01
+# One answer can double a small function's score, and would drown a batch.
+_LARGEST_COST: Final = 0.2
 _LLVM_WEIGHTS: Final = ScoreWeights()
 
 
@@ -87,18 +91,23 @@ class Score(Task):
         return self.score(self.start(resident, self.agent).finish())
 
 
+@dataclasses.dataclass
 class Baseline(Task):
-    """The score, and the number of decisions of each of these kinds that it meets.
+    """The score, the heat if it is wanted, and the number of decisions of each of these kinds that it meets.
 
     It leaves nothing decoded in the worker: most functions of a corpus are never drawn.
     """
 
-    def __call__(self, resident: Resident, argument: None) -> tuple[float, dict[str, int]]:
+    wants_heat: bool = False
+
+    def __call__(self, resident: Resident, argument: None) -> tuple[float, float, dict[str, int]]:
         # Refining is set up, and so asks its questions, only where somebody answers or listens.
         heard = {REFINE}.intersection(self.decisions)
-        episode = Episode(resident.stored.decode(), self.agent, (), listener=lambda *_: None, heard=heard)
-        score = self.score(episode.finish())
-        return score, {name: count for name in self.decisions if (count := episode.asked(name))}
+        function = resident.stored.decode()
+        episode = Episode(function, self.agent, (), listener=lambda *_: None, heard=heard)
+        outcome = episode.finish()
+        counts = {name: count for name in self.decisions if (count := episode.asked(name))}
+        return self.score(outcome), heat_of(function, outcome.code) if self.wants_heat else 0.0, counts
 
 
 class Trajectory(NamedTuple):
@@ -204,46 +213,24 @@ class Perturb(Task):
         return self.score(self.start(resident, self.agent.with_runners(agent.runners)).finish())
 
 
-class Branches(NamedTuple):
-    """Sampled decisions of one episode, and what each answer to them would have cost."""
+def relative_costs(costs: Sequence[float], decisions: int, samples: int) -> Floats:
+    """What a network learns of a forked decision's costs: each one's `log_ratio` to the first, the policy's own.
 
-    score: float
-    decisions: int
-    observations: bytes
-    # For each sampled decision and column, relative to the policy's own answer. NaN where it was not tried.
-    costs: Floats
+    A sample stands for all decisions of its function. The root keeps the largest from dominating.
+    """
+    ratios = np.array([log_ratio(cost, costs[0]) for cost in costs], np.float32)
+    scaled: Floats = np.clip(ratios, -_LARGEST_COST, _LARGEST_COST) * (decisions / samples) ** 0.5
+    return scaled
 
 
 @dataclasses.dataclass
 class Fork(Task):
-    """At `samples` decisions of one choice, give other legal answers and let the policy finish each episode."""
+    """At `samples` decisions of one kind, give other legal answers and let the policy finish each episode."""
 
     samples: int = 1
     answers: int | None = None
 
-    def __call__(self, resident: Resident, seed: int) -> Branches:
-        random, (decision,) = np.random.default_rng(seed), self.decisions
-        own = self.start(resident, self.agent)
-        score, count = self.score(own.finish()), own.asked(decision)
-        ordinals = np.sort(random.permutation(count)[: self.samples]).tolist()
-        costs = np.full((len(ordinals), self.agent.layouts[decision].columns), np.nan, np.float32)
-        observations = []
-        episode = Episode(resident.prepared(self.settings.options), self.agent, [decision])
-        for row, ordinal in zip(costs, ordinals, strict=True):
-            assert episode.decision is not None
-            if ordinal > episode.decision.ordinal:
-                episode.answer(skip=ordinal - episode.decision.ordinal - 1)
-            observations.append(episode.decision.observation)
-            chosen, *others = self._columns(episode.decision.observation, random)
-            row[chosen] = 0.0
-            for column in others:
-                row[column] = log_ratio(self.score(episode.fork().finish(column)), score)
-        return Branches(score, count, b"".join(observations), costs)
-
-    def _columns(self, observation: bytes, random: np.random.Generator) -> list[int]:
-        """The policy's answer, then the other legal ones, drawn from its softmax without replacement."""
-        logits = np.array(self.agent.runners[self.decisions[0]].outputs(observation))
-        keys = logits + random.gumbel(size=len(logits))
-        keys[np.argmax(logits)] = np.inf
-        columns: list[int] = np.argsort(-keys)[: np.count_nonzero(logits > -np.inf)].tolist()
-        return columns[: self.answers]
+    def __call__(self, resident: Resident, seed: int) -> ForkedEpisode:
+        start, (decision,) = resident.prepared(self.settings.options), self.decisions
+        forker = Forker(start, self.agent, self.samples, self.answers, price=self.score)
+        return forker.run(decision, np.random.default_rng(seed))

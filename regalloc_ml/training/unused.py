@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
-from regalloc_ml.training.config import Ppo, Training
+from regalloc_ml.training.config import Offline, Ppo, Training
 from regalloc_ml.training.demonstrations import teachers_of
 
 
@@ -22,6 +21,8 @@ def unused_settings(training: Training, settings: Settings, networks: Collection
             yield f"no stage trains a decision that has the feature {extra.name!r}"
     if training.score_share and settings.weights == ScoreWeights():
         yield "Training.score_share has no effect: without `--cost work`, all of the cost is LLVM's score"
+    if training.is_offline and training.data.traces and training.data.validation:
+        yield "Data.traces has no effect: every stage is Offline, and Data.validation names the validation"
     if training.export:
         yield "Training.export has no effect in Python: call `export` on the run"
     for number, stage in enumerate(training.stages, 1):
@@ -34,8 +35,10 @@ def unused_settings(training: Training, settings: Settings, networks: Collection
             yield f"Ppo.priority_deviation has no effect in stage {number}, which trains only choices"
         if isinstance(stage, Ppo) and Choice not in shapes and stage.entropy != Ppo.entropy:
             yield f"Ppo.entropy has no effect in stage {number}, which trains only numbers"
+        if isinstance(stage, Offline) and training.score_share:
+            yield f"Training.score_share does not change the stored costs that stage {number} learns from"
     for number, teacher in teachers_of(training).items():
-        teaches_its_policy = type(teacher).teach is Allocator.teach and not teacher.is_heuristic
+        teaches_its_policy = not teacher.teaches_rules and not teacher.is_heuristic
         for name in training.stages[number - 1].decisions:
             if teaches_its_policy and name not in teacher.policy.decisions:
                 yield f"the teacher {teacher.name} does not answer {name}, so stage {number} clones the heuristic"

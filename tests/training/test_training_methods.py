@@ -30,7 +30,7 @@ from regalloc_ml.training.corpus import load_corpora
 from regalloc_ml.training.demonstrations import Demonstrations
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.network import Network, new_model
-from regalloc_ml.training.tasks import Fork, Record, log_ratio
+from regalloc_ml.training.tasks import Fork, Record
 
 BOTH = (EVICT, PRIORITY)
 
@@ -153,11 +153,9 @@ def test_keras_and_the_runner_agree_despite_nan_infinite_and_constant_features(c
 def test_a_forks_cost_is_that_of_a_whole_episode_with_one_answer_changed(corpus):
     linear, member = resolve_policy("linear"), min(corpus.deciding, key=lambda one: abs(one.decisions - 15))
     (own,) = corpus.map(Record(linear.models, Settings(), [EVICT]), [member])
-    (branches,) = corpus.map(Fork(linear.models, Settings(), [EVICT], 4, None), [member], [1])
+    (forked,) = corpus.map(Fork(linear.models, Settings(), [EVICT], 4, None), [member], [1])
     seen = [each.tobytes() for each in as_records(own.observations[EVICT], llvm_signature(EVICT))]
-    records = as_records(branches.observations, llvm_signature(EVICT))
-    assert (np.isfinite(branches.costs) == legal_mask(records, is_choice=True)).all()
-    assert np.nanmax(np.abs(branches.costs)) > 0
+    assert len(forked.sampled) == 4 and any(len(set(each.costs)) > 1 for each in forked.sampled)
 
     class Deviating(Runner):
         def __init__(self, ordinal, column):
@@ -167,10 +165,12 @@ def test_a_forks_cost_is_that_of_a_whole_episode_with_one_answer_changed(corpus)
             self.left -= 1
             return self.runner.choose(observation) if self.left else self.column
 
-    for row, column in np.argwhere(np.isfinite(branches.costs)):
-        agent = Agent().with_runners({EVICT: Deviating(seen.index(records[row].tobytes()), int(column))})
-        score = run_episode(member.function.decode(), agent).score
-        assert branches.costs[row, column] == pytest.approx(log_ratio(score, own.score), abs=1e-6)
+    for ordinal, observation, answers, costs in forked.sampled:
+        (mask,) = legal_mask(as_records(observation, llvm_signature(EVICT)), is_choice=True)
+        assert observation == seen[ordinal] and sorted(answers) == np.flatnonzero(mask).tolist()
+        for column, cost in zip(answers, costs, strict=True):
+            agent = Agent().with_runners({EVICT: Deviating(ordinal, column)})
+            assert run_episode(member.function.decode(), agent).score == cost
 
 
 @pytest.mark.parametrize("start", ["linear", "x86-64"])

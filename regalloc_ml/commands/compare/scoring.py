@@ -8,6 +8,7 @@ from regalloc_ml.commands.backends import compiled_costs
 from regalloc_ml.commands.cc.routes import why_not_on_channel
 from regalloc_ml.commands.compare.scores import WORK_MODEL, PolicyResult, ScoredFunction
 from regalloc_ml.commands.serving import Server
+from regalloc_ml.cost.heat import heat_of
 from regalloc_ml.cost.model import Cost
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
@@ -68,8 +69,7 @@ class Scorer:
                 fault = fault or f"under {agent.policy.name}: {error}"
             except RegallocError as error:
                 raise RegallocError(f"under {agent.policy.name}: {error}") from None
-        # A profile that never saw the function gives it no heat.
-        heat = own_work.score * (function.entry_count != 0)
+        heat = heat_of(function, own.code, own_work.score)
         return ScoredFunction(
             function.name, own.decisions > 0, results, resident.stored.identity, heat, fault
         )

@@ -4,11 +4,10 @@ An episode is forked at a decision, once for each answer, and the policy finishe
 differ by exactly what those answers cost, so each decision has its own signal, with no critic and no baseline.
 """
 
-from typing import Final
-
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.episode.forks import ForkedEpisode
 from regalloc_ml.policy.network.arrays import as_records
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.training.config import Forking
@@ -25,10 +24,18 @@ from regalloc_ml.training.methods.method import (
     seeds,
 )
 from regalloc_ml.training.network import Network, Tensor, entropy
-from regalloc_ml.training.tasks import Branches, Fork, Models, log_ratio
+from regalloc_ml.training.tasks import Fork, Models, log_ratio, relative_costs
 
-# One answer can double a small function's score, and would drown a batch.
-_LARGEST_COST: Final = 0.2
+
+def expected_cost(
+    network: Network, rows: Tensor, mask: Tensor, costs: Tensor, temperature: float
+) -> dict[str, Tensor]:
+    """The cost that the softmax expects. Entropy keeps the gradient of an unlikely answer alive."""
+    tried = tf.math.is_finite(costs)
+    log_probabilities, costs = network.log_probabilities(rows, mask, tried), tf.where(tried, costs, 0.0)
+    expected = tf.reduce_mean(tf.reduce_sum(tf.exp(log_probabilities) * costs, axis=1))
+    spread = tf.reduce_mean(entropy(log_probabilities))
+    return {"loss": expected - temperature * spread, "expected_cost": expected, "entropy": spread}
 
 
 class ForkingMethod(GradientMethod[Forking]):
@@ -45,42 +52,28 @@ class ForkingMethod(GradientMethod[Forking]):
         members = corpus.draw(stage.functions, random, kinds=stage.decisions)
         task = Fork(self.models, corpus.settings, stage.decisions, stage.samples, stage.answers)
         results = corpus.map(task, members, seeds(random, len(members)))
-        self._remember([result for result in results if result.decisions])
+        self._remember(results)
 
         starts, steps = self.choices.starts(), []
         for _ in range(stage.steps if len(self.costs) else 0):
             batch = random.integers(len(self.costs), size=stage.batch_size)
             steps.append(self.descend[self.decision](*self.choices.take(batch, starts), self.costs[batch]))
-        costs = [log_ratio(result.score, one.score) for result, one in zip(results, members, strict=True)]
-        episodes = sum(1 + np.isfinite(result.costs).sum() - len(result.costs) for result in results)
+        costs = [log_ratio(result.cost, one.score) for result, one in zip(results, members, strict=True)]
+        episodes = len(results) + sum(len(each.answers) - 1 for result in results for each in result.sampled)
         return {"cost": float(np.mean(costs)), "episodes": float(episodes), **averaged(self.decision, steps)}
 
     def loss(self, network: Network, *batch: Tensor) -> dict[str, Tensor]:
-        """The cost that the softmax expects. Entropy keeps the gradient of an unlikely answer alive."""
         rows, mask, costs = batch
-        tried = tf.math.is_finite(costs)
-        log_probabilities, costs = network.log_probabilities(rows, mask, tried), tf.where(tried, costs, 0.0)
-        expected = tf.reduce_mean(tf.reduce_sum(tf.exp(log_probabilities) * costs, axis=1))
-        spread = tf.reduce_mean(entropy(log_probabilities))
-        return {
-            "loss": expected - self.stage.temperature * spread,
-            "expected_cost": expected,
-            "entropy": spread,
-        }
+        return expected_cost(network, rows, mask, costs, self.stage.temperature)
 
-    def _remember(self, results: list[Branches]) -> None:
-        if not results:
-            return
+    def _remember(self, results: list[ForkedEpisode]) -> None:
+        forked = [(result, decision) for result in results for decision in result.sampled]
         model = self.models[self.decision]
-        records = as_records(b"".join(result.observations for result in results), model.signature)
-        # A sample stands for all decisions of its function. The root keeps the largest from dominating.
-        costs = np.concatenate(
-            [
-                np.clip(result.costs, -_LARGEST_COST, _LARGEST_COST)
-                * (result.decisions / len(result.costs)) ** 0.5
-                for result in results
-            ]
-        )
+        records = as_records(b"".join(decision.observation for _, decision in forked), model.signature)
+        # By decision and column; NaN where it was not tried.
+        costs = np.full((len(forked), self.costs.shape[1]), np.nan, np.float32)
+        for row, (result, decision) in zip(costs, forked, strict=True):
+            row[decision.answers] = relative_costs(decision.costs, result.decisions, len(result.sampled))
         # Where all answers cost the same, there is nothing to learn.
         matters = np.nan_to_num(costs).any(axis=1)
         if not matters.any():
