@@ -18,17 +18,12 @@ from absl import flags as absl_flags
 
 from regalloc_ml.cli.export import export_and_report
 from regalloc_ml.cli.flags import define_cluster_flag
-from regalloc_ml.cli.gin_flags import unused_bindings
+from regalloc_ml.cli.gin_training import configure
 from regalloc_ml.cli.main import UsageError, report
-from regalloc_ml.cli.settings import define_run_flags, settings_as_gin, settings_from
+from regalloc_ml.cli.settings import define_run_flags
 from regalloc_ml.commands.report.formats import format_change, format_share
-from regalloc_ml.episode.settings import Settings
-from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.policy.policy import HEURISTIC
-from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.attention import attention
-from regalloc_ml.training.config import Cloning, Custom, Data, Evolution, Forking, Networks, Ppo, Training
-from regalloc_ml.training.run_folder import Progress, progress_of
+from regalloc_ml.training.run_folder import Progress, best_round
 
 if TYPE_CHECKING:
     from regalloc_ml.training.run import Round
@@ -45,7 +40,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError("train takes no arguments; name traces with --gin_param \"Data.traces = ['DIR']\"")
     if not flags.output or not (flags.gin_file or flags.gin_param):
         raise UsageError("train needs --gin_file F, such as configs/quick.gin, and --output RUN")
-    training, settings, gin_config = _configure(flags)
+    training, settings, gin_config = configure(flags, report)
     # TensorFlow takes seconds to import, which --help and a mistyped binding must not.
     from regalloc_ml.training.loop import train
 
@@ -66,7 +61,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
                 print(json.dumps(finished._asdict()), flush=True)
             else:
                 report(_describe(finished))
-    report(_verdict(output, training.start, progress_of(load_policy(output))))
+    report(_verdict(output, training.start, best_round(output)))
     if training.export:
         export_and_report(
             output,
@@ -77,29 +72,6 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
             traces=training.data.traces,
         )
     return 0
-
-
-def _configure(flags: absl_flags.FlagValues) -> tuple[Training, Settings, str]:
-    """With the operative gin config, which repeats the run."""
-    import gin
-
-    parts = (Cloning, Ppo, Evolution, Forking, Custom, attention)
-    for kind in parts:
-        gin.external_configurable(kind)
-    data, networks = gin.external_configurable(Data), gin.external_configurable(Networks)
-    make = gin.external_configurable(Training, denylist=["data", "networks"])
-    settings = settings_from(flags)
-    try:
-        training = make(data=data(), networks=networks())
-    except (RegallocError, ValueError, TypeError) as error:
-        # gin appends the configurables that it was calling.
-        raise RegallocError(str(error).partition("\n")[0]) from None
-    if unused := unused_bindings(flags, [kind.__name__ for kind in parts]):
-        report(f"these bindings have no effect, since no stage or network gets them: {', '.join(unused)}")
-    # A factory or a method has not been called yet, so gin does not count its bindings as operative.
-    own = [*vars(training.networks).values(), *(getattr(stage, "method", None) for stage in training.stages)]
-    bindings = gin.config_str() if any(map(callable, own)) else gin.operative_config_str()
-    return training, settings, f"{bindings}\n{settings_as_gin()}"
 
 
 def _verdict(output: Path, start: str | None, best: Progress) -> str:

@@ -56,15 +56,19 @@ class _Tables(msgspec.Struct):
 
 
 class Progress(msgspec.Struct, frozen=True):
-    """Where a run stood when a policy was validated."""
+    """Where a run stood when a policy was validated.
+
+    Attributes:
+        stage: Its number, from 0.
+        stage_rounds, rounds: The finished rounds of that stage, and of the run.
+        seconds: Time on the clock, summed over resumptions.
+        validation: The geometric mean of the validation scores over the heuristic's.
+    """
 
     stage: Whole
-    # Finished rounds of that stage, and of the run.
     stage_rounds: Whole
     rounds: Whole
-    # Time on the clock, summed over resumptions.
     seconds: Amount
-    # The geometric mean of the validation scores over the heuristic's.
     validation: Amount
 
 
@@ -79,6 +83,11 @@ def progress_of(policy: FrozenPolicy) -> Progress:
         return validated(policy.origin.get("progress"), Progress)
     except RegallocError:
         raise RegallocError(f"{policy.name} does not say which round it comes from") from None
+
+
+def best_round(run: str | os.PathLike[str]) -> Progress:
+    """The round that the best policy in the folder `run` comes from, however often the run was resumed."""
+    return progress_of(load_policy(Path(run)))
 
 
 class RunFolder:
