@@ -12,6 +12,7 @@ Example:
 """
 
 import json
+from typing import Any
 
 from absl import flags as absl_flags
 
@@ -84,7 +85,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         note_ignored_flags(flags, [] if flags.sample else ["seed"], "without --sample")
     errors = Errors()
     given = arguments + passthrough, flags.output, flags.policy
-    options = run_options(flags, errors) | {
+    options: dict[str, Any] = run_options(flags, errors) | {
         "sampling": Sampling(flags.seed, flags.temperature, flags.deviation) if flags.sample else None,
         "overwrite": flags.overwrite,
         "on_note": report,

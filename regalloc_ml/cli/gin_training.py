@@ -80,14 +80,14 @@ def train_with_gin(
         ray_address: Runs them on this Ray cluster.
         on_note: Hears remarks.
     """
-    flags = absl_flags.FlagValues()
+    flags: Any = absl_flags.FlagValues()  # type: ignore[no-untyped-call]
     define_settings_flags(flags)
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
     try:
         flags(["train", *([] if cost is None else [f"--cost={cost}"])])
     except absl_flags.Error as error:
         raise RegallocError(str(error)) from None
-    flags.gin_file, flags.gin_param = list(map(os.fspath, files)), _lines(bindings)
+    flags.gin_file, flags.gin_param = [os.fspath(file) for file in files], _lines(bindings)
 
     state: dict[str, Any] = {}
     with _own_gin(state):

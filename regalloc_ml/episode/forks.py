@@ -8,7 +8,7 @@ import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,8 @@ class ForkedDecision(NamedTuple):
 
     ordinal: int
     observation: bytes
-    answers: list[float]
+    # Columns, or numbers.
+    answers: list[Any]
     costs: list[float]
 
 
@@ -111,7 +112,7 @@ class Forker:
 
     def _answers(
         self, kind: str, observation: bytes, own: float, given: list[float], random: np.random.Generator
-    ) -> list[float]:
+    ) -> list[Any]:
         layout = self.agent.layouts[kind]
         if isinstance(number := layout.kind.answers, Number):
             # A priority matters only where it passes others, so the steps are as wide as the episode's answers.

@@ -260,7 +260,8 @@ def _sample(members: Iterator[Member], limit: int) -> list[Member]:
 def _distinct(places: Sequence[Path], target: str | None) -> Iterator[Member]:
     """A C++ template recurs in many modules, but counts once. A project is a place's subfolder."""
     seen: set[bytes] = set()
-    for place in places or [None]:
+    given: Sequence[Path | None] = places
+    for place in given or [None]:
         for work in stream_work([place] if place else [], "Reading traces"):
             function, (path, module) = work.function, work.label
             # Functions that a program generates often share their name and size.

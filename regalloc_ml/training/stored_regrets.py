@@ -74,7 +74,7 @@ class StoredRegrets:
 
     def choose(self, count: int, random: np.random.Generator) -> NDArray[np.intp]:
         """Decisions' numbers, with replacement, and more often where the run weighs their functions more."""
-        return np.searchsorted(self._shares, random.random(count) * self._shares[-1])
+        return np.asarray(np.searchsorted(self._shares, random.random(count) * self._shares[-1]), np.intp)
 
     def read(self, numbers: NDArray[np.intp]) -> DrawnRegrets:
         observations, tried, starts = [], [], self._starts

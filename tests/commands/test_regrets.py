@@ -13,6 +13,7 @@ from toy_functions import crowded
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
 from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
+from regalloc_ml.episode import forks
 from regalloc_ml.logs import regrets
 from regalloc_ml.trace.module import Trace
 
@@ -84,6 +85,26 @@ def test_under_any_policy_its_own_answer_has_its_own_cost(tmp_path, policy):
         assert sum(row.cost for row in rows) < sum(row.heuristic_cost for row in rows)
     else:
         assert all(row.cost == own[row.function] for row in rows)
+
+
+def test_decisions_that_no_listener_hears_are_passed_over(tmp_path, monkeypatch):
+    """As the heuristic's masked evictions are, which are rare."""
+
+    def hearing_odd_ones(*arguments, listener, **options):
+        calls = itertools.count()
+        odd = listener and (lambda *heard: next(calls) % 2 and listener(*heard))
+        return ra.Episode(*arguments, listener=odd, **options)
+
+    collect(TOYS[2], tmp_path / "all", decisions="evict", samples=99, answers=None)
+    monkeypatch.setattr(forks, "Episode", hearing_odd_ones)
+    collect(TOYS[2], tmp_path / "odd", decisions="evict", samples=2, answers=None)
+    every, odd = frame(tmp_path / "all/evict"), frame(tmp_path / "odd/evict")
+    assert [ordinal % 2 for ordinal in odd.ordinal] == [1, 1]
+    for row in odd.itertuples():
+        same = every.iloc[row.ordinal]
+        assert dict(zip(row.answers, row.costs, strict=True)) == dict(
+            zip(same.answers, same.costs, strict=True)
+        )
 
 
 def test_a_plan_and_a_sampling_model_answer_too(tmp_path):
@@ -197,6 +218,24 @@ def test_the_command(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["rows"] == {"evict": len(frame(tmp_path / "data/evict"))}
     for flags in (["--samples", "1"], ["--regrets", "--backend", "llvm"], ["--regrets", "--decision", "x"]):
         assert main([*command, *flags]) != 0
+
+
+def test_a_users_kind_reaches_the_workers_from_its_file(tmp_path):
+    ra.write_trace(MODULE, tmp_path / "module.trace")
+    flags = [
+        "--regrets",
+        "--decision",
+        f"{ROOT}/tests/helpers/rehome.py:REHOME",
+        "--samples",
+        "1",
+        "--workers",
+        "2",
+    ]
+    try:
+        assert main(["collect", str(tmp_path), "--output", str(tmp_path / "data"), *flags]) == 0
+    finally:
+        ra.declare_decision(REHOME)
+    assert len(frame(tmp_path / "data/rehome")) == len(STORED)
 
 
 def test_the_stored_fixture_opens():

@@ -73,7 +73,7 @@ def test_it_learns_without_episodes_and_resumes_to_the_same_policy(tmp_path, mon
     assert [each.number for each in run(tmp_path / "resumed", stage, data=data)] == [2]
     whole, resumed = (load_policy(last_checkpoint(tmp_path / name)) for name in ("whole", "resumed"))
     assert whole.models == resumed.models and whole.trained_for == "x86-64"
-    next((tmp_path / "regrets/evict").iterdir()).unlink()
+    ra.collect_regrets(TOYS, tmp_path / "regrets", "heuristic", decisions="evict", answers=4, workers=1)
     with pytest.raises(ra.RegallocError, match="stage 1's regrets has changed"):
         run(tmp_path / "resumed", stage, data=data)
 

@@ -29,9 +29,11 @@ class OfflineMethod(GradientMethod[Offline]):
         self.sources = {name: stored_regrets(name, corpus, stage) for name in stage.decisions}
 
     def run_round(self, random: np.random.Generator) -> Metrics:
-        stage, metrics = self.stage, {}
+        stage = self.stage
+        metrics: Metrics = {}
         for decision, source in self.sources.items():
-            model, steps = self.models[decision], []
+            model = self.models[decision]
+            steps: list[dict[str, Tensor]] = []
             while len(steps) < stage.steps:
                 count = min(stage.steps - len(steps), max(1, _AT_ONCE // stage.batch_size))
                 numbers, places = np.unique(
