@@ -44,6 +44,9 @@ nav:
       - Tune a plan: tune.md
       - Collect training logs: development.md
       - Train: training.md
+      - Learn offline from regrets: regrets.md
+      - Sweep hyperparameters: sweeps.md
+      - Work with toy functions: toy-functions.md
       - Bring your own model: own-models.md
       - Export: export.md
       - Use a cluster: cluster.md

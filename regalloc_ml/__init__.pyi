@@ -1,6 +1,7 @@
 from .checker import CheckError as CheckError
 from .checker import InheritedFaultError as InheritedFaultError
 from .checker import check as check
+from .cli.gin_training import train_with_gin as train_with_gin
 from .commands.allocate.allocate import Allocation as Allocation
 from .commands.allocate.allocate import allocate as allocate
 from .commands.capture import CaptureResult as CaptureResult
@@ -8,6 +9,8 @@ from .commands.capture import capture as capture
 from .commands.cc.launch import launch as launch
 from .commands.collect.collect import Collected as Collected
 from .commands.collect.collect import collect as collect
+from .commands.collect.regrets import CollectedRegrets as CollectedRegrets
+from .commands.collect.regrets import collect_regrets as collect_regrets
 from .commands.compare.compare import compare as compare
 from .commands.compare.comparison import Comparison as Comparison
 from .commands.compare.scores import Regression as Regression
@@ -79,6 +82,7 @@ from .support.errors import RegallocError as RegallocError
 from .trace.builder import FunctionBuilder as FunctionBuilder
 from .trace.files import find_traces as find_traces
 from .trace.files import read_trace as read_trace
+from .trace.files import write_trace as write_trace
 from .trace.module import Trace as Trace
 from .training.attention import attention as attention
 from .training.config import Cloning as Cloning
@@ -87,6 +91,7 @@ from .training.config import Data as Data
 from .training.config import Evolution as Evolution
 from .training.config import Forking as Forking
 from .training.config import Networks as Networks
+from .training.config import Offline as Offline
 from .training.config import Ppo as Ppo
 from .training.config import Stage as Stage
 from .training.config import Training as Training
@@ -94,3 +99,5 @@ from .training.loop import train as train
 from .training.methods.method import GradientMethod as GradientMethod
 from .training.methods.method import Method as Method
 from .training.run import Round as Round
+from .training.run_folder import Progress as Progress
+from .training.run_folder import best_round as best_round

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind, known_kinds
-from regalloc_ml.episode.corpus import Places
+from regalloc_ml.episode.corpus import Places, list_traces
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.plan.folder import check_free_for_policy
 from regalloc_ml.policy.foreign import SAVED_MODEL, TFLITE_FILE
@@ -68,7 +68,7 @@ def export(
         overwrite: Replace a policy in the folder.
         on_note: Hears remarks.
     """
-    folder, policy, traces = Path(output), resolve_allocator(source).policy, list(traces)
+    folder, policy, traces = Path(output), resolve_allocator(source).policy, list_traces(traces)
     if not policy.models:
         raise RegallocError(f"the policy {policy.name} has no network to export")
     if priority is not None:

@@ -103,6 +103,11 @@ class Allocator:
         """Who answers these kinds in an episode that a network learns from, and which rules replace LLVM's there."""
         return self.policy, {}
 
+    @property
+    def teaches_rules(self) -> bool:
+        """Whether `teach` gives more than its policy."""
+        return type(self).teach is not Allocator.teach
+
     def look_up(self, request: Request) -> Answer | None:
         """A compiler's function's allocation, if that needs no twin."""
         return None

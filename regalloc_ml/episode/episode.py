@@ -92,7 +92,7 @@ class Episode:
         chosen = dict(advisors or {})
         for kind, make_advisor in agent.advisor_factories.items():
             hearing = listener if heard is None or kind in heard else None
-            if kind not in chosen or hearing:
+            if kind not in chosen or hearing or kind in self.pause:
                 asking: Any = make_advisor(self._make_asker(kind, state.function, hearing, events))
                 if kind not in chosen:
                     chosen[kind] = asking

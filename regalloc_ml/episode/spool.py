@@ -28,7 +28,12 @@ class Spool:
 
     def add(self, function: StoredFunction) -> StoredFunction:
         """A stand-in that reads the body back whenever it is asked for. It lacks LLVM's score and the source names."""
-        start, left = self._size, self._compressor.compress(function.body)
+        register_file = self._register_files.setdefault(function.register_file, function.register_file)
+        return _Spooled(function, register_file, (self, *self.keep(function.body)))
+
+    def keep(self, data: bytes) -> tuple[int, int]:
+        """Returns the arguments with which `read` gives it back."""
+        start, left = self._size, self._compressor.compress(data)
         try:
             while left:
                 written = os.pwrite(self._descriptor, left, self._size)
@@ -39,8 +44,7 @@ class Spool:
                 f"cannot keep the functions in {tempfile.gettempdir()}: {error.strerror}; "
                 "set TMPDIR to a folder with room for a copy of the traces"
             ) from None
-        register_file = self._register_files.setdefault(function.register_file, function.register_file)
-        return _Spooled(function, register_file, (self, start, self._size - start))
+        return start, self._size - start
 
     def read(self, start: int, size: int) -> bytes:
         return self._decompressor.decompress(os.pread(self._descriptor, size, start))

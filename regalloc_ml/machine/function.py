@@ -94,6 +94,7 @@ class Function:
         code, forms, liveness: The instructions before allocation, their fixed properties, and the live ranges.
         entry_count: How often the profile saw it called, or None.
         digest: A hash of all that an allocation depends on, by which an edit list or a plan finds its function.
+        stored: The record that it was decoded from, in which form it is written and travels to workers.
     """
 
     def __init__(self, name: str, registers: RegisterFile) -> None:
@@ -116,6 +117,7 @@ class Function:
         self.has_win64_unwinder = False
         self.entry_count: int | None = None
         self.digest = b""
+        self.stored: object = None
 
     def __repr__(self) -> str:
         size = f"{self.code.count_instructions()} instructions in {len(self.blocks.layout)} blocks"

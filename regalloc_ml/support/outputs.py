@@ -14,7 +14,7 @@ from regalloc_ml.support.locks import BusyError, locked
 
 LOCK_FILE: Final = ".regalloc-ml.lock"
 # Traces, logs, and the files of policies, plans and runs. A slip of the hand must not cost one.
-_STORED_SUFFIXES: Final = (".trace", ".log", ".json", ".jsonl", ".npz")
+_STORED_SUFFIXES: Final = (".trace", ".log", ".json", ".jsonl", ".npz", ".parquet")
 
 
 def check_writable(path: Path) -> None:

@@ -146,6 +146,7 @@ class StoredFunction:
         except TraceError as error:
             raise TraceError(f"cannot read the function {self.name}: {error}") from None
         function.digest = self.digest
+        function.stored = self
         return function
 
     def decode_source(self) -> Source | None:

@@ -30,6 +30,7 @@ PAGES = [
     "policies",
     "refine",
     "search",
+    "toy-functions",
 ]
 
 
@@ -73,6 +74,29 @@ def test_a_users_model_and_method_are_trained_and_distilled():
     run_page("own-models", with_llvm=False)
     assert regalloc_ml.resolve_policy("runs/mine").engine("evict") == "litert"
     assert network_library(regalloc_ml.resolve_policy("runs/dense")).files()
+
+
+@pytest.mark.needs("import tensorflow", "import pyarrow")
+@pytest.mark.usefixtures("_in_a_checkout")
+def test_regrets_are_collected_read_and_learned_from():
+    run_page("regrets", with_llvm=False)
+    assert regalloc_ml.resolve_policy("runs/offline").decisions == ("callee_saved",)
+
+
+@pytest.mark.needs("import tensorflow", "import optuna")
+@pytest.mark.usefixtures("_in_a_checkout")
+def test_an_interrupted_sweep_goes_on_with_the_same_trials(tmp_path, monkeypatch, capsys):
+    def interrupt(run):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(regalloc_ml, "best_round", interrupt)
+        run_page("sweeps", with_llvm=False)
+    capsys.readouterr()
+    run_page("sweeps", with_llvm=False)
+    trained = set(re.findall(r"^sweep/(\S+) 1 ", capsys.readouterr().out, re.MULTILINE))
+    assert trained == {"trial-0/seed-1", "trial-1/seed-0", "trial-1/seed-1"}
+    assert len({path.read_text() for path in tmp_path.glob("sweep/*/*/config.gin")}) == 4
 
 
 @pytest.mark.llvm
