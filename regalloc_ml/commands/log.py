@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regalloc_ml.commands.report.formats import ALL_DIGITS, counted, format_feature, printable
 from regalloc_ml.commands.report.tables import TextTable, table_lines
+from regalloc_ml.decisions.extra_features import declared_feature
+from regalloc_ml.features.tensor_spec import TensorSpec, fixed_tensors, tables_in
 from regalloc_ml.logs.format import Header
 from regalloc_ml.logs.reader import FunctionLog, Reader
 from regalloc_ml.support.errors import RegallocError
@@ -37,7 +41,9 @@ def log_lines(
 
 
 def _decision_lines(header: Header, function: FunctionLog, index: int) -> Iterator[str]:
-    tensors = [(spec.name, function.records[spec.name][index].ravel()) for spec in header.features]
+    tensors = [
+        (spec.name, function.records[spec.name][index].ravel()) for spec in fixed_tensors(header.features)
+    ]
     mask = dict(tensors).get("mask")
     if header.score and function.rewards is not None:
         tensors.append((header.score.name, function.rewards[index].ravel()))
@@ -55,5 +61,25 @@ def _decision_lines(header: Header, function: FunctionLog, index: int) -> Iterat
             for name, values in vectors
             if len(values) == length and values is not mask
         ]
-        table = TextTable("", ["column", *map(str, columns)], rows)
-        yield from (line and f"    {line}" for line in table_lines(table))
+        yield from _indented(TextTable("", ["column", *map(str, columns)], rows))
+    for spec in tables_in(header.features):
+        yield from _table_lines(spec, function.records[spec.name][index])
+
+
+def _table_lines(spec: TensorSpec, rows: NDArray[Any]) -> Iterator[str]:
+    """A log does not name the fields, so those of a table that is not declared are numbered."""
+    known, width = declared_feature(spec.name), spec.shape[1]
+    fields = known.table_fields if known and len(known.table_fields) == width else map(str, range(width))
+    yield printable(f"    {spec.name}: {counted(len(rows), 'row')}")
+    if len(rows):
+        cells = [[str(number), *map(_exact, row)] for number, row in enumerate(rows.tolist())]
+        yield from _indented(TextTable("", ["row", *fields], cells))
+
+
+def _exact(value: float) -> str:
+    """A whole number may be a row's, or a token."""
+    return format_feature(value, ALL_DIGITS) if value % 1 == 0 else format_feature(value)
+
+
+def _indented(table: TextTable) -> Iterator[str]:
+    return (line and f"    {line}" for line in table_lines(table))

@@ -62,7 +62,7 @@ class Layout:
         kind: DecisionKind,
         signature: tuple[TensorSpec, ...],
         columns: int,
-        extras: list[tuple[Callable[[Any], Any], int]],
+        extras: list[tuple[Callable[[Any], Any], int, bool]],
     ) -> None:
         self.kind = kind
         self.name: str = kind.name

@@ -11,6 +11,7 @@ from regalloc_ml.decisions import kinds as shipped_kinds
 from regalloc_ml.decisions.registry import OPTIONAL, known_kinds
 from regalloc_ml.features.extra import SHIPPED, Computation, ExtraFeature
 from regalloc_ml.features.spec_json import MAX_RANK
+from regalloc_ml.features.tensor_spec import VARYING
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.numbers import check_number
 from regalloc_ml.support.user_code import is_reference, load_reference
@@ -22,7 +23,12 @@ _declared: dict[str, ExtraFeature] = {}
 
 
 def feature(
-    name: str, meaning: str = "", decisions: Collection[str] | None = None, shape: Sequence[int] = ()
+    name: str,
+    meaning: str = "",
+    decisions: Collection[str] | None = None,
+    shape: Sequence[int] = (),
+    fields: Sequence[str] = (),
+    per_column: bool = True,
 ) -> Callable[[Computation], ExtraFeature]:
     """Declare a feature, which the decorated function computes from a `Column`.
 
@@ -31,6 +37,9 @@ def feature(
         meaning: For the reader.
         decisions: The kinds whose observations get it; by default all.
         shape: That of the array which the function gives; by default it gives a number.
+        fields: Makes it a table: the function gives any number of rows, with a number for each of these names.
+        per_column: If False, a table is computed once for the decision. Otherwise it has the rows of all legal
+            columns, and each row begins with a further field, `column`.
     """
     if not isinstance(name, str) or not name.isidentifier():
         raise RegallocError(
@@ -46,6 +55,9 @@ def feature(
     if decisions is not None and not (decisions and set(decisions) <= set(kinds)):
         raise RegallocError(f"the feature {name!r} must be for a list of some of {', '.join(kinds)}")
     extents = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    if None in extents or VARYING in extents:
+        raise RegallocError(f"for a varying number of rows, give the feature {name!r} `fields` and no shape")
+    _check_fields(name, fields, per_column, bool(extents))
     for extent in extents:
         check_number(f"each extent of the feature {name!r}", extent, whole=True, low=1)
     if len(extents) > MAX_RANK - 2 or math.prod(extents) > _MAX_NUMBERS:
@@ -53,16 +65,39 @@ def feature(
 
     def declare(compute: Computation) -> ExtraFeature:
         own = None if decisions is None else tuple(decisions)
-        _declared[name] = ExtraFeature(name, meaning, compute, own, tuple(map(int, extents)))
+        _declared[name] = ExtraFeature(
+            name, meaning, compute, own, tuple(map(int, extents)), tuple(fields), bool(per_column)
+        )
         return _declared[name]
 
     return declare
+
+
+def _check_fields(name: str, fields: Sequence[str], per_column: bool, has_shape: bool) -> None:
+    if not isinstance(fields, list | tuple) or not all(isinstance(each, str) and each for each in fields):
+        raise RegallocError(f"the fields of the feature {name!r} must be a list of names, not {fields!r:.80}")
+    if fields and has_shape:
+        raise RegallocError(f"the feature {name!r} may have a shape or fields, but not both")
+    if not fields and not per_column:
+        raise RegallocError(f"only a table can do without columns; give the feature {name!r} `fields`")
+    names = ["column", *fields] if per_column else fields
+    if len(set(names)) < len(names):
+        raise RegallocError(f"the feature {name!r} has a field twice: {', '.join(names)}")
+
+
+def table_fields(table: str | ExtraFeature) -> tuple[str, ...]:
+    """The names of the numbers in each row of a `table`, which is given like any extra feature."""
+    found = find_feature(table)
+    if not found.is_table:
+        raise RegallocError(f"the feature {found.name!r} is no table, so it has no fields")
+    return found.table_fields
 
 
 @functools.cache
 def shipped_features() -> dict[str, ExtraFeature]:
     """In the order of their names. Importing a module declares its features, and any kind may have its own."""
     importlib.import_module("regalloc_ml.features.shipped")
+    importlib.import_module("regalloc_ml.features.graph")
     for module in pkgutil.walk_packages(shipped_kinds.__path__, f"{shipped_kinds.__name__}."):
         importlib.import_module(module.name)
     return dict(sorted(SHIPPED.items()))

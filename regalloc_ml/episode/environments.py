@@ -21,7 +21,7 @@ from regalloc_ml.episode.corpus import Places, stream_work
 from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.observation import Observation, record_type
-from regalloc_ml.features.tensor_spec import MASK
+from regalloc_ml.features.tensor_spec import MASK, tables_in
 from regalloc_ml.features.view import View
 from regalloc_ml.policy.network.model import FLOAT32_MAX
 from regalloc_ml.policy.policy import HEURISTIC, Policy
@@ -82,6 +82,7 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         )
         layout = self._agent.layouts[decision]
         self._answers, self._layout = layout.kind.answers, record_type(layout.signature)
+        self._tables = tables_in(layout.signature)
         is_choice = isinstance(self._answers, Choice)
         self.action_space = (
             spaces.Discrete(layout.columns) if is_choice else spaces.Box(0.0, 1.0, (1,), np.float32)
@@ -94,8 +95,11 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         # It may be forked, to look ahead.
         self.episode: Episode | None = None
         self._given: list[Any] = []
-        self._features = self._arrays(bytes(self._layout.itemsize))
+        self._features = self._arrays(bytes(sum(spec.size for spec in layout.signature)))
         boxes: dict[str, Any] = {name: _box(array) for name, array in self._features.items()}
+        for spec in self._tables:
+            row = _box(np.zeros(spec.shape[1], np.float32))
+            boxes[spec.name] = spaces.Sequence(row, stack=True)
         self.observation_space = cast("spaces.Space[Features]", spaces.Dict(boxes))
 
     def __repr__(self) -> str:
@@ -202,7 +206,7 @@ class DecisionEnv(gymnasium.Env[Features, Any]):
         return {"module": work.label.module, "function": work.function.name, **mask}
 
     def _arrays(self, observation: bytes) -> Features:
-        return Observation(observation, self._layout, "", 0).arrays()
+        return Observation(observation, self._layout, "", 0, None, self._tables).arrays()
 
 
 def _box(array: NDArray[Any]) -> spaces.Box:

@@ -17,6 +17,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.outcome import Outcome
+from regalloc_ml.features.tensor_spec import tables_in
 from regalloc_ml.greedy.advisors import Advisors, DecisionAdvisor
 from regalloc_ml.greedy.allocator import Greedy, prepare
 from regalloc_ml.greedy.events import Events
@@ -155,8 +156,15 @@ class Episode:
                 raise RegallocError("the decision has been answered, so it is too late for its view")
             return self.view()
 
-        layout = record_type(self.agent.layouts[decision.kind].signature)
-        return Observation(decision.observation, layout, self._name, decision.ordinal, view)
+        signature = self.agent.layouts[decision.kind].signature
+        return Observation(
+            decision.observation,
+            record_type(signature),
+            self._name,
+            decision.ordinal,
+            view,
+            tables_in(signature),
+        )
 
     def view(self) -> "View":
         """The code, the live ranges and their interference at the open decision."""

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Final, final
 
-from librt.strings import BytesWriter, write_f32_le
+from librt.strings import BytesWriter, write_f32_le, write_i64_le
 from librt.vecs import append, vec
+from mypy_extensions import i64
 
 from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.state import State
@@ -47,6 +48,7 @@ class Column:
         register: The physical register; 0 (NO_REGISTER) where the column stands for the candidate itself.
         ranges: Those that would be evicted, each once; or the candidate alone.
         cache: For what depends on the input function alone: an episode and all its forks share it.
+        number: Its place in an eviction's observation; 0 at any other decision.
     """
 
     def __init__(
@@ -57,13 +59,17 @@ class Column:
         ranges: list[LiveInterval],
         cache: dict[Any, Any],
         scene: Scene | None = None,
+        number: i64 = 0,
+        legal: "list[Column] | None" = None,
     ) -> None:
-        self._scene = scene or Scene(state, candidate.register, vec[PhysReg]())
+        self.scene = scene or Scene(state, candidate.register, vec[PhysReg]())
         self.state = state
         self.candidate = candidate
         self.register = register
         self.ranges = ranges
         self.cache = cache
+        self.number = number
+        self._legal = legal
 
     def __repr__(self) -> str:
         where = self.state.registers.names[self.register] if self.register else "the candidate"
@@ -71,7 +77,11 @@ class Column:
 
     def view(self) -> Any:
         """The allocation so far as a `View`, which is the same object for all columns of a decision."""
-        return self._scene.view()
+        return self.scene.view()
+
+    def legal_columns(self) -> "list[Column]":
+        """For a table of the whole decision: an eviction's legal columns. Otherwise this one alone."""
+        return [self] if self._legal is None else self._legal
 
     def rows(self, interval: LiveInterval) -> vec[Row]:
         """The instructions that read or write a range, each once."""
@@ -89,24 +99,30 @@ class ExtraObserver:
     """Computes some extra features throughout one episode.
 
     Args:
-        computations: Each feature's function, and how many numbers it has in a column. With 0 it gives a plain
-            number, and otherwise their bytes.
+        computations: Each feature's function, how many numbers it has in a column or a row, and whether it is a
+            table. With 0 it gives a plain number, and otherwise their bytes.
     """
 
-    def __init__(self, computations: list[tuple[Callable[[Column], Any], int]]) -> None:
+    def __init__(self, computations: list[tuple[Callable[[Column], Any], int, bool]]) -> None:
         self._computations = computations
         self.cache: dict[Any, Any] = {}
 
     def observe_range(self, state: State, interval: LiveInterval) -> bytes:
-        return self.tensors([Column(state, interval, NO_REGISTER, [interval], self.cache)])
+        column = Column(state, interval, NO_REGISTER, [interval], self.cache)
+        return self.tensors([column], column)
 
     def observe_nothing(self) -> bytes:
-        return self.tensors([None])
+        return self.tensors([None], None)
 
-    def tensors(self, columns: list[Column | None]) -> bytes:
-        """None is a masked column, which holds 0."""
+    def tensors(self, columns: list[Column | None], whole: Column | None) -> bytes:
+        """None is a masked column, which holds 0. Tables are computed from `whole`, and are empty without it."""
         writer = BytesWriter()
-        for compute, count in self._computations:
+        for compute, count, is_table in self._computations:
+            if is_table:
+                rows: bytes = b"" if whole is None else compute(whole)
+                write_i64_le(writer, len(rows) // (4 * count))
+                writer.write(rows)
+                continue
             for column in columns:
                 if count:
                     writer.write(bytes(4 * count) if column is None else compute(column))

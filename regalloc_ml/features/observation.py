@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.features.records import read_table
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
 from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
@@ -24,11 +25,11 @@ _CAPPED_WEIGHTS: Final = {"use_density": 1e9, "heaviest_rival": 1e9}
 
 
 def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
-    """An observation as a NumPy record. A feature has an axis for its columns, if it has any, and then its shape."""
+    """An observation without its tables. A feature has an axis for its columns, if it has any, and then its shape."""
     return np.dtype(
         [
             (spec.name, spec.numpy_type, (spec.columns,) * (spec.columns > 1) + spec.inner_shape)
-            for spec in signature
+            for spec in fixed_tensors(signature)
         ]
     )
 
@@ -47,6 +48,8 @@ def made_finite(name: str, values: NDArray[Any]) -> NDArray[Any]:
 class Observation(Mapping[str, Any]):
     """One decision's features by name, as LLVM has them: read-only arrays with an entry for each column, or numbers.
 
+    A table is an array of rows.
+
     Attributes:
         function: Its name.
         ordinal: Counts the function's decisions of this kind, from 0.
@@ -59,9 +62,16 @@ class Observation(Mapping[str, Any]):
         function: str,
         ordinal: int,
         make_view: ViewMaker | None = None,
+        tables: Sequence[TensorSpec] = (),
     ) -> None:
-        self._record = np.frombuffer(raw, layout)[0]
+        self._record = np.frombuffer(raw, layout, 1)[0]
         self._names: tuple[str, ...] = layout.names or ()
+        self._tables: dict[str, NDArray[Any]] = {}
+        if tables:
+            at = layout.itemsize
+            for spec in tables:
+                self._tables[spec.name], at = read_table(spec, raw, at)
+            self._names += tuple(self._tables)
         self.function = function
         self.ordinal = ordinal
         self.make_view = make_view
@@ -69,7 +79,7 @@ class Observation(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in self._names:
             raise KeyError(f"there is no feature {name!r}; those switched on are {', '.join(self._names)}")
-        return self._record[name]
+        return self._tables[name] if name in self._tables else self._record[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -94,7 +104,7 @@ class Observation(Mapping[str, Any]):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """As an environment gives them: a number has the shape (1,), NaN is 1 and infinity is -1."""
-        return {name: made_finite(name, np.atleast_1d(self._record[name])) for name in self._names}
+        return {name: made_finite(name, np.atleast_1d(self[name])) for name in self._names}
 
     def view(self) -> "View":
         """The code, the live ranges and their interference. Call it before the decision is answered."""

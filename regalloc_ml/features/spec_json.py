@@ -17,14 +17,17 @@ class SpecJson(msgspec.Struct, kw_only=True):
     name: Annotated[str, msgspec.Meta(min_length=1)]
     type: str
     port: int = 0
-    shape: Annotated[list[Annotated[int, msgspec.Meta(ge=1)]], msgspec.Meta(max_length=MAX_RANK)]
+    shape: Annotated[list[int], msgspec.Meta(max_length=MAX_RANK)]
 
     def spec(self) -> TensorSpec:
         subject = f"the tensor {self.name!r:.80}"
         if self.type not in ELEMENT_SIZES:
             raise RegallocError(f"{subject} has the unknown type {self.type!r:.40}")
         spec = TensorSpec(self.name, self.type, tuple(self.shape), self.port)
-        if spec.size > MAX_OBSERVATION_SIZE:
+        extents = spec.shape[1:] if spec.is_table and len(spec.shape) == 2 else spec.shape
+        if any(extent < 1 for extent in extents):
+            raise RegallocError(f"{subject} has the shape {self.shape!r:.80}, with an extent below 1")
+        if (spec.row_size if spec.is_table else spec.size) > MAX_OBSERVATION_SIZE:
             raise RegallocError(f"{subject} is larger than the limit of {MAX_OBSERVATION_SIZE >> 20} MiB")
         return spec
 

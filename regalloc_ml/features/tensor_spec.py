@@ -3,11 +3,14 @@
 
 An observation is the raw bytes of its tensors, in declaration order, unpadded and native-endian. The
 compiler's channel, the training log, the twin and the runners all use that one layout.
+
+A table is a tensor whose number of rows varies. Its bytes are that number, as an int64, and then the rows. In an
+observation the tables come last, so that every other tensor has a fixed offset.
 """
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from regalloc_ml.support.errors import RegallocError
@@ -18,6 +21,9 @@ LLVM_COLUMNS: Final = 33
 FLOAT: Final = "float"
 INT64: Final = "int64_t"
 MASK: Final = "mask"
+# The first extent of a table. The second, its last, counts its fields.
+VARYING: Final = -1
+ROW_COUNT: Final = struct.Struct("=q")
 ELEMENT_SIZES: Final = {
     FLOAT: 4,
     "double": 8,
@@ -34,9 +40,18 @@ class TensorSpec(NamedTuple):
     port: int = 0
 
     @property
+    def is_table(self) -> bool:
+        return self.shape[:1] == (VARYING,)
+
+    @property
     def size(self) -> int:
-        """Bytes in an observation."""
-        return math.prod(self.shape) * ELEMENT_SIZES[self.type]
+        """Bytes in an observation; for a table, without its rows."""
+        return ROW_COUNT.size if self.is_table else math.prod(self.shape) * ELEMENT_SIZES[self.type]
+
+    @property
+    def row_size(self) -> int:
+        """Bytes in a row of a table."""
+        return self.shape[1] * ELEMENT_SIZES[self.type]
 
     @property
     def numpy_type(self) -> str:
@@ -45,19 +60,62 @@ class TensorSpec(NamedTuple):
     @property
     def columns(self) -> int:
         """How many answers it describes; 1 if it describes the decision as a whole."""
-        return math.prod(self.shape[:2])
+        return 1 if self.is_table else math.prod(self.shape[:2])
 
     @property
     def inner_shape(self) -> tuple[int, ...]:
         """That of what it holds for each column, which is () for a number."""
-        return self.shape[2:]
+        return self.shape if self.is_table else self.shape[2:]
 
     def describe(self) -> str:
         return f"{self.type}{list(self.shape)}"
 
 
+def tables_in(signature: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+    return tuple(spec for spec in signature if spec.is_table)
+
+
+def fixed_tensors(signature: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
+    return tuple(spec for spec in signature if not spec.is_table)
+
+
+def row_count(table: TensorSpec, data: bytes | bytearray, at: int) -> int:
+    """Of the table that starts at `at`."""
+    room = len(data) - at - ROW_COUNT.size
+    count: int = ROW_COUNT.unpack_from(data, at)[0] if room >= 0 else -1
+    if not 0 <= count * table.row_size <= room:
+        raise RegallocError(f"the observation ends inside the table {table.name!r}")
+    return count
+
+
+def tensor_spans(signature: Sequence[TensorSpec], observation: bytes) -> Iterator[slice]:
+    """Where each tensor lies."""
+    end = 0
+    for spec in signature:
+        start, end = end, end + spec.size
+        if spec.is_table:
+            end += row_count(spec, observation, start) * spec.row_size
+        yield slice(start, end)
+
+
+def narrowing(signature: Sequence[TensorSpec], wanted: Sequence[TensorSpec]) -> Callable[[bytes], bytes]:
+    """The function that leaves only the wanted tensors of an observation."""
+    if tuple(signature) == tuple(wanted):
+        return bytes
+    if not tables_in(wanted) and tuple(signature[: len(wanted)]) == tuple(wanted):
+        size = sum(spec.size for spec in wanted)
+        return lambda observation: observation[:size]
+    places = [signature.index(spec) for spec in wanted]
+
+    def narrow(observation: bytes) -> bytes:
+        spans = list(tensor_spans(signature, observation))
+        return b"".join(observation[spans[place]] for place in places)
+
+    return narrow
+
+
 def locate(signature: Sequence[TensorSpec], name: str) -> tuple[int, TensorSpec]:
-    """A tensor's offset in the observation, and its spec."""
+    """The offset of a tensor that is no table, and its spec."""
     offset = 0
     for spec in signature:
         if spec.name == name:

@@ -28,7 +28,8 @@ def read_dataframe(
     Args:
         path: A log; or a folder or a list of logs and folders, whose rows begin with their `log`.
         by_column: Gives a row for each unmasked `column` of each decision instead, so that LLVM's features are
-            plain numbers. Otherwise a tensor with several values is an array in each cell.
+            plain numbers. Otherwise a tensor with several values is an array in each cell. A table always is,
+            and the columns of a decision share it.
         decision: The kind whose logs are taken from a folder; by default `evict`.
     """
     require("pandas", "notebook", "a DataFrame")
@@ -101,7 +102,9 @@ def _read_one(path: _Place, by_column: bool) -> "pandas.DataFrame":
     cells: list[Any] = [names[rows], np.concatenate([np.arange(count) for count in counts])[rows], *positions]
     shaped = {spec.name: spec for spec in header.features if spec.inner_shape}
     for name, values in tensors:
-        if spec := shaped.get(name):
+        if values.dtype.hasobject:
+            cells.append(values[rows, 0])
+        elif spec := shaped.get(name):
             arrays = values.reshape(len(values), *(spec.columns,) * (spec.columns > 1), *spec.inner_shape)
             cells.append(list(arrays[rows, positions[0]] if spec.columns == width else arrays[rows]))
         elif values.shape[1] == width:

@@ -6,6 +6,7 @@ r"""The lines of MLGO's log format, which LLVM's interactive channels also speak
     {"outcome":0}\n REWARD \n
 
 A channel has `advice` in place of `score`, and no outcomes. Tensors may contain line breaks.
+A table, which LLVM does not know, has the shape [-1,FIELDS], and its rows follow their number.
 """
 
 import json

@@ -10,6 +10,8 @@ from typing import Any, BinaryIO, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.features.records import as_records
+from regalloc_ml.features.tensor_spec import ROW_COUNT, tables_in
 from regalloc_ml.logs.format import (
     CONTEXT,
     MAX_LINE_SIZE,
@@ -51,7 +53,10 @@ class LogError(RegallocError):
 
 
 class FunctionLog(NamedTuple):
-    """One function's decisions. `records["mask"]` has the tensor's shape, after an axis for the decisions."""
+    """One function's decisions. `records["mask"]` has the tensor's shape, after an axis for the decisions.
+
+    A table's field has an array of rows for each decision, of which `Ragged.of` makes one.
+    """
 
     name: str
     records: NDArray[np.void]
@@ -106,12 +111,12 @@ class Reader:
         with self:
             if self.header is None:
                 return
-            record_type = np.dtype(
-                [(spec.name, spec.numpy_type, spec.shape) for spec in self.header.features]
-            )
+            self._features = self.header.features
+            self._has_tables = bool(tables_in(self._features))
             score = self.header.score
             reward_type = None if score is None else np.dtype((score.numpy_type, score.shape))
-            size, reward_size = record_type.itemsize, 0 if reward_type is None else reward_type.itemsize
+            size = self.header.observation_size
+            reward_size = 0 if reward_type is None else reward_type.itemsize
             if not self._fill(1):
                 return
             kind, name = self._read_event()
@@ -122,7 +127,7 @@ class Reader:
                 self._function = name = following
                 tensors, rewards = bytearray(), bytearray()
                 following = self._read_function(size, reward_size, tensors, rewards)
-                records = np.frombuffer(tensors, record_type)
+                records = as_records(tensors, self._features)
                 self.functions += 1
                 self.functions_without_decisions += not tensors
                 self.decisions += len(records)
@@ -147,7 +152,8 @@ class Reader:
         """Append the records up to the next context line, and return the name on that."""
         number = 0
         while self._position < len(self._buffer) or self._fill(1):
-            if number < _MAX_RUN_NUMBER and self._buffer.startswith(OBSERVATION_START, self._position):
+            is_regular = number < _MAX_RUN_NUMBER and not self._has_tables
+            if is_regular and self._buffer.startswith(OBSERVATION_START, self._position):
                 self._position, number = unpack_run(
                     self._buffer, self._position, number, size, reward_size, tensors, rewards
                 )
@@ -166,11 +172,24 @@ class Reader:
                 raise self._error(
                     f"expected observation {number}, but found {kind} {value}", self._line_offset
                 )
-            tensors += self._read_tensors(size, f"observation {value}")
+            subject = f"observation {value}"
+            tensors += self._read_tensors(self._measure(subject) if self._has_tables else size, subject)
             if reward_size:
                 rewards += self._read_outcome(value, reward_size)
             number = value + 1
         return None
+
+    def _measure(self, subject: str) -> int:
+        """The size of the tensors that come next, by their tables' numbers of rows."""
+        size = 0
+        for spec in self._features:
+            start, size = size, size + spec.size
+            if spec.is_table and self._fill(size):
+                (count,) = ROW_COUNT.unpack_from(self._buffer, self._position + start)
+                size += count * spec.row_size
+                if count < 0 or size > MAX_FUNCTION_SIZE:
+                    raise self._error(f"the table {spec.name!r} of {subject} cannot have {count:,} rows")
+        return size
 
     def _read_outcome(self, number: int, size: int) -> bytes:
         # A second run of greedy repeats the context while the first run's last outcome is still due.

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.features.spec_json import SignatureJson, signature_from_json, spec_to_json
-from regalloc_ml.features.tensor_spec import REWARD, TensorSpec
+from regalloc_ml.features.tensor_spec import REWARD, TensorSpec, tables_in, tensor_spans
 from regalloc_ml.logs.format import OBSERVATION_LINE, OUTCOME_LINE, Header, context_line, header_line
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import validated
@@ -35,7 +35,8 @@ class LogWriter:
         entries = validated([spec_to_json(spec) for spec in features], SignatureJson)
         header = Header(signature_from_json(entries), REWARD)
         self._stream = stream
-        self._size = header.observation_size
+        self._features, self._size = header.features, header.observation_size
+        self._has_tables = bool(tables_in(features))
         self._function: str | None = None
         self._unrewarded: int | None = None
         # LLVM counts by name, so it numbers on where a name comes again.
@@ -52,8 +53,9 @@ class LogWriter:
         record = b"".join(tensors)
         if self._function is None:
             raise ValueError("an observation comes before begin_function")
-        if len(record) != self._size:
-            raise ValueError(f"the observation has {len(record)} bytes, but the header says {self._size}")
+        size = list(tensor_spans(self._features, record))[-1].stop if self._has_tables else self._size
+        if len(record) != size:
+            raise ValueError(f"the observation has {len(record)} bytes, but the header says {size}")
         self._reward(0.0)
         number = self._counts.get(self._function, 0)
         self._counts[self._function] = number + 1

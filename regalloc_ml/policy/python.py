@@ -12,7 +12,7 @@ from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.features.observation import Observation, ViewMaker, record_type
-from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.features.tensor_spec import TensorSpec, tables_in
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.support.errors import RegallocError
 
@@ -73,7 +73,7 @@ class _PythonRunner(Runner):
 
     def __init__(self, function: Callable[[Observation], Any], signature: Sequence[TensorSpec]) -> None:
         self._function = function
-        self._layout = record_type(signature)
+        self._layout, self._tables = record_type(signature), tables_in(signature)
         self._view: ViewMaker | None = None
         self.begin_function("")
 
@@ -86,7 +86,7 @@ class _PythonRunner(Runner):
 
     def choose(self, observation: bytes) -> Any:
         self.ordinal += 1
-        seen = Observation(observation, self._layout, self._name, self.ordinal - 1, self._view)
+        seen = Observation(observation, self._layout, self._name, self.ordinal - 1, self._view, self._tables)
         try:
             return self._function(seen)
         finally:

@@ -10,22 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.features.records import Records as Records
+from regalloc_ml.features.records import as_records as as_records
+from regalloc_ml.features.records import record_type as record_type
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Layer, NetworkInput
 
 Array = Any
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
-# Observations, with a field for each tensor, as in a log.
-Records = NDArray[np.void]
-
-
-def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
-    return np.dtype([(spec.name, spec.numpy_type, spec.shape) for spec in signature])
-
-
-def as_records(observations: bytes, signature: Sequence[TensorSpec]) -> Records:
-    return np.frombuffer(observations, record_type(signature))
 
 
 def legal_mask(records: Records, is_choice: bool) -> Flags:

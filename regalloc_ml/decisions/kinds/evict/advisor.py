@@ -1,13 +1,13 @@
 """Puts each eviction to a policy, and carries its answer out."""
 
-from typing import Any, final
+from typing import final
 
 from librt.vecs import vec
 from mypy_extensions import i64
 
 from regalloc_ml.decisions.asker import Asker
 from regalloc_ml.decisions.kinds.evict.observer import EvictionObserver
-from regalloc_ml.features.column import Column, Scene
+from regalloc_ml.features.column import Column, ExtraObserver, Scene
 from regalloc_ml.greedy.advisors import DecisionAdvisor, EvictionAdvisor
 from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristic
 from regalloc_ml.greedy.liveness.ranges import LiveInterval
@@ -45,7 +45,7 @@ class AskingEvictionAdvisor(EvictionAdvisor):
 
         observation = observer.observe(state, interval, order)
         if asker.extras is not None:
-            observation += asker.extras.tensors(self._columns(state, interval, order, asker.extras.cache))
+            observation += self._extra_tensors(state, interval, order, asker.extras)
         asker.registers = order.registers
         answer = asker.ask(state, self.decisions, observation, interval.register)
         self.decisions += 1
@@ -61,18 +61,23 @@ class AskingEvictionAdvisor(EvictionAdvisor):
             asker.tell(observation, column)
         return physical
 
-    def _columns(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cache: dict[Any, Any]
-    ) -> list[Column | None]:
-        """What extra features see of the candidates that the observer has just found."""
+    def _extra_tensors(
+        self, state: State, interval: LiveInterval, order: AllocationOrder, extras: ExtraObserver
+    ) -> bytes:
+        """For the candidates that the observer has just found."""
         observer, scene = self.observer, Scene(state, interval.register, order.registers)
         columns: list[Column | None] = [None] * observer.columns
+        legal: list[Column] = []
         for candidate in range(len(observer.legal)):
             ranges = [state.intervals.all[register] for register in observer.members(candidate)]
             number = observer.legal[candidate]
             physical = NO_REGISTER if number == observer.columns - 1 else order.registers[number]
-            columns[number] = Column(state, interval, physical, ranges, cache, scene)
-        return columns
+            column = columns[number] = Column(state, interval, physical, ranges, extras.cache, scene, number)
+            legal.append(column)
+        whole = Column(
+            state, interval, NO_REGISTER, [interval], extras.cache, scene, observer.columns - 1, legal
+        )
+        return extras.tensors(columns, whole)
 
 
 def make_advisor(asker: Asker | None) -> DecisionAdvisor:
