@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
 from regalloc_ml.features.tensor_spec import ROW_COUNT, TensorSpec, fixed_tensors, row_count
@@ -39,6 +40,10 @@ class Ragged(NamedTuple):
         offsets = offsets_of(counts)
         firsts = np.repeat(self.offsets[observations] - offsets[:-1], counts)
         return Ragged(self.values[firsts + np.arange(len(firsts))], offsets)
+
+    def after(self, first: int) -> "Ragged":
+        """Without the observations before `first`."""
+        return Ragged(self.values[self.offsets[first] :], self.offsets[first:] - self.offsets[first])
 
     def followed_by(self, other: "Ragged") -> "Ragged":
         offsets = np.concatenate([self.offsets, self.offsets[-1] + other.offsets[1:]])
@@ -99,10 +104,10 @@ def as_records(observations: bytes | bytearray, signature: Sequence[TensorSpec])
 
 def as_bytes(records: Records) -> bytes:
     """What `as_records` reads. Unlike `tobytes`, it follows the tables."""
-    if not records.dtype.hasobject:
-        return records.tobytes()
+    if not any(records.dtype[name].hasobject for name in records.dtype.names or ()):
+        return repack_fields(records).tobytes()
     parts = []
-    for record in records:
+    for record in records.ravel():
         for name in records.dtype.names or ():
             if records.dtype[name].hasobject:
                 parts.append(ROW_COUNT.pack(len(record[name])))

@@ -115,7 +115,7 @@ def narrowing(signature: Sequence[TensorSpec], wanted: Sequence[TensorSpec]) -> 
 
 
 def locate(signature: Sequence[TensorSpec], name: str) -> tuple[int, TensorSpec]:
-    """The offset of a tensor that is no table, and its spec."""
+    """A tensor's offset in the observation, which holds only up to the first table, and its spec."""
     offset = 0
     for spec in signature:
         if spec.name == name:

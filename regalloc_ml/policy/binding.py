@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from regalloc_ml.decisions.answers import Mask
-from regalloc_ml.features.tensor_spec import INT64, TensorSpec, locate
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.features.tensor_spec import INT64, TensorSpec, fixed_tensors, locate, tables_in
 from regalloc_ml.policy.network.layers import POSITIONS, NetworkInput
+from regalloc_ml.policy.network.model import Model
 from regalloc_ml.support.errors import RegallocError
 
 
@@ -60,6 +62,30 @@ def bind(
     mask = TensorLocation(INT64, Mask(signature).offset, True) if is_choice else None
     sources = tuple((find(item), item.view) for item in inputs)
     return Architecture(sum(spec.size for spec in signature), columns, mask, sources)
+
+
+def runner_of(model: Model, signature: Sequence[TensorSpec]) -> Runner:
+    """A model that reads no table is never shown one, so its observations have a fixed size."""
+    tables = tables_in(signature)
+    if not tables or any(spec.name in model.features for spec in tables):
+        return model.runner(signature)
+    fixed = fixed_tensors(signature)
+    return _TablesCutOff(model.runner(fixed), sum(spec.size for spec in fixed))
+
+
+class _TablesCutOff(Runner):
+    def __init__(self, runner: Runner, size: int) -> None:
+        self._runner, self._size, self.saturates = runner, size, runner.saturates
+
+    def fork(self) -> Self:
+        """A model's runner keeps no place."""
+        return self
+
+    def choose(self, observation: bytes) -> Any:
+        return self._runner.choose(observation[: self._size])
+
+    def outputs(self, observation: bytes) -> list[float]:
+        return self._runner.outputs(observation[: self._size])
 
 
 def size_error(observation: bytes, expected: int) -> RegallocError:

@@ -1,14 +1,16 @@
 """Fit a network's inputs to observations, and turn observations into the rows that the network reads."""
 
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
-from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec
+from regalloc_ml.features.observation import made_finite
+from regalloc_ml.features.records import Ragged, offsets_of
+from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec, fixed_tensors
 from regalloc_ml.policy.network.arrays import Flags, Floats, Records, RowReader, legal_mask, preprocessing
 from regalloc_ml.policy.network.layers import (
     CANDIDATE,
@@ -31,24 +33,78 @@ _NARROWEST_DEVIATION: Final = 1e-6
 _CHUNK: Final = 128
 
 
+class RowsWithTables(NamedTuple):
+    """Takes the place of `Choices.rows` for a network that reads tables, so that a loss passes both on as one."""
+
+    rows: Floats
+    tables: tuple[Ragged, ...]
+
+
 class Choices(NamedTuple):
     """Decisions as a network sees them: one of `rows` for each true entry of `mask`, in the same order.
 
     Few columns are legal, so this is several times smaller than a row for every column.
     """
 
-    rows: Floats
+    rows: Floats | RowsWithTables
     mask: Flags
+
+    @classmethod
+    def of(cls, rows: Floats, tables: Sequence[Ragged], mask: Flags) -> "Choices":
+        return cls(RowsWithTables(rows, tuple(tables)) if tables else rows, mask)
+
+    @classmethod
+    def empty(cls, model: RowNetwork, columns: int) -> "Choices":
+        tables = [Ragged.of([], spec.shape[1]) for spec in model.tables]
+        return cls.of(np.zeros((0, len(model.inputs)), np.float32), tables, np.zeros((0, columns), bool))
+
+    @property
+    def _parts(self) -> RowsWithTables:
+        return self.rows if isinstance(self.rows, RowsWithTables) else RowsWithTables(self.rows, ())
 
     def take(self, decisions: NDArray[np.intp], starts: NDArray[np.intp]) -> "Choices":
         """These decisions, given the result of `starts`."""
-        counts = starts[decisions + 1] - starts[decisions]
-        firsts = np.repeat(starts[decisions] - (np.cumsum(counts) - counts), counts)
-        return Choices(self.rows[firsts + np.arange(len(firsts))], self.mask[decisions])
+        rows, tables = self._parts
+        # Where numbers are compared as the columns of one choice, each is an observation with tables of its own.
+        each = (len(tables[0].offsets) - 1) // len(self.mask) if tables else 1
+        observations = (decisions[:, None] * each + np.arange(each)).ravel()
+        taken = [table.take(observations) for table in tables]
+        return Choices.of(Ragged(rows, starts).take(decisions).values, taken, self.mask[decisions])
 
     def starts(self) -> NDArray[np.intp]:
         """The first row of each decision, and then the number of rows."""
-        return np.concatenate([[0], np.cumsum(self.mask.sum(axis=1))])
+        return offsets_of(self.mask.sum(axis=1))
+
+    def after(self, first: int) -> "Choices":
+        """Without the decisions before `first`."""
+        (rows, tables), first = self._parts, min(first, len(self.mask))
+        kept = [table.after(first) for table in tables]
+        return Choices.of(rows[int(self.mask[:first].sum()) :], kept, self.mask[first:])
+
+    def followed_by(self, other: "Choices") -> "Choices":
+        own, new = self._parts, other._parts
+        tables = list(map(Ragged.followed_by, own.tables, new.tables))
+        return Choices.of(
+            np.concatenate([own.rows, new.rows]), tables, np.concatenate([self.mask, other.mask])
+        )
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """For a checkpoint."""
+        rows, tables = self._parts
+        arrays: dict[str, NDArray[Any]] = {"rows": rows, "mask": self.mask}
+        for number, table in enumerate(tables):
+            arrays |= {f"values.{number}": table.values, f"offsets.{number}": table.offsets}
+        return arrays
+
+    def with_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> "Choices | None":
+        """The inverse of `arrays`, for the same network; None if their lengths do not agree."""
+        rows, mask = arrays["rows"], arrays["mask"]
+        numbers = range(len(self._parts.tables))
+        tables = [Ragged(arrays[f"values.{number}"], arrays[f"offsets.{number}"]) for number in numbers]
+        agree = len(rows) == mask.sum() and all(
+            len(offsets) == len(mask) + 1 and offsets[-1] == len(values) for values, offsets in tables
+        )
+        return Choices.of(rows, tables, mask) if agree else None
 
 
 def preprocess(model: RowNetwork, records: Records, mask: Flags | None = None) -> Choices:
@@ -56,13 +112,18 @@ def preprocess(model: RowNetwork, records: Records, mask: Flags | None = None) -
     mask = legal_mask(records, model.is_choice) if mask is None else mask
     reader, steps = RowReader(model.inputs, model.signature, mask.shape[1]), preprocessing(np, model.inputs)
     chunks = (slice(start, start + _CHUNK) for start in range(0, len(records) or 1, _CHUNK))
-    return Choices(np.concatenate([steps(reader.rows(records[each], mask[each])) for each in chunks]), mask)
+    rows = np.concatenate([steps(reader.rows(records[each], mask[each])) for each in chunks])
+    tables = []
+    for spec in model.tables:
+        values, offsets = Ragged.of(records[spec.name], spec.shape[1])
+        tables.append(Ragged(made_finite(spec.name, values), offsets))
+    return Choices.of(rows, tables, mask)
 
 
 def fit_inputs(
     kind: DecisionKind, features: Sequence[TensorSpec], records: Records
 ) -> tuple[NetworkInput, ...]:
-    """Inputs for these features, clipped to the finite values in the records and standardized."""
+    """Inputs for these features, clipped to the finite values in the records and standardized. A table has none."""
     is_choice = isinstance(kind.answers, Choice)
     mask = legal_mask(records, is_choice)
 
@@ -70,7 +131,7 @@ def fit_inputs(
         return RowReader([item], features, mask.shape[1]).rows(records, mask)[:, 0]
 
     inputs = []
-    for spec in features:
+    for spec in fixed_tensors(features):
         if spec.inner_shape:
             wanted = list(map(NetworkInput, elements(spec)))
         elif spec.name != MASK or not is_choice:

@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.features.records import as_bytes
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
 from regalloc_ml.policy.network.arrays import Records
-from regalloc_ml.policy.network.keras_network import ROWS, WEIGHTS, Factory, KerasNetwork
+from regalloc_ml.policy.network.keras_network import ROWS, TABLE, WEIGHTS, Factory, KerasNetwork
 from regalloc_ml.policy.network.layers import NetworkInput, elements
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.export.conversion import function_to_tflite
 from regalloc_ml.training.framework import keras, tf
 from regalloc_ml.training.inputs import fit_inputs, preprocess
+from regalloc_ml.training.links import DECISIONS, OFFSETS
 
 Tensor = Any
+# A table's rows, its offsets, and each row's decision.
+BatchedTable = tuple[Tensor, Tensor, Tensor]
 
 
 class KerasBody:
@@ -25,7 +29,9 @@ class KerasBody:
 
     def __init__(self, network: KerasNetwork) -> None:
         self._network, self.columns = network, network.bind(network.signature).columns
-        self._shaped = {spec.name: spec.inner_shape for spec in network.signature if spec.inner_shape}
+        self._shaped = {
+            spec.name: spec.inner_shape for spec in fixed_tensors(network.signature) if spec.inner_shape
+        }
         # The elements of the features with shapes are the last inputs.
         self._plain = len(network.inputs) - sum(map(math.prod, self._shaped.values()))
         self._model = self._build()
@@ -48,6 +54,13 @@ class KerasBody:
         shapes = {ROWS: (self._plain,), **self._shaped}
         inputs = {name: keras.Input((columns, *shape), name=name) for name, shape in shapes.items()}
         inputs[MASK] = keras.Input((columns,), dtype="bool", name=MASK)
+        for spec in network.tables:
+            for name, (shape, kind) in zip(
+                _input_names(spec), [(spec.shape[1:], "float32"), ((), "int32"), ((), "int32")], strict=True
+            ):
+                if name in inputs:
+                    raise self._error(f"would have two inputs named {name!r}; rename a feature")
+                inputs[name] = keras.Input(shape, dtype=kind, name=name)
         keras.utils.set_random_seed(network.seed)
         try:
             made = network.factory(dict(inputs))
@@ -72,11 +85,21 @@ class KerasBody:
     def outputs(self, rows: Tensor, mask: Tensor) -> Tensor:
         """One for each of the rows of `Choices`."""
         mask = tf.reshape(mask, (-1, self.columns))
-        places = tf.where(mask)
+        places, tables = tf.where(mask), []
+        rows, flat_tables = rows if self._network.tables else (rows, ())
+        for values, offsets in flat_tables:
+            values, offsets = tf.convert_to_tensor(values), tf.cast(offsets, tf.int32)
+            tables.append((values, offsets, tf.ragged.row_splits_to_segment_ids(offsets, out_type=tf.int32)))
         shape = tf.concat([tf.shape(mask, tf.int64), [len(self._network.inputs)]], 0)
-        return tf.gather_nd(self.call(tf.scatter_nd(places, rows, shape), mask), places)
+        return tf.gather_nd(self.call(tf.scatter_nd(places, rows, shape), mask, tables), places)
 
-    def call(self, padded: Tensor, mask: Tensor, weights: Sequence[Tensor] | None = None) -> Tensor:
+    def call(
+        self,
+        padded: Tensor,
+        mask: Tensor,
+        tables: Sequence[BatchedTable],
+        weights: Sequence[Tensor] | None = None,
+    ) -> Tensor:
         """For each decision and column. Never in Keras's training mode: the workers must run the same function."""
         padded = tf.reshape(padded, (-1, self.columns, len(self._network.inputs)))
         plain, *others = tf.split(padded, [self._plain, *map(math.prod, self._shaped.values())], axis=2)
@@ -84,6 +107,8 @@ class KerasBody:
             name: tf.reshape(part, (-1, self.columns, *shape))
             for (name, shape), part in zip(self._shaped.items(), others, strict=True)
         }
+        for spec, table in zip(self._network.tables, tables, strict=True):
+            inputs.update(zip(_input_names(spec), table, strict=True))
         if weights is None:
             result = self._model(inputs, training=False)
         else:
@@ -96,13 +121,17 @@ class KerasBody:
         self._fixed = [each.numpy() for each in self._model.non_trainable_variables]
         weights = np.concatenate([each.numpy().ravel() for each in self.variables]).astype(np.float32)
 
-        def function(rows: Tensor, mask: Tensor, flat: Tensor) -> dict[str, Tensor]:
-            return {"outputs": self.call(rows, mask, self.split(flat))}
+        def function(rows: Tensor, mask: Tensor, flat: Tensor, *tables: Tensor) -> dict[str, Tensor]:
+            return {"outputs": self.call(rows, mask, list(map(_alone, tables)), self.split(flat))}
 
         specs = (
             tf.TensorSpec((1, self.columns, len(self._network.inputs)), tf.float32, ROWS),
             tf.TensorSpec((1, self.columns), tf.bool, MASK),
             tf.TensorSpec(weights.shape, tf.float32, WEIGHTS),
+            *(
+                tf.TensorSpec((None, spec.shape[1]), tf.float32, TABLE.format(number))
+                for number, spec in enumerate(self._network.tables)
+            ),
         )
         try:
             graph = function_to_tflite(function, specs)
@@ -119,17 +148,30 @@ class KerasBody:
         if not network.is_choice:
             scale, offset, low, high = network.ending
             expected = np.clip(expected * scale + offset, low, high)
-        frozen = np.array([runner.outputs(record.tobytes()) for record in records])[choices.mask]
+        frozen = np.array([runner.outputs(as_bytes(one)) for one in records[:, None]])[choices.mask]
         if not np.allclose(frozen, expected, 1e-3, 1e-3 * abs(network.scale)):
             raise self._error("does not compute what its frozen graph does; has the factory changed?")
+
+
+def _input_names(table: TensorSpec) -> tuple[str, str, str]:
+    return table.name, OFFSETS.format(table.name), DECISIONS.format(table.name)
+
+
+def _alone(rows: Tensor) -> BatchedTable:
+    """A batch of one decision."""
+    count = tf.shape(rows)[0]
+    return rows, tf.stack([0, count]), tf.zeros([count], tf.int32)
 
 
 def new_keras_network(
     decision: str, signature: tuple[TensorSpec, ...], records: Records, factory: Factory, seed: int
 ) -> KerasNetwork:
-    """A feature with a shape is not standardized, since it may hold tokens."""
+    """A feature with a shape is not standardized, and nor is a table, since they may hold tokens."""
     inputs = fit_inputs(find_kind(decision), [spec for spec in signature if not spec.inner_shape], records)
     shaped = tuple(
-        NetworkInput(name, nan=1.0) for spec in signature if spec.inner_shape for name in elements(spec)
+        NetworkInput(name, nan=1.0)
+        for spec in fixed_tensors(signature)
+        if spec.inner_shape
+        for name in elements(spec)
     )
     return KerasBody(KerasNetwork(decision, signature, inputs + shaped, b"", b"", seed, (), factory)).frozen()

@@ -8,6 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.records import Ragged
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.network.arrays import Records, forward, layer_arrays
 from regalloc_ml.policy.network.dense import DenseNetwork
@@ -16,7 +17,7 @@ from regalloc_ml.policy.network.layers import Layer
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.framework import keras, tf
-from regalloc_ml.training.inputs import fit_inputs
+from regalloc_ml.training.inputs import RowsWithTables, fit_inputs
 from regalloc_ml.training.keras_models import KerasBody
 
 Tensor = Any
@@ -75,7 +76,20 @@ class Network:
 
     def outputs(self, rows: Tensor, mask: Tensor = None) -> Tensor:
         """For each row of `Choices`. A number needs no mask."""
-        return self._body.outputs(rows, tf.ones(tf.shape(rows)[:1], tf.bool) if mask is None else mask)
+        if mask is None:
+            mask = tf.ones(tf.shape(rows.rows if self.model.tables else rows)[:1], tf.bool)
+        return self._body.outputs(rows, mask)
+
+    def rows_spec(self) -> Any:
+        """What TensorFlow is to expect as the `rows` of `Choices`."""
+        rows, offsets = (
+            tf.TensorSpec((None, len(self.model.inputs)), tf.float32),
+            tf.TensorSpec((None,), tf.int64),
+        )
+        tables = [
+            Ragged(tf.TensorSpec((None, spec.shape[1]), tf.float32), offsets) for spec in self.model.tables
+        ]
+        return RowsWithTables(rows, tuple(tables)) if tables else rows
 
     def log_probabilities(self, rows: Tensor, mask: Tensor, among: Tensor = True) -> Tensor:
         """For each decision and column of `Choices`, of which `among` may leave out more."""

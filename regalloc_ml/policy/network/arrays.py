@@ -13,12 +13,21 @@ from numpy.typing import NDArray
 from regalloc_ml.features.records import Records as Records
 from regalloc_ml.features.records import as_records as as_records
 from regalloc_ml.features.records import record_type as record_type
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, tensor_spans
+from regalloc_ml.policy.binding import size_error
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Layer, NetworkInput
 
 Array = Any
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
+
+
+def one_record(observation: bytes, layout: np.dtype[np.void], signature: Sequence[TensorSpec]) -> Records:
+    """Checked. `layout` is the signature's `record_type`."""
+    size = list(tensor_spans(signature, observation))[-1].stop if layout.hasobject else layout.itemsize
+    if len(observation) != size:
+        raise size_error(observation, size)
+    return as_records(observation, signature) if layout.hasobject else np.frombuffer(observation, layout)
 
 
 def legal_mask(records: Records, is_choice: bool) -> Flags:

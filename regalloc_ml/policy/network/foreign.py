@@ -14,9 +14,8 @@ from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import find_kind, known_kinds
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.observation import made_finite
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
-from regalloc_ml.policy.binding import size_error
-from regalloc_ml.policy.network.arrays import record_type
+from regalloc_ml.features.tensor_spec import MASK, VARYING, TensorSpec
+from regalloc_ml.policy.network.arrays import one_record, record_type
 from regalloc_ml.policy.network.graphs import Graph, LiteGraph, OnnxGraph, Port
 from regalloc_ml.policy.network.model import MisfitError, Model
 from regalloc_ml.support.errors import RegallocError
@@ -107,7 +106,18 @@ def _deciding_output(graph: Graph, kind: DecisionKind) -> str:
 
 
 def _shape_for(port: Port, spec: TensorSpec) -> tuple[int, ...] | None:
-    """The port's shape for one observation, if its extents are the feature's, apart from those of 1."""
+    """The port's shape for one observation, if its extents are the feature's, apart from those of 1.
+
+    A table needs a free extent for its rows, which stays `VARYING`.
+    """
+    if spec.is_table:
+        # With one field, it may be a plain vector.
+        rows = len(port.shape) - (1 if spec.shape[1] == 1 and port.shape[-1:] == (None,) else 2)
+        fits = (
+            rows >= 0 and port.shape[rows] is None and port.shape[rows + 1 :] in ((), (None,), spec.shape[1:])
+        )
+        fits = fits and all(each in (None, 1) for each in port.shape[:rows])
+        return ((1,) * rows + spec.shape)[: len(port.shape)] if fits else None
     extents = [extent for extent in spec.shape if extent != 1]
     shape = [
         extents.pop() if extents and each in (None, extents[-1]) else each or 1 for each in port.shape[::-1]
@@ -117,7 +127,8 @@ def _shape_for(port: Port, spec: TensorSpec) -> tuple[int, ...] | None:
 
 class _GraphRunner(Runner):
     def __init__(self, graph: Graph, kind: DecisionKind, signature: Sequence[TensorSpec]) -> None:
-        self._graph, self._answers, self._type = graph, kind.answers, record_type(signature)
+        self._graph, self._answers = graph, kind.answers
+        self._signature, self._type = signature, record_type(signature)
         self._output, self._logits = _deciding_output(graph, kind), _logits_output(graph)
         # Otherwise it has learned from an environment, and gets that one's values.
         self._is_for_llvm = self._output == kind.answers.spec.name
@@ -135,7 +146,9 @@ class _GraphRunner(Runner):
             port.type.startswith("float") or (name, port.type) == (MASK, "bool")
         )
         if shape is None or not (may_cast or port.type == spec.numpy_type):
-            found = Port(spec.numpy_type, spec.shape).describe()
+            found = Port(
+                spec.numpy_type, tuple(None if each == VARYING else each for each in spec.shape)
+            ).describe()
             raise MisfitError(
                 f"the input {name!r} is {port.describe()} in the model but {found} in the observation"
             )
@@ -173,9 +186,7 @@ class _GraphRunner(Runner):
         return masked
 
     def _record(self, observation: bytes) -> Any:
-        if len(observation) != self._type.itemsize:
-            raise size_error(observation, self._type.itemsize)
-        return np.frombuffer(observation, self._type)[0]
+        return one_record(observation, self._type, self._signature)[0]
 
     def _run(self, record: Any, output: str) -> NDArray[Any]:
         return self._graph.run({name: feed(record) for name, feed in self._feeds.items()}, output)

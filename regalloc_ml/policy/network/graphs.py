@@ -66,16 +66,17 @@ class LiteGraph(Graph):
             {name: _lite_port(each) for name, each in details.items()}
             for details in (self._inputs, self._outputs)
         )
-        self._is_sized = False
+        self._shapes: list[tuple[int, ...]] | None = None
 
     def run(self, values: Mapping[str, NDArray[Any]], output: str) -> NDArray[Any]:
         own = self._own
         with _blaming("LiteRT"):
-            if not self._is_sized:
+            if (shapes := [value.shape for value in values.values()]) != self._shapes:
+                self._shapes = None
                 for name, value in values.items():
                     own.resize_tensor_input(self._inputs[name]["index"], value.shape)
                 own.allocate_tensors()
-                self._is_sized = True
+                self._shapes = shapes
             for name, value in values.items():
                 own.set_tensor(self._inputs[name]["index"], value)
             own.invoke()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final, Self
 
 from regalloc_ml.decisions.runner import Runner
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, tables_in
 from regalloc_ml.policy.network.layers import NetworkInput, check_finite
 from regalloc_ml.policy.network.model import MisfitError
 from regalloc_ml.policy.network.rows import RowNetwork
@@ -18,6 +18,8 @@ from regalloc_ml.support.errors import RegallocError
 # With `mask`, the graph's inputs.
 ROWS: Final = "rows"
 WEIGHTS: Final = "weights"
+# By number, since conversion may change a user's names.
+TABLE: Final = "table_{}"
 
 # Takes Keras inputs by name, and gives a Keras model or its output.
 Factory = Callable[[dict[str, Any]], Any]
@@ -25,7 +27,7 @@ Factory = Callable[[dict[str, Any]], Any]
 
 @dataclass(frozen=True, repr=False)
 class KerasNetwork(RowNetwork):
-    """It sees all legal columns at once.
+    """It sees all legal columns at once, and all tables of its signature.
 
     Attributes:
         graph: Gives an output for each column.
@@ -48,6 +50,10 @@ class KerasNetwork(RowNetwork):
     def weights(self) -> bytes:
         return self.trained
 
+    @property
+    def tables(self) -> tuple[TensorSpec, ...]:
+        return tables_in(self.signature)
+
     def with_weights(self, weights: bytes) -> Self:
         return replace(self, trained=weights)
 
@@ -60,20 +66,24 @@ class KerasNetwork(RowNetwork):
     def runner(self, signature: Sequence[TensorSpec]) -> Runner:
         import numpy as np
 
+        from regalloc_ml.features.observation import made_finite
         from regalloc_ml.policy.network.graphs import LiteGraph
         from regalloc_ml.policy.network.numpy_runner import NumpyRunner
 
         graph, weights = LiteGraph(self.graph), np.frombuffer(self.trained, np.float32)
         columns = self.bind(signature).columns
         shapes = {ROWS: (1, columns, len(self.inputs)), MASK: (1, columns), WEIGHTS: weights.shape}
-        if (found := {name: port.shape for name, port in graph.inputs.items()}) != shapes:
-            raise MisfitError(f"its graph takes {found}, and not {shapes}")
+        tables = {TABLE.format(number): spec for number, spec in enumerate(self.tables)}
+        wanted = shapes | {port: (None, spec.shape[1]) for port, spec in tables.items()}
+        if (found := {name: port.shape for name, port in graph.inputs.items()}) != wanted:
+            raise MisfitError(f"its graph takes {found}, and not {wanted}")
         output = next(iter(graph.outputs))
 
-        def outputs(rows: Any, mask: Any) -> Any:
+        def outputs(rows: Any, mask: Any, records: Any) -> Any:
             padded = np.zeros(shapes[ROWS], np.float32)
             padded[mask] = rows
-            return graph.run({ROWS: padded, MASK: mask, WEIGHTS: weights}, output)[mask]
+            values = {port: made_finite(spec.name, records[spec.name][0]) for port, spec in tables.items()}
+            return graph.run({ROWS: padded, MASK: mask, WEIGHTS: weights, **values}, output)[mask]
 
         return NumpyRunner(self, signature, outputs)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.features.tensor_spec import TensorSpec, fixed_tensors
 from regalloc_ml.policy.network.model import FLOAT32_MAX, float32_bytes, float32_values
 from regalloc_ml.support.errors import RegallocError
 
@@ -82,7 +82,12 @@ def dense(kernel: Iterable[Iterable[float]], bias: Iterable[float]) -> Layer:
 
 
 def check_inputs(inputs: Sequence[NetworkInput], signature: Sequence[TensorSpec], is_choice: bool) -> None:
-    specs = {name: spec for spec in signature if spec.name not in POSITIONS for name in elements(spec)}
+    specs = {
+        name: spec
+        for spec in fixed_tensors(signature)
+        if spec.name not in POSITIONS
+        for name in elements(spec)
+    }
     for item in inputs:
         if item.feature not in specs and not (is_choice and item.feature in POSITIONS):
             raise RegallocError(f"the input {item.feature!r} is not in the model's signature")

@@ -8,21 +8,20 @@ import numpy as np
 from regalloc_ml.decisions.answers import nan_error, no_legal_column_error
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.policy.binding import size_error
 from regalloc_ml.policy.network import arrays
-from regalloc_ml.policy.network.arrays import Flags, Floats
+from regalloc_ml.policy.network.arrays import Flags, Floats, Records
 from regalloc_ml.policy.network.layers import Layer
 from regalloc_ml.policy.network.rows import RowNetwork
 
-# From a decision's preprocessed rows and its mask, to an output for each row.
-Outputs = Callable[[Floats, Flags], Any]
+# From a decision's preprocessed rows, its mask and its record, to an output for each row.
+Outputs = Callable[[Floats, Flags, Records], Any]
 
 
 class NumpyRunner(Runner):
     saturates = True
 
     def __init__(self, model: RowNetwork, signature: Sequence[TensorSpec], outputs: Outputs) -> None:
-        self._type = arrays.record_type(signature)
+        self._signature, self._type = signature, arrays.record_type(signature)
         self._reader = arrays.RowReader(model.inputs, signature, model.bind(signature).columns)
         self._preprocess = arrays.preprocessing(np, model.inputs)
         self._outputs = outputs
@@ -44,12 +43,10 @@ class NumpyRunner(Runner):
         return list(map(float, everywhere))
 
     def _evaluate(self, observation: bytes) -> tuple[Flags, Floats]:
-        if len(observation) != self._type.itemsize:
-            raise size_error(observation, self._type.itemsize)
-        records = np.frombuffer(observation, self._type)
+        records = arrays.one_record(observation, self._type, self._signature)
         mask = arrays.legal_mask(records, is_choice=not self._ending)
         with np.errstate(all="ignore"):
-            outputs = self._outputs(self._preprocess(self._reader.rows(records, mask)), mask)
+            outputs = self._outputs(self._preprocess(self._reader.rows(records, mask)), mask, records)
             if self._ending:
                 scale, offset, low, high = self._ending
                 outputs = outputs * scale + offset
@@ -61,7 +58,7 @@ class NumpyRunner(Runner):
 
 def dense_outputs(layers: Sequence[Layer]) -> Outputs:
     unpacked = list(map(arrays.layer_arrays, layers))
-    return lambda rows, mask: arrays.forward(rows, unpacked, _affine, lambda values: np.maximum(values, 0))
+    return lambda rows, *_: arrays.forward(rows, unpacked, _affine, lambda values: np.maximum(values, 0))
 
 
 def _affine(rows: Floats, kernel: Floats, bias: Floats) -> Any:

@@ -9,7 +9,7 @@ from typing import Self
 
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.features.tensor_spec import TensorSpec, locate
 from regalloc_ml.policy.binding import Architecture, bind
 from regalloc_ml.policy.network.layers import POSITIONS, NetworkInput, check_finite, check_inputs
 from regalloc_ml.policy.network.model import MisfitError, Model, float32_bytes, to_float32
@@ -44,8 +44,14 @@ class RowNetwork(Model):
         return isinstance(find_kind(self.decision).answers, Choice)
 
     @property
+    def tables(self) -> tuple[TensorSpec, ...]:
+        """Those that it reads beside its inputs."""
+        return ()
+
+    @property
     def features(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(item.tensor for item in self.inputs if item.feature not in POSITIONS))
+        read = (item.tensor for item in self.inputs if item.feature not in POSITIONS)
+        return (*dict.fromkeys(read), *(spec.name for spec in self.tables))
 
     @property
     def scale(self) -> float:
@@ -65,6 +71,12 @@ class RowNetwork(Model):
 
     def bind(self, signature: Sequence[TensorSpec]) -> Architecture:
         try:
+            for table in self.tables:
+                if (found := locate(signature, table.name)[1]) != table:
+                    raise RegallocError(
+                        f"the feature {table.name!r} is {table.describe()} in the model "
+                        f"but {found.describe()} in the observation"
+                    )
             return bind(self.inputs, self.signature, signature, self.is_choice)
         except RegallocError as error:
             raise MisfitError(str(error)) from None
