@@ -11,12 +11,14 @@ import heapq
 import random
 import time
 import tracemalloc
+from collections.abc import Iterable
 
 import regalloc_ml as ra
 from regalloc_ml.decisions.extra_features import shipped_features
 from regalloc_ml.decisions.registry import known_kinds
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.features.records import as_records
+from regalloc_ml.trace.module import StoredFunction
 
 TABLES = [name for name, each in shipped_features().items() if each.is_table]
 
@@ -24,7 +26,7 @@ TABLES = [name for name, each in shipped_features().items() if each.is_table]
 def seconds(function: ra.Function, agent: ra.Agent, kind: str | None) -> float:
     start = time.process_time()
     listener = (lambda *decision: None) if kind else None
-    ra.Episode(function, agent, (), listener=listener, heard=[kind]).finish()
+    ra.Episode(function, agent, (), listener=listener, heard=[kind] if kind else []).finish()
     return time.process_time() - start
 
 
@@ -85,7 +87,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     generator = random.Random(0)
-    stored = (work.function for work in stream_work(options.traces))
+    stored: Iterable[StoredFunction] = (work.function for work in stream_work(options.traces))
     if count := options.largest or options.sample:
         stored = iter(
             heapq.nlargest(count, stored, lambda each: each.rows if options.largest else generator.random())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.records import read_table
+from regalloc_ml.features.records import read_tables
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
 from regalloc_ml.support.errors import RegallocError
 
@@ -65,13 +65,8 @@ class Observation(Mapping[str, Any]):
         tables: Sequence[TensorSpec] = (),
     ) -> None:
         self._record = np.frombuffer(raw, layout, 1)[0]
-        self._names: tuple[str, ...] = layout.names or ()
-        self._tables: dict[str, NDArray[Any]] = {}
-        if tables:
-            at = layout.itemsize
-            for spec in tables:
-                self._tables[spec.name], at = read_table(spec, raw, at)
-            self._names += tuple(self._tables)
+        self._tables = read_tables(tables, raw, layout.itemsize)[0]
+        self._names = (*(layout.names or ()), *self._tables)
         self.function = function
         self.ordinal = ordinal
         self.make_view = make_view

@@ -68,10 +68,18 @@ def _record_type(signature: tuple[TensorSpec, ...]) -> np.dtype[np.void]:
     )
 
 
-def read_table(spec: TensorSpec, data: bytes | bytearray, at: int) -> tuple[NDArray[Any], int]:
+def _read_table(spec: TensorSpec, data: bytes | bytearray, at: int) -> tuple[NDArray[Any], int]:
     """The table that starts at `at`, without a copy, and where it ends."""
     count, start = row_count(spec, data, at), at + ROW_COUNT.size
     return np.ndarray((count, spec.shape[1]), spec.numpy_type, data, start), start + count * spec.row_size
+
+
+def read_tables(specs: Sequence[TensorSpec], data: bytes, at: int) -> tuple[dict[str, NDArray[Any]], int]:
+    """Likewise for several in a row, by name."""
+    tables = {}
+    for spec in specs:
+        tables[spec.name], at = _read_table(spec, data, at)
+    return tables, at
 
 
 def as_records(observations: bytes | bytearray, signature: Sequence[TensorSpec]) -> Records:
@@ -90,7 +98,7 @@ def as_records(observations: bytes | bytearray, signature: Sequence[TensorSpec])
     while at < len(observations):
         for before, spec, tables in steps:
             fixed += observations[at : at + before]
-            table, at = read_table(spec, observations, at + before)
+            table, at = _read_table(spec, observations, at + before)
             tables.append(table)
         fixed += observations[at : at + run]
         at += run

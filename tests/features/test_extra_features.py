@@ -141,7 +141,11 @@ def test_the_manual_lists_the_declarations():
         for kind in BUILT_IN.values()
         for each in kind.features
     ]
-    declared += [f"| `{each.name}` | {FLOAT} | {each.meaning} |" for each in shipped_features().values()]
+    declared += [
+        f"| `{each.name}` | {FLOAT} | {each.meaning} |"
+        for each in shipped_features().values()
+        if not each.is_table
+    ]
     lines = (ROOT / "docs" / "features.md").read_text().partition("## The view")[0].splitlines()
     assert [line for line in lines if line.startswith("| `") and line.count(" | ") == 2] == declared
 

@@ -281,3 +281,10 @@ def test_an_onnx_model_takes_a_table_by_a_free_extent(tmp_path):
         )
     with pytest.raises(ra.RegallocError, match=r"is float32\[5, 2\] in the model but float32\[\?, 2\]"):
         ra.run_episode(FUNCTION, policy("5, 2"))
+
+
+def test_the_manual_lists_the_fields():
+    text = (ROOT / "docs" / "graphs.md").read_text()
+    for name in TABLES:
+        (line,) = (each for each in text.splitlines() if each.startswith(f"| `{name}` |"))
+        assert tuple(line.split(" | ")[-1].split("`")[1::2]) == ra.table_fields(name)

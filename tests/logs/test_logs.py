@@ -211,7 +211,7 @@ def test_damage_to_any_separator_is_found(read):
         (b'{"features"', b"\x7fELF", "not an MLGO log"),
         (b'{"features"', b'{"other"', "not the header"),
         (b'"int64_t"', b'"bool"', "unknown type 'bool'"),
-        (b"[1]", b"[-1]", r">= 1 - at `\$\.features\[0\]\.shape"),
+        (b"[1]", b"[-1]", r"the shape \[-1\], with an extent below 1"),
         (b"[1]", b"[99999999999]", "larger than the limit"),
         (b'"stage"', b'"weight"', "two tensors are named 'weight'"),
         (b'{"context":"f0"}\n', b"", "before any context"),

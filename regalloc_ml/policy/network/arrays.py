@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from regalloc_ml.features.records import Records as Records
 from regalloc_ml.features.records import as_records as as_records
+from regalloc_ml.features.records import read_tables
 from regalloc_ml.features.records import record_type as record_type
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec, tensor_spans
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors, tables_in
 from regalloc_ml.policy.binding import size_error
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Layer, NetworkInput
 
@@ -22,12 +23,18 @@ Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 
-def one_record(observation: bytes, layout: np.dtype[np.void], signature: Sequence[TensorSpec]) -> Records:
-    """Checked. `layout` is the signature's `record_type`."""
-    size = list(tensor_spans(signature, observation))[-1].stop if layout.hasobject else layout.itemsize
-    if len(observation) != size:
-        raise size_error(observation, size)
-    return as_records(observation, signature) if layout.hasobject else np.frombuffer(observation, layout)
+class ObservationReader:
+    """Takes one observation apart, much faster than `as_records` does with tables."""
+
+    def __init__(self, signature: Sequence[TensorSpec]) -> None:
+        self._type, self._tables = record_type(fixed_tensors(signature)), tables_in(signature)
+
+    def read(self, observation: bytes) -> tuple[Records, dict[str, Floats]]:
+        """One record of its fixed tensors, and its tables by name."""
+        tables, size = read_tables(self._tables, observation, self._type.itemsize)
+        if len(observation) != size:
+            raise size_error(observation, size)
+        return np.frombuffer(observation, self._type, 1), tables
 
 
 def legal_mask(records: Records, is_choice: bool) -> Flags:

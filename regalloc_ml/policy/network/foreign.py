@@ -15,7 +15,7 @@ from regalloc_ml.decisions.registry import find_kind, known_kinds
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.observation import made_finite
 from regalloc_ml.features.tensor_spec import MASK, VARYING, TensorSpec
-from regalloc_ml.policy.network.arrays import one_record, record_type
+from regalloc_ml.policy.network.arrays import ObservationReader
 from regalloc_ml.policy.network.graphs import Graph, LiteGraph, OnnxGraph, Port
 from regalloc_ml.policy.network.model import MisfitError, Model
 from regalloc_ml.support.errors import RegallocError
@@ -127,8 +127,7 @@ def _shape_for(port: Port, spec: TensorSpec) -> tuple[int, ...] | None:
 
 class _GraphRunner(Runner):
     def __init__(self, graph: Graph, kind: DecisionKind, signature: Sequence[TensorSpec]) -> None:
-        self._graph, self._answers = graph, kind.answers
-        self._signature, self._type = signature, record_type(signature)
+        self._graph, self._answers, self._observations = graph, kind.answers, ObservationReader(signature)
         self._output, self._logits = _deciding_output(graph, kind), _logits_output(graph)
         # Otherwise it has learned from an environment, and gets that one's values.
         self._is_for_llvm = self._output == kind.answers.spec.name
@@ -186,7 +185,8 @@ class _GraphRunner(Runner):
         return masked
 
     def _record(self, observation: bytes) -> Any:
-        return one_record(observation, self._type, self._signature)[0]
+        (record,), tables = self._observations.read(observation)
+        return {name: record[name] for name in record.dtype.names} | tables if tables else record
 
     def _run(self, record: Any, output: str) -> NDArray[Any]:
         return self._graph.run({name: feed(record) for name, feed in self._feeds.items()}, output)

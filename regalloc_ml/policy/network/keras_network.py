@@ -79,10 +79,10 @@ class KerasNetwork(RowNetwork):
             raise MisfitError(f"its graph takes {found}, and not {wanted}")
         output = next(iter(graph.outputs))
 
-        def outputs(rows: Any, mask: Any, records: Any) -> Any:
+        def outputs(rows: Any, mask: Any, found: Any) -> Any:
             padded = np.zeros(shapes[ROWS], np.float32)
             padded[mask] = rows
-            values = {port: made_finite(spec.name, records[spec.name][0]) for port, spec in tables.items()}
+            values = {port: made_finite(spec.name, found[spec.name]) for port, spec in tables.items()}
             return graph.run({ROWS: padded, MASK: mask, WEIGHTS: weights, **values}, output)[mask]
 
         return NumpyRunner(self, signature, outputs)

@@ -9,19 +9,19 @@ from regalloc_ml.decisions.answers import nan_error, no_legal_column_error
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.network import arrays
-from regalloc_ml.policy.network.arrays import Flags, Floats, Records
+from regalloc_ml.policy.network.arrays import Flags, Floats
 from regalloc_ml.policy.network.layers import Layer
 from regalloc_ml.policy.network.rows import RowNetwork
 
-# From a decision's preprocessed rows, its mask and its record, to an output for each row.
-Outputs = Callable[[Floats, Flags, Records], Any]
+# From a decision's preprocessed rows, its mask and its tables, to an output for each row.
+Outputs = Callable[[Floats, Flags, dict[str, Floats]], Any]
 
 
 class NumpyRunner(Runner):
     saturates = True
 
     def __init__(self, model: RowNetwork, signature: Sequence[TensorSpec], outputs: Outputs) -> None:
-        self._signature, self._type = signature, arrays.record_type(signature)
+        self._observations = arrays.ObservationReader(signature)
         self._reader = arrays.RowReader(model.inputs, signature, model.bind(signature).columns)
         self._preprocess = arrays.preprocessing(np, model.inputs)
         self._outputs = outputs
@@ -43,10 +43,10 @@ class NumpyRunner(Runner):
         return list(map(float, everywhere))
 
     def _evaluate(self, observation: bytes) -> tuple[Flags, Floats]:
-        records = arrays.one_record(observation, self._type, self._signature)
+        records, tables = self._observations.read(observation)
         mask = arrays.legal_mask(records, is_choice=not self._ending)
         with np.errstate(all="ignore"):
-            outputs = self._outputs(self._preprocess(self._reader.rows(records, mask)), mask, records)
+            outputs = self._outputs(self._preprocess(self._reader.rows(records, mask)), mask, tables)
             if self._ending:
                 scale, offset, low, high = self._ending
                 outputs = outputs * scale + offset
