@@ -10,22 +10,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
+from regalloc_ml.features.records import Records as Records
+from regalloc_ml.features.records import as_records as as_records
+from regalloc_ml.features.records import read_tables
+from regalloc_ml.features.records import record_type as record_type
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors, tables_in
+from regalloc_ml.policy.binding import size_error
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Layer, NetworkInput
 
 Array = Any
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
-# Observations, with a field for each tensor, as in a log.
-Records = NDArray[np.void]
 
 
-def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
-    return np.dtype([(spec.name, spec.numpy_type, spec.shape) for spec in signature])
+class ObservationReader:
+    """Takes one observation apart, much faster than `as_records` does with tables."""
 
+    def __init__(self, signature: Sequence[TensorSpec]) -> None:
+        self._type, self._tables = record_type(fixed_tensors(signature)), tables_in(signature)
 
-def as_records(observations: bytes, signature: Sequence[TensorSpec]) -> Records:
-    return np.frombuffer(observations, record_type(signature))
+    def read(self, observation: bytes) -> tuple[Records, dict[str, Floats]]:
+        """One record of its fixed tensors, and its tables by name."""
+        tables, size = read_tables(self._tables, observation, self._type.itemsize)
+        if len(observation) != size:
+            raise size_error(observation, size)
+        return np.frombuffer(observation, self._type, 1), tables
 
 
 def legal_mask(records: Records, is_choice: bool) -> Flags:
