@@ -48,6 +48,7 @@ nav:
       - Sweep hyperparameters: sweeps.md
       - Work with toy functions: toy-functions.md
       - Bring your own model: own-models.md
+      - Graphs and sequences: graphs.md
       - Export: export.md
       - Use a cluster: cluster.md
   - Reference:

@@ -44,6 +44,7 @@ from .cost.work import WorkWeights as WorkWeights
 from .decisions.answers import Choice as Choice
 from .decisions.answers import Number as Number
 from .decisions.extra_features import feature as feature
+from .decisions.extra_features import table_fields as table_fields
 from .decisions.kind import DecisionKind as DecisionKind
 from .decisions.kind import RangeRule as RangeRule
 from .decisions.kinds.evict import EVICT as EVICT
@@ -61,6 +62,7 @@ from .episode.outcome import Outcome as Outcome
 from .episode.settings import Settings as Settings
 from .features.column import Column as Column
 from .features.observation import Observation as Observation
+from .features.records import Ragged as Ragged
 from .features.tensor_spec import Feature as Feature
 from .features.tensor_spec import TensorSpec as TensorSpec
 from .features.view import View as View
@@ -95,6 +97,8 @@ from .training.config import Offline as Offline
 from .training.config import Ppo as Ppo
 from .training.config import Stage as Stage
 from .training.config import Training as Training
+from .training.graph_network import graph_network as graph_network
+from .training.links import Link as Link
 from .training.loop import train as train
 from .training.methods.method import GradientMethod as GradientMethod
 from .training.methods.method import Method as Method

@@ -27,6 +27,7 @@ from regalloc_ml.training.config import (
     Ppo,
     Training,
 )
+from regalloc_ml.training.graph_network import graph_network
 
 if TYPE_CHECKING:
     from regalloc_ml.training.run import Round
@@ -40,7 +41,7 @@ def configure(flags: absl_flags.FlagValues, on_note: OnMessage) -> tuple[Trainin
     """With the operative gin config, which repeats the run."""
     import gin
 
-    parts = (Cloning, Ppo, Evolution, Forking, Offline, Custom, attention)
+    parts = (Cloning, Ppo, Evolution, Forking, Offline, Custom, attention, graph_network)
     for kind in parts:
         gin.external_configurable(kind)
     data, networks = gin.external_configurable(Data), gin.external_configurable(Networks)

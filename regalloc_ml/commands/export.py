@@ -85,7 +85,8 @@ def export(
 def _write(
     policy: Policy, folder: Path, traces: Places, settings: Settings, reporter: Reporter
 ) -> list[Checked]:
-    settings = settings.for_policy(policy)
+    fixed = [extra for extra in settings.extras if not extra.is_table]
+    settings = dataclasses.replace(settings, features=fixed).for_policy(policy)
     for decision, model in policy.models.items():
         kind = find_kind(decision)
         if kind.has_register_columns:

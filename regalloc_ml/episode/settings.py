@@ -15,7 +15,7 @@ from regalloc_ml.decisions.extra_features import declared_feature, find_feature
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import BUILT_IN, declare_decision, find_kind, load_kind
 from regalloc_ml.features.extra import ExtraFeature
-from regalloc_ml.features.tensor_spec import FLOAT, LLVM_COLUMNS, Feature, TensorSpec
+from regalloc_ml.features.tensor_spec import LLVM_COLUMNS, TensorSpec
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.errors import RegallocError
@@ -92,8 +92,8 @@ class Settings:
 
     @functools.cached_property
     def extras(self) -> tuple[ExtraFeature, ...]:
-        """Found once, so that they travel to workers with the settings."""
-        return tuple(map(find_feature, self.features))
+        """Found once, so that they travel to workers with the settings. The tables come last."""
+        return tuple(sorted(map(find_feature, self.features), key=lambda extra: extra.is_table))
 
     @property
     def is_as_in_llvm(self) -> bool:
@@ -119,9 +119,7 @@ class Settings:
         """The tensors of an observation of one kind of decision, such as `EVICT`."""
         kind = self.kinds.get(decision) or find_kind(decision)
         extras = (
-            Feature(extra.name, FLOAT, extra.meaning, kind.has_register_columns, extra.shape).spec(
-                self.columns
-            )
+            extra.spec(kind.has_register_columns, self.columns)
             for extra in self.extras
             if extra.is_for(decision)
         )

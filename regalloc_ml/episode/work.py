@@ -113,4 +113,6 @@ def _declarations(policy: Policy) -> Iterator[Callable[[], object]]:
 
 
 def _declare(extra: ExtraFeature) -> None:
-    feature(extra.name, extra.meaning, extra.decisions, extra.shape)(extra.compute)
+    feature(extra.name, extra.meaning, extra.decisions, extra.shape, extra.fields, extra.per_column)(
+        extra.compute
+    )

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.features.records import Ragged, as_bytes, as_records, record_type
 from regalloc_ml.features.spec_json import SignatureJson, signature_from_json
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.support.errors import RegallocError
@@ -67,31 +68,36 @@ def require_parquet() -> None:
     _arrow()
 
 
-def _record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
-    return np.dtype([(spec.name, spec.numpy_type, (math.prod(spec.shape),)) for spec in signature])
-
-
 def _feature_columns(signature: Sequence[TensorSpec], observations: Sequence[bytes]) -> dict[str, Any]:
-    arrow, records = _arrow(), np.frombuffer(b"".join(observations), _record_type(signature))
+    arrow, records = _arrow(), as_records(b"".join(observations), signature)
     columns = {}
     for spec in signature:
-        values = arrow.array(records[spec.name].ravel())
+        if spec.is_table:
+            values, offsets = Ragged.of(records[spec.name], spec.shape[1])
+            offsets = offsets * spec.shape[1]
+        else:
+            values, offsets = records[spec.name], np.arange(len(records) + 1) * math.prod(spec.shape)
+        column = arrow.array(values.ravel())
         if spec.shape != (1,):
-            offsets = np.arange(len(records) + 1, dtype=np.int32) * math.prod(spec.shape)
-            values = arrow.ListArray.from_arrays(offsets, values)
-        columns[FEATURE_PREFIX + spec.name] = values
+            column = arrow.ListArray.from_arrays(offsets.astype(np.int32), column)
+        columns[FEATURE_PREFIX + spec.name] = column
     return columns
 
 
 def _observations(signature: Sequence[TensorSpec], batch: Any) -> list[bytes]:
     """The inverse of `_feature_columns`."""
-    records = np.empty(len(batch), _record_type(signature))
+    records = np.empty(len(batch), record_type(signature))
     for spec in signature:
         values, lengths = _flat(batch[FEATURE_PREFIX + spec.name])
-        if (lengths != math.prod(spec.shape)).any():
+        if (lengths % spec.shape[1] if spec.is_table else lengths != math.prod(spec.shape)).any():
             raise ValueError(f"the feature {spec.name!r} has the wrong length")
-        records[spec.name] = values.reshape(records[spec.name].shape)
-    return [record.tobytes() for record in records]
+        if spec.is_table:
+            rows = values.astype(spec.numpy_type).reshape(-1, spec.shape[1])
+            tables = np.split(rows, np.cumsum(lengths)[:-1] // spec.shape[1])
+            records[spec.name] = np.fromiter(tables, object, len(tables))
+        else:
+            records[spec.name] = values.reshape(records[spec.name].shape)
+    return [as_bytes(records[row : row + 1]) for row in range(len(records))]
 
 
 def _flat(column: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -27,8 +27,8 @@ from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json, validated
 
 FORMAT: Final = "regalloc-ml policy"
-# Version 2 adds Keras models. A policy without one is written as version 1.
-VERSION: Final = 2
+# Version 2 adds Keras models, and 3 tables. A policy is written in the lowest version that holds it.
+VERSION: Final = 3
 MAX_FILE_SIZE: Final = 16 * 2**20
 
 _INPUT_NUMBERS: Final = ("nan", "low", "high", "shift", "scale")
@@ -93,7 +93,7 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
         raise RegallocError(f"{folder} already holds a policy")
     document = {
         "format": FORMAT,
-        "version": 2 if any(isinstance(each, KerasNetwork) for each in policy.models.values()) else 1,
+        "version": max(map(_first_version, policy.models.values()), default=1),
         "target": policy.trained_for,
         "origin": policy.origin,
         "models": {decision: _model_to_json(policy.models[decision]) for decision in policy.decisions},
@@ -112,6 +112,12 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
             stream.write(text.encode() + b"\n")
     except OSError as error:
         raise RegallocError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _first_version(model: Model) -> int:
+    if any(spec.is_table for spec in model.signature):
+        return 3
+    return 2 if isinstance(model, KerasNetwork) else 1
 
 
 def _model_to_json(model: Model) -> dict[str, object]:

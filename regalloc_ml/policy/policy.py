@@ -11,6 +11,7 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
+from regalloc_ml.policy.binding import runner_of
 from regalloc_ml.policy.network.model import MisfitError, Model
 from regalloc_ml.policy.seeded import RandomRunner
 from regalloc_ml.support.errors import RegallocError
@@ -153,7 +154,7 @@ class FrozenPolicy(Policy):
 
     def _make_runner(self, decision: str, signature: Sequence[TensorSpec]) -> Runner:
         try:
-            return self.models[decision].runner(signature)
+            return runner_of(self.models[decision], signature)
         except MisfitError as error:
             raise RegallocError(f"the policy {self.name} does not fit: {error}") from None
 

@@ -21,6 +21,7 @@ _HOT: Final = (
     "plan/edits/*.py",
     "refine/**/*.py",
     "features/column.py",
+    "features/graph.py",
     "features/shipped.py",
     "features/outlook.py",
     "features/ranges.py",

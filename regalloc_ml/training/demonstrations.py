@@ -127,7 +127,7 @@ class Demonstrations:
         """The observations of this many functions, or of fewer where a small corpus would only repeat."""
         stream = self.stream(random)
         functions = functions if self.paths else min(functions, 2 * len(self.corpus.deciding))
-        return as_records(b"".join(next(stream).records.tobytes() for _ in range(functions)), self.signature)
+        return np.concatenate([next(stream).records for _ in range(functions)])
 
     def _from_teacher(self, random: np.random.Generator) -> Iterator[Demonstration]:
         members = self.corpus.draw(_FUNCTIONS_AT_ONCE, random, kinds=[self.decision])
@@ -144,7 +144,7 @@ class Demonstrations:
                         continue
                     records = np.empty(function.decisions, layout)
                     for spec in self.signature:
-                        records[spec.name] = function.records[spec.name].reshape(-1, *spec.shape)
+                        records[spec.name] = function.records[spec.name].reshape(records[spec.name].shape)
                     answers = function.records[self.answers.spec.name].ravel().astype(np.float64)
                     if not self._are_legal(records, answers):
                         raise RegallocError(f"{reader.path}: {function.name} has an answer that is not legal")

@@ -17,7 +17,7 @@ from regalloc_ml.decisions.registry import BUILT_IN, OPTIONAL
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.extra import ExtraFeature
-from regalloc_ml.policy.network.arrays import as_records
+from regalloc_ml.features.records import as_bytes, as_records
 from regalloc_ml.training.code_digest import code_digest, is_users_class
 from regalloc_ml.training.config import Cloning, Custom, Training, loaded
 from regalloc_ml.training.corpus import Corpus
@@ -115,9 +115,9 @@ def _results(training: Training, corpus: Corpus, networks: Sequence[str]) -> Ite
                 b"".join(each.observations[name] for each in played), settings.signature(name)
             )
             for feature in features:
-                yield f"what the feature {feature!r} gives for {name}", _hashed(records[feature].tobytes())
+                yield f"what the feature {feature!r} gives for {name}", _hashed(as_bytes(records[[feature]]))
             if name in kinds:
-                yield f"what the decision {name!r} gives", _hashed(records.tobytes(), _answers(played))
+                yield f"what the decision {name!r} gives", _hashed(as_bytes(records), _answers(played))
     for number, teacher in teachers_of(training).items():
         if teacher.has_users_code:
             answers = (_answers(episodes(name, teacher)) for name in training.stages[number - 1].decisions)

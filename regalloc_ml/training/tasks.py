@@ -21,6 +21,7 @@ from regalloc_ml.episode.forks import ForkedEpisode, Forker
 from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import Resident
+from regalloc_ml.features.tensor_spec import narrowing
 from regalloc_ml.policy.network.arrays import Floats
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
@@ -166,7 +167,8 @@ class Teach(Record):
     def _episode(self, resident: Resident, seed: int | None, listener: Listener) -> Episode:
         start, layouts = resident.prepared(self.settings.options), self.agent.layouts
         policy, rules = self.teacher.teach(start, self.settings, layouts.keys())
-        sizes = {name: sum(spec.size for spec in layout.signature) for name, layout in layouts.items()}
+        agent = self._teacher_agent if policy is self.teacher.policy else self._agent_of(policy)
+        narrow = {name: narrowing(agent.layouts[name].signature, layouts[name].signature) for name in layouts}
 
         def listen(decision: str, observation: bytes, answer: float) -> None:
             # A rule may name a way that comes to the same as the first legal one.
@@ -174,10 +176,8 @@ class Teach(Record):
                 observation, int(answer)
             ):
                 answer = mask.legal_columns(observation)[0]
-            # The teacher's own features come last.
-            listener(decision, observation[: sizes[decision]], answer)
+            listener(decision, narrow[decision](observation), answer)
 
-        agent = self._teacher_agent if policy is self.teacher.policy else self._agent_of(policy)
         return Episode(start, agent, (), advisors=rules, listener=listen, heard=self.decisions)
 
 

@@ -19,6 +19,10 @@ def unused_settings(training: Training, settings: Settings, networks: Collection
     for extra in settings.extras:
         if not any(map(extra.is_for, training.decisions)):
             yield f"no stage trains a decision that has the feature {extra.name!r}"
+        elif extra.is_table and not any(
+            extra.is_for(name) and training.networks.factory(name) for name in training.decisions
+        ):
+            yield f"the table {extra.name!r} only costs time: a dense network cannot read it"
     if training.score_share and settings.weights == ScoreWeights():
         yield "Training.score_share has no effect: without `--cost work`, all of the cost is LLVM's score"
     if training.is_offline and training.data.traces and training.data.validation:

@@ -99,6 +99,13 @@ def test_an_interrupted_sweep_goes_on_with_the_same_trials(tmp_path, monkeypatch
     assert len({path.read_text() for path in tmp_path.glob("sweep/*/*/config.gin")}) == 4
 
 
+@pytest.mark.needs("import tensorflow")
+@pytest.mark.usefixtures("_in_a_checkout")
+def test_the_page_on_graphs_trains_a_network_that_reads_tables():
+    run_page("graphs", with_llvm=False)
+    assert "interference_edges" in regalloc_ml.resolve_policy("runs/graph").twin_only_features
+
+
 @pytest.mark.llvm
 @pytest.mark.usefixtures("_in_a_checkout")
 @pytest.mark.parametrize("page", ["compare", "development"])

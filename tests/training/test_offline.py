@@ -9,6 +9,7 @@ from toy_functions import crowded
 from training_samples import FEW, last_checkpoint, rounds_of, run
 
 import regalloc_ml as ra
+from regalloc_ml.logs.regrets import read_part
 from regalloc_ml.policy.frozen import load_policy
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.support.workers.local import InlinePool
@@ -194,3 +195,25 @@ def test_a_teacher_is_replayed_once_for_all_rounds_and_kinds(monkeypatch):
     for seed, kind in enumerate(stage.decisions * 2):
         assert len(Demonstrations(kind, corpus, stage).sample(8, np.random.default_rng(seed)))
     assert replays == dict.fromkeys((toy.digest for toy in TOYS), 1)
+
+
+def test_tables_are_stored_as_lists_and_a_graph_network_learns_from_them(tmp_path):
+    import pandas
+
+    tables = ra.Settings(features=["live_ranges", "range_uses", "interference_edges", "column_ranges"])
+    ra.collect_regrets(
+        TOYS[3], tmp_path / "regrets", "heuristic", decisions="evict", settings=tables, workers=1
+    )
+    rows, seen = pandas.read_parquet(tmp_path / "regrets/evict"), []
+    ra.run_episode(
+        TOYS[3], ra.Agent(None, tables), lambda kind, *heard: kind == "evict" and seen.append(heard[0])
+    )
+    (path,) = (tmp_path / "regrets/evict").iterdir()
+    for row in read_part(path, ["ordinal"], tables.signature("evict")):
+        assert row["observation"] == seen[row["ordinal"]]
+    edges = ra.Episode(TOYS[3], ra.Agent(None, tables)).features()["interference_edges"]
+    assert len(edges) and (rows.feature_interference_edges[0].reshape(edges.shape) == edges).all()
+
+    stage = ra.Offline(regrets=tmp_path / "regrets", rounds=1, steps=2, batch_size=4)
+    options = {"data": ra.Data(validation=TOYS[0]), "networks": ra.Networks(ra.graph_network)}
+    assert run(tmp_path / "run", stage, settings=tables, **options)[-1].metrics["evict/entropy"] > 0

@@ -151,13 +151,13 @@ class _Permuted(Runner):
         return clone
 
     def choose(self, observation: bytes) -> Any:
-        record = np.frombuffer(observation, self._layout).copy()
+        record = np.frombuffer(observation, self._layout, 1).copy()
         for part, pool in self._pools:
             values = record[self._feature] if part is None else record[self._feature][0, part]
             legal = [0] if part is None else np.flatnonzero(record[MASK][0, part])
             if len(pool):
                 values[legal] = pool[self._random.integers(len(pool), size=len(legal))]
-        return self._runner.choose(record.tobytes())
+        return self._runner.choose(record.tobytes() + observation[record.nbytes :])
 
 
 class _Experiment:
@@ -290,14 +290,16 @@ def feature_importance(
             key=lambda donor: _seed(seed, donor[0].label.module, donor[0].function.name),
         )
         for decision in chosen.decisions:
-            pool = b"".join(seen for _, donated in sample for seen in donated[decision])
+            # Tables come last, and stay as they are, since their rows refer to each other.
+            layout = record_type(settings.signature(decision))
+            pool = b"".join(seen[: layout.itemsize] for _, donated in sample for seen in donated[decision])
             if not pool:
                 kind = find_kind(decision)
                 wanted = "an eviction" if kind.channel and not sample else f"any {kind.noun}"
                 raise RegallocError(
                     f"no function in these traces meets {wanted} decision under {chosen.name}"
                 )
-            experiment.pools[decision] = np.frombuffer(pool, record_type(settings.signature(decision)))
+            experiment.pools[decision] = np.frombuffer(pool, layout)
         pieces = reporter.track([piece for piece, _ in sample], "Permuting")
         results = [result for _, result in _successes(worker_pool.map(experiment.permute, pieces), reporter)]
     if not results:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.support.errors import RegallocError
@@ -25,7 +24,7 @@ from regalloc_ml.training.tasks import Models
 _POOL: Final = 8192
 _FUNCTION_SHARE: Final = 128
 
-_Batch = tuple[NDArray[Any], ...]
+_Batch = tuple[Any, ...]
 
 
 class CloningMethod(GradientMethod[Cloning]):
@@ -64,7 +63,7 @@ class CloningMethod(GradientMethod[Cloning]):
                 self._error = error
 
         signature = (
-            tf.TensorSpec((None, len(self.models[decision].inputs)), tf.float32),
+            self.networks[decision].rows_spec(),
             tf.TensorSpec((None, None), tf.bool),
             tf.TensorSpec((None,), tf.float32),
         )

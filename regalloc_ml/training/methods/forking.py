@@ -43,8 +43,7 @@ class ForkingMethod(GradientMethod[Forking]):
         super().__init__(stage, models, corpus)
         (self.decision,) = stage.decisions
         columns = find_kind(self.decision).columns(corpus.settings.columns)
-        inputs = len(models[self.decision].inputs)
-        self.choices = Choices(np.zeros((0, inputs), np.float32), np.zeros((0, columns), bool))
+        self.choices = Choices.empty(models[self.decision], columns)
         self.costs = np.zeros((0, columns), np.float32)
 
     def run_round(self, random: np.random.Generator) -> Metrics:
@@ -82,20 +81,17 @@ class ForkingMethod(GradientMethod[Forking]):
         tried = np.isfinite(costs[matters]) if isinstance(model, DenseNetwork) else None
         new = preprocess(model, records[matters], tried)
         first = max(0, len(self.costs) + int(matters.sum()) - self.stage.memory)
-        first_row = int(self.choices.mask[:first].sum())
-        self.choices = Choices(
-            np.concatenate([self.choices.rows[first_row:], new.rows]),
-            np.concatenate([self.choices.mask[first:], new.mask]),
-        )
+        self.choices = self.choices.after(first).followed_by(new)
         self.costs = np.concatenate([self.costs[first:], costs[matters]])
 
     def state(self) -> Arrays:
-        return super().state() | self.choices._asdict() | {"costs": self.costs}
+        return super().state() | self.choices.arrays() | {"costs": self.costs}
 
     def restore(self, state: Arrays) -> None:
         super().restore(state)
-        empty = self.choices._asdict() | {"costs": self.costs}
-        rows, mask, costs = (saved_array(state, name, like, any_length=True) for name, like in empty.items())
-        if len(rows) != mask.sum() or len(mask) != len(costs):
+        empty = self.choices.arrays() | {"costs": self.costs}
+        saved = {name: saved_array(state, name, like, any_length=True) for name, like in empty.items()}
+        choices, costs = self.choices.with_arrays(saved), saved["costs"]
+        if choices is None or len(choices.mask) != len(costs):
             raise StateError("its remembered decisions do not agree in number")
-        self.choices, self.costs = Choices(rows, mask), costs
+        self.choices, self.costs = choices, costs
