@@ -2,6 +2,7 @@
 
 Write a frozen policy and, in evict/ and priority/, what LLVM's own builds take: a SavedModel, a TFLite model
 and a C++ file. Each is checked against the frozen policy. RUN is a run, a checkpoint or any frozen policy.
+A FILE.rule becomes only the C++ file, with its formula in a form that people can read.
 
 Example:
   regalloc-ml export runs/quick --output my-policy
@@ -20,7 +21,7 @@ from regalloc_ml.cli.settings import settings_from
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string("output", None, "The folder to write", flag_values=flags)
-    absl_flags.DEFINE_string("priority", None, "Take the priority network of this policy", flag_values=flags)
+    absl_flags.DEFINE_string("priority", None, "Take the priority model of this policy", flag_values=flags)
     absl_flags.DEFINE_boolean("overwrite", False, "Replace a policy in that folder", flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "traces", [], "Check on these traces instead of the bundled ones", flag_values=flags
@@ -46,7 +47,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
 
 
 def export_and_report(source: str | Path, output: Path, as_json: bool, **options: Any) -> None:
-    # TensorFlow takes seconds to import, which --help must not.
+    # Late, so that --help is quick.
     from regalloc_ml.commands.export import export
 
     for each in export(source, output, on_note=report, **options):

@@ -13,6 +13,7 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.plan.folder import check_free_for_policy
 from regalloc_ml.policy.foreign import SAVED_MODEL, TFLITE_FILE
 from regalloc_ml.policy.frozen import MANIFEST, save_policy
+from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
 from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
@@ -20,9 +21,8 @@ from regalloc_ml.support.files import scratch_path
 from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore
 from regalloc_ml.support.signals import uninterrupted
-from regalloc_ml.training.export import cpp, graph
+from regalloc_ml.training.export import cpp
 from regalloc_ml.training.export.probes import Probes
-from regalloc_ml.training.framework import tf_writing
 
 
 class Checked(NamedTuple):
@@ -41,17 +41,17 @@ class Checked(NamedTuple):
 
 def _with_priority_of(policy: Policy, other: Policy) -> FrozenPolicy:
     if PRIORITY not in other.models:
-        raise RegallocError(f"the policy {other.name} has no priority network")
+        raise RegallocError(f"the policy {other.name} has no priority network or rule")
     models = {**policy.models, PRIORITY: other.models[PRIORITY]}
     origin = {**policy.origin, PRIORITY: other.origin}
     return FrozenPolicy(policy.name, list(models.values()), policy.trained_for, origin)
 
 
 def export(
-    source: str | os.PathLike[str],
+    source: Policy | str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
-    priority: str | os.PathLike[str] | None = None,
+    priority: Policy | str | os.PathLike[str] | None = None,
     traces: Places = (),
     settings: Settings | None = None,
     overwrite: bool = False,
@@ -60,9 +60,9 @@ def export(
     """Write a policy in the forms that LLVM's builds take; only if each agrees with the frozen policy.
 
     Args:
-        source: A run, a checkpoint, a frozen policy or a shipped model's name.
+        source: A run, a checkpoint, a frozen policy, a rule or a shipped model's name.
         output: The folder to write.
-        priority: Another frozen policy, whose priority network is to serve.
+        priority: Another frozen policy, whose priority network or rule is to serve.
         traces: The files are checked on their decisions; by default the bundled ones.
         settings: What those are allocated with.
         overwrite: Replace a policy in the folder.
@@ -70,7 +70,7 @@ def export(
     """
     folder, policy, traces = Path(output), resolve_allocator(source).policy, list(traces)
     if not policy.models:
-        raise RegallocError(f"the policy {policy.name} has no network to export")
+        raise RegallocError(f"the policy {policy.name} has no network or rule to export")
     if priority is not None:
         policy = _with_priority_of(policy, resolve_allocator(priority).policy)
     with own_folder(folder):
@@ -94,25 +94,23 @@ def _write(
             reporter.note(f"LLVM does not ask for {kind.noun} decisions")
     if policy.twin_only_features:
         reporter.note(f"LLVM lacks features that the export reads: {', '.join(policy.twin_only_features)}")
-    runners = {SAVED_MODEL: graph.run_saved_model, TFLITE_FILE: graph.run_tflite}
-    if cpp.find_compiler():
-        runners[cpp.SOURCE] = cpp.run_cpp
-    else:
+    if not cpp.find_compiler():
         reporter.note(f"{cpp.SOURCE} is written but not checked, since there is no C++ compiler")
     all_probes = [Probes(policy, decision, settings, traces) for decision in policy.decisions]
 
     checked = []
-    with tf_writing(folder), scratch_path(folder) as scratch:
+    with scratch_path(folder) as scratch:
         scratch.mkdir()
         for probes in all_probes:
             model, place = probes.model, scratch / probes.model.decision
-            graph.write_saved_model(model, place)
-            graph.write_tflite(model, place)
+            place.mkdir()
+            answers = _write_graphs(model, place, probes, folder) if isinstance(model, DenseNetwork) else {}
             cpp.write_cpp(model, place)
-            for file, run in runners.items():
+            if cpp.find_compiler():
+                answers[cpp.SOURCE] = cpp.run_cpp(model, place, probes.records)
+            for file, given in answers.items():
                 artifact = f"{model.decision}/{file}"
-                differences = probes.judge(artifact, run(model, place, probes.records))
-                checked.append(Checked(artifact, len(probes.records), differences))
+                checked.append(Checked(artifact, len(probes.records), probes.judge(artifact, given)))
         save_policy(policy, scratch)
         with uninterrupted():
             # A subfolder for which this policy has no model goes too. Other files, such as a model card, stay.
@@ -122,3 +120,18 @@ def _write(
             for entry in (*policy.decisions, MANIFEST):
                 (scratch / entry).replace(folder / entry)
     return checked
+
+
+def _write_graphs(model: DenseNetwork, place: Path, probes: Probes, folder: Path) -> dict[str, list[float]]:
+    """Each file's answers to the probes. Errors name `folder`."""
+    # Late, since a rule needs no TensorFlow.
+    from regalloc_ml.training.export import graph
+    from regalloc_ml.training.framework import tf_writing
+
+    with tf_writing(folder):
+        graph.write_saved_model(model, place)
+        graph.write_tflite(model, place)
+    return {
+        SAVED_MODEL: graph.run_saved_model(model, place, probes.records),
+        TFLITE_FILE: graph.run_tflite(model, place, probes.records),
+    }

@@ -22,13 +22,19 @@ from regalloc_ml.policy.network.layers import Layer, NetworkInput, dense
 from regalloc_ml.policy.network.model import Model, float32_values, to_float32
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.rule.files import rules_text
+from regalloc_ml.policy.rule.model import RuleModel
+from regalloc_ml.policy.rule.parser import parse_rules
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json, validated
 
 FORMAT: Final = "regalloc-ml policy"
-# Version 2 adds Keras models. A policy without one is written as version 1.
-VERSION: Final = 2
+# Version 2 adds Keras models, and 3 rules. A policy is written in the lowest version that holds it.
+VERSION: Final = 3
+_FIRST_VERSIONS: Final[dict[type[Model], int]] = {KerasNetwork: 2, RuleModel: 3}
+# A policy's rules are also written here, for people.
+RULE_FILE: Final = "policy.rule"
 MAX_FILE_SIZE: Final = 16 * 2**20
 
 _INPUT_NUMBERS: Final = ("nan", "low", "high", "shift", "scale")
@@ -67,6 +73,10 @@ class _ModelJson(msgspec.Struct):
     offset: float | None = None
 
 
+class _RuleJson(msgspec.Struct):
+    rule: str
+
+
 class _PolicyJson(msgspec.Struct):
     version: int
     models: dict[str, Any]
@@ -93,7 +103,7 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
         raise RegallocError(f"{folder} already holds a policy")
     document = {
         "format": FORMAT,
-        "version": 2 if any(isinstance(each, KerasNetwork) for each in policy.models.values()) else 1,
+        "version": max((_FIRST_VERSIONS.get(type(each), 1) for each in policy.models.values()), default=1),
         "target": policy.trained_for,
         "origin": policy.origin,
         "models": {decision: _model_to_json(policy.models[decision]) for decision in policy.decisions},
@@ -108,6 +118,10 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
         raise RegallocError(f"{path} would pass the limit of {MAX_FILE_SIZE >> 20} MiB")
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if rules := [each for each in policy.models.values() if isinstance(each, RuleModel)]:
+            remark = f"# {MANIFEST} has networks as well.\n" if len(rules) < len(policy.models) else ""
+            with atomic_write(folder / RULE_FILE) as stream:
+                stream.write((remark + rules_text(rules)).encode())
         with atomic_write(path) as stream:
             stream.write(text.encode() + b"\n")
     except OSError as error:
@@ -115,6 +129,8 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
 
 
 def _model_to_json(model: Model) -> dict[str, object]:
+    if isinstance(model, RuleModel):
+        return {"rule": model.identity()}
     if isinstance(model, DenseNetwork):
         body: dict[str, object] = {"layers": [_layer_to_json(layer) for layer in model.layers]}
     elif isinstance(model, KerasNetwork):
@@ -162,13 +178,23 @@ def _parse_policy(document: object, name: str) -> FrozenPolicy:
         if decision not in known_kinds():
             raise RegallocError(f"there is a model for the unknown decision {decision!r}")
         try:
-            models.append(_parse_model(decision, validated(entry, _ModelJson)))
+            if isinstance(entry, dict) and "rule" in entry:
+                models.append(_parse_rule(decision, validated(entry, _RuleJson)))
+            else:
+                models.append(_parse_model(decision, validated(entry, _ModelJson)))
         except RegallocError as error:
             raise RegallocError(f"the model for {decision}: {error}") from None
     policy = FrozenPolicy(name, models, stored.target, stored.origin)
     for model in models:
         model.bind(model.signature)
     return policy
+
+
+def _parse_rule(decision: str, stored: _RuleJson) -> RowNetwork:
+    model, *others = parse_rules(stored.rule, "its rule")
+    if others or model.decision != decision:
+        raise RegallocError(f"its rule must be the one line `{decision} = EXPRESSION`")
+    return model
 
 
 def _parse_model(decision: str, stored: _ModelJson) -> RowNetwork:

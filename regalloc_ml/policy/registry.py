@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from regalloc_ml.plan.storage import PLAN_FILE, open_plan
 from regalloc_ml.policy.foreign import load_foreign, model_files
-from regalloc_ml.policy.frozen import MANIFEST, load_policy
+from regalloc_ml.policy.frozen import MANIFEST, RULE_FILE, load_policy
 from regalloc_ml.policy.policy import HEURISTIC, Policy, RandomPolicy
 from regalloc_ml.policy.replay import PlanReplay
+from regalloc_ml.policy.rule.files import Rule
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
 from regalloc_ml.support.user_code import is_reference, load_reference
@@ -25,7 +26,9 @@ class Located(NamedTuple):
 
 
 def shipped_models() -> list[str]:
-    return sorted(path.parent.name for path in bundled("models").glob(f"*/{MANIFEST}"))
+    return sorted(
+        {path.parent.name for file in (MANIFEST, RULE_FILE) for path in bundled("models").glob(f"*/{file}")}
+    )
 
 
 def default_policy(target: str | None) -> Policy:
@@ -62,9 +65,11 @@ def locate_policy(name_or_folder: str | os.PathLike[str], other_names: Sequence[
     if is_text and (match := re.fullmatch(r"random(?::([0-9]{1,30}))?", name)):
         return Located(functools.partial(RandomPolicy, int(match[1] or 0)))
     if is_text and name in shipped_models():
-        return Located(functools.partial(load_policy, bundled("models") / name, name))
+        return Located(functools.partial(_load_shipped, name))
     if os.path.exists(name):
         return _locate_in_files(name)
+    if _is_rule(Path(name)):
+        raise RegallocError(f"cannot read {name}: there is no such file")
     known, place = [HEURISTIC, "random", "random:SEED", *other_names], name.rpartition(":")[0]
     if is_text and place not in known and is_reference(name):
         file = Path(place).absolute() if place.endswith(".py") else None
@@ -73,9 +78,22 @@ def locate_policy(name_or_folder: str | os.PathLike[str], other_names: Sequence[
     raise RegallocError(f"unknown policy {name!r}: it is no folder, and none of {listed}")
 
 
+def _load_shipped(name: str) -> Policy:
+    folder = bundled("models") / name
+    if (folder / MANIFEST).exists():
+        return load_policy(folder, name)
+    return Rule((folder / RULE_FILE).read_text(), name=name)
+
+
+def _is_rule(path: Path) -> bool:
+    return path.name.lower().endswith(".rule") and not path.is_dir()
+
+
 def _locate_in_files(name: str) -> Located:
     """Naming the folder's one file is as good as naming the folder."""
     path = Path(name)
+    if _is_rule(path):
+        return Located(functools.partial(Rule, path, name=name), path.absolute())
     folder, file = (path, PLAN_FILE if os.path.lexists(path / PLAN_FILE) else MANIFEST)
     if not path.is_dir():
         folder, file = path.parent, path.name
@@ -87,7 +105,7 @@ def _locate_in_files(name: str) -> Located:
         return Located(functools.partial(load, folder, name), (folder / file).absolute())
     hint = f"for an advisor in Python, write {name}:NAME" if path.suffix == ".py" else "give its folder"
     raise RegallocError(
-        f"{name} is not a policy, whose file is {MANIFEST}, {PLAN_FILE}, *.onnx or *.tflite; {hint}"
+        f"{name} is not a policy, whose file is {MANIFEST}, {PLAN_FILE}, *.rule, *.onnx or *.tflite; {hint}"
     )
 
 

@@ -71,7 +71,7 @@ def test_a_policy_is_not_overwritten_unasked(policy, manifest):
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("version", 3, "format version 3, but this regalloc-ml reads up to 2"),
+        ("version", 99, "format version 99, but this regalloc-ml reads up to 3"),
         ("format", "plan", "not a frozen policy"),
         ("models", {}, "has one model"),
         ("models/inline", {}, "unknown decision 'inline'"),

@@ -52,6 +52,11 @@ class Dialect(NamedTuple):
     aligned: str = ""
 
 
+LOAD_MACRO: Final = """\
+#define LOAD(type, offset) \\
+  ({ type value; __builtin_memcpy(&value, observation + (offset), sizeof value); value; })
+"""
+
 GNU_C: Final = Dialect(
     prelude="""#include <stdint.h>
 #if defined(__AVX512F__)
@@ -61,9 +66,9 @@ enum { LANES = 8 };
 #else
 enum { LANES = 4 };
 #endif
-#define LOAD(type, offset) \\
-  ({ type value; __builtin_memcpy(&value, observation + (offset), sizeof value); value; })
-typedef char Observation;
+"""
+    + LOAD_MACRO
+    + """typedef char Observation;
 typedef float floats __attribute__((vector_size(4 * LANES), may_alias));
 typedef int32_t flags __attribute__((vector_size(4 * LANES)));
 static inline floats relu(floats sum) { return (floats)((flags)sum & ~(sum < 0.0f)); }
@@ -174,7 +179,7 @@ ${entry}float answer(const float *p, const Observation *observation) {
 def generate_c(architecture: Architecture, dialect: Dialect = GNU_C) -> str:
     """Code that defines `answer`, and for a choice also `evaluate`."""
     mask, count = architecture.mask, len(architecture.inputs)
-    loads = [f"x[{index}] = {_raw_value(*item, dialect)};" for index, item in enumerate(architecture.inputs)]
+    loads = [f"x[{index}] = {raw_value(*item, dialect)};" for index, item in enumerate(architecture.inputs)]
     steps, end = _steps(count, architecture.widths)
     constants = {
         "COLUMNS": architecture.columns,
@@ -223,13 +228,14 @@ def _steps(inputs: int, widths: Sequence[int]) -> tuple[list[str], int]:
     return [*steps, f"outputs[row] = last(values[{side}][row], p + {offset}, {inputs})"], offset + inputs + 1
 
 
-def _raw_value(source: TensorLocation | str, view: str, dialect: Dialect) -> str:
+def raw_value(source: TensorLocation | str, view: str, dialect: Dialect, number: str = "float") -> str:
+    """An input's value in `column`, converted to the type `number`."""
     if isinstance(source, str):
-        return {IS_CANDIDATE: "(float)(column == COLUMNS - 1)", COLUMN: "(float)column"}[source]
+        return f"({number})" + {IS_CANDIDATE: "(column == COLUMNS - 1)", COLUMN: "column"}[source]
 
     def load(column: str) -> str:
         index = column if source.stride == 1 else f"({column} * {source.stride} + {source.element})"
-        return f"(float){dialect.load(source, index)}"
+        return f"({number}){dialect.load(source, index)}"
 
     own, candidate = load("column" if source.per_column else "0"), load("(COLUMNS - 1)")
     return {CANDIDATE: candidate, DIFFERENCE: f"{own} - {candidate}"}.get(view, own)

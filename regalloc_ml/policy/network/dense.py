@@ -13,7 +13,7 @@ from typing import Self
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.binding import Architecture
-from regalloc_ml.policy.network.codegen import pack_parameters
+from regalloc_ml.policy.network.codegen import GNU_C, generate_c, pack_parameters
 from regalloc_ml.policy.network.layers import Layer, NetworkInput, check_layers
 from regalloc_ml.policy.network.library import load_library
 from regalloc_ml.policy.network.native_runner import NativeRunner
@@ -49,9 +49,12 @@ class DenseNetwork(RowNetwork):
         """As the generated code reads them."""
         return pack_parameters(self.inputs, self.layers, self.ending)
 
+    def as_c(self, signature: Sequence[TensorSpec]) -> tuple[str, bytes]:
+        return generate_c(self.bind(signature), GNU_C._replace(entry="static ")), self.parameters()
+
     def runner(self, signature: Sequence[TensorSpec]) -> Runner:
         architecture = self.bind(signature)
-        if library := load_library(architecture):
+        if library := load_library(generate_c, architecture):
             return NativeRunner(architecture, self.parameters(), library)
         # Importing NumPy would double the start-up time of `regalloc-ml cc`.
         from regalloc_ml.policy.network.numpy_runner import NumpyRunner, dense_outputs
@@ -59,7 +62,7 @@ class DenseNetwork(RowNetwork):
         return NumpyRunner(self, signature, dense_outputs(self.layers))
 
     def engine(self) -> str:
-        return "native" if load_library(self.bind(self.signature)) else "numpy"
+        return "native" if load_library(generate_c, self.bind(self.signature)) else "numpy"
 
     def identity(self) -> str:
         # Journals on disk hold a hash of this text, so its names and defaults never change.

@@ -1,4 +1,4 @@
-"""Compile an architecture's C once, keep it in the user's cache, and load it."""
+"""Compile a model's C once, keep it in the user's cache, and load it."""
 
 import contextlib
 import ctypes
@@ -6,10 +6,10 @@ import functools
 import hashlib
 import os
 import shutil
+from collections.abc import Callable, Hashable
 from typing import Final
 
-from regalloc_ml.policy.binding import Architecture
-from regalloc_ml.policy.network.codegen import EXACT_FLAGS, generate_c
+from regalloc_ml.policy.network.codegen import EXACT_FLAGS
 from regalloc_ml.support.cache import CACHE_VARIABLE, NoCacheError, cached_library
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
@@ -23,23 +23,25 @@ _FLAGS: Final = ("-shared", "-fPIC", *EXACT_FLAGS)
 
 
 class _NoCompilerError(Exception):
-    """None of them builds the network."""
+    """None of them builds the model."""
 
 
-def load_library(architecture: Architecture) -> ctypes.PyDLL | None:
-    """The compiled network; or None if it is not wanted, or cannot be built, kept or loaded on this machine."""
+def load_library(generate: Callable[..., str], *arguments: Hashable) -> ctypes.PyDLL | None:
+    """The compiled `generate(*arguments)`; or None if it is not wanted, or cannot be built, kept or loaded here."""
     wanted = os.environ.get(RUNNER_VARIABLE, "")
     if wanted not in ("", "native", "numpy"):
         raise RegallocError(f"{RUNNER_VARIABLE} must be `native` or `numpy`, not {wanted!r}")
-    library = None if wanted == "numpy" else _load(architecture, os.environ.get(CACHE_VARIABLE))
+    library = None if wanted == "numpy" else _load(generate, arguments, os.environ.get(CACHE_VARIABLE))
     if library is None and wanted == "native":
         raise RegallocError(f"{RUNNER_VARIABLE} is `native`, but no C compiler could build the policy")
     return library
 
 
 @functools.cache
-def _load(architecture: Architecture, cache: str | None) -> ctypes.PyDLL | None:
-    source = generate_c(architecture)
+def _load(
+    generate: Callable[..., str], arguments: tuple[Hashable, ...], cache: str | None
+) -> ctypes.PyDLL | None:
+    source = generate(*arguments)
     processor = _processor_features()
     flags = [*_FLAGS, "-march=native"] if processor else list(_FLAGS)
     # Machines of different kinds may share one home folder.
@@ -56,7 +58,7 @@ def _build(source: str, flags: list[str]) -> bytes:
     for compiler in filter(None, map(shutil.which, _COMPILERS)):
         with contextlib.suppress(RegallocError, OSError), supervise() as supervisor:
             library = supervisor.folder / "policy.so"
-            command = [compiler, *flags, "-x", "c", "-", "-o", str(library)]
+            command = [compiler, *flags, "-x", "c", "-", "-o", str(library), "-lm"]
             # Should `cc` be a script that calls `regalloc-ml cc`, that call must not come back here.
             if run_supervised(command, source.encode(), None, **{RUNNER_VARIABLE: "numpy"}).returncode == 0:
                 return library.read_bytes()

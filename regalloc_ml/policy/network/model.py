@@ -51,6 +51,10 @@ class Model(ABC):
     def identity(self) -> str:
         """Equal for two models only if they give the same answers."""
 
+    def as_c(self, signature: Sequence[TensorSpec]) -> tuple[str, bytes] | None:
+        """C with a static `answer(parameters, observation)`, and those parameters; None if it has no such form."""
+        return None
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.decision}, of {len(self.features)} features>"
 

@@ -13,8 +13,10 @@ from regalloc_ml.policy.network.arrays import Records
 from regalloc_ml.policy.network.codegen import Dialect, generate_c
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.model import float32_values
+from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.process import run_supervised, supervise
+from regalloc_ml.training.export.rule_cpp import rule_class
 
 SOURCE: Final = "model.inc"
 _COMPILERS: Final = ("c++", "g++", "clang++", "clang++-22")
@@ -76,7 +78,15 @@ int main() {{
 """
 
 
-def write_cpp(model: DenseNetwork, folder: Path) -> None:
+def write_cpp(model: DenseNetwork | RuleModel, folder: Path) -> None:
+    if isinstance(model, RuleModel):
+        text = rule_class(model, {spec.name: c_string(spec.name) for spec in model.signature})
+    else:
+        text = _network_class(model)
+    (folder / SOURCE).write_bytes(text.encode())
+
+
+def _network_class(model: DenseNetwork) -> str:
     # Buffers are numbered, so a feature's name only ever appears inside a string.
     buffers = {spec: f"feature{index}" for index, spec in enumerate(model.signature)}
     by_offset = {locate(model.signature, spec.name)[0]: buffer for spec, buffer in buffers.items()}
@@ -91,7 +101,7 @@ def write_cpp(model: DenseNetwork, folder: Path) -> None:
     numbers = ", ".join(
         f"{value:.8e}f".replace("inff", "__builtin_inff()") for value in float32_values(model.parameters())
     )
-    text = _CLASS.format(
+    return _CLASS.format(
         buffers="\n".join(
             f"  {spec.type} {name}[{math.prod(spec.shape)}] = {{}};" for spec, name in buffers.items()
         ),
@@ -103,14 +113,13 @@ def write_cpp(model: DenseNetwork, folder: Path) -> None:
         parameters=textwrap.indent(textwrap.fill(numbers, 104, break_on_hyphens=False), " " * 6),
         code=textwrap.indent(generate_c(model.bind(model.signature), dialect), "  "),
     )
-    (folder / SOURCE).write_text(text)
 
 
 def find_compiler() -> str | None:
     return next(filter(None, map(shutil.which, _COMPILERS)), None)
 
 
-def run_cpp(model: DenseNetwork, folder: Path, records: Records) -> list[float]:
+def run_cpp(model: DenseNetwork | RuleModel, folder: Path, records: Records) -> list[float]:
     tensors = ", ".join(f"{{{c_string(spec.name)}, {spec.size}}}" for spec in model.signature)
     harness = _HARNESS.format(tensors=tensors, type=find_kind(model.decision).answers.spec.type)
     with supervise() as supervisor:

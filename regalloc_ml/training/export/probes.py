@@ -12,6 +12,7 @@ from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.policy.network.arrays import Floats, Records, as_records, forward, layer_arrays
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
@@ -30,12 +31,14 @@ class Probes:
     """Observations that the policy meets on some traces, and the frozen model's answers to them."""
 
     def __init__(self, policy: Policy, decision: str, settings: Settings, traces: Places = ()) -> None:
-        if not isinstance(model := policy.models[decision], DenseNetwork):
+        if not isinstance(model := policy.models[decision], DenseNetwork | RuleModel):
             raise RegallocError(
-                f"only dense networks can be exported, and the {decision} model of {policy.name} is none; "
-                "distil it into one with Cloning.teacher"
+                f"only dense networks can be exported, and rules, and the {decision} model of {policy.name} is none; "
+                "distil it into a network with Cloning.teacher"
             )
-        self.model = dataclasses.replace(model, signature=settings.signature(decision))
+        self.model: DenseNetwork | RuleModel = dataclasses.replace(
+            model, signature=settings.signature(decision)
+        )
         logged = _logged(policy, decision, settings, traces)
         altered = logged[::_ALTERED_EVERY]
         parts = [logged, _unbounded(self.model, altered, np.nan), _unbounded(self.model, altered, np.inf)]
@@ -44,24 +47,28 @@ class Probes:
             parts.append(_tied(altered, [runner.choose(record.tobytes()) for record in altered]))
         self.records = np.concatenate(parts)
         self.outputs = np.array([runner.outputs(record.tobytes()) for record in self.records])
+        self._answers = np.array([runner.choose(record.tobytes()) for record in self.records])
 
     def judge(self, artifact: str, answers: Sequence[float]) -> int:
         """How many answers differ from the frozen model's. Raises unless rounding explains them."""
-        given, slack = np.array(answers, np.float64), self._slack()
+        given, expected, model = np.array(answers, np.float64), self._answers, self.model
         if len(given) != len(self.records):
             raise RegallocError(f"{artifact} gave {len(given)} answers to {len(self.records)} observations")
         best = self.outputs.max(axis=1)
-        if self.model.is_choice:
-            expected = self.outputs.argmax(axis=1)
+        if isinstance(model, RuleModel):
+            # Its C++ does the same operations in the same order.
+            is_close = given == expected
+        elif model.is_choice:
             is_given = np.arange(self.outputs.shape[1]) == given[:, None]
-            is_close = best - np.where(is_given, self.outputs, -np.inf).max(axis=1) <= slack
+            is_close = best - np.where(is_given, self.outputs, -np.inf).max(axis=1) <= self._slack(model)
             # Rounding may part two equal columns now and then, but not as a rule.
             is_tie = (self.outputs == best[:, None]).sum(axis=1) > 1
             if 2 * (is_tie & (given != expected)).sum() > is_tie.sum():
                 is_close &= ~is_tie | (given == expected)
         else:
-            expected = best
-            is_close = np.abs(given - best) <= slack * abs(self.model.scale) + np.abs(best) * _ROUNDING
+            is_close = (
+                np.abs(given - best) <= self._slack(model) * abs(model.scale) + np.abs(best) * _ROUNDING
+            )
         if not is_close.all():
             first = int(np.argmin(is_close))
             raise RegallocError(
@@ -70,10 +77,10 @@ class Probes:
             )
         return int((given != expected).sum())
 
-    def _slack(self) -> Floats:
+    def _slack(self, model: DenseNetwork) -> Floats:
         """For each observation, how far another order of summing could move an output."""
-        choices = preprocess(self.model, self.records)
-        layers = list(map(layer_arrays, self.model.layers))
+        choices = preprocess(model, self.records)
+        layers = list(map(layer_arrays, model.layers))
         sizes = forward(choices.rows, layers, lambda x, kernel, bias: abs(x) @ abs(kernel) + abs(bias), abs)
         return np.asarray(_ROUNDING * np.maximum.reduceat(sizes, choices.starts()[:-1]), np.float32)
 
@@ -98,7 +105,7 @@ def _logged(policy: Policy, decision: str, settings: Settings, traces: Places) -
     return np.concatenate(parts)
 
 
-def _unbounded(model: DenseNetwork, records: Records, value: float) -> Records:
+def _unbounded(model: DenseNetwork | RuleModel, records: Records, value: float) -> Records:
     """Each with the value in one float feature: in every other column, or in all."""
     changed = records.copy()
     names = [spec.name for spec in model.signature if spec.type == FLOAT]
