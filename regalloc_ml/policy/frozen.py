@@ -22,9 +22,8 @@ from regalloc_ml.policy.network.layers import Layer, NetworkInput, dense
 from regalloc_ml.policy.network.model import Model, float32_values, to_float32
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
-from regalloc_ml.policy.rule.files import rules_text
+from regalloc_ml.policy.rule.files import Rule, rules_text
 from regalloc_ml.policy.rule.model import RuleModel
-from regalloc_ml.policy.rule.parser import parse_rules
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json, validated
@@ -190,8 +189,8 @@ def _parse_policy(document: object, name: str) -> FrozenPolicy:
     return policy
 
 
-def _parse_rule(decision: str, stored: _RuleJson) -> RowNetwork:
-    model, *others = parse_rules(stored.rule, "its rule")
+def _parse_rule(decision: str, stored: _RuleJson) -> Model:
+    model, *others = Rule(stored.rule, name="its rule").models.values()
     if others or model.decision != decision:
         raise RegallocError(f"its rule must be the one line `{decision} = EXPRESSION`")
     return model

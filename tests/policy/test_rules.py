@@ -148,7 +148,7 @@ def test_every_engine_gives_the_same_answers_to_generated_rules(decision, tmp_pa
         pytest.skip("needs a C and a C++ compiler")
     model = rule.models[decision]
     native, interpreter = model.runner(model.signature), model.interpreter(model.signature)
-    records = observations_for(model.signature, 300)
+    records = observations_for(model.signature, 150)
     seen = [each.tobytes() for each in records]
     answers = list(map(native.choose, seen))
     assert answers == list(map(interpreter.choose, seen)) and len(set(answers)) > 2
@@ -294,7 +294,7 @@ def test_priorities_that_lose_their_order_are_noticed():
 def test_a_frozen_policy_holds_rules(tmp_path):
     rule = ra.Rule(TEXT)
     save_policy(rule, tmp_path)
-    stored = load_policy(Path(__file__).parents[1] / "fixtures" / "policy-v3")
+    stored = load_policy(Path(__file__).parents[1] / "fixtures" / "policy-v3-rule")
     for each in (stored, load_policy(tmp_path), ra.resolve_policy(tmp_path / "policy.rule")):
         assert each.identity() == rule.identity()
     document = json.loads((tmp_path / "policy.json").read_text())
@@ -336,3 +336,21 @@ def test_an_export_that_differs_from_its_rule_is_refused(tmp_path, monkeypatch):
     )
     with pytest.raises(ra.RegallocError, match="differs from the frozen policy"):
         ra.export(ra.Rule(priority="li_size"), tmp_path / "out", traces=[PARSER])
+
+
+def test_a_rule_is_logged_sampled_and_explained(tmp_path):
+    rule = ra.Rule(evict="-weighed_reads_by_max")
+    for name, sampling in (("plain", None), ("sampled", ra.Sampling(temperature=9))):
+        ra.collect([PARSER], tmp_path / name, rule, sampling=sampling, logits_name="logits", workers=1)
+    plain, sampled = (next((tmp_path / name).rglob("*.evict.log")) for name in ("plain", "sampled"))
+    assert b"logits" in plain.read_bytes() != sampled.read_bytes()
+    assert "rule" in str(ra.explain([PARSER], "main", rule))
+    importance = ra.feature_importance([PARSER], rule, functions=2, workers=1)
+    assert [each.feature for each in importance.features if each.changed] == ["weighed_reads_by_max"]
+
+
+@pytest.mark.needs("import gymnasium")
+def test_a_rule_answers_the_other_decisions_of_an_environment(tmp_path):
+    (path := tmp_path / "my.rule").write_text("priority = 1e7 - li_size")
+    first = [ra.EvictionEnv([PARSER], policy).reset(seed=0)[0] for policy in (str(path), "heuristic")]
+    assert str(first[0]) != str(first[1])

@@ -182,7 +182,7 @@ POLICY = "checkpoints/round-000001/policy.json"
         ("run.json", lambda path: edit_json(path, lambda run: run.update(version=2)), "format version 2"),
         ("run.json", lambda path: edit_json(path, lambda run: run.update(digests=[])), r"\$\.digests"),
         ("policy.json", lambda path: path.write_text(""), r"run/policy\.json"),
-        (POLICY, lambda path: edit_json(path, lambda policy: policy.update(version=3)), "version 3"),
+        (POLICY, lambda path: edit_json(path, lambda policy: policy.update(version=99)), "version 99"),
         (POLICY, lambda path: edit_json(path, lambda policy: policy.update(origin={})), "which round"),
         (POLICY, lambda path: edit_json(path, lambda it: it["origin"]["progress"].update(stage=1)), "stages"),
         (STATE, Path.unlink, "state.npz: No such file"),

@@ -7,7 +7,6 @@ from typing import Final
 
 from regalloc_ml.policy.network.model import Model
 from regalloc_ml.policy.policy import FrozenPolicy
-from regalloc_ml.policy.rule.parser import parse_rules
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reading import read_text
 
@@ -20,12 +19,15 @@ class Rule(FrozenPolicy):
     Args:
         text: Lines `KIND = EXPRESSION`, or the `Path` of a file that has them.
         name: What reports and errors call it; by default `rule`, or the path.
-        **expressions: More of them, by kind of decision, as in `Rule(evict="-use_def_density")`.
+        **expressions: More of them, by kind of decision, as in `Rule(priority="li_size")`.
     """
 
     def __init__(
         self, text: str | os.PathLike[str] = "", *, name: str | None = None, **expressions: str
     ) -> None:
+        # Late, since most calls of `cc` read no rule.
+        from regalloc_ml.policy.rule.parser import parse_rules
+
         source = name or "rule"
         if isinstance(text, os.PathLike):
             source, self.file = name or os.fspath(text), Path(text).absolute()

@@ -76,7 +76,7 @@ def parse_rules(text: str, source: str) -> list[RuleModel]:
         node, message = mistake.args
         raise error(node.lineno, message) from None
     if not models:
-        raise RegallocError(f"{source} holds no rule; write a line such as `evict = -use_def_density`")
+        raise RegallocError(f"{source} holds no rule; write a line such as `priority = li_size`")
     return list(models.values())
 
 
@@ -84,7 +84,9 @@ def _parse_line(statement: ast.stmt) -> RuleModel:
     match statement:
         case ast.Assign([ast.Name(name)], value):
             if name not in known_kinds():
-                raise _MistakeError(statement, _unknown(name, "a kind of decision", known_kinds()))
+                raise _MistakeError(
+                    statement, _unknown(name, "a kind of decision", known_kinds(), "Settings.decisions")
+                )
             reader = _ExpressionReader(known_kinds()[name])
             expression = reader.read(value, 1)
             if depth(expression) > MAX_DEPTH:
@@ -96,11 +98,12 @@ def _parse_line(statement: ast.stmt) -> RuleModel:
     )
 
 
-def _unknown(name: str, what: str, known: Iterable[str]) -> str:
+def _unknown(name: str, what: str, known: Iterable[str], setting: str = "") -> str:
     names = list(known)
     if near := difflib.get_close_matches(name.lower(), names):
         return f"{name!r:.80} is not {what}; did you mean {' or '.join(near)}?"
-    return f"{name!r:.80} is not {what}; there are {', '.join(names)}"
+    own = f", and your own once {setting} names their file" if setting else ""
+    return f"{name!r:.80} is not {what}; there are {', '.join(names)}{own}"
 
 
 class _ExpressionReader:
@@ -195,7 +198,7 @@ class _ExpressionReader:
             return self.features.setdefault(name, found)
         extras = (each.name for each in shipped_features().values() if each.is_for(kind.name))
         known = dict.fromkeys([*self.features, *self._positions, *extras])
-        raise _MistakeError(node, _unknown(name, f"a feature of {kind.name}", known))
+        raise _MistakeError(node, _unknown(name, f"a feature of {kind.name}", known, "Settings.features"))
 
 
 def _folded(node: ast.expr, name: str, operands: list[Expression]) -> Expression:
