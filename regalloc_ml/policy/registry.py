@@ -82,7 +82,10 @@ def _load_shipped(name: str) -> Policy:
     folder = bundled("models") / name
     if (folder / MANIFEST).exists():
         return load_policy(folder, name)
-    return Rule((folder / RULE_FILE).read_text(), name=name)
+    rule = Rule((folder / RULE_FILE).read_text(), name=name)
+    # A rule's file has no place for its target.
+    rule.trained_for = name.removesuffix("-rule")
+    return rule
 
 
 def _is_rule(path: Path) -> bool:

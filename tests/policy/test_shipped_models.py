@@ -21,9 +21,10 @@ def test_a_full_model_answers_all_of_greedys_decisions(target):
     assert asked == set(policy.decisions)
 
 
-@pytest.mark.parametrize("target", FULL)
-def test_every_allocation_of_a_full_model_passes_the_checker(target):
-    agent = ra.Agent(ra.resolve_policy(f"{target}-full"), WORK)
+@pytest.mark.parametrize("name", [*(f"{target}-full" for target in FULL), "x86-64-rule"])
+def test_every_allocation_of_a_model_for_work_passes_the_checker(name):
+    agent, target = ra.Agent(ra.resolve_policy(name), WORK), name.rpartition("-")[0]
+    assert agent.policy.trained_for == target
     functions = [
         each for path in (bundled("traces") / target).glob("*.trace") for each in ra.read_trace(path)
     ]
