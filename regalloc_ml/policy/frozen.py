@@ -189,8 +189,9 @@ def _parse_policy(document: object, name: str) -> FrozenPolicy:
     return policy
 
 
-def _parse_rule(decision: str, stored: _RuleJson) -> Model:
+def _parse_rule(decision: str, stored: _RuleJson) -> RowNetwork:
     model, *others = Rule(stored.rule, name="its rule").models.values()
+    assert isinstance(model, RuleModel)
     if others or model.decision != decision:
         raise RegallocError(f"its rule must be the one line `{decision} = EXPRESSION`")
     return model
