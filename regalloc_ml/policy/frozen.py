@@ -22,13 +22,17 @@ from regalloc_ml.policy.network.layers import Layer, NetworkInput, dense
 from regalloc_ml.policy.network.model import Model, float32_values, to_float32
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import FrozenPolicy, Policy
+from regalloc_ml.policy.rule.files import Rule, rules_text
+from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write
 from regalloc_ml.support.reading import read_json, validated
 
 FORMAT: Final = "regalloc-ml policy"
-# Version 2 adds Keras models, and 3 tables. A policy is written in the lowest version that holds it.
+# Version 2 adds Keras models, and 3 rules and tables. A policy is written in the lowest version that holds it.
 VERSION: Final = 3
+# A policy's rules are also written here, for people.
+RULE_FILE: Final = "policy.rule"
 MAX_FILE_SIZE: Final = 16 * 2**20
 
 _INPUT_NUMBERS: Final = ("nan", "low", "high", "shift", "scale")
@@ -65,6 +69,10 @@ class _ModelJson(msgspec.Struct):
     seed: int | None = None
     scale: float | None = None
     offset: float | None = None
+
+
+class _RuleJson(msgspec.Struct):
+    rule: str
 
 
 class _PolicyJson(msgspec.Struct):
@@ -108,6 +116,10 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
         raise RegallocError(f"{path} would pass the limit of {MAX_FILE_SIZE >> 20} MiB")
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        if rules := [each for each in policy.models.values() if isinstance(each, RuleModel)]:
+            remark = f"# {MANIFEST} has networks as well.\n" if len(rules) < len(policy.models) else ""
+            with atomic_write(folder / RULE_FILE) as stream:
+                stream.write((remark + rules_text(rules)).encode())
         with atomic_write(path) as stream:
             stream.write(text.encode() + b"\n")
     except OSError as error:
@@ -115,12 +127,14 @@ def save_policy(policy: Policy, folder: Path, overwrite: bool = False) -> None:
 
 
 def _first_version(model: Model) -> int:
-    if any(spec.is_table for spec in model.signature):
+    if isinstance(model, RuleModel) or any(spec.is_table for spec in model.signature):
         return 3
     return 2 if isinstance(model, KerasNetwork) else 1
 
 
 def _model_to_json(model: Model) -> dict[str, object]:
+    if isinstance(model, RuleModel):
+        return {"rule": model.identity()}
     if isinstance(model, DenseNetwork):
         body: dict[str, object] = {"layers": [_layer_to_json(layer) for layer in model.layers]}
     elif isinstance(model, KerasNetwork):
@@ -168,13 +182,24 @@ def _parse_policy(document: object, name: str) -> FrozenPolicy:
         if decision not in known_kinds():
             raise RegallocError(f"there is a model for the unknown decision {decision!r}")
         try:
-            models.append(_parse_model(decision, validated(entry, _ModelJson)))
+            if isinstance(entry, dict) and "rule" in entry:
+                models.append(_parse_rule(decision, validated(entry, _RuleJson)))
+            else:
+                models.append(_parse_model(decision, validated(entry, _ModelJson)))
         except RegallocError as error:
             raise RegallocError(f"the model for {decision}: {error}") from None
     policy = FrozenPolicy(name, models, stored.target, stored.origin)
     for model in models:
         model.bind(model.signature)
     return policy
+
+
+def _parse_rule(decision: str, stored: _RuleJson) -> RowNetwork:
+    model, *others = Rule(stored.rule, name="its rule").models.values()
+    assert isinstance(model, RuleModel)
+    if others or model.decision != decision:
+        raise RegallocError(f"its rule must be the one line `{decision} = EXPRESSION`")
+    return model
 
 
 def _parse_model(decision: str, stored: _ModelJson) -> RowNetwork:
