@@ -40,6 +40,7 @@ nav:
       - Capture traces: capture.md
       - Get the standard corpus: corpus.md
       - Compare policies: compare.md
+      - Write a rule: rules.md
       - Explain an allocation: explain.md
       - Tune a plan: tune.md
       - Collect training logs: development.md

@@ -78,6 +78,7 @@ from .plan.edits import read_edits as read_edits
 from .plan.edits import write_edits as write_edits
 from .policy.policy import Policy as Policy
 from .policy.python import Advisor as Advisor
+from .policy.rule.files import Rule as Rule
 from .policy.sampled import Sampling as Sampling
 from .search.registry import resolve_policy as resolve_policy
 from .support.errors import RegallocError as RegallocError

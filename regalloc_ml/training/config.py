@@ -241,12 +241,14 @@ class Evolution(Stage):
         perturbations: Tried in a round.
         deviation: Of the noise on each weight.
         any_function_share: The share of them spent on any function, and not only on those that meet a decision.
+        mutations: Changes to the form of each rule to try in a round. A kind with no model then gets a new rule.
     """
 
     learning_rate: Positive = 0.02
     perturbations: Count = 1000
     deviation: Positive = 0.1
     any_function_share: Share = 0.0
+    mutations: Annotated[Count | None, Meta(description="a whole number above 0, or None")] = None
 
 
 @dataclass(frozen=True)

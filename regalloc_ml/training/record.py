@@ -10,6 +10,7 @@ from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.policy.policy import Policy
+from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Training
 from regalloc_ml.training.tasks import Models
@@ -47,7 +48,7 @@ def networks_record(training: Training, existing: Models, earlier: Mapping[str, 
         for name in (*training.decisions, *existing)
     }
     # A factory is not stored, so it has to be named again.
-    kept = {name for name in unnamed if isinstance(existing[name], DenseNetwork)}
+    kept = {name for name in unnamed if isinstance(existing[name], DenseNetwork | RuleModel)}
     return {name: old if name in kept else shapes.get(name, old) for name, old in earlier.items()} or shapes
 
 
@@ -64,7 +65,7 @@ def check_networks(training: Training, start: Models) -> None:
         field, shape = training.networks.field_for(name), _shape(start[name])
         told = described(training.networks.given(name))
         if shape != (_KERAS if training.networks.factory(name) else told):
-            has = f"is {shape}" if shape == _KERAS else f"has the hidden widths {shape}"
+            has = f"is {shape}" if isinstance(shape, str) else f"has the hidden widths {shape}"
             raise RegallocError(
                 f"Networks.{field} is {told}, but the {name} network of Training.start, {training.start}, {has}; "
                 f"leave Networks.{field} out (or bind None), or distil that policy with Cloning.teacher"
@@ -72,6 +73,8 @@ def check_networks(training: Training, start: Models) -> None:
 
 
 def _shape(model: RowNetwork) -> object:
+    if isinstance(model, RuleModel):
+        return "a rule"
     return [layer.width for layer in model.layers[:-1]] if isinstance(model, DenseNetwork) else _KERAS
 
 

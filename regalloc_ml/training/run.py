@@ -21,6 +21,7 @@ from regalloc_ml.policy.network.keras_network import KerasNetwork
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy
 from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
 from regalloc_ml.policy.python import Advisor
+from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
@@ -43,7 +44,7 @@ from regalloc_ml.training.demonstrations import Demonstrations, source_of, store
 from regalloc_ml.training.digests import digests_of_code, digests_of_results
 from regalloc_ml.training.keras_models import KerasBody, new_keras_network
 from regalloc_ml.training.methods.cloning import CloningMethod
-from regalloc_ml.training.methods.evolution import EvolutionMethod
+from regalloc_ml.training.methods.evolution import EvolutionMethod, check_rules, with_new_rules
 from regalloc_ml.training.methods.forking import ForkingMethod
 from regalloc_ml.training.methods.method import Method, Metrics, StateError
 from regalloc_ml.training.methods.offline import OfflineMethod
@@ -123,6 +124,7 @@ class Run:
             check_networks(training, networks)
         for stage in training.stages:
             _method_of(stage)
+        check_rules(training, networks, at.stage)
         kinds = list(dict.fromkeys([*training.decisions, *networks]))
         for note in unused_settings(training, settings, kinds):
             reporter.note(note)
@@ -316,8 +318,10 @@ def _completed(
     models: Models, stage: Stage, networks: Networks, corpus: Corpus, random: np.random.Generator
 ) -> Models:
     """With a network for each decision that the stage trains, which reads every feature."""
-    models = dict(models)
+    models = dict(with_new_rules(models, stage, corpus.settings))
     for decision in stage.decisions:
+        if isinstance(models.get(decision), RuleModel):
+            continue
         signature = corpus.settings.signature(decision)
         if decision not in models or models[decision].signature != signature:
             source = source_of(decision, corpus, stage, _NEVER_STOPS if decision == REFINE else None)

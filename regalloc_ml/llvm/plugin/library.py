@@ -21,8 +21,7 @@ from regalloc_ml.llvm.cpp.build import (
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.plan.storage import Plan, require_whole
 from regalloc_ml.plan.table import pack_table
-from regalloc_ml.policy.network.codegen import ALIGNMENT, EXACT_FLAGS, GNU_C, generate_c
-from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.policy.network.codegen import ALIGNMENT, EXACT_FLAGS
 from regalloc_ml.policy.network.model import MisfitError
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.support.cache import cached_library
@@ -92,10 +91,10 @@ def _heat_table(plan: Plan, sources: Sequence[str]) -> bytes:
 
 
 def network_library(policy: Policy) -> Library | None:
-    """None unless the policy is all dense networks, which answer what LLVM asks by the features that LLVM offers."""
-    if not policy.models or not all(isinstance(each, DenseNetwork) for each in policy.models.values()):
-        return None
+    """None unless the policy is all dense networks or rules, which answer what LLVM asks from what LLVM offers."""
     if policy.twin_only_features or not {*policy.decisions} <= {*WITH_CHANNEL}:
+        return None
+    if not policy.models or not all(each.as_c(each.signature) for each in policy.models.values()):
         return None
     files = _network_files(policy)
     return Library(_ADVISORS, b"".join(files.values()), lambda: files)
@@ -124,15 +123,16 @@ def _network_files(policy: Policy) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     for kind in WITH_CHANNEL:
         result = "int" if kind == EVICT else "float"
-        if not isinstance(model := policy.models.get(kind), DenseNetwork):
-            common += f"{result} (*const regalloc_ml_{kind})(const char *) = 0;\n"
-            continue
         try:
-            code = generate_c(model.bind(llvm_signature(kind)), GNU_C._replace(entry="static "))
+            compiled = policy.models[kind].as_c(llvm_signature(kind)) if kind in policy.models else None
         except MisfitError as error:
             raise RegallocError(f"the policy {policy.name} does not fit: {error}") from None
+        if compiled is None:
+            common += f"{result} (*const regalloc_ml_{kind})(const char *) = 0;\n"
+            continue
+        code, parameters = compiled
         code += _NETWORK.format(kind=kind, result=result)
-        files |= _with_data(f"regalloc_ml_{kind}_parameters", model.parameters(), code)
+        files |= _with_data(f"regalloc_ml_{kind}_parameters", parameters, code)
     return files | {"common.c": common.encode()}
 
 

@@ -194,6 +194,8 @@ class _ExpressionReader:
         if name in self.features:
             return self.features[name]
         if (extra := declared_feature(name)) and extra.is_for(kind.name):
+            if extra.is_table:
+                raise _MistakeError(node, f"{name} is a table, and a rule reads only numbers")
             found = Feature(name, FLOAT, extra.meaning, kind.has_register_columns, extra.shape)
             return self.features.setdefault(name, found)
         extras = (each.name for each in shipped_features().values() if each.is_for(kind.name))

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.work import Resident
-from regalloc_ml.features.tensor_spec import MASK, TensorSpec
-from regalloc_ml.policy.network.arrays import Records, RowReader, as_records, legal_mask
+from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
+from regalloc_ml.policy.network.arrays import Records, RowReader, as_records, legal_mask, record_type
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, IS_CANDIDATE, NetworkInput, elements
 from regalloc_ml.policy.rule.expression import (
     MAX_DEPTH,
@@ -56,7 +56,10 @@ def mutated(
     records = as_records(b"".join(each.observations[decision] for each in observed), signature)
     if not len(records):
         return rule
-    mutants = _Mutator(dataclasses.replace(rule, signature=signature), records, random).mutants(count)
+    # A rule reads no tables.
+    fixed = fixed_tensors(signature)
+    records = records[[spec.name for spec in fixed]].astype(record_type(fixed))
+    mutants = _Mutator(dataclasses.replace(rule, signature=fixed), records, random).mutants(count)
 
     def costs(rules: Sequence[RuleModel], drawn: int) -> NDArray[np.float64]:
         """By function and rule."""
@@ -96,7 +99,8 @@ class TryRules(Task):
 
     def _score(self, resident: Resident, rule: RuleModel) -> float:
         # A compile for each mutant would take longer than its episodes do.
-        agent = self.agent.with_runners({rule.decision: rule.interpreter(rule.signature)})
+        runner = rule.interpreter(self.settings.signature(rule.decision))
+        agent = self.agent.with_runners({rule.decision: runner})
         try:
             return self.score(self.start(resident, agent).finish())
         except RegallocError:  # Such as a rule under which greedy never finishes.
