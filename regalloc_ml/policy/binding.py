@@ -1,7 +1,7 @@
 """Find a model's features, by name, in the bytes of an observation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 from regalloc_ml.decisions.answers import Mask
@@ -66,11 +66,16 @@ def bind(
 
 def runner_of(model: Model, signature: Sequence[TensorSpec]) -> Runner:
     """A model that reads no table is never shown one, so its observations have a fixed size."""
-    tables = tables_in(signature)
-    if not tables or any(spec.name in model.features for spec in tables):
+    if any(spec.name in model.features for spec in tables_in(signature)):
         return model.runner(signature)
+    return without_tables(model.runner, signature)
+
+
+def without_tables(make: Callable[[Sequence[TensorSpec]], Runner], signature: Sequence[TensorSpec]) -> Runner:
+    if not tables_in(signature):
+        return make(signature)
     fixed = fixed_tensors(signature)
-    return _TablesCutOff(model.runner(fixed), sum(spec.size for spec in fixed))
+    return _TablesCutOff(make(fixed), sum(spec.size for spec in fixed))
 
 
 class _TablesCutOff(Runner):

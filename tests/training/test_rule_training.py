@@ -53,6 +53,18 @@ def test_a_search_finds_a_rule_from_nothing_and_resumes_exactly(tmp_path):
     assert whole == resumed
 
 
+def test_a_rule_reads_no_table_and_its_search_is_not_disturbed_by_one(tmp_path):
+    stage = ra.Evolution(rounds=1, perturbations=8, mutations=4)
+    for name, features in (("plain", []), ("tables", ["live_ranges"])):
+        run(tmp_path / name, stage, networks=ra.Networks(), settings=ra.Settings(features=features))
+    assert (
+        len({(last_checkpoint(tmp_path / name) / "policy.rule").read_text() for name in ("plain", "tables")})
+        == 1
+    )
+    with pytest.raises(ra.RegallocError, match="live_ranges is a table"):
+        ra.resolve_policy(start_from(tmp_path, "evict = live_ranges"))
+
+
 @pytest.mark.parametrize(
     ("start", "stages", "message"),
     [

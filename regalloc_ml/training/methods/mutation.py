@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.work import Resident
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
+from regalloc_ml.policy.binding import without_tables
 from regalloc_ml.policy.network.arrays import Records, RowReader, as_records, legal_mask, record_type
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, IS_CANDIDATE, NetworkInput, elements
 from regalloc_ml.policy.rule.expression import (
@@ -99,7 +100,7 @@ class TryRules(Task):
 
     def _score(self, resident: Resident, rule: RuleModel) -> float:
         # A compile for each mutant would take longer than its episodes do.
-        runner = rule.interpreter(self.settings.signature(rule.decision))
+        runner = without_tables(rule.interpreter, self.settings.signature(rule.decision))
         agent = self.agent.with_runners({rule.decision: runner})
         try:
             return self.score(self.start(resident, agent).finish())
