@@ -44,6 +44,11 @@ class Forms:
         self.fold_lists = vec[vec[i64]]()
         # The template to rematerialize instead where a register that the instruction clobbers is live.
         self.fallback = vec[Form]()
+        # By form: a number in the three columns that follow, or NONE. encodings.py explains them.
+        self.encoding = vec[i64]()
+        self.encoding_size = vec[i64]()
+        self.encoding_penalty = vec[i64]()
+        self.encoding_marks = vec[i64]()
         # Triples of a class and the templates that spill and reload it.
         self.spill_code = vec[i64]()
         # Whether any operand has partners, or any instruction may fuse.

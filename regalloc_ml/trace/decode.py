@@ -6,6 +6,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.encodings import MARK_BITS, MARKED_OPERANDS
 from regalloc_ml.machine.flags import (
     BOUNDARY,
     DEF,
@@ -31,6 +32,7 @@ MAX_ROWS: Final = 1 << 20
 # For registers, units, classes and subregister indexes alike. AArch64 has the most: 895 registers.
 MAX_REGISTERS: Final = 1 << 12
 _MAX_UNITS_OF_REGISTER: Final = 128
+_MAX_PENALTY: Final = 16
 
 _TARGET_NAMES: Final = {"x86_64": "x86-64"}
 
@@ -126,6 +128,8 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
     _link_rows(function)
     _decode_virtual_registers(reader, function)
     _decode_fixed_ranges(reader, function)
+    if reader.has_more():
+        _decode_encodings(reader, function)
     require_consistent(function)
     return function
 
@@ -308,6 +312,20 @@ def _decode_fixed_ranges(reader: ColumnReader, function: Function) -> None:
         require(number < len(function.masks), "a call mask is missing")
     for mask in function.masks:
         require(32 * len(mask) >= len(function.registers.names), "a call mask is cut short")
+
+
+def _decode_encodings(reader: ColumnReader, function: Function) -> None:
+    forms, code = function.forms, function.code
+    forms.encoding_size = reader.numbers(-1, 0, HIGHEST)
+    count = len(forms.encoding_size)
+    forms.encoding_penalty = reader.numbers(count, 0, _MAX_PENALTY)
+    forms.encoding_marks = reader.numbers(count, 0, HIGHEST)
+    forms.encoding = reader.numbers(len(code.form), NONE, count)
+    for row in range(len(code.form)):
+        if forms.encoding[row] != NONE:
+            operands = min(code.operand_end[row] - code.first_operand[row], MARKED_OPERANDS)
+            marks = forms.encoding_marks[forms.encoding[row]]
+            require(marks >> MARK_BITS * operands == 0, "an encoding marks an operand that is missing")
 
 
 def _require_ordered(ranges: vec[vec[i64]]) -> None:

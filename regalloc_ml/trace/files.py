@@ -18,7 +18,7 @@ from regalloc_ml.trace.columns import TraceError, require
 from regalloc_ml.trace.module import Refusal, Trace, pack_records, parse_records
 
 SUFFIX: Final = ".trace"
-VERSION: Final = 3
+VERSION: Final = 4
 MAX_HEADER_BYTES: Final = 16 << 20
 MAX_RECORD_BYTES: Final = 512 << 20
 

@@ -46,6 +46,8 @@ _POSITION_BYTES: Final = 4
 _ENTRY_COUNT_OFFSET: Final = 24
 # The source lines depend on -g, and on which header first declared an inlined function.
 _COLUMNS_BEFORE_LINES: Final = 19
+# The encodings that follow these are left out, so that a function is the same in traces of all versions.
+_COLUMNS_AFTER_LINES: Final = 28
 
 _SCORE = struct.Struct("<7d")
 
@@ -60,6 +62,13 @@ Item = TypeVar("Item")
 @functools.lru_cache(maxsize=32)
 def _hash(register_file: bytes) -> bytes:
     return hashlib.sha256(register_file).digest()
+
+
+def _columns(reader: ColumnReader, count: int) -> bytes:
+    start = reader.offset
+    for _ in range(count):
+        reader.raw()
+    return reader.body[start : reader.offset]
 
 
 @dataclass(frozen=True)
@@ -121,18 +130,10 @@ class StoredFunction:
         """Equal for functions with the same name, code, block frequencies and registers, as far as a trace shows."""
         reader = ColumnReader(self.body)
         name, numbers = reader.raw(), reader.raw()
-        start = reader.offset
-        for _ in range(_COLUMNS_BEFORE_LINES):
-            reader.raw()
-        before = self.body[start : reader.offset]
-        reader.raw()
-        parts = (
-            name,
-            numbers[_POSITION_BYTES:],
-            before,
-            self.body[reader.offset :],
-            _hash(self.register_file),
+        before, _, after = (
+            _columns(reader, count) for count in (_COLUMNS_BEFORE_LINES, 1, _COLUMNS_AFTER_LINES)
         )
+        parts = name, numbers[_POSITION_BYTES:], before, after, _hash(self.register_file)
         return hashlib.sha256(b"".join(parts)).digest()[:DIGEST_BYTES]
 
     @property

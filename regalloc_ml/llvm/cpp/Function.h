@@ -30,7 +30,8 @@ class FunctionDescriber {
 public:
   FunctionDescriber(MachineFunction &MF, const Analyses &Known, const RegisterClassInfo &Classes)
       : MF(MF), MRI(MF.getRegInfo()), TRI(*MF.getSubtarget().getRegisterInfo()), Known(Known), LIS(Known.Intervals),
-        Indexes(*LIS.getSlotIndexes()), BlockCount(MF.getNumBlockIDs()), Box(MF, Classes), Describer(Box) {}
+        Indexes(*LIS.getSlotIndexes()), BlockCount(MF.getNumBlockIDs()), Box(MF, Classes), Describer(Box),
+        Encodings(MF) {}
 
   Record describe(int RegisterFile, bool FollowsEarlierRun) {
     // Greedy starts by packing the indexes, after which an entry's number is its place in the list.
@@ -48,8 +49,9 @@ public:
     describeBlocks(Out);
     describeInstructions(Out);
     describeVirtualRegisters(Out);
-    // Last, because computing a unit's range clears kill flags.
+    // After the instructions, because computing a unit's range clears kill flags.
     describeFixedRanges(Out);
+    describeEncodings(Out);
     return Out;
   }
 
@@ -180,7 +182,7 @@ private:
 
   void describeInstructions(Record &Out) {
     std::vector<InstructionRow> Rows(rowOf(Indexes.getLastIndex()) + 1);
-    TemplateProber Prober(Box, Describer, Rows.size());
+    TemplateProber Prober(Box, Describer, Encodings, Rows.size());
     int OperandCount = 0;
     for (MachineBasicBlock &Block : MF)
       for (MachineInstr &MI : Block) {
@@ -192,6 +194,7 @@ private:
           (Operand++)->Reg = numberOf(MO.getReg());
           OperandNumbers[&MO] = OperandCount++;
         }
+        Row.Encoding = Encodings.number(MI);
         Row.Line = MI.getDebugLoc() ? MI.getDebugLoc().getLine() : 0;
         if (none_of(MI.operands(), [&](auto &MO) { return isKept(MO) && MO.getReg().isVirtual() && isAssigned(MO.getReg()); }))
           Row.Folds = Prober.probeFolds(MI, [&](Register Reg) { return foldableLoad(MI, Reg); });
@@ -224,6 +227,7 @@ private:
       Folds.push_back(Row.Folds);
       Fallback.push_back(Row.Fallback);
       Count.push_back(Row.Operands.size());
+      EncodingOfRow.push_back(Row.Encoding);
       for (const OperandRow &Operand : Row.Operands) {
         Reg.push_back(Operand.Reg);
         OperandFlags.push_back(Operand.Flags);
@@ -300,6 +304,16 @@ private:
     Out << Units << Segments << Clobbers << Masks;
   }
 
+  void describeEncodings(Record &Out) const {
+    Column Sizes, Penalties, Marks;
+    for (const Encoding &Each : Encodings.All) {
+      Sizes.push_back(Each.Size);
+      Penalties.push_back(Each.Penalty);
+      Marks.push_back(Each.Marks);
+    }
+    Out << Sizes << Penalties << Marks << EncodingOfRow;
+  }
+
   MachineFunction &MF;
   MachineRegisterInfo &MRI;
   const TargetRegisterInfo &TRI;
@@ -309,6 +323,8 @@ private:
   unsigned BlockCount;
   Sandbox Box;
   InstructionDescriber Describer;
+  Encoder Encodings;
+  Column EncodingOfRow;
   MapVector<Register, int> Virtual;
   DenseMap<const MachineOperand *, int> OperandNumbers;
 };

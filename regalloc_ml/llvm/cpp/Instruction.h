@@ -26,6 +26,8 @@ struct OperandRow {
 struct InstructionRow {
   int Opcode = -1, Flags = 0, Kind = flags::KIND_FREE, Mask = -1, Width = 0, Line = 0, Folds = -1, Fallback = -1;
   std::vector<OperandRow> Operands;
+  // No part of the key: templates that differ only in their immediates count as one, and take the first's.
+  int Encoding = -1;
 
   auto key() const { return std::tie(Opcode, Flags, Kind, Mask, Width, Folds, Operands); }
   bool operator<(const InstructionRow &Other) const { return key() < Other.key(); }

@@ -4,6 +4,7 @@
 
 #include "Instruction.h"
 #include "Record.h"
+#include "Size.h"
 
 #include "llvm/CodeGen/LiveIntervals.h"
 
@@ -14,8 +15,8 @@ namespace regalloc_ml {
 class TemplateProber {
 public:
   // Templates are numbered after the function's own FirstTemplate rows.
-  TemplateProber(Sandbox &Box, InstructionDescriber &Describer, int FirstTemplate)
-      : Box(Box), TII(Box.TII), MRI(Box.MRI), Describer(Describer), FirstTemplate(FirstTemplate) {}
+  TemplateProber(Sandbox &Box, InstructionDescriber &Describer, Encoder &Encodings, int FirstTemplate)
+      : Box(Box), TII(Box.TII), MRI(Box.MRI), Describer(Describer), Encodings(Encodings), FirstTemplate(FirstTemplate) {}
 
   // A load that could be folded into the readers of the register that it defines.
   struct Load {
@@ -68,7 +69,7 @@ public:
       MachineInstr *Kept = Box.MF.CloneMachineInstr(&Result);
       Box.clear();
       Row.Folds = probeFolds(*Kept, [](Register) { return Load{nullptr, -1}; });
-      Number = intern(Row);
+      Number = intern(Row, *Kept);
     }
     Box.clear();
     return Number;
@@ -85,7 +86,7 @@ public:
         TII.loadRegFromStackSlot(Box.Block, Box.Block.end(), Reg, Box.slotFor(RC), &RC, Register());
       InstructionRow Row = Describer.describe(Box.Block.back());
       Row.Width = Box.TRI.getSpillSize(RC);
-      Out.push_back(intern(Row));
+      Out.push_back(intern(Row, Box.Block.back()));
       Box.clear();
     }
   }
@@ -147,7 +148,7 @@ private:
         InstructionRow Row = makeTemplate(*Folded, Sources, Positions);
         if (!LoadCopy)
           Row.Width = accessWidth(*Folded, *RC);
-        Out.insert(Out.end(), {Positions, Source.Row, intern(Row), 0, -1});
+        Out.insert(Out.end(), {Positions, Source.Row, intern(Row, *Folded), 0, -1});
       } else if (Box.Block.size() == Before) {
         int Moved = movedBehind(Copy, *Marker);
         int Narrowed = MRI.getRegClass(Reg) == RC ? -1 : MRI.getRegClass(Reg)->getID();
@@ -201,10 +202,10 @@ private:
     return Row;
   }
 
-  int intern(const InstructionRow &Row) {
+  int intern(const InstructionRow &Row, const MachineInstr &MI) {
     auto [Entry, IsNew] = TemplateNumbers.try_emplace(Row, FirstTemplate + Templates.size());
     if (IsNew)
-      Templates.push_back(Row);
+      Templates.emplace_back(Row).Encoding = Encodings.number(MI);
     return Entry->second;
   }
 
@@ -212,6 +213,7 @@ private:
   const TargetInstrInfo &TII;
   MachineRegisterInfo &MRI;
   InstructionDescriber &Describer;
+  Encoder &Encodings;
   int FirstTemplate;
   std::map<InstructionRow, int> TemplateNumbers;
   std::map<Column, int> FoldNumbers;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Record.h"
+#include "Size.h"
 
 #include "llvm/ADT/bit.h"
 #include "llvm/CodeGen/MachineBlockFrequencyInfo.h"
@@ -27,10 +28,11 @@ inline Work countWork(const MachineFunction &MF, const MachineBlockFrequencyInfo
   return Total;
 }
 
+// With the bytes of the code.
 inline Record describeWork(const MachineFunction &MF, const MachineBlockFrequencyInfo &Frequencies) {
   Work Total = countWork(MF, Frequencies);
   Column Doubles;
-  for (double Count : {Total.Instructions, Total.Reads, Total.Writes})
+  for (double Count : {Total.Instructions, Total.Reads, Total.Writes, double(codeSize(MF))})
     appendWide(Doubles, bit_cast<uint64_t>(Count));
   Record Out(Tag::Work);
   Out << MF.getName() << Doubles;
