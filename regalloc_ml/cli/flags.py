@@ -21,8 +21,11 @@ def define_batch_flags(flags: absl_flags.FlagValues, record: str = "line") -> No
 
 
 def define_settings_flags(flags: absl_flags.FlagValues) -> None:
-    text = "The cost model (default: results have LLVM's score, while `search` and a new plan lower work)"
-    absl_flags.DEFINE_enum("cost", None, ["score", "work"], text, flag_values=flags)
+    text = (
+        "The cost model: score, work, size or FILE.py:NAME "
+        "(default: results have LLVM's score, while `search` and a new plan lower work)"
+    )
+    absl_flags.DEFINE_string("cost", None, text, flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "gin_file", [], "A gin file, or the name of a bundled one", flag_values=flags
     )
@@ -32,7 +35,7 @@ def define_settings_flags(flags: absl_flags.FlagValues) -> None:
 
 
 def changes_settings(flags: absl_flags.FlagValues) -> bool:
-    return bool(flags.cost or flags.gin_file or flags.gin_param)
+    return bool(flags.cost is not None or flags.gin_file or flags.gin_param)
 
 
 def define_backend_flag(flags: absl_flags.FlagValues) -> None:

@@ -8,7 +8,7 @@ from absl import flags as absl_flags
 from regalloc_ml.cli.flags import changes_settings, define_batch_flags, define_settings_flags
 from regalloc_ml.cli.gin_flags import apply_gin_flags
 from regalloc_ml.cli.main import Errors
-from regalloc_ml.cost.named import COST_MODELS
+from regalloc_ml.cost.named import COST_MODELS, find_cost
 from regalloc_ml.episode.settings import Settings, check_option
 from regalloc_ml.greedy.options import Options
 from regalloc_ml.support.errors import RegallocError
@@ -38,10 +38,12 @@ def settings_from(flags: absl_flags.FlagValues) -> Settings:
     gin.clear_config()
     apply_gin_flags(flags)
     # As a binding, the flag reaches a run's `config.gin`.
-    if flags.cost and "weights" not in gin.get_bindings(Settings):
-        gin.parse_config(f"Settings.weights = @{COST_MODELS[flags.cost].__name__}()")
+    is_bound = "weights" in gin.get_bindings(Settings)
+    if flags.cost is not None and not is_bound:
+        built_in = COST_MODELS.get(flags.cost)
+        gin.parse_config(f"Settings.weights = {f'@{built_in.__name__}()' if built_in else repr(flags.cost)}")
     settings = Settings(**gin.get_bindings(Settings))
-    if flags.cost not in (None, settings.weights.name):
+    if is_bound and flags.cost is not None and find_cost(flags.cost).name != settings.weights.name:
         raise RegallocError(f"--cost {flags.cost} contradicts the gin binding of Settings.weights")
     for name, model in COST_MODELS.items():
         if (weights := gin.get_bindings(model)) and name != settings.weights.name:

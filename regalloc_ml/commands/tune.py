@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import math
 import os
 import time
@@ -11,6 +12,8 @@ from typing import Final, NamedTuple
 
 from regalloc_ml.commands.report.changes import geomean_change
 from regalloc_ml.cost.model import CostModel
+from regalloc_ml.cost.named import as_it_stands, parse_cost
+from regalloc_ml.cost.own import recorded_name
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.corpus import Places, list_traces, read_work
@@ -68,6 +71,8 @@ class Tuning(NamedTuple):
 def _heat(resident: Resident, settings: Settings) -> tuple[float, float]:
     """What a function costs the program, and the seconds of an episode."""
     outcome, calls = run_episode(resident.function, Agent(None, settings)), resident.function.entry_count
+    if not settings.weights.is_for_speed:
+        return outcome.score, outcome.seconds
     return outcome.score / settings.weights.calls(calls) * (1 if calls is None else calls), outcome.seconds
 
 
@@ -152,6 +157,28 @@ def _deal_with_dead(plan: dict[str, Entry], dead: Collection[str], prunes: bool,
         )
 
 
+def _with_cost(settings: Settings, entries: Iterable[Entry], reporter: Reporter) -> Settings:
+    """With the cost that is chosen, or else that of most entries, or else work."""
+    texts = collections.Counter(map(cost_of, entries))
+    if settings.weights.is_chosen:
+        cost = as_it_stands(settings.weights)
+        if stale := sum(
+            texts[text] for text in texts if recorded_name(text) == cost.name and text != repr(cost)
+        ):
+            reporter.note(
+                f"the code of the cost {cost.name} has changed, so {stale:,} functions are searched again"
+            )
+        return dataclasses.replace(settings, weights=cost)
+    for text, _ in texts.most_common():
+        if name := recorded_name(text):
+            raise RegallocError(
+                f"the plan lowers your own cost {name}, whose code it does not hold; name it again with --cost"
+            )
+        if model := parse_cost(text):
+            return settings.by_default(model)
+    return settings.by_default(WorkWeights())
+
+
 def tune(
     traces: Places,
     output: str | os.PathLike[str],
@@ -186,7 +213,7 @@ def tune(
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
         progress: Show a progress bar on a terminal.
         on_error: Hears of a bad trace or a failing function, which then does not stop the rest.
-        on_note: Hears of entries that match none of the functions.
+        on_note: Hears of entries that match none of the functions, and of a cost whose code has changed.
     """
     errors: list[str] = []
 
@@ -226,9 +253,10 @@ def tune(
                     earlier[key] = plan[old]
         replaced = {key: entry.trace for key, entry in earlier.items()}
         _deal_with_dead(plan, plan.keys() - set(replaced.values()), prune and not errors, reporter)
-        costs = collections.Counter(filter(None, map(cost_of, (earlier or plan).values())))
-        settings = settings.by_default(max(costs, key=costs.__getitem__, default=WorkWeights()))
-        priced = {key: entry for key, entry in earlier.items() if cost_of(entry) == settings.weights}
+        settings = _with_cost(settings, (earlier or plan).values(), reporter)
+        priced = {key: entry for key, entry in earlier.items() if cost_of(entry) == repr(settings.weights)}
+        # Only pricing a function again shows whether what a user's cost reads has changed.
+        trusts_entries = settings.weights.users_model is None
         budgets, heat = [int(budget)] * len(functions), {}
         if seconds is not None or by_heat:
             heats = [
@@ -249,7 +277,7 @@ def tune(
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in priced
             or priced[key].trace != key
-            or not (only_new or is_finished(priced[key], episodes))
+            or not (only_new or (trusts_entries and is_finished(priced[key], episodes)))
         ]
         # Should the time run out, it is the coldest functions that go without.
         ordered = (

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from regalloc_ml.cost.counts import Counts, ExecutedWork
 from regalloc_ml.cost.estimate.instructions import count_instructions
-from regalloc_ml.cost.model import Cost, CostModel
+from regalloc_ml.cost.model import Cost, Weights
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 
 
 @dataclass(frozen=True)
-class ScoreWeights(CostModel):
+class ScoreWeights(Weights):
     """What each kind of instruction adds to the score. The defaults are LLVM's.
 
     Attributes:
@@ -51,7 +51,9 @@ class ScoreWeights(CostModel):
     def price(self, function: Function, code: Code, counts: Counts | None = None) -> Cost:
         return self.of_counts(counts or count_instructions(function, code))
 
-    def price_compiled(self, counts: Counts, final: ExecutedWork, entry_count: int | None) -> Cost:
+    def price_compiled(
+        self, counts: Counts, final: ExecutedWork, size: float, entry_count: int | None
+    ) -> Cost:
         return self.of_counts(counts)
 
     def price_instruction(self, kind: int, reads: bool, writes: bool) -> float:

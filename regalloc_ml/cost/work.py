@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from regalloc_ml.cost.counts import Counts, ExecutedWork
 from regalloc_ml.cost.estimate.executed import estimate_work
-from regalloc_ml.cost.model import Cost, CostModel
+from regalloc_ml.cost.model import Cost, Weights
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.function import Function
 
 
 @dataclass(frozen=True)
-class WorkWeights(CostModel):
+class WorkWeights(Weights):
     """The prices of executed work.
 
     Attributes:
@@ -27,7 +27,6 @@ class WorkWeights(CostModel):
 
     name = noun = "work"
     part_names = ("instructions", "reads", "writes")
-    sees_finished_code = True
 
     def of_work(self, work: ExecutedWork) -> Cost:
         parts = self.instruction * work.instructions, self.read * work.reads, self.write * work.writes
@@ -36,7 +35,9 @@ class WorkWeights(CostModel):
     def price(self, function: Function, code: Code, counts: Counts | None = None) -> Cost:
         return self.of_work(estimate_work(function, code))
 
-    def price_compiled(self, counts: Counts, final: ExecutedWork, entry_count: int | None) -> Cost:
+    def price_compiled(
+        self, counts: Counts, final: ExecutedWork, size: float, entry_count: int | None
+    ) -> Cost:
         return self.of_work(final.times(self.calls(entry_count)))
 
     def price_instruction(self, kind: int, reads: bool, writes: bool) -> float:
@@ -46,4 +47,4 @@ class WorkWeights(CostModel):
         return float(entry_count or 1)
 
     def final_weights(self) -> tuple[float, ...]:
-        return self.instruction, self.read, self.write
+        return self.instruction, self.read, self.write, 0.0

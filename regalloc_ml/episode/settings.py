@@ -8,7 +8,7 @@ from dataclasses import InitVar, dataclass, field
 from typing import Any, Final
 
 from regalloc_ml.cost.model import CostModel
-from regalloc_ml.cost.named import find_cost
+from regalloc_ml.cost.named import CostChoice, find_cost
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import MAX_COLUMNS
 from regalloc_ml.decisions.extra_features import declared_feature, find_feature
@@ -46,7 +46,7 @@ class Settings:
         columns: The width of an eviction's observation.
         features: Extra features to observe: the objects, their names or `file.py:name`.
         decisions: Kinds of decision to ask beside eviction and priority: shipped ones or your own, named likewise.
-        cost: Sets `weights` as `--cost` does: `score`, `work` or a model.
+        cost: Sets `weights` as `--cost` does: `score`, `work`, `size`, `file.py:name`, a function or a model.
     """
 
     options: Options = field(default_factory=Options)
@@ -54,9 +54,10 @@ class Settings:
     columns: int = LLVM_COLUMNS
     features: Sequence[str | ExtraFeature] = ()
     decisions: Sequence[str | DecisionKind] = ()
-    cost: InitVar[CostModel | str | None] = None
+    cost: InitVar[CostChoice | None] = None
 
-    def __post_init__(self, cost: CostModel | str | None) -> None:
+    def __post_init__(self, cost: CostChoice | None) -> None:
+        object.__setattr__(self, "weights", find_cost(self.weights))
         if cost is not None:
             if self.weights.is_chosen:
                 raise RegallocError("Settings takes `cost` or `weights`, not both")
@@ -64,10 +65,6 @@ class Settings:
         check_number("Settings.columns", self.columns, whole=True, low=-math.inf)
         if not 2 <= self.columns <= MAX_COLUMNS:
             raise RegallocError(f"Settings.columns must be from 2 to {MAX_COLUMNS}, not {self.columns}")
-        if not isinstance(self.weights, CostModel):
-            raise RegallocError(
-                f"Settings.weights must be ScoreWeights() or WorkWeights(), not {self.weights!r}"
-            )
         if not isinstance(self.options, Options):
             raise RegallocError(f"Settings.options must be Options(), not {self.options!r}")
         _check_options(self.options)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import os
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,10 +31,11 @@ _PRICING: Final = ("score", "work")
 
 
 class Priced(NamedTuple):
-    """`work` is that of the finished machine code, for one entry into the function."""
+    """`work` is that of the finished machine code, for one entry into the function, and `size` its bytes."""
 
     score: RecordedScore
     work: ExecutedWork
+    size: float
 
 
 def compile_job(
@@ -83,14 +85,17 @@ def capture_under(job: Job, policy: Policy) -> Trace:
 
 def _read_prices(raw: bytes) -> list[tuple[str, Priced]]:
     # Late passes may add functions of their own, which have no score.
-    works: dict[str, collections.deque[ExecutedWork]] = collections.defaultdict(collections.deque)
+    works: dict[str, collections.deque[tuple[ExecutedWork, float]]] = collections.defaultdict(
+        collections.deque
+    )
     for reader in (ColumnReader(body) for tag, body in split_records(raw) if tag == _WORK):
         name = reader.text()
-        works[name].append(ExecutedWork(*struct.unpack("<3d", reader.raw())))
+        *work, size = struct.unpack("<4d", reader.raw())
+        works[name].append((ExecutedWork(*work), size))
     # A pipeline that is cut short finishes no code.
-    unknown = ExecutedWork(*[float("nan")] * 3)
+    unknown = ExecutedWork(math.nan, math.nan, math.nan), math.nan
     return [
-        (name, Priced(score, works[name].popleft() if works[name] else unknown))
+        (name, Priced(score, *(works[name].popleft() if works[name] else unknown)))
         for name, score in read_scores(raw)
     ]
 

@@ -35,7 +35,9 @@ from mypy_extensions import i64
 from regalloc_ml.checker.errors import CheckError
 from regalloc_ml.checker.proof import check
 from regalloc_ml.cost.model import CostModel
+from regalloc_ml.cost.named import CostChoice, find_cost
 from regalloc_ml.machine.code import Code
+from regalloc_ml.machine.encodings import has_encodings
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import VirtReg
 from regalloc_ml.refine.model.colors import colors_of
@@ -89,7 +91,7 @@ class Refinement(NamedTuple):
 def refine(
     function: Function,
     allocated: Code,
-    weights: CostModel,
+    weights: CostChoice,
     effort: int = DEFAULT_EFFORT,
     *,
     keep_size: bool | None = None,
@@ -100,17 +102,29 @@ def refine(
     Args:
         function: The input.
         allocated: A rewritten copy of its code, such as `Outcome.code`. It is left unchanged.
-        weights: The cost model.
+        weights: The cost model, as `Settings` takes it.
         effort: 1 is one pass over the values that cost something. Each further unit adds as much search.
-        keep_size: Make no move that is estimated to lengthen the code. By default, under -Os and -Oz.
+        keep_size: Make no move that is estimated to lengthen the code. By default, under -Os and -Oz, if the cost
+            is work or the score.
         seed: Another one makes the search try other moves.
     """
     if not 1 <= effort <= MAX_EFFORT:
         raise RegallocError(f"the effort of refining must be from 1 to {MAX_EFFORT:,}, not {effort}")
     if len(allocated.assignment) != len(allocated.register_class):
         raise RegallocError(f"{function.name} is not allocated, so there is nothing to refine")
-    keeps_size = function.optimizes_for_size if keep_size is None else keep_size
-    return refine_by(function, allocated, weights, keeps_size, lambda refiner: improve(refiner, effort), seed)
+    cost = find_cost(weights)
+    keeps_size = function.optimizes_for_size and cost.is_for_speed if keep_size is None else keep_size
+    rounds: list[Refinement] = []
+    for steering in cost.steering():
+        # A cost without prices of its own must not fail for those of size.
+        if cost.has_prices or not steering.counts_bytes or has_encodings(function):
+            code = rounds[-1].code if rounds else allocated
+            rounds.append(
+                refine_by(function, code, cost, keeps_size, lambda own: improve(own, effort), seed, steering)
+            )
+    moves = tuple([move for each in rounds for move in each.moves])
+    steps, note = sum([each.steps for each in rounds]), "" if moves else rounds[0].note
+    return Refinement(rounds[-1].code, rounds[0].before, rounds[-1].after, moves, steps, note)
 
 
 def refine_by(
@@ -120,10 +134,14 @@ def refine_by(
     keeps_size: bool,
     make_moves: Callable[[Refiner], bool],
     seed: int = 0,
+    steering: CostModel | None = None,
 ) -> Refinement:
-    """`make_moves` makes the moves, or returns False to leave the allocation as it is."""
+    """`make_moves` makes the moves, or returns False to leave the allocation as it is.
+
+    They follow the prices of `steering`, by default the first that `weights` names, and `weights` has the last word.
+    """
     before = weights.price(function, allocated).score
-    note, prices = why_left_alone(function), Prices(function, weights)
+    note, prices = why_left_alone(function), Prices(function, steering or weights.steering()[0])
     pinned = vec[VirtReg]()
     for _ in range(0 if note else _MAX_STARTS):
         pinning = Pinning(function, allocated, colors_of(function.registers))
@@ -188,9 +206,12 @@ def _conclude(importer: Importer, annealer: Annealer, weights: CostModel, before
         after = weights.price(function, code).score if annealer.moves else before
         if after < before:
             check(function, code, cautious=True)
-            calls = weights.calls(function.entry_count)
+            scale = weights.calls(function.entry_count)
+            if weights not in weights.steering():
+                # The moves were priced in another unit, so they share out what the whole saves.
+                scale = (before - after) / (sum([move.saved for move in annealer.moves]) or 1.0)
             moves = [
-                Move(move.kind, move.values, move.register, calls * move.saved) for move in annealer.moves
+                Move(move.kind, move.values, move.register, scale * move.saved) for move in annealer.moves
             ]
             return Refinement(code, before, after, tuple(moves), annealer.steps(), "")
     except (CheckError, RewriterError) as error:

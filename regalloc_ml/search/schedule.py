@@ -19,10 +19,12 @@ _LEAST_BUDGET_TO_RACE: Final = 128
 _FACTORS_BY_HEAT: Final = ((1e6, 16.0), (1e4, 8.0), (1e3, 2.0), (1e2, 0.5), (0.0, 0.0))
 
 
-def first_steps(function: Function, effort: int) -> list[Step]:
+def first_steps(function: Function, effort: int, cost: CostModel) -> list[Step]:
     """All of `--policy search`. Every longer search starts with them, and so never ends with more than it."""
-    effort = max(1, round(effort * heat_factor(function)))
-    return [] if function.entry_count == 0 else [TryStrategies(effort), Refine(1, effort)]
+    effort = max(1, round(effort * heat_factor(function, cost)))
+    return (
+        [] if function.entry_count == 0 and cost.is_for_speed else [TryStrategies(effort), Refine(1, effort)]
+    )
 
 
 def further_steps(budget: int, cost: CostModel, seed: str, race: Race) -> list[Step]:
@@ -41,18 +43,25 @@ def refining_rounds(budget: int, seed: str) -> list[Refine]:
 
 def episodes_per_unit(cost: CostModel) -> float:
     """About how long a unit of the budget takes, in plain episodes of the same function."""
-    return 1.25 if cost.sees_finished_code else 2.5
+    return 2.5 if _relies_on_race(cost) else 1.25
+
+
+def _relies_on_race(cost: CostModel) -> bool:
+    """Much of what the finished code can gain lies in the prologue, which evictions and priorities hardly reach.
+
+    But only the race follows a cost that has no prices.
+    """
+    return not (cost.sees_finished_code and cost.has_prices)
 
 
 def _race_episodes(budget: int, cost: CostModel) -> int:
-    """Much of what the finished code can gain lies in the prologue, which evictions and priorities hardly reach."""
-    if not cost.sees_finished_code:
+    if _relies_on_race(cost):
         return budget
     return budget // 4 if budget >= _LEAST_BUDGET_TO_RACE else 0
 
 
-def heat_factor(function: Function) -> float:
-    if function.entry_count is None:
+def heat_factor(function: Function, cost: CostModel) -> float:
+    if function.entry_count is None or not cost.is_for_speed:
         return 1.0
     heat = executed_instructions(function) / float(function.row_count)
     return next(factor for least, factor in _FACTORS_BY_HEAT if heat >= least)

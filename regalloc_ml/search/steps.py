@@ -14,8 +14,9 @@ class TryStrategies(NamedTuple):
     effort: int
 
     def run(self, search: Search) -> bool:
-        # The strategies know nothing of size.
-        count = 0 if search.function.optimizes_for_size else search.guide.strategy_count(self.effort)
+        # The strategies know nothing of size, and neither does a cost for speed.
+        keeps_size = search.function.optimizes_for_size and search.settings.weights.is_for_speed
+        count = 0 if keeps_size else search.guide.strategy_count(self.effort)
         runs, before = search.runs, len(search.runs)
         for number, strategy in enumerate(strategies_for(search.settings.weights)[:count]):
             if any(run.stands_for(strategy) for run in runs):

@@ -1,12 +1,12 @@
 """What a worker does for `tune`: search one function, and make its entry in the plan."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import Final
 
 from regalloc_ml.checker import CheckError
-from regalloc_ml.cost.model import CostModel
 from regalloc_ml.cost.named import parse_cost
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.episode.agent import Agent
@@ -35,9 +35,10 @@ _REPORT_SHARE: Final = 0.1
 _LEADERS: Final = 4
 
 
-def cost_of(entry: Entry) -> CostModel | None:
-    """The model that its scores and episodes are under; LLVM's score if it names none."""
-    return parse_cost(str(entry.search["weights"])) if "weights" in entry.search else ScoreWeights()
+def cost_of(entry: Entry) -> str:
+    """The `repr` of the model that its scores and episodes are under; LLVM's score if it names none."""
+    text = str(entry.search.get("weights", ScoreWeights()))
+    return repr(model) if (model := parse_cost(text)) else text
 
 
 def is_finished(entry: Entry, budget: int) -> bool:
@@ -54,10 +55,13 @@ class TuningTask:
 
     def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
         (earlier, budget), function, cost = argument, resident.function, self.settings.weights
-        is_comparable = earlier is not None and cost_of(earlier) == cost
-        spent = earlier.episodes if earlier and is_comparable else 0
         search = Search(resident.prepared(self.settings.options), self.settings, guide_for(function, cost))
-        stopped = search.run(first_steps(function, DEFAULT_EFFORT))
+        is_comparable = earlier is not None and cost_of(earlier) == repr(cost)
+        if earlier and cost.users_model is not None:
+            # Its code may be the same, and a file or a library that it reads another.
+            is_comparable = is_comparable and math.isclose(earlier.heuristic_score, search.heuristic.score)
+        spent = earlier.episodes if earlier and is_comparable else 0
+        stopped = search.run(first_steps(function, DEFAULT_EFFORT, cost))
 
         seed = f"{self.seed} {resident.stored.identity.hex()} {spent}"
         steering = steering_from(earlier.search) if earlier and earlier.episodes else None

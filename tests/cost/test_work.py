@@ -90,7 +90,7 @@ def test_a_plan_made_under_the_other_model_is_searched_again(tmp_path):
         (["--gin_param=WorkWeights.read=3"], "no effect without `--cost work`"),
         (["--gin_file=work", "--gin_param=ScoreWeights.load=3"], "ScoreWeights has no effect"),
         (["--gin_file=work", "--gin_param=WorkWeights.read=-1"], "WorkWeights.read must be a number"),
-        (["--gin_param=Settings.weights='work'"], "must be ScoreWeights() or WorkWeights()"),
+        (["--gin_param=Settings.weights='time'"], "the cost must be score, work, size, FILE.py:NAME"),
     ],
 )
 def test_a_binding_that_cannot_work_is_refused(capsys, flags, cause):

@@ -7,6 +7,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from regalloc_ml.cost.model import CostModel
+from regalloc_ml.machine.encodings import Encodings, encodings_of
 from regalloc_ml.machine.flags import (
     COPY_FLAGS,
     IMPLICIT_DEF,
@@ -23,7 +24,10 @@ from regalloc_ml.machine.numbers import NONE, Form
 _DEAREST: Final = 100_000
 IMPOSSIBLE: Final[i64] = 1 << 40
 
-# Traces have no encodings. These are x86-64's usual bytes; elsewhere each instruction counts alike.
+# Where bytes count, the price of one.
+BYTE_PRICE: Final = 10_000
+
+# For keeping code from growing, which needs no encodings: x86-64's usual bytes. Elsewhere all count alike.
 PLAIN_BYTES: Final = 3
 _MEMORY_BYTES: Final = 6
 
@@ -34,13 +38,13 @@ _ACCESSES: Final = 4
 
 
 @functools.lru_cache(maxsize=4)
-def _table_of(cost: CostModel) -> tuple[float, list[int]]:
+def _table_of(cost: CostModel, dearest: float) -> tuple[float, list[int]]:
     costs = [
         cost.price_instruction(kind, accesses & _READS != 0, accesses & _WRITES != 0)
         for kind in range(KIND_EXPENSIVE_REMAT + 1)
         for accesses in range(_ACCESSES)
     ]
-    unit = (max(costs) or 1.0) / _DEAREST
+    unit = (max(*costs, dearest) or 1.0) / _DEAREST
     return unit, [round(each / unit) for each in costs]
 
 
@@ -52,9 +56,20 @@ class Prices:
         self.function = function
         self.sees_finished_code: bool = cost.sees_finished_code
         self._has_short_forms = function.target == "x86-64"
-        unit, table = _table_of(cost)
+        by_form = cost.price_forms(function)
+        unit, table = _table_of(cost, max(by_form, default=0.0))
         self.unit: float = unit
         self._table = vec[i64](table)
+        self._by_form = vec[i64]([round(each / unit) for each in by_form])
+        # By block: how often an instruction there counts.
+        self.frequency = function.blocks.relative_frequency
+        # 0 unless bytes are what counts.
+        self.of_byte: i64 = 0
+        if cost.counts_bytes:
+            encodings: Encodings = encodings_of(function)
+            self.of_byte, self.unit = BYTE_PRICE, 1.0 / BYTE_PRICE
+            self._by_form = vec[i64]([BYTE_PRICE * size for size in encodings.size])
+            self.frequency = vec[float]([1.0] * len(function.blocks.start))
 
     def of_work(self, instructions: i64, reads: i64, writes: i64) -> i64:
         """Of the prologue's instructions, which have no kind."""
@@ -67,6 +82,8 @@ class Prices:
         flags = self._flags_of(form)
         if self.sees_finished_code and flags & (IMPLICIT_DEF | KILL):
             return 0
+        if len(self._by_form):
+            return self._by_form[form]
         accesses = _READS * i64(flags & MAY_LOAD != 0) + _WRITES * i64(flags & MAY_STORE != 0)
         return self._table[_ACCESSES * self.function.forms.kind[form] + accesses]
 

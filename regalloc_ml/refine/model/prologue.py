@@ -6,6 +6,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from regalloc_ml.cost.estimate.frame import Frame
+from regalloc_ml.cost.estimate.frame_size import FrameSize
 from regalloc_ml.machine.numbers import NONE, Block, VirtReg, count_bits, filled
 from regalloc_ml.refine.model.colors import Color, ColorSet, lowest, only
 from regalloc_ml.refine.model.prices import PLAIN_BYTES, Prices
@@ -23,6 +24,7 @@ class Prologue:
         function = timeline.function
         self.function, self.prices, self.colors = function, prices, timeline.colors
         self.frame = Frame(function)
+        self._frame_size = FrameSize(function, self.frame) if prices.of_byte else None
         # The callee-saved registers that are in use, and those that are saved whatever the placements.
         self.saved: ColorSet = 0
         self.always_saved: ColorSet = timeline.always_written & self.colors.callee_saved
@@ -38,8 +40,10 @@ class Prologue:
         self._price: i64 = NONE
         self._instructions: i64 = 0
         # Whether there is any allocation under which it runs less often than the function.
-        self.may_sink = prices.sees_finished_code and (
-            self.frame.work_of_one_run(0, 0)[0] == 0 or self.frame.frequency(vec[Block]()) < 1.0
+        self.may_sink = (
+            prices.sees_finished_code
+            and not prices.of_byte
+            and (self.frame.work_of_one_run(0, 0)[0] == 0 or self.frame.frequency(vec[Block]()) < 1.0)
         )
 
     def count_color(self, block: Block, color: Color, change: i64) -> None:
@@ -91,7 +95,10 @@ class Prologue:
                 colors &= colors - 1
             instructions, reads, writes = self.frame.work_of_one_run(saved, self.slot_bytes)
             self._instructions = instructions
-            self._price = self.prices.of_work(instructions, reads, writes)
+            if self._frame_size is None:
+                self._price = max(self.prices.of_work(instructions, reads, writes), 0)
+            else:
+                self._price = self.prices.of_byte * self._frame_size.of(saved, self.slot_bytes)
 
     def runs(self) -> float:
         """How often it runs in one call of the function."""

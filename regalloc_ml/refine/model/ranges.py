@@ -172,6 +172,8 @@ class LiveBlock:
         self.entering: ColorSet = 0
         self.leaving: ColorSet = 0
         self.clear: ColorSet = 0
+        # And by color, what it adds to the encodings of the uses; empty if nothing.
+        self.surcharges = vec[i64]()
         # `Placer` notes the nodes of its two ends, and stamps the live blocks of its region.
         self.entry_node: i64 = NONE
         self.exit_node: i64 = NONE

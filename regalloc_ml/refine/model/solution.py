@@ -26,6 +26,7 @@ from regalloc_ml.refine.model.ranges import (
     LiveBlock,
     Use,
 )
+from regalloc_ml.refine.model.surcharges import Surcharges
 from regalloc_ml.refine.model.timeline import Point, Step
 from regalloc_ml.refine.model.values import Values
 
@@ -48,9 +49,8 @@ class Solution:
         # By step: how many of its uses are folded.
         self.folds = filled(len(self.timeline.row), 0)
         # By block: what turns a price there into a cost.
-        self.weight = vec[float](
-            [frequency * self.prices.unit for frequency in values.function.blocks.relative_frequency]
-        )
+        self.weight = vec[float]([frequency * self.prices.unit for frequency in self.prices.frequency])
+        self.surcharges = Surcharges(values, self.service) if self.prices.of_byte else None
         # Of the placements alone, without the prologue's.
         self.cost = 0.0
         self.size: i64 = 0
@@ -110,7 +110,10 @@ class Solution:
                 self._serve(self.values.uses[first], color, sign)
             else:
                 form, block = self.form_of(live_block, kind, records[at + 3]), self.timeline.block[first]
-                self.cost += float(sign * self.prices.of(form)) * self.weight[block]
+                price = self.prices.of(form)
+                if self.surcharges is not None:
+                    price += self.surcharges.of_added(form, color)
+                self.cost += float(sign * price) * self.weight[block]
                 self.size += sign * self.prices.size_of(form)
                 if kind == SPILL or kind == RELOAD:
                     self.prologue.count_slot(block, live_block.value, sign)
@@ -152,6 +155,8 @@ class Solution:
             if self.is_missed(use, service):
                 self.cost += float(sign * use.copy_price) * self.weight[block]
                 self.size += sign * self.prices.size_of(row)
+            if self.surcharges is not None:
+                self.cost += float(sign * self.surcharges.of(use, service)) * self.weight[block]
             return
         self.cost += float(sign * self.price_of(use, service)) * self.weight[block]
         if service == ERASED:

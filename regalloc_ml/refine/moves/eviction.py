@@ -23,6 +23,7 @@ _NOISE: Final = 2.0
 def color_to_claim(
     solution: Solution,
     value: Value,
+    among: ColorSet,
     region: list[LiveBlock],
     constraints: Constraints,
     random: RandomGenerator,
@@ -30,10 +31,10 @@ def color_to_claim(
     """Within the constraints' bounds on a claim, and with some noise. The region must be unassigned."""
     timeline, uses, harm = solution.timeline, solution.values.uses, vec[float]([0.0] * MAX_COLORS)
     blocked = timeline.blocked_for(value.register_class)
-    wanted, hottest = value.colors & ~constraints.banned, 0.0
+    wanted, hottest = among & ~constraints.banned, 0.0
     for live_block in region:
         block = live_block.block
-        frequency = timeline.function.blocks.relative_frequency[block]
+        frequency = solution.prices.frequency[block]
         if frequency < constraints.claimed_frequency:
             continue
         hottest = max(hottest, frequency)

@@ -97,7 +97,7 @@ class PrologueMoves:
         while waiting:
             seeds = waiting.pop(self.random.below(len(waiting)))
             pending = transaction.unassign_around(seeds, 0.0, _REACH, constraints)
-            pending.lost_frequency = self.values.function.blocks.relative_frequency[seeds[0].block]
+            pending.lost_frequency = self.solution.prices.frequency[seeds[0].block]
 
     def _sink(self, cascades: i64) -> None:
         annealer, prologue = self.annealer, self.prologue

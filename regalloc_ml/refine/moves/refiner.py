@@ -169,10 +169,17 @@ class Refiner:
             reach = _UNBOUNDED
         # The color in which the site's copy would vanish; negative if it is no copy.
         hint = site.color if use is None else self.solution.partner_of(use)
+        partner, among = NONE if use is None else use.partner, value.colors
+        surcharges = self.solution.surcharges
+        if surcharges is not None and use is not None and not use.is_copy():
+            partner, shorter = surcharges.other_costly_use(use), surcharges.cheaper_colors(use)
+            if random.fraction() < _ALLOWS_SAVE:
+                constraints.banned &= ~shorter
+            among = shorter if shorter & ~constraints.banned else among
         transaction.begin()
         region = transaction.unassign_around([site.live_block], frequency, reach, constraints).region
-        if use is not None and use.partner != NONE and random.fraction() < _TAKES_PARTNER:
-            other = self.values.all[self.values.uses[use.partner].value]
+        if partner != NONE and random.fraction() < _TAKES_PARTNER:
+            other = self.values.all[self.values.uses[partner].value]
             self.values.focus(other)
             seed = self.values.live_block_in(other, site.live_block.block)
             transaction.unassign_around([seed], frequency, REACH, constraints)
@@ -180,7 +187,7 @@ class Refiner:
         if 0 <= hint < MAX_COLORS and allowed & only(hint) and random.fraction() < _CLAIMS_HINT:
             constraints.claimed = hint
         else:
-            constraints.claimed = color_to_claim(self.solution, value, region, constraints, random)
+            constraints.claimed = color_to_claim(self.solution, value, among, region, constraints, random)
         slack = self.annealer.rounding + temperature * site.cost
         self.annealer.conclude(DISPLACED, constraints.claimed, slack, 1)
 
@@ -192,7 +199,7 @@ class Refiner:
             constraints.prologue_runs = 1.0
         if random.fraction() < _NARROWS:
             constraints.width -= 1
-        frequency = self.values.function.blocks.relative_frequency[site.live_block.block]
+        frequency = self.solution.prices.frequency[site.live_block.block]
         constraints.claimed_frequency = frequency * _SHARES[random.below(len(_SHARES))]
         point, window = 2 * site.step, _WINDOWS[random.below(len(_WINDOWS))]
         constraints.first_claimed, constraints.last_claimed = point - window, point + window

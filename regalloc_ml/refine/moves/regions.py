@@ -32,7 +32,7 @@ class Regions:
         count, at = len(region), 0
         while at < len(region) and len(region) < count + limit:
             live_block = region[at]
-            if at < count or self.blocks.relative_frequency[live_block.block] >= frequency:
+            if at < count or self.values.prices.frequency[live_block.block] >= frequency:
                 if live_block.is_live_in:
                     for block in self.blocks.predecessors[live_block.block]:
                         self._add(value, block, region)

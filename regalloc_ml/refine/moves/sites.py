@@ -52,7 +52,7 @@ class Sites:
         self._failures = vec[float]([0.0] * len(self.values.live_blocks))
 
     def _find(self) -> list[Site]:
-        solution = self.solution
+        solution, surcharges = self.solution, self.solution.surcharges
         sites: list[Site] = []
         solution.steps += 4 + (len(self.values.live_blocks) + len(self.values.uses)) // 8
         for live_block in self.values.live_blocks:
@@ -66,6 +66,8 @@ class Sites:
                     price = solution.prices.of(solution.form_of(live_block, kind, records[at + 3]))
                 elif color < 0 or self._could_vanish(use):
                     price, step = solution.price_of(use, color), use.step
+                elif surcharges is not None and surcharges.of(use, color) > 0:
+                    price, step = surcharges.of_instruction(use, color), use.step
                 else:
                     continue
                 if price > 0:

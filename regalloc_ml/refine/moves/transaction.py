@@ -91,7 +91,9 @@ class Transaction:
             self._cascades -= 1
             constraints = constraints.without_claim()
             constraints.claimed_frequency = pending.lost_frequency * _CLAIMED_SHARE
-            constraints.claimed = color_to_claim(solution, value, region, constraints, self.placer.random)
+            constraints.claimed = color_to_claim(
+                solution, value, value.colors, region, constraints, self.placer.random
+            )
             if constraints.claimed != NONE:
                 placements = self.placer.place_value(value, region, constraints, bound)
         if not placements:
@@ -132,7 +134,7 @@ class Transaction:
         # The short ones have the fewest ways out, so they go first.
         for number in sorted(victims, key=lambda number: len(self.values.all[number].live_blocks)):
             seeds = victims[number]
-            frequencies = [self.values.function.blocks.relative_frequency[seed.block] for seed in seeds]
+            frequencies = [solution.prices.frequency[seed.block] for seed in seeds]
             least = _MOVED_SHARE * min(frequencies)
             pending = self.unassign_around(seeds, least, REACH, constraints.without_claim())
             pending.lost_frequency = max(frequencies)

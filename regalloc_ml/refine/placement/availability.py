@@ -73,7 +73,7 @@ class Availability:
 
     def _claims(self, live_block: LiveBlock) -> bool:
         constraints = self._constraints
-        frequency = self.timeline.function.blocks.relative_frequency[live_block.block]
+        frequency = self.prices.frequency[live_block.block]
         return constraints.claimed != NONE and frequency >= constraints.claimed_frequency
 
     def _is_frameless(self, live_block: LiveBlock) -> bool:
@@ -109,6 +109,12 @@ class Availability:
             else:
                 live_block.leaving = live_block.segment.through | live_block.segment.late
         live_block.clear = clear
+        surcharges = self.solution.surcharges
+        if surcharges is not None:
+            live_block.surcharges = surcharges.by_color(live_block, value.colors)
+            self.solution.steps += (
+                2 * (live_block.use_end - live_block.first_use) if len(live_block.surcharges) else 0
+            )
 
     def _free(self, point: Point) -> ColorSet:
         occupied, blocked = self.solution.occupied[point], self.blocked[point]

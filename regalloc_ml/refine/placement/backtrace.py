@@ -48,11 +48,13 @@ class Backtrace:
         self.is_randomized = False
         self._callee_saved = sweep.availability.timeline.colors.callee_saved
         self._placement = UNASSIGNED
+        self._surcharges = vec[i64]()
 
     def placement(self, live_block: LiveBlock, entry: Location, exit: Location) -> BlockPlacement:
         sweep, uses = self.sweep, self.sweep.uses
         sweep.run(live_block, entry)
         placement = self._placement = BlockPlacement(entry, exit)
+        self._surcharges = live_block.surcharges
         location, end = exit, live_block.use_end
         if exit > STORED and live_block.first_late < end:
             for number in range(live_block.first_late, end):
@@ -72,6 +74,8 @@ class Backtrace:
         return placement
 
     def _pick(self, colors: ColorSet) -> Color:
+        if len(self._surcharges):
+            colors = self._shortest(colors)
         colors = colors & ~self.claimed or colors
         colors = colors & ~self._callee_saved or colors
         if colors & self.favoured:
@@ -80,6 +84,18 @@ class Backtrace:
             for _ in range(self.random.below(count_bits(colors))):
                 colors &= colors - 1
         return lowest(colors)
+
+    def _shortest(self, colors: ColorSet) -> ColorSet:
+        least = IMPOSSIBLE
+        shortest: ColorSet = 0
+        while colors:
+            color = lowest(colors)
+            colors &= colors - 1
+            if self._surcharges[color] < least:
+                least, shortest = self._surcharges[color], 0
+            if self._surcharges[color] == least:
+                shortest |= only(color)
+        return shortest
 
     def _write(self, use: Use, location: Location) -> None:
         service = color_of(location)

@@ -4,6 +4,7 @@ Each block's entry and exit is a node, with a few locations as its options; an e
 its two ends one node. A sweep prices each block for each pair of options, and elimination chooses among them.
 """
 
+import math
 from typing import Final, final
 
 from librt.vecs import append, extend, vec
@@ -11,7 +12,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.numbers import NONE, Row, filled
 from regalloc_ml.refine.model.colors import MAX_COLORS, Color, ColorSet, add_to_each, lowest, only
-from regalloc_ml.refine.model.prices import IMPOSSIBLE
+from regalloc_ml.refine.model.prices import BYTE_PRICE, IMPOSSIBLE
 from regalloc_ml.refine.model.ranges import (
     NO_LIVE_BLOCK,
     NOWHERE,
@@ -36,6 +37,8 @@ from regalloc_ml.refine.random_generator import RandomGenerator
 
 # What holding a color at a node costs, in units of price. It only keeps a value from holding one for nothing.
 _HOLDING_PRICE: Final = 0.01
+# In choosing candidates a copy counts as 1.5, and with this a byte as 0.5.
+_SURCHARGE_SHARE: Final = 0.5 / BYTE_PRICE
 
 
 @final
@@ -165,7 +168,9 @@ class Placer:
                     add_to_each(benefits, (live_block.entering | live_block.leaving) & left, 0.01 * weight)
                 for number in range(live_block.first_use, live_block.use_end):
                     add_to_each(benefits, uses[number].hint & uses[number].serving & left, 1.5 * weight)
-            best, most = NONE, -1.0
+                for color in range(len(live_block.surcharges)):
+                    benefits[color] -= weight * _SURCHARGE_SHARE * float(live_block.surcharges[color])
+            best, most = NONE, -math.inf
             while left:
                 color = lowest(left)
                 left &= left - 1
@@ -232,10 +237,14 @@ class Placer:
         self.solution.steps += entries * (1 + live_block.use_end - live_block.first_use)
         sweep.begin(value, live_block)
         for first in range(entries):
-            sweep.run(live_block, NOWHERE if entry == NONE else locations[entry * MAX_OPTIONS + first])
+            start = NOWHERE if entry == NONE else locations[entry * MAX_OPTIONS + first]
+            sweep.run(live_block, start)
             for second in range(exits):
                 location = NOWHERE if exit == NONE else locations[exit * MAX_OPTIONS + second]
                 price = sweep.price_of(live_block, location)
+                # The sweep takes all colors to be alike. The one at an end is taken to serve the whole block.
+                if len(live_block.surcharges) and max(start, location) > STORED:
+                    price += live_block.surcharges[color_of(location if location > STORED else start)]
                 cost = FORBIDDEN if price >= IMPOSSIBLE // 2 else weight * float(price)
                 if location > STORED:
                     cost += weight * _HOLDING_PRICE

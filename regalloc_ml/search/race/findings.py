@@ -61,12 +61,14 @@ class Findings:
         is_ours = (np.asarray(code.slot) != NONE) | (np.asarray(code.origin) != np.arange(len(form)))
         is_emitted = (form != NONE) & (block != NONE) & (flags & IDENTITY == 0)
         self._rows = np.flatnonzero(is_emitted & (is_ours | (flags & COPY != 0)))
+        cost = cost.steering()[0]
         by_kind = [
             0.0,
             *(cost.price_instruction(kind, *_ACCESSES[kind]) for kind in range(1, len(_ACCESSES))),
         ]
         prices = np.array(by_kind)[np.asarray(function.forms.kind)[form[self._rows]]]
-        self._costs = np.cumsum(prices * np.asarray(function.blocks.relative_frequency)[block[self._rows]])
+        frequencies = np.asarray(function.blocks.relative_frequency)[block[self._rows]]
+        self._costs = np.cumsum(prices if cost.counts_bytes else prices * frequencies)
 
     def priority_keys(self, register: int) -> list[int]:
         return sorted(set(self._keys[self._registers == register].tolist()))
