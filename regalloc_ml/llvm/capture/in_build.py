@@ -16,13 +16,14 @@ from regalloc_ml.trace.raw import convert
 
 
 def run_capturing(route: ApplyRoute, folder: Path) -> int:
-    invocation, session = route.invocation, Session(keeps_records=True)
+    invocation, session = route.invocation, Session()
     # A cache's hit would describe nothing.
     command = route.command(identity=os.urandom(16).hex())
     status = run_hosted(command, ["capture", "score"], session, invocation.env, invocation.cwd)
-    if status == 0 and session.modules:
+    # A policy's plugin in the same command greets us too.
+    if status == 0 and (modules := [module for module in session.modules if module.records]):
         with claim_folder(folder, PATIENCE_SECONDS):
-            _write_traces(route.launch, list(session.modules.values()), folder)
+            _write_traces(route.launch, modules, folder)
     return status
 
 

@@ -1,12 +1,13 @@
 // Check the functions that a policy had a say in, after every pass from the rewriter to the printer.
 //
 // Those passes take and read registers in ways that are safe only with greedy's habits. A function that fails gets
-// LLVM's own allocation in a second compile, and the first ends before it has written its output.
+// LLVM's own allocation: at once if it is on trial, and else in a second compile. The first then writes no output.
 #pragma once
 
 #include "Conventions.h"
 #include "Frame.h"
 #include "Loading.h"
+#include "Private.h"
 #include "Restart.h"
 
 #include "llvm/CodeGen/Passes.h"
@@ -17,18 +18,21 @@ namespace regalloc_ml {
 // Only for showing what the check prevents.
 inline cl::Option *const Unchecked = declareOption<bool>("regalloc-ml-unchecked");
 
+inline constexpr StringRef PolicyMark = "regalloc-ml-has-policy";
+
 class FinishedCode {
 public:
   explicit FinishedCode(std::shared_ptr<Host> Link) : Link(std::move(Link)) {}
 
   void watch(const MachineFunction &MF) {
-    if (!Unchecked->getNumOccurrences() && !Link->isMute())
+    if (!Unchecked->getNumOccurrences())
       Watched[&MF];
   }
 
   // For a function that cannot even be finished.
   [[noreturn]] void abandon(const MachineFunction &MF, StringRef Cause) {
-    if (Link->isMute())
+    // This ends the trial, and greedy's allocation wins.
+    if (Link->isOnTrial())
       reportFatalUsageError(Cause);
     Failures.push_back({MF.getName().str(), Cause.str()});
     compileAgain(*Link, *MF.getFunction().getParent(), Failures);
@@ -43,7 +47,7 @@ public:
       if (IsLast || !Fault.empty())
         Watched.erase(Found);
       // Otherwise the module goes on, so that one more compile serves for all of its functions that fail.
-      if (!Fault.empty() && (IsVerified || (!Host::folder() && !whyNoRestart().empty())))
+      if (!Fault.empty() && (IsVerified || Link->isOnTrial() || (!Host::folder() && !whyNoRestart().empty())))
         abandon(MF, Fault);
       if (!Fault.empty())
         Failures.push_back({MF.getName().str(), Fault});
@@ -54,13 +58,15 @@ public:
   }
 
   void requireNoFailures(const Module &Whole) {
-    if (!Failures.empty() && !Link->isMute())
+    if (!Failures.empty())
       compileAgain(*Link, Whole, Failures);
   }
 
   // LLVM's verifier would stop the compiler at code that has failed.
   bool IsVerified = false;
   unsigned Checks = 0;
+  // Whether a function comes to the end of its trial before any other is allocated.
+  bool AllowsTrials = false;
 
 private:
   static bool isLastFunction(const Function &F) {
@@ -125,6 +131,8 @@ public:
     bool IsVerifier = Name == "Verify generated machine code";
     bool MayChangeCode = !Added->getAsImmutablePass() && !IsVerifier && !StringRef(Name).starts_with("regalloc-ml");
     State->IsVerified |= IsAllocated && IsVerifier;
+    HasModulePass |= IsAllocated && MayChangeCode && Added->getPassKind() == PT_Module;
+    State->AllowsTrials |= Name == "regalloc-ml trial" && !HasModulePass;
     Passes.add(Added);
     if (IsAllocated && MayChangeCode)
       Passes.add(new CheckPass(State, std::move(Name)));
@@ -139,17 +147,14 @@ public:
 private:
   PassManagerBase &Passes;
   std::shared_ptr<FinishedCode> State;
-  bool IsAllocated = false;
+  bool IsAllocated = false, HasModulePass = false;
 };
-
-// An explicit instantiation may name a private member.
-PassManagerBase *&managerOf(TargetPassConfig &Config);
-template <auto Member> struct ManagerAccess {
-  friend PassManagerBase *&managerOf(TargetPassConfig &Config) { return Config.*Member; }
-};
-template struct ManagerAccess<&TargetPassConfig::PM>;
 
 inline std::shared_ptr<FinishedCode> addChecks(TargetPassConfig &Config, std::shared_ptr<Host> Link) {
+  // A second policy would meet functions that the first has changed. Options are all that our libraries share.
+  static const bool IsOnlyPolicy = !cl::getRegisteredOptions().count(PolicyMark) && declareOption<bool>(PolicyMark);
+  if (!IsOnlyPolicy)
+    refuse("the compiler has loaded two policies; give it one plugin, and none if it runs under `cc`");
   auto State = std::make_shared<FinishedCode>(std::move(Link));
   auto *Inserter = new CheckInserter(*managerOf(Config), State);
   std::exchange(managerOf(Config), Inserter)->add(Inserter);
