@@ -53,17 +53,14 @@ public:
   }
 
   int number(const MachineInstr &MI) {
-    uint64_t Key = MI.getOpcode();
-    if (!MI.isCopy())
-      for (const MachineOperand &MO : MI.explicit_operands()) {
-        uint64_t Part = MO.isReg()   ? (MO.getReg().isVirtual() ? ~0u : MO.getReg().id())
-                        : MO.isImm() ? MO.getImm()
-                                     : size_t(hash_value(MO)) + (MO.isMBB() && isNear(MO));
-        Key = (rotl(Key, 29) ^ (Part + MO.getType())) * 0x9E3779B97F4A7C15 + MO.getType();
-      }
-    auto [Entry, IsNew] = Numbers.try_emplace(Key >> 1, All.size());
-    if (IsNew)
+    auto [Entry, IsNew] = Numbers.try_emplace(keyOf(MI, false), All.size());
+    if (IsNew && Emitter) {
+      // Encoding takes long, and most of x86's instructions differ only in constants of the same length.
+      auto [Alike, IsFirst] = Lengths.try_emplace(keyOf(MI, true), All.size());
+      All.push_back(IsFirst ? encode(MI) : Encoding(All[Alike->second]));
+    } else if (IsNew) {
       All.push_back(encode(MI));
+    }
     return Entry->second;
   }
 
@@ -71,6 +68,25 @@ public:
 
 private:
   static constexpr int NearBlocks = 12, SmallOffset = 8, Address = 0x12345678;
+
+  // A hash of all but the virtual registers. `ByLength` takes x86's constants that are equally long as one.
+  static uint64_t keyOf(const MachineInstr &MI, bool ByLength) {
+    if (MI.isCopy() || !MI.getNumExplicitOperands())
+      return MI.getOpcode();
+    uint64_t Key = MI.getOpcode();
+    for (const MachineOperand &MO : MI.explicit_operands()) {
+      uint64_t Part = 0;
+      if (MO.isReg())
+        Part = MO.getReg().isVirtual() ? ~0u : MO.getReg().id();
+      else if (int64_t Value = MO.isImm() ? MO.getImm() : 0; ByLength)
+        Part = !Value + 2 * isInt<8>(Value) + 4 * isInt<8>(uint64_t(Value) + SmallOffset);
+      else
+        Part = MO.isImm() ? Value : size_t(hash_value(MO)) + (MO.isMBB() && isNear(MO));
+      Key = (rotl(Key * 0x9E3779B97F4A7C15 + MO.getType(), 29) ^ Part) * 0x9E3779B97F4A7C15;
+    }
+    // The map reserves the highest keys.
+    return Key >> 1;
+  }
 
   // Whether a short branch is likely to reach.
   static bool isNear(const MachineOperand &MO) {
@@ -209,7 +225,6 @@ private:
     // A later pass has the load of a byte clear the rest of its register.
     bool IsWidened = Name == "MOV8rm" && isOpen(MI.getOperand(0)) && !MF.getFunction().hasOptSize();
     Encoding Result{Usual + IsWidened};
-    bool HasAddress = MI.mayLoadOrStore() || Name.starts_with("LEA");
     for (const MachineOperand &MO : MI.explicit_operands()) {
       // No prefix may stand beside a high byte, and the encoder would end the process.
       if (!isOpen(MO) || HasHighByte)
@@ -225,7 +240,8 @@ private:
         Result.Penalty = Prefixed - Usual;
         Result.mark(MO, Bits == 8 && !IsWidened ? NEEDS_LOW_BYTE : NEEDS_SUBSET);
       }
-      if (Prefixed && HasAddress && Bits == 64 && MO.isUse())
+      // An address is a base, a scale, an index, an offset and a segment.
+      if (Prefixed && MO.getOperandNo() + 4 < Lowered.size() && MI.getOperand(MO.getOperandNo() + 1).isImm())
         Result.mark(MO, (SizeWith(NeedsIndex) > Prefixed) * BASE_WITHOUT_INDEX |
                             (SizeWith(NeedsOffset) > Prefixed) * BASE_WITHOUT_OFFSET);
     }
@@ -277,7 +293,7 @@ private:
   const Triple &Target;
   std::optional<MCContext> Context;
   std::unique_ptr<MCCodeEmitter> Emitter;
-  DenseMap<uint64_t, int> Numbers;
+  DenseMap<uint64_t, int> Numbers, Lengths;
 };
 
 // Of finished code, without inline assembly and padding.
