@@ -189,11 +189,11 @@ class AllocationView:
         return estimate_size(self.function, self.code)
 
     def _instructions_in(self, block: int) -> Iterator[InstructionView]:
-        code, blocks, units = self.code, self.function.blocks, self.function.registers
+        code, blocks, registers = self.code, self.function.blocks, self.function.registers
         row, frequency = code.following(blocks.start[block]), blocks.relative_frequency[block]
         while not code.flags[row] & flags.BOUNDARY:
             first = code.first_operand[row]
-            is_in_place = code.flags[row] & flags.SUBREG_TO_REG and units.overlap(
+            is_in_place = code.flags[row] & flags.SUBREG_TO_REG and registers.overlap(
                 code.physical[first], code.physical[first + 1]
             )
             is_marker = self.function.forms.name(code.form[row]).startswith("ADJCALLSTACK")

@@ -76,7 +76,7 @@ def with_huge_frame(data):
         (lambda data: data[:-100], "cut short"),
         (lambda data: data + b"more", "damaged"),
         (lambda data: data[:-500] + bytes([data[-500] ^ 1]) + data[-499:], "damaged"),
-        (lambda data: data[:8] + struct.pack("<I", 4) + data[12:], "format version 4"),
+        (lambda data: data[:8] + struct.pack("<I", 5) + data[12:], "format version 5"),
         (with_huge_frame, "more than 512 MiB"),
     ],
 )
