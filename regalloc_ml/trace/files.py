@@ -20,7 +20,7 @@ from regalloc_ml.trace.module import Refusal, Trace, pack_records, parse_records
 from regalloc_ml.trace.places import SUFFIX as SUFFIX
 from regalloc_ml.trace.places import Places, as_paths, as_trace, trace_in_memory
 
-VERSION: Final = 3
+VERSION: Final = 4
 MAX_HEADER_BYTES: Final = 16 << 20
 MAX_RECORD_BYTES: Final = 512 << 20
 
