@@ -60,6 +60,7 @@ nav:
       - Decisions: decisions.md
       - Features: features.md
       - Scores and options: allocator.md
+      - Code size and your own cost: costs.md
       - Formats: formats.md
       - Traces: traces.md
       - Logs: logs.md

@@ -30,7 +30,7 @@ Steps = Callable[[Search], list[Step]]
 
 def after_search(episodes: int, strategies: bool, budget: int) -> Steps:
     return lambda search: [
-        *first_steps(search.function, 8),
+        *first_steps(search.function, 8, search.settings.weights),
         Race(search, "").for_episodes(episodes),
         *[TryStrategies(budget)] * strategies,
         *refining_rounds(budget, ""),
@@ -39,8 +39,13 @@ def after_search(episodes: int, strategies: bool, budget: int) -> Steps:
 
 ROWS: Final[dict[str, Steps]] = {
     "Refining alone": lambda search: [Refine(1, 14)],
-    "`search`: strategies, then refining": lambda search: first_steps(search.function, 8),
-    "Then refining the cheapest alone": lambda search: [*first_steps(search.function, 8), Refine(1, 160, 1)],
+    "`search`: strategies, then refining": lambda search: first_steps(
+        search.function, 8, search.settings.weights
+    ),
+    "Then refining the cheapest alone": lambda search: [
+        *first_steps(search.function, 8, search.settings.weights),
+        Refine(1, 160, 1),
+    ],
     "Then rounds of refining": after_search(0, False, 160),
     "Then strategies and rounds": after_search(0, True, 128),
     "The same, with twice the rounds' budget": after_search(0, True, 256),

@@ -40,6 +40,8 @@ from .commands.tune import tune as tune
 from .cost.counts import Counts as Counts
 from .cost.model import CostModel as CostModel
 from .cost.score import ScoreWeights as ScoreWeights
+from .cost.size import CodeSize as CodeSize
+from .cost.view import AllocationView as AllocationView
 from .cost.work import WorkWeights as WorkWeights
 from .decisions.answers import Choice as Choice
 from .decisions.answers import Number as Number

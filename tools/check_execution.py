@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--targets", nargs="+", choices=TARGET_FLAGS, default=list(TARGET_FLAGS))
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
-    parser.add_argument("--policy", help="instead of the drawn ones; `tune:BUDGET` for plan-file")
+    parser.add_argument("--policy", help="instead of the drawn ones; `tune:BUDGET[:COST]` for plan-file")
     parser.add_argument(
         "--unchecked", action="store_true", help="without the check of finished code and the channel's guard"
     )

@@ -91,7 +91,7 @@ def map_functions(
 def compiled_costs(trace: Trace, prices: Sequence[tuple[str, Priced]], cost: CostModel) -> list[Cost]:
     """From the compiler's counts, for each function of the trace."""
     return [
-        cost.price_compiled(Counts(*each.score.counts), each.work, function.entry_count)
+        cost.price_compiled(Counts(*each.score.counts), each.work, each.size, function.entry_count)
         for function, each in zip(trace.stored, trace.align(prices), strict=True)
     ]
 

@@ -50,7 +50,7 @@ class Server:
         is_offer = self._allocator.may_be_refused and settings.is_as_in_llvm
         try:
             function = request.capture().decode()
-            if is_offer and function.entry_count == 0:
+            if is_offer and function.entry_count == 0 and settings.weights.is_for_speed:
                 return Answer(function.digest, b"")
             outcome = run_episode(function, self._agent)
             if self._allocator.policy.take_mismatches():

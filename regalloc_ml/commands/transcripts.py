@@ -60,7 +60,7 @@ def transcribe(job: Job, policy: Policy, rows: int = MAX_ROWS) -> list[tuple[str
     namesakes = collections.Counter(logged_name(name) for name, _ in scores)
     waiting = {name: list(own.values()) for name, own in runs.items()}
     transcripts = []
-    for name, (score, _) in scores:
+    for name, (score, *_) in scores:
         # A channel does not say where one of several namesakes ends, so each gets its share of the runs.
         left = waiting.get(logged_name(name), [])
         share = len(left) // namesakes[logged_name(name)]

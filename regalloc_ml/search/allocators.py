@@ -74,8 +74,8 @@ class SearchAllocator(Allocator):
         cost = self.with_cost(settings).weights
         guide = guide_for(function, cost) if self.is_guided else Guide(function, cost)
         search = Search(prepare(function, settings.options), Settings(settings.options, cost), guide)
-        search.run(first_steps(function, min(self.effort, DEFAULT_EFFORT)))
-        if (budget := round((self.effort - DEFAULT_EFFORT) * heat_factor(function))) > 0:
+        search.run(first_steps(function, min(self.effort, DEFAULT_EFFORT), cost))
+        if (budget := round((self.effort - DEFAULT_EFFORT) * heat_factor(function, cost))) > 0:
             from regalloc_ml.search.race.race import Race
 
             search.run(further_steps(budget, cost, "", Race(search, "")))

@@ -18,7 +18,7 @@ from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.extra import ExtraFeature
 from regalloc_ml.features.records import as_bytes, as_records
-from regalloc_ml.training.code_digest import code_digest, is_users_class
+from regalloc_ml.support.code_digest import code_digest, is_users_class
 from regalloc_ml.training.config import Cloning, Custom, Training, loaded
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.demonstrations import source_of, teachers_of
@@ -34,6 +34,8 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
     """`networks` are the kinds of decision that the run has a model for."""
     parts: dict[str, object] = {}
     teachers = teachers_of(training)
+    if settings.weights.users_model is not None:
+        parts["the code of the cost"] = settings.weights.users_model
     for own in (settings, *(settings.for_policy(each.policy) for each in teachers.values())):
         parts |= _code_of(own)
     for name in networks:

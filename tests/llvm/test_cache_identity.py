@@ -87,12 +87,12 @@ def test_code_that_only_computes_is_known_by_what_it_has_loaded(setup, answer, m
     def loaded(weight):
         Path("w").write_text(weight)
         Path("table.py").write_text("W = float(open('w').read())\ndef scaled(x): return 2 * x")
+        # A file runs again only once its time has changed.
+        monkeypatch.setattr(user_code, "_loaded", {})
         return advisor(setup, answer)
 
     first, notes = loaded("1"), []
     assert (identity(first, notes=notes), notes) == (identity(first), [])
-    # A file runs again only once its time has changed.
-    monkeypatch.setattr(user_code, "_run_file", user_code._run_file.__wrapped__)
     assert identity(loaded("1")) == identity(loaded("1")) != identity(loaded("2"))
 
 

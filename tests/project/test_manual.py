@@ -21,6 +21,7 @@ from regalloc_ml.llvm.plugin.library import network_library
 PAGES = [
     "api",
     "compare",
+    "costs",
     "decisions",
     "development",
     "explain",

@@ -30,7 +30,7 @@ def searched(weights, effort=8):
     """For each function: the heuristic's allocation, the best of greedy's, and what refining made of that."""
     guides = [Counting(each, WORK.weights, weights) for each in ra.read_trace(TRACES / "parser.trace")]
     for guide in guides:
-        Search(prepare(guide.function), WORK, guide).run(first_steps(guide.function, effort))
+        Search(prepare(guide.function), WORK, guide).run(first_steps(guide.function, effort, WORK.weights))
     return [guide.result for guide in guides]
 
 

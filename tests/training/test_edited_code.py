@@ -11,8 +11,8 @@ from training_samples import FEW, run
 
 import regalloc_ml as ra
 from regalloc_ml.policy.frozen import save_policy
+from regalloc_ml.support.code_digest import code_digest
 from regalloc_ml.support.user_code import load_reference
-from regalloc_ml.training.code_digest import code_digest
 
 MINE = """
 import functools
@@ -145,7 +145,7 @@ def test_a_digest_is_the_same_in_another_process_and_folder(mine, tmp_path):
     edit(mine, "mine.py", "ra.Method", "object")
     moved = shutil.copytree(mine.parent, tmp_path / "moved")
     code = (
-        "import sys, regalloc_ml.training.code_digest as d, regalloc_ml.support.user_code as u; "
+        "import sys, regalloc_ml.support.code_digest as d, regalloc_ml.support.user_code as u; "
         "print(d.code_digest(u.load_reference(sys.argv[1]).compute))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code, f"{moved}/mine.py:edited"], text=True)

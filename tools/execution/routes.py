@@ -17,6 +17,7 @@ from execution.platforms import shared_folder
 from regalloc_ml.commands.cc.launch import launch
 from regalloc_ml.commands.plugin import plugin
 from regalloc_ml.commands.tune import tune
+from regalloc_ml.episode.settings import Settings
 from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.launch.route import APPLY, CHANNEL, PLUGIN
 from regalloc_ml.support.errors import RegallocError
@@ -67,7 +68,7 @@ def serve(job: Job, route: str, policy: str) -> Served:
             if route == POLICY_FILE:
                 served = _with_file(job, *_policy_library(policy))
             elif route == PLAN_FILE:
-                served = _with_plan(job, int(policy.partition(":")[2]))
+                served = _with_plan(job, *policy.split(":", 2)[1:])
             elif route == CHANNEL and job.is_unchecked:
                 served = Served(
                     run_compiler(job.command, policies.load(policy).policy, cwd=job.folder).status, 1
@@ -99,7 +100,7 @@ def _through_cc(job: Job, route: str, policy: str) -> Served:
     return Served(status, int(is_served), int(not is_served), text)
 
 
-def _with_plan(job: Job, budget: int) -> Served:
+def _with_plan(job: Job, budget: str, cost: str = "work") -> Served:
     with tempfile.TemporaryDirectory(dir=job.folder) as name:
         traces, plan, library = Path(name, "traces"), Path(name, "plan"), job.folder / "plan.so"
         # Remarks make clang keep source locations, so the capture must have them too.
@@ -107,7 +108,10 @@ def _with_plan(job: Job, budget: int) -> Served:
         if status := launch(command, cwd=job.folder, capture=traces, note=lambda _: None):
             return Served(status)
         # A function that cannot be tuned is not in the plan, and so counts as one that fell back.
-        if not tune([traces], plan, budget, workers=1, on_error=lambda _: None).entries:
+        settings = Settings(cost=cost)
+        if not tune(
+            [traces], plan, int(budget), settings=settings, workers=1, on_error=lambda _: None
+        ).entries:
             # There is no plan, and the capture has left the stock compiler's output.
             return Served(0, fell_back=1)
         return _with_file(job, library, plugin(plan, library))

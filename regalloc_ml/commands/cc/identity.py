@@ -40,7 +40,7 @@ def brings_users_code(allocator: Allocator, settings: "Settings | None") -> bool
         kinds += settings.kinds
     if allocator.has_users_code or not {*kinds} <= {*BUILT_IN, *OPTIONAL}:
         return True
-    if settings is not None and not type(settings.weights).__module__.startswith("regalloc_ml."):
+    if settings is not None and settings.weights.users_model is not None:
         return True
     if not features:
         return False

@@ -53,7 +53,7 @@ _PURE_PACKAGES: Final = tuple(
             "greedy",
             "machine",
             "refine",
-            "cost",
+            "cost.estimate",
         ),
         *("policy.network", "policy.binding", "support.workers.shipping"),
     )

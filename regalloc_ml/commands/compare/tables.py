@@ -101,7 +101,8 @@ def remarks(comparison: Scores) -> Iterator[str]:
     for measure, noun in comparison.shown.items():
         weights = comparison.measures[measure].model.by_name()
         prices = ", ".join(f"{name.replace('_', ' ')} {weight:g}" for name, weight in weights.items())
-        yield f"{capitalized(noun)} is a weighted count, not a measured time: {prices}."
+        if weights:
+            yield f"{capitalized(noun)} is a weighted count, not a measured time: {prices}."
     if WORK not in comparison.measures:
         yield "The final work is unknown, since the compiler's flags stop it before it finishes the code."
     yield comparison.subject.describe(len(comparison.scores(comparison.baseline)), comparison.project_count)

@@ -119,7 +119,7 @@ class AskingRefiningAdvisor(RefiningAdvisor):
         asker, function = self.asker, state.function
         if asker is None or not asker.is_heard():
             return state.code
-        keeps_size = function.optimizes_for_size
+        keeps_size = function.optimizes_for_size and weights.is_for_speed
         refinement = refine_by(
             function, state.code, weights, keeps_size, lambda search: self._lead(state, search)
         )

@@ -34,7 +34,7 @@ class Request(NamedTuple):
 class Answer(NamedTuple):
     """An edit list and the digest that it carries. An empty list stands for LLVM's own allocation.
 
-    With the `weights` of an instruction, a read and a write, the compiler takes it only if its final work is less.
+    With the `weights` of an instruction, a read, a write and a byte, the compiler takes it only if it costs less.
     """
 
     digest: bytes

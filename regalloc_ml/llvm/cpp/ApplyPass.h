@@ -39,7 +39,7 @@ protected:
   // Without edits, the function keeps LLVM's own allocation. `Digest` is the one that they must carry.
   struct Answer {
     std::string Digest, Edits;
-    // Three doubles, if the allocation must first beat LLVM's own by final work under these weights.
+    // `FinalWeights`, if the allocation must first beat LLVM's own under them.
     std::string Weights;
   };
 

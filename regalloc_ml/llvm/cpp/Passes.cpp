@@ -46,7 +46,7 @@ private:
   }
 
   bool use(MachineFunction &MF, const Answer &Given) override {
-    Work Weights;
+    FinalWeights Weights;
     if (Given.Weights.size() != sizeof Weights)
       return ApplyPass::use(MF, Given);
     std::memcpy(&Weights, Given.Weights.data(), sizeof Weights);

@@ -16,16 +16,22 @@
 
 namespace regalloc_ml {
 
+// What `CostModel.final_weights` gives.
+struct FinalWeights : Work {
+  double Bytes = 0;
+};
+
 struct TrialResult {
   Work Done;
   double Size = 0;
 
-  double cost(const Work &Weights) const {
-    return Weights.Instructions * Done.Instructions + Weights.Reads * Done.Reads + Weights.Writes * Done.Writes;
+  double cost(const FinalWeights &Weights) const {
+    return Weights.Instructions * Done.Instructions + Weights.Reads * Done.Reads + Weights.Writes * Done.Writes +
+           Weights.Bytes * Size;
   }
 
   // Whether it costs less and, where size matters, is no larger. Sums in another order differ in their last bits.
-  bool beats(const TrialResult &Other, const Work &Weights) const {
+  bool beats(const TrialResult &Other, const FinalWeights &Weights) const {
     return cost(Weights) < Other.cost(Weights) * (1 - 1e-9) && Size <= Other.Size;
   }
 
@@ -43,7 +49,7 @@ public:
   explicit Trials(std::shared_ptr<Host> Link) : Link(std::move(Link)) {}
 
   // Whether this process is to apply the candidate. Each that is on trial then runs on, and comes to `finish`.
-  bool begin(const MachineFunction &MF, const Work &Prices) {
+  bool begin(const MachineFunction &MF, const FinalWeights &Prices) {
     Weights = Prices;
     if (Standby::isPossible(MF.getFunction().getContext()))
       return !Greedy.emplace(*Link).isInside();
@@ -66,7 +72,8 @@ public:
   bool isRunning() const { return Greedy || !Children.empty(); }
 
   void finish(const MachineFunction &MF, const MachineBlockFrequencyInfo &Frequencies) {
-    TrialResult Own{countWork(MF, Frequencies), MF.getFunction().hasOptSize() ? double(codeSize(MF)) : 0};
+    bool SizeMatters = Weights.Bytes || MF.getFunction().hasOptSize();
+    TrialResult Own{countWork(MF, Frequencies), SizeMatters ? double(codeSize(MF)) : 0};
     if (!Greedy)
       Children.back().reply(Own.bytes());
     if (Greedy->isInside()) {
@@ -82,7 +89,7 @@ public:
 
 private:
   std::shared_ptr<Host> Link;
-  Work Weights;
+  FinalWeights Weights;
   std::optional<Standby> Greedy;
   SmallVector<Child, 2> Children;
 };

@@ -48,7 +48,7 @@ def pack_task(task: object, *, with_modules: bool, on_part: Callable[[object], N
         pickler.dump(None)
     except (pickle.PicklingError, TypeError) as error:
         raise RegallocError(
-            f"an advisor or feature cannot be sent to workers: {error}; one local worker needs no sending"
+            f"an advisor, feature or cost cannot be sent to workers: {error}; one local worker needs no sending"
         ) from error
     finally:
         for module in pickler.modules:
