@@ -6,70 +6,54 @@ With REGALLOC_ML_UNCOMPILED=1, or without a C compiler, the same source is insta
 import os
 import runpy
 import shutil
-import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
+# setuptools leaves this folder off the path.
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+from build_support.builder import Builder, compiler, module_name
+
 PACKAGE = Path("regalloc_ml")
 COMPILED = runpy.run_path(str(PACKAGE / "support" / "compiled.py"))
-GCC_FLAGS = [
-    # This warning alone takes minutes over the one large C file.
-    "-Wno-misleading-indentation",
-    # So that all cores compile that file.
-    "-flto=auto",
-    # Bounds checks make small methods look too large to inline.
-    "--param=max-inline-insns-auto=80",
-]
+SOURCES = COMPILED["hot_sources"](PACKAGE)
 
 
 class BuildWithData(build_py):
     def run(self):
+        if self.editable_mode:
+            return super().run()
+        # Whatever an earlier build left there would go into the wheel.
+        shutil.rmtree(Path(self.build_lib, PACKAGE), ignore_errors=True)
         super().run()
-        for name in () if self.editable_mode else ("models", "traces", "configs"):
-            destination = Path(self.build_lib, PACKAGE, "data", name)
-            shutil.rmtree(destination, ignore_errors=True)
-            shutil.copytree(name, destination)
+        for name in ("models", "traces", "configs"):
+            shutil.copytree(name, Path(self.build_lib, PACKAGE, "data", name))
+        return None
 
 
-class BuildWithFingerprint(build_ext):
+class BuildWithMypyc(build_ext):
+    def build_extensions(self):
+        for name, library in (
+            Builder(SOURCES, Path("build", f"mypyc.{sys.implementation.cache_tag}")).build().items()
+        ):
+            destination = Path(self.get_ext_fullpath(name))
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(library, destination)
+
     def run(self):
         super().run()
         folder = PACKAGE if self.inplace or self.editable_mode else Path(self.build_lib, PACKAGE)
         (folder / COMPILED["FINGERPRINT_FILE"]).write_text(COMPILED["fingerprint"](PACKAGE))
 
 
-def is_gcc(compiler):
-    return b"Free Software Foundation" in subprocess.run([compiler, "--version"], capture_output=True).stdout
-
-
 def extensions():
-    # An install runs this file twice for its metadata alone, and mypyc takes a minute each time.
-    if {"egg_info", "dist_info", "sdist"} & set(sys.argv[1:]):
-        return []
-    compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc").split()[0]
-    if os.environ.get("REGALLOC_ML_UNCOMPILED") == "1" or not shutil.which(compiler):
+    if os.environ.get("REGALLOC_ML_UNCOMPILED") == "1" or not shutil.which(compiler()[0]):
         print("regalloc-ml: installing uncompiled, which is much slower", file=sys.stderr)
         return []
-    from mypyc.build import mypycify
-
-    sources = [str(path) for path in COMPILED["hot_sources"](PACKAGE)]
-    modules = mypycify(
-        ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", *sources],
-        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
-        debug_level="0",
-        group_name="regalloc_ml.compiled",
-    )
-    flags = GCC_FLAGS if is_gcc(compiler) else []
-    for module in modules:
-        # A fused multiply-add would round differently from LLVM.
-        module.extra_compile_args = [*module.extra_compile_args, "-ffp-contract=off", *flags]
-        module.extra_link_args = [*module.extra_link_args, "-ffp-contract=off", *flags]
-    return modules
+    return [Extension(name, []) for name in (f"{PACKAGE}.compiled__mypyc", *map(module_name, SOURCES))]
 
 
-setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithData, "build_ext": BuildWithFingerprint})
+setup(ext_modules=extensions(), cmdclass={"build_py": BuildWithData, "build_ext": BuildWithMypyc})
