@@ -102,7 +102,7 @@ class _Effects:
         if isinstance(op, Call):
             return self._of_function.get(self._constructors.get(op.fn, op.fn), {_ANYTHING})
         if isinstance(op, SetAttr):
-            return {_ANYTHING} if op.is_propset else set() if op.is_init else {op.attr}
+            return {_ANYTHING} if op.is_propset else {op.attr} if not op.is_init else set()
         if isinstance(op, SetMem):
             return {_VEC_ITEMS} if op.dest_type.is_refcounted else set()
         if isinstance(op, CallC | PrimitiveOp):

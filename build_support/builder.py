@@ -28,7 +28,7 @@ _FLAGS: Final = (
 # A fused multiply-add would round differently from LLVM.
 _EXACT: Final = ("-ffp-contract=off", "-fno-fast-math")
 # Bounds checks make small methods look too large to inline.
-_GCC_FLAGS: Final = ("--param=max-inline-insns-auto=80",)
+_GCC_FLAGS: Final = ("--param=max-inline-insns-auto=30",)
 
 # One of these stands in for each module. It spells out its few declarations, as Python.h would take most of its time.
 _STUB: Final = """

@@ -5,13 +5,18 @@ value and then asks Python, and the C compiler can remove neither step. So such 
 a flag beside the value. The flag is a constant on each path, and disappears on inlining.
 """
 
+from typing import Final
+
+from mypyc.analysis.blockfreq import frequently_executed_blocks
 from mypyc.ir.func_ir import FUNC_NORMAL, FUNC_STATICMETHOD, FuncDecl, FuncIR, FuncSignature
 from mypyc.ir.module_ir import ModuleIR
 from mypyc.ir.ops import (
     NO_TRACEBACK_LINE_NO,
+    Assign,
     BasicBlock,
     Call,
     GetAttr,
+    Goto,
     Integer,
     MethodCall,
     Op,
@@ -24,6 +29,9 @@ from mypyc.ir.ops import (
 from mypyc.ir.rtypes import RTuple, bool_rprimitive
 
 from build_support.ir import ops_of, replace_ops
+
+# In ops. Reading an item of an attribute takes eight.
+_SMALL: Final = 60
 
 
 def make_direct(function: FuncIR) -> int:
@@ -78,3 +86,26 @@ def _move_to_twin(function: FuncIR) -> FuncIR:
 def _call_twin(twin: FuncDecl, arguments: list[Value], line: int) -> list[Op]:
     call = Call(twin, arguments, line)
     return [call, TupleGet(call, 1, line)]
+
+
+def small_functions(functions: list[FuncIR]) -> list[FuncIR]:
+    """Those to inline. The C compiler would take their bounds checks and error paths for real work, and decline."""
+    by_declaration = {function.decl: function for function in functions}
+    sizes: dict[FuncDecl, int] = {}
+    recursive: set[FuncDecl] = set()
+
+    def inlined_size(callee: FuncDecl) -> int:
+        """With all that is inlined into it; 0 if it is to stay a call, as one function of each circle must."""
+        if callee not in sizes:
+            sizes[callee] = -1
+            blocks = by_declaration[callee].blocks
+            common = frequently_executed_blocks(blocks[0])
+            size = sum(not isinstance(op, Assign | Goto) for block in common for op in block.ops)
+            calls = [op for block in blocks for op in block.ops if isinstance(op, Call)]
+            size += sum(inlined_size(call.fn) for call in calls if call.fn in by_declaration)
+            sizes[callee] = size if size <= _SMALL and callee not in recursive else 0
+        elif sizes[callee] < 0:
+            recursive.add(callee)
+        return max(sizes[callee], 0)
+
+    return [function for function in functions if inlined_size(function.decl)]

@@ -41,7 +41,8 @@ MYPY_VERSION: Final = "2.5.0"
 _DEFINITION: Final = re.compile(
     r"^(?:static )?(\w[\w *]*?[ *\n](\w+)\([^\n;{]*\))\s\{\n(?:[^}\n].*\n|\n)*\}\n", re.M
 )
-_HOT_SLOTS: Final = ("_dealloc", "_clear", "_traverse")
+# Native functions, and what frees an object or shows it to the garbage collector.
+_HOT_NAME: Final = re.compile(r"CPyDef_\w+|(?!CPy)\w+_(dealloc|clear|traverse)")
 
 
 def translate(sources: list[Path], group: str) -> dict[str, str]:
@@ -56,14 +57,11 @@ def translate(sources: list[Path], group: str) -> dict[str, str]:
     )
     files = {Path(name).name: text for name, text in generator.generate_c_for_modules()}
     emitter = Emitter(generator.context)
-    expected = {
-        emitter.native_function_name(function.decl)
-        for module in modules.values()
-        for function in module.functions
-        if function.name != TOP_LEVEL_NAME
-    }
+    functions = [each for module in modules.values() for each in module.functions if each.name != TOP_LEVEL_NAME]
+    expected = {emitter.native_function_name(function.decl) for function in functions}
+    inlined = {emitter.native_function_name(function.decl) for function in calls.small_functions(functions)}
     [whole] = [name for name in files if name.endswith(".c")]
-    files |= _split(files.pop(whole), expected)
+    files |= _split(files.pop(whole), expected, inlined)
     files["glue.c"] += tracebacks.to_c(emitter, paths)
     return files
 
@@ -129,7 +127,7 @@ def _lower(modules: list[ModuleIR], options: CompilerOptions) -> error_paths.Tra
     return tracebacks
 
 
-def _split(text: str, expected: set[str]) -> dict[str, str]:
+def _split(text: str, expected: set[str], inlined: set[str]) -> dict[str, str]:
     """mypyc has no option for this. Whatever is split wrongly fails to compile or to link."""
     runtime, quote, text = text.partition('#include "')
     text, count = re.subn(
@@ -146,12 +144,9 @@ def _split(text: str, expected: set[str]) -> dict[str, str]:
 
     def move(match: re.Match[str]) -> str:
         name = match[2]
-        is_native = name.startswith("CPyDef_") and not name.endswith(TOP_LEVEL_NAME)
-        if not is_native and (
-            name.startswith("CPy") or not name.endswith(_HOT_SLOTS) or "_get_" in name or "_set_" in name
-        ):
+        if not _HOT_NAME.fullmatch(name) or name.endswith(TOP_LEVEL_NAME):
             return match[0]
-        hot[name] = match[0].removeprefix("static ")
+        hot[name] = "ALWAYS_INLINE " * (name in inlined) + match[0].removeprefix("static ")
         declarations.append(match[1] + ";\n")
         return declarations[-1]
 

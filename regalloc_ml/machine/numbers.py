@@ -2,7 +2,7 @@
 
 from typing import Final, TypeAlias
 
-from librt.vecs import pop, vec
+from librt.vecs import extend, pop, vec
 from mypy_extensions import i64, u64
 
 # These are for the reader: mypy does not tell them apart, and mypyc compiles each as i64.
@@ -26,8 +26,6 @@ NO_REGISTER: Final[PhysReg] = 0
 NO_HINT: Final[Hint] = 0x1_0000_0000
 INFINITY: Final = float("inf")
 MAX_FREQUENCY: Final[u64] = 0xFFFF_FFFF_FFFF_FFFF
-# Popping more than so many items takes longer than making a new vec.
-_FEW: Final = 6
 
 
 def physical_hint(physical: PhysReg) -> Hint:
@@ -76,12 +74,16 @@ def filled(count: i64, value: i64) -> vec[i64]:
 
 
 def truncated(items: vec[i64], length: i64) -> vec[i64]:
-    """Shorten, in place or not, and keep room for as many as it had."""
-    if length == 0 and len(items) > _FEW:
-        return vec[i64](capacity=len(items))
-    while len(items) > length:
-        items = pop(items)[0]
+    """Shorten in place. The C compiler makes one step of the loop."""
+    while len(items) > length and len(items) > 0:
+        items, _last = pop(items)
     return items
+
+
+def move_items(items: vec[i64], start: i64, end: i64, to: i64) -> None:
+    """What `items[to : to + end - start] = items[start:end]` does to a list. The result must fit."""
+    moved = items[start:end]
+    extend(truncated(items, to), moved)
 
 
 def sort(items: vec[i64]) -> None:

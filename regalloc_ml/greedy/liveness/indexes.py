@@ -29,6 +29,7 @@ DEAD_SLOT: Final = 3
 INSTRUCTION_DISTANCE: Final = 16
 
 INDEX_BITS: Final = 63
+LAST_INDEX: Final[SlotIndex] = 0x7FFF_FFFF_FFFF_FFFF
 _ORDER_SHIFT: Final = 23
 _ROW_MASK: Final = (1 << 21) - 1
 # One step of the allocator inserts only a few rows into one gap, so it cannot use up a gap of this size.

@@ -23,7 +23,6 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import (
     NO_REGISTER,
     NONE,
-    Block,
     PhysReg,
     SlotIndex,
     Value,
@@ -48,11 +47,9 @@ class LiveRegisterMatrix:
         self.fixed = vec[vec[i64]]([vec[i64]()] * count)
         # By unit: grows with every change, so that caches can tell when they are stale.
         self.versions = filled(count, 0)
-        self.fixed_version: i64 = 0
+        self.fixed_versions = filled(count, 0)
         self.clobber_slots = vec[SlotIndex]()
         self.clobber_masks = vec[i64]()
-        # By block, once it has been asked for: its first call.
-        self._first_clobbers = vec[i64]()
         self.unit_ends = vec[i64]()
         self._met = vec[VirtReg]()
         self._masks_owner: VirtReg = NONE
@@ -89,8 +86,8 @@ class LiveRegisterMatrix:
         for unit in range(len(self.fixed)):
             self.fixed[unit] = self.indexes.refreshed(self.fixed[unit])
             self.versions[unit] += 1
+            self.fixed_versions[unit] += 1
         self.clobber_slots = self.indexes.refreshed(self.clobber_slots)
-        self.fixed_version += 1
 
     def assign(self, interval: LiveInterval, physical: PhysReg) -> None:
         interval.physical = physical
@@ -110,7 +107,7 @@ class LiveRegisterMatrix:
             if fixed.is_live_at(index):
                 fixed.remove_value(fixed.value_at(index))
                 self.fixed[unit] = fixed.segments
-                self.fixed_version += 1
+                self.fixed_versions[unit] += 1
 
     def is_used(self, physical: PhysReg) -> bool:
         for unit in self.registers.covering_units[physical]:
@@ -171,14 +168,6 @@ class LiveRegisterMatrix:
                 high = middle
         return low
 
-    def first_clobber_in(self, block: Block) -> i64:
-        """Or the first after it."""
-        if len(self._first_clobbers) == 0:
-            self._first_clobbers = filled(len(self.function.blocks.start), NONE)
-        if self._first_clobbers[block] == NONE:
-            self._first_clobbers[block] = self.first_clobber_from(self.indexes.block_start(block))
-        return self._first_clobbers[block]
-
     def forget_masks(self) -> None:
         """Call after live ranges have changed."""
         self._masks_owner = NONE
@@ -186,22 +175,25 @@ class LiveRegisterMatrix:
     def masks_crossed(self, interval: LiveInterval) -> vec[i64]:
         """The distinct masks of the calls that the interval is live across."""
         if self._masks_owner != interval.register:
-            self._masks_owner = interval.register
-            crossed = truncated(self._masks_crossed, 0)
-            segments, slots = interval.segments, self.clobber_slots
-            for at in range(0, len(segments), SEGMENT):
-                if len(crossed) == len(self.function.masks):
-                    break
-                call = self.first_clobber_from(segments[at + START])
-                end = segments[at + END]
-                while call < len(slots) and (
-                    slots[call] < end or (slots[call] == end and self._outlives_call(interval, end))
-                ):
-                    if self.clobber_masks[call] not in crossed:
-                        crossed = append(crossed, self.clobber_masks[call])
-                    call += 1
-            self._masks_crossed = crossed
+            self._find_masks(interval)
         return self._masks_crossed
+
+    def _find_masks(self, interval: LiveInterval) -> None:
+        self._masks_owner = interval.register
+        crossed = truncated(self._masks_crossed, 0)
+        segments, slots = interval.segments, self.clobber_slots
+        for at in range(0, len(segments), SEGMENT):
+            if len(crossed) == len(self.function.masks):
+                break
+            call = self.first_clobber_from(segments[at + START])
+            end = segments[at + END]
+            while call < len(slots) and (
+                slots[call] < end or (slots[call] == end and self._outlives_call(interval, end))
+            ):
+                if self.clobber_masks[call] not in crossed:
+                    crossed = append(crossed, self.clobber_masks[call])
+                call += 1
+        self._masks_crossed = crossed
 
     def _outlives_call(self, interval: LiveInterval, call: SlotIndex) -> bool:
         return self.indexes.code.has_operand(row_of(call), interval.register, LIVE_THROUGH)

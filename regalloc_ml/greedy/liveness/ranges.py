@@ -20,6 +20,7 @@ from regalloc_ml.machine.numbers import (
     SpillSlot,
     Value,
     VirtReg,
+    move_items,
     truncated,
 )
 
@@ -149,7 +150,12 @@ class LiveRange:
     def add_segment(self, start: SlotIndex, end: SlotIndex, value: Value) -> None:
         """Add a segment, merging it with those of the same value that it touches."""
         segments = self.segments
-        at = find_segment(segments, start - 1)
+        # Most segments are added at the end.
+        at = len(segments) - SEGMENT
+        if at < 0 or segments[at + START] >= start:
+            at = find_segment(segments, start - 1)
+        elif segments[at + END] < start:
+            at += SEGMENT
         if at < len(segments) and segments[at + END] == start and segments[at + VALUE] != value:
             at += SEGMENT
         if at < len(segments) and segments[at + START] <= end and segments[at + VALUE] == value:
@@ -159,8 +165,7 @@ class LiveRange:
             return
         segments = append(append(append(segments, start), end), value)
         if at < len(segments) - SEGMENT:
-            for position in range(len(segments) - 1, at + SEGMENT - 1, -1):
-                segments[position] = segments[position - SEGMENT]
+            move_items(segments, at, len(segments) - SEGMENT, at + SEGMENT)
             segments[at + START] = start
             segments[at + END] = end
             segments[at + VALUE] = value
@@ -191,8 +196,7 @@ class LiveRange:
         segments[at + END] = end
         absorbed = after - at - SEGMENT
         if absorbed:
-            for position in range(after, len(segments)):
-                segments[position - absorbed] = segments[position]
+            move_items(segments, after, len(segments), at + SEGMENT)
             self.segments = truncated(segments, len(segments) - absorbed)
 
     def remove_value(self, value: Value) -> None:

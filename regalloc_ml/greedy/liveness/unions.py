@@ -10,7 +10,7 @@ from typing import Final, final
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from regalloc_ml.greedy.liveness.indexes import INDEX_BITS, SlotIndexes
+from regalloc_ml.greedy.liveness.indexes import INDEX_BITS, LAST_INDEX, SlotIndexes
 from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, advance, find_segment
 from regalloc_ml.machine.numbers import SlotIndex, VirtReg, truncated
 
@@ -41,6 +41,8 @@ class Unions:
         self._bits: i64 = 0
         while _ROWS_PER_CHUNK << self._bits < rows:
             self._bits += 1
+        # The bits in which the indexes of one chunk differ.
+        self.within_chunk = LAST_INDEX >> self._bits
         # Empty lists are shared, which is safe because they have no room to append in.
         self.chunks = vec[vec[i64]]([vec[i64]()] * (units << self._bits))
 

@@ -9,7 +9,7 @@ on their other side. Nodes follow the weighted vote of bias and neighbours until
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64, u64
+from mypy_extensions import i64, mypyc_attr, u64
 
 from regalloc_ml.machine.blocks import Blocks
 from regalloc_ml.machine.numbers import (
@@ -84,6 +84,30 @@ class Bias:
 
 
 @final
+@mypyc_attr(acyclic=True)
+class BundleNode:
+    """An object rather than a row of columns, so that reaching all its fields takes one bounds check."""
+
+    def __init__(self, number: i64, first_link: i64, reluctance: u64) -> None:
+        self.number = number
+        self.reluctance = reluctance
+        # The rest holds only while `active_at` is the placement's stamp.
+        self.active_at: i64 = NONE
+        self.pending_at: i64 = NONE
+        self.value: i64 = 0  # 1 for a register, -1 for the stack.
+        self.toward_register: u64 = 0
+        self.toward_stack: u64 = 0
+        # Its links lie in the order of their making, which decides the order of updates.
+        self.first_link = first_link
+        self.link_end = first_link
+        # The weight of all its links and, until that saturates, of those to the nodes of each value. With these a
+        # vote takes no longer at a switch's bundle than at any other.
+        self.link_total: u64 = 0
+        self.linked_to_register: u64 = 0
+        self.linked_to_stack: u64 = 0
+
+
+@final
 class SpillPlacement:
     def __init__(self, blocks: Blocks, bundles: EdgeBundles) -> None:
         self.blocks = blocks
@@ -95,174 +119,161 @@ class SpillPlacement:
         # The nodes that have lately come to prefer a register.
         self.recently_positive = vec[i64]()
 
-        count = bundles.count
-        self._reluctance = vec[u64](
-            [blocks.entry_frequency >> 4 if len(own) > _LARGE_BUNDLE else u64(0) for own in bundles.blocks]
-        )
+        self._nodes = vec[BundleNode](capacity=bundles.count)
+        links: i64 = 0
+        for own in bundles.blocks:
+            reluctance = blocks.entry_frequency >> 4 if len(own) > _LARGE_BUNDLE else u64(0)
+            self._nodes = append(self._nodes, BundleNode(len(self._nodes), links, reluctance))
+            links += len(own)
+        self._link_node = filled(links, 0)
+        self._link_weight = vec[u64]([0] * links)
         self._stamp: i64 = 0
-        self._active_at = filled(count, NONE)
-        self._value = filled(count, 0)  # 1 for a register, -1 for the stack.
-        self._toward_register = vec[u64]([0] * count)
-        self._toward_stack = vec[u64]([0] * count)
-        # Links are chained in the order of their making, which decides the order of updates.
-        self._first_link = filled(count, NONE)
-        self._last_link = filled(count, NONE)
-        self._link_count: i64 = 0
-        self._link_node = filled(2 * len(blocks.start), 0)
-        self._link_next = filled(2 * len(blocks.start), 0)
-        self._link_weight = vec[u64]([0] * (2 * len(blocks.start)))
-        # By node: the weight of all its links and, until that saturates, of those to the nodes of each value. With
-        # these a vote takes no longer at a switch's bundle than at any other.
-        self._link_total = vec[u64]([0] * count)
-        self._by_value = vec[u64]([0] * (3 * count))
         # Two stacks, each with a node at most once.
-        self._active = filled(count, 0)
+        self._active = filled(bundles.count, 0)
         self._active_count: i64 = 0
-        self._pending = filled(count, 0)
+        self._pending = filled(bundles.count, 0)
         self._pending_count: i64 = 0
-        self._pending_at = filled(count, NONE)
 
     def reset(self) -> None:
         self._stamp += 1
-        self._link_count = self._active_count = self._pending_count = 0
+        self._active_count = self._pending_count = 0
 
-    def is_positive(self, node: i64) -> bool:
-        return self._active_at[node] == self._stamp and self._value[node] > 0
+    def is_positive(self, bundle: i64) -> bool:
+        node = self._nodes[bundle]
+        return node.active_at == self._stamp and node.value > 0
 
     def positive_nodes(self) -> vec[i64]:
-        nodes = vec[i64](capacity=self._active_count)
+        bundles = vec[i64](capacity=self._active_count)
         for position in range(self._active_count):
-            if self._value[self._active[position]] > 0:
-                nodes = append(nodes, self._active[position])
-        return nodes
+            if self._nodes[self._active[position]].value > 0:
+                bundles = append(bundles, self._active[position])
+        return bundles
 
     def constrain(self, block: Block, on_entry: i64, on_exit: i64) -> None:
         bias = self.bias
-        entering = bias.pull_on_entry[block] if on_entry == PREFERS_REGISTER else bias.stores[block]
-        leaving = bias.pull_on_exit[block] if on_exit == PREFERS_REGISTER else bias.loads[block]
-        self._vote(self.bundles.entry[block], on_entry, entering)
-        self._vote(self.bundles.exit[block], on_exit, leaving)
+        if on_entry != INDIFFERENT:
+            entering = bias.pull_on_entry[block] if on_entry == PREFERS_REGISTER else bias.stores[block]
+            self._vote(self._nodes[self.bundles.entry[block]], on_entry, entering)
+        if on_exit != INDIFFERENT:
+            leaving = bias.pull_on_exit[block] if on_exit == PREFERS_REGISTER else bias.loads[block]
+            self._vote(self._nodes[self.bundles.exit[block]], on_exit, leaving)
 
     def discourage(self, block: Block) -> None:
         """A strong preference for the stack on both sides."""
         twice = add_frequencies(self.blocks.frequency[block], self.blocks.frequency[block])
-        self._vote(self.bundles.entry[block], PREFERS_STACK, twice)
-        self._vote(self.bundles.exit[block], PREFERS_STACK, twice)
+        self._vote(self._nodes[self.bundles.entry[block]], PREFERS_STACK, twice)
+        self._vote(self._nodes[self.bundles.exit[block]], PREFERS_STACK, twice)
 
     def link(self, block: Block) -> None:
         entry, leaving = self.bundles.entry[block], self.bundles.exit[block]
         if entry != leaving:
-            self._activate(entry)
-            self._activate(leaving)
-            self._add_link(entry, leaving, self.bias.links[block])
-            self._add_link(leaving, entry, self.bias.links[block])
+            before = self._nodes[entry]
+            after = self._nodes[leaving]
+            weight = self.bias.links[block]
+            self._activate(before)
+            self._activate(after)
+            self._add_link(before, after, weight)
+            self._add_link(after, before, weight)
 
     def seed(self) -> bool:
         """Let every node vote once. False if none wants a register."""
-        self.recently_positive = truncated(self.recently_positive, 0)
+        positive = truncated(self.recently_positive, 0)
         sort_first(self._active, self._active_count)
         for position in range(self._active_count):
-            node = self._active[position]
+            node = self._nodes[self._active[position]]
             self._update(node)
-            most = add_frequencies(self._toward_register[node], self._link_total[node])
-            if self._value[node] > 0 and self._toward_stack[node] < most:
-                self.recently_positive = append(self.recently_positive, node)
-        return len(self.recently_positive) > 0
+            if node.value > 0 and node.toward_stack < add_frequencies(node.toward_register, node.link_total):
+                positive = append(positive, node.number)
+        self.recently_positive = positive
+        return len(positive) > 0
 
     def settle(self) -> None:
-        self.recently_positive = truncated(self.recently_positive, 0)
+        positive = truncated(self.recently_positive, 0)
         budget = 10 * self.bundles.count
         while budget and self._pending_count:
             budget -= 1
             self._pending_count -= 1
-            node = self._pending[self._pending_count]
-            self._pending_at[node] = NONE
-            if self._update(node) and self._value[node] > 0:
-                self.recently_positive = append(self.recently_positive, node)
+            node = self._nodes[self._pending[self._pending_count]]
+            node.pending_at = NONE
+            if self._update(node) and node.value > 0:
+                positive = append(positive, node.number)
+        self.recently_positive = positive
 
-    def _schedule(self, node: i64) -> None:
-        if self._pending_at[node] != self._stamp:
-            self._pending_at[node] = self._stamp
-            self._pending[self._pending_count] = node
+    def _schedule(self, node: BundleNode) -> None:
+        if node.pending_at != self._stamp:
+            node.pending_at = self._stamp
+            self._pending[self._pending_count] = node.number
             self._pending_count += 1
 
-    def _activate(self, node: i64) -> None:
+    def _activate(self, node: BundleNode) -> None:
         self._schedule(node)
-        if self._active_at[node] != self._stamp:
-            self._start_node(node)
+        if node.active_at != self._stamp:
+            node.active_at = self._stamp
+            self._active[self._active_count] = node.number
+            self._active_count += 1
+            node.value = 0
+            node.toward_register = node.linked_to_register = node.linked_to_stack = u64(0)
+            node.toward_stack = node.reluctance
+            node.link_total = self._threshold
+            node.link_end = node.first_link
 
-    def _start_node(self, node: i64) -> None:
-        self._active_at[node] = self._stamp
-        self._active[self._active_count] = node
-        self._active_count += 1
-        self._value[node] = 0
-        self._toward_register[node] = 0
-        self._toward_stack[node] = self._reluctance[node]
-        self._link_total[node] = self._threshold
-        self._by_value[3 * node] = self._by_value[3 * node + 1] = self._by_value[3 * node + 2] = 0
-        self._first_link[node] = NONE
-
-    def _vote(self, node: i64, wish: i64, frequency: u64) -> None:
-        if wish == INDIFFERENT:
-            return
+    def _vote(self, node: BundleNode, wish: i64, frequency: u64) -> None:
         self._activate(node)
         if wish == PREFERS_REGISTER:
-            self._toward_register[node] = add_frequencies(self._toward_register[node], frequency)
+            node.toward_register = add_frequencies(node.toward_register, frequency)
         elif wish == PREFERS_STACK:
-            self._toward_stack[node] = add_frequencies(self._toward_stack[node], frequency)
+            node.toward_stack = add_frequencies(node.toward_stack, frequency)
         else:
-            self._toward_stack[node] = MAX_FREQUENCY
+            node.toward_stack = MAX_FREQUENCY
 
-    def _add_link(self, node: i64, other: i64, weight: u64) -> None:
+    def _add_link(self, node: BundleNode, other: BundleNode, weight: u64) -> None:
         """Two links to one node vote as one with both weights would."""
-        total = self._link_total[node] = add_frequencies(self._link_total[node], weight)
-        if total != MAX_FREQUENCY:
-            self._by_value[3 * node + 1 + self._value[other]] += weight
-        link = self._link_count
-        self._link_count += 1
-        self._link_node[link] = other
-        self._link_next[link] = NONE
-        self._link_weight[link] = weight
-        if self._first_link[node] == NONE:
-            self._first_link[node] = link
-        else:
-            self._link_next[self._last_link[node]] = link
-        self._last_link[node] = link
+        node.link_total = add_frequencies(node.link_total, weight)
+        if node.link_total != MAX_FREQUENCY:
+            node.linked_to_register += weight if other.value > 0 else u64(0)
+            node.linked_to_stack += weight if other.value < 0 else u64(0)
+        self._link_node[node.link_end] = other.number
+        self._link_weight[node.link_end] = weight
+        node.link_end += 1
 
-    def _update(self, node: i64) -> bool:
+    def _update(self, node: BundleNode) -> bool:
         """True if the node changed its mind about the register, in which case dissenting neighbours vote again."""
-        to_stack, to_register = self._by_value[3 * node], self._by_value[3 * node + 2]
-        if self._link_total[node] == MAX_FREQUENCY:
-            to_stack, to_register = self._weight_of_links(node, -1), self._weight_of_links(node, 1)
-        for_stack = add_frequencies(self._toward_stack[node], to_stack)
-        for_register = add_frequencies(self._toward_register[node], to_register)
+        if node.link_total == MAX_FREQUENCY:
+            self._weigh_links(node)
+        for_stack = add_frequencies(node.toward_stack, node.linked_to_stack)
+        for_register = add_frequencies(node.toward_register, node.linked_to_register)
         value: i64 = 0
         if for_stack >= add_frequencies(for_register, self._threshold):
             value = -1
         elif for_register >= add_frequencies(for_stack, self._threshold):
             value = 1
-        return value != self._value[node] and self._change(node, value)
+        return value != node.value and self._change(node, value)
 
-    def _change(self, node: i64, value: i64) -> bool:
-        former = self._value[node]
-        self._value[node] = value
+    def _change(self, node: BundleNode, value: i64) -> bool:
+        former = node.value
+        node.value = value
         has_turned = value > 0 or former > 0
-        link = self._first_link[node]
-        while link != NONE:
-            other, weight = self._link_node[link], self._link_weight[link]
-            if self._link_total[other] != MAX_FREQUENCY:
-                self._by_value[3 * other + 1 + former] -= weight
-                self._by_value[3 * other + 1 + value] += weight
-            if has_turned and self._value[other] != value:
+        for link in range(node.first_link, node.link_end):
+            other = self._nodes[self._link_node[link]]
+            if other.link_total != MAX_FREQUENCY:
+                weight = self._link_weight[link]
+                if value > 0:
+                    other.linked_to_register += weight
+                elif former > 0:
+                    other.linked_to_register -= weight
+                if value < 0:
+                    other.linked_to_stack += weight
+                elif former < 0:
+                    other.linked_to_stack -= weight
+            if has_turned and other.value != value:
                 self._schedule(other)
-            link = self._link_next[link]
         return has_turned
 
-    def _weight_of_links(self, node: i64, value: i64) -> u64:
-        total: u64 = 0
-        link = self._first_link[node]
-        while link != NONE:
-            if self._value[self._link_node[link]] == value:
-                total = add_frequencies(total, self._link_weight[link])
-            link = self._link_next[link]
-        return total
+    def _weigh_links(self, node: BundleNode) -> None:
+        node.linked_to_register = node.linked_to_stack = u64(0)
+        for link in range(node.first_link, node.link_end):
+            value = self._nodes[self._link_node[link]].value
+            if value > 0:
+                node.linked_to_register = add_frequencies(node.linked_to_register, self._link_weight[link])
+            elif value < 0:
+                node.linked_to_stack = add_frequencies(node.linked_to_stack, self._link_weight[link])

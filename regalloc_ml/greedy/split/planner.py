@@ -80,6 +80,7 @@ class SplitPlanner:
     def region_around(self, hint: PhysReg, budget: u64) -> Region | None:
         """Where the range could have this register, for copies of less than frequency `budget`."""
         if self._found is None:
+            self._search.forget_attempts()
             self._found = self._search.region_for(hint, budget)
         return self._within(budget)
 
@@ -113,6 +114,7 @@ class SplitPlanner:
 
     def _best_region(self, budget: u64, spares_callee_saved: bool) -> Region | None:
         best: Region | None = None
+        self._search.forget_attempts()
         for physical in self.order.registers:
             if not (spares_callee_saved and self.state.is_unused_callee_saved(physical)):
                 region = self._search.region_for(physical, budget)
