@@ -44,9 +44,10 @@ class BuildWithMypyc(build_ext):
             shutil.copy(library, destination)
 
     def run(self):
+        fingerprint = COMPILED["fingerprint"](PACKAGE)
         super().run()
         folder = PACKAGE if self.inplace or self.editable_mode else Path(self.build_lib, PACKAGE)
-        (folder / COMPILED["FINGERPRINT_FILE"]).write_text(COMPILED["fingerprint"](PACKAGE))
+        (folder / COMPILED["FINGERPRINT_FILE"]).write_text(fingerprint)
 
 
 def extensions():

@@ -18,17 +18,11 @@ from typing import Final
 
 _HERE: Final = Path(__file__).parent
 _FLAGS: Final = (
-    "-fPIC",
-    "-fvisibility=hidden",
-    "-fwrapv",
-    "-DNDEBUG",
-    "-g0",
+    *("-fPIC", "-fno-plt", "-fvisibility=hidden", "-fwrapv", "-DNDEBUG", "-g0"),
+    # A fused multiply-add would round differently from LLVM.
+    *("-ffp-contract=off", "-fno-fast-math"),
     "-Werror=implicit-function-declaration",
 )
-# A fused multiply-add would round differently from LLVM.
-_EXACT: Final = ("-ffp-contract=off", "-fno-fast-math")
-# Bounds checks make small methods look too large to inline.
-_GCC_FLAGS: Final = ("--param=max-inline-insns-auto=30",)
 
 # One of these stands in for each module. It spells out its few declarations, as Python.h would take most of its time.
 _STUB: Final = """
@@ -58,28 +52,29 @@ def module_name(source: Path) -> str:
 
 
 class Builder:
-    """Args:
-    sources: The hot modules, relative to the current folder.
-    folder: Where results are kept.
+    """Generates, compiles and links, as far as the last build's results do not serve.
+
+    Args:
+        sources: The hot modules, relative to the current folder.
+        folder: Where results are kept.
     """
 
     def __init__(self, sources: list[Path], folder: Path) -> None:
         self._sources = sources
         self._package = Path(sources[0].parts[0])
         self._folder = folder
-        self._version = subprocess.run([*compiler(), "--version"], capture_output=True, text=True).stdout
+        version = subprocess.run([*compiler(), "--version"], capture_output=True, text=True).stdout
         # Not mypyc's place, which is a new one in each of pip's builds.
-        self._tools = [self._version, sys.version, importlib.metadata.version("mypy")]
+        self._tools = [version, sys.version, importlib.metadata.version("mypy")]
         self._tools += [*compiler(), *_setting("CFLAGS"), *_setting("LDFLAGS"), Path(__file__).read_text()]
 
     def build(self) -> dict[str, Path]:
         """The library for each name of an extension module."""
         generated = self._generate()
         level = f"-O{os.environ.get('MYPYC_OPT_LEVEL', '2')}"
-        tuning = _GCC_FLAGS if "Free Software Foundation" in self._version else ()
-        units = {"hot": (level, *tuning), "glue": ("-O0",), "runtime": (level,)}
+        levels = {"hot": level, "glue": "-O0", "runtime": level}
         with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(functools.partial(self._compile, generated), units, units.values()))
+            objects = list(pool.map(functools.partial(self._compile, generated), levels, levels.values()))
         library = f"{self._package}.compiled__mypyc"
         linked = self._kept("library", map(str, objects), lambda output: self._link(output, *objects))
         return {library: linked, **self._stubs(library)}
@@ -115,7 +110,7 @@ class Builder:
         paths = sorted([*self._package.rglob("*.py"), *_HERE.glob("*.py")])
         return self._kept("c", [*map(str, self._sources), *(path.read_text("utf-8") for path in paths)], make)
 
-    def _compile(self, generated: Path, unit: str, flags: tuple[str, ...]) -> Path:
+    def _compile(self, generated: Path, unit: str, level: str) -> Path:
         import mypyc
 
         runtime = Path(mypyc.__file__).parent / "lib-rt"
@@ -131,11 +126,10 @@ class Builder:
             *compiler(),
             *_setting("CFLAGS"),
             *_FLAGS,
-            *_EXACT,
-            *flags,
+            level,
             *(f"-I{each}" for each in folders),
         ]
-        inputs = [*flags, *(path.read_text("utf-8") for path in [source, *headers])]
+        inputs = [level, *(path.read_text("utf-8") for path in [source, *headers])]
         return self._kept(unit, inputs, lambda output: _run(*command, "-c", source, "-o", output), ".o")
 
     def _link(self, output: Path, *inputs: str | Path) -> None:

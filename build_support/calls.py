@@ -50,7 +50,8 @@ def make_direct(function: FuncIR) -> int:
     return replace_ops(function, replacements)
 
 
-def return_flags(modules: list[ModuleIR]) -> int:
+def return_flags(modules: list[ModuleIR]) -> set[FuncDecl]:
+    """Returns the functions that have got a twin."""
     twins: dict[FuncDecl, FuncDecl] = {}
     for module in modules:
         for function in list(module.functions):
@@ -61,7 +62,7 @@ def return_flags(modules: list[ModuleIR]) -> int:
         for function in module.functions:
             calls = [op for op in ops_of(function) if isinstance(op, Call) and op.fn in twins]
             replace_ops(function, {op: _call_twin(twins[op.fn], op.args, op.line) for op in calls})
-    return len(twins)
+    return set(twins)
 
 
 def _move_to_twin(function: FuncIR) -> FuncIR:

@@ -15,9 +15,9 @@ from mypyc.analysis.capsule_deps import find_class_dependencies, find_implicit_o
 from mypyc.build import get_mypy_config
 from mypyc.codegen.emit import Emitter
 from mypyc.codegen.emitmodule import GroupGenerator, parse_and_typecheck
-from mypyc.common import TOP_LEVEL_NAME
+from mypyc.common import NATIVE_PREFIX, TOP_LEVEL_NAME
 from mypyc.errors import Errors
-from mypyc.ir.func_ir import FuncIR
+from mypyc.ir.func_ir import FuncDecl, FuncIR
 from mypyc.ir.module_ir import ModuleIR, ModuleIRs
 from mypyc.irbuild.main import build_ir
 from mypyc.irbuild.mapper import Mapper
@@ -41,8 +41,7 @@ MYPY_VERSION: Final = "2.5.0"
 _DEFINITION: Final = re.compile(
     r"^(?:static )?(\w[\w *]*?[ *\n](\w+)\([^\n;{]*\))\s\{\n(?:[^}\n].*\n|\n)*\}\n", re.M
 )
-# Native functions, and what frees an object or shows it to the garbage collector.
-_HOT_NAME: Final = re.compile(r"CPyDef_\w+|(?!CPy)\w+_(dealloc|clear|traverse)")
+_LIFE_CYCLE: Final = re.compile(r"\.tp_(?:dealloc|clear|traverse) = \(\w+\)(\w+),")
 
 
 def translate(sources: list[Path], group: str) -> dict[str, str]:
@@ -50,18 +49,20 @@ def translate(sources: list[Path], group: str) -> dict[str, str]:
     expect(mypy_version == MYPY_VERSION, f"mypy {MYPY_VERSION}, not {mypy_version}")
     options = CompilerOptions(group_name=group, include_runtime_files=True)
     checked, modules = _build_ir(sources, group, options)
-    tracebacks = _lower(list(modules.values()), options)
+    tracebacks = error_paths.Tracebacks()
+    forwarding = _lower(list(modules.values()), options, tracebacks)
     paths = {name: checked.graph[name].xpath for name in modules}
     generator = GroupGenerator(
         modules, paths, group, dict.fromkeys(modules, group), NameGenerator([list(modules)]), options
     )
     files = {Path(name).name: text for name, text in generator.generate_c_for_modules()}
     emitter = Emitter(generator.context)
-    functions = [each for module in modules.values() for each in module.functions if each.name != TOP_LEVEL_NAME]
-    expected = {emitter.native_function_name(function.decl) for function in functions}
-    inlined = {emitter.native_function_name(function.decl) for function in calls.small_functions(functions)}
+    functions = [function for module in modules.values() for function in module.functions]
+    names = {function: emitter.native_function_name(function.decl) for function in functions}
+    cold = {names[each] for each in functions if each.name == TOP_LEVEL_NAME or each.decl in forwarding}
+    small = {names[each] for each in calls.small_functions(functions)}
     [whole] = [name for name in files if name.endswith(".c")]
-    files |= _split(files.pop(whole), expected, inlined)
+    files |= _split(files.pop(whole), set(names.values()) - cold, cold, small)
     files["glue.c"] += tracebacks.to_c(emitter, paths)
     return files
 
@@ -88,7 +89,11 @@ def _build_ir(sources: list[Path], group: str, options: CompilerOptions) -> tupl
     return checked, modules
 
 
-def _lower(modules: list[ModuleIR], options: CompilerOptions) -> error_paths.Tracebacks:
+def _lower(
+    modules: list[ModuleIR], options: CompilerOptions, tracebacks: error_paths.Tracebacks
+) -> set[FuncDecl]:
+    """Returns the functions that do nothing but call their twins."""
+
     def functions() -> list[tuple[ModuleIR, FuncIR]]:
         return [(module, function) for module in modules for function in module.functions]
 
@@ -97,12 +102,12 @@ def _lower(modules: list[ModuleIR], options: CompilerOptions) -> error_paths.Tra
         insert_uninit_checks(function, False)
         applied["a method to call directly"] += calls.make_direct(function)
         applied["a bounds check"] += vecs.shorten_bounds_checks(function)
-    applied["a function that returns a number"] += calls.return_flags(modules)
+    forwarding = calls.return_flags(modules)
+    applied["a function that returns a number"] = len(forwarding)
     # Without the GIL, another thread could overwrite anything at any time.
     if not options.target_python.free_threaded:
         applied["a reference to borrow"] += borrowing.borrow(modules)
 
-    tracebacks = error_paths.Tracebacks()
     generators = {owner.env_user_function: owner for module in modules for owner in module.classes}
     for module, function in functions():
         insert_exception_handling(function, False)
@@ -124,38 +129,34 @@ def _lower(modules: list[ModuleIR], options: CompilerOptions) -> error_paths.Tra
             module.dependencies.update(find_class_dependencies(owner) or ())
     for what, count in applied.items():
         expect(count, f"to find {what}")
-    return tracebacks
+    return forwarding
 
 
-def _split(text: str, expected: set[str], inlined: set[str]) -> dict[str, str]:
-    """mypyc has no option for this. Whatever is split wrongly fails to compile or to link."""
+def _split(text: str, native: set[str], cold: set[str], small: set[str]) -> dict[str, str]:
+    """Move the native functions to a file of their own, and with them what makes and frees objects."""
     runtime, quote, text = text.partition('#include "')
-    text, count = re.subn(
-        r"^static (?=CPyVTableItem \w+\[|size_t \w+_offset_table\[)", "", quote + text, flags=re.M
-    )
-    expect(count, "tables of methods")
+    text = re.sub(r"^static (?=CPyVTableItem \w+\[|size_t \w+_offset_table\[)", "", quote + text, flags=re.M)
     tables = re.findall(r"^(?:CPyVTableItem|size_t) \w+\[\d+\];\n", text, re.M)
-    headers = "".join(text.splitlines(keepends=True)[:2])
-    includes = "".join(
-        f"#include <{name}.h>\n" for name in re.findall(r"<(\S+(?:_api|_extra_ops))\.c>", runtime)
-    )
+    life_cycle = set(_LIFE_CYCLE.findall(text))
+    expect(tables and life_cycle, "classes with tables of methods and destructors")
     hot: dict[str, str] = {}
-    declarations: list[str] = []
+    declarations = [f"extern {table}" for table in tables]
 
     def move(match: re.Match[str]) -> str:
         name = match[2]
-        if not _HOT_NAME.fullmatch(name) or name.endswith(TOP_LEVEL_NAME):
+        if name in cold or not (name.startswith(NATIVE_PREFIX) or name in life_cycle):
             return match[0]
-        hot[name] = "ALWAYS_INLINE " * (name in inlined) + match[0].removeprefix("static ")
+        hot[name] = ("ALWAYS_INLINE " if name in small else "") + match[0].removeprefix("static ")
         declarations.append(match[1] + ";\n")
         return declarations[-1]
 
     glue = _DEFINITION.sub(move, text)
-    expect(expected <= set(hot), f"definitions of {sorted(expected - set(hot))}")
-    start = f'#include <Python.h>\n#include <CPy.h>\n{includes}#include "inline.h"\n'
-    known = "".join(f"extern {table}" for table in tables) + "".join(declarations)
-    return {
-        "runtime.c": runtime,
-        "glue.c": start + glue,
-        "hot.c": start + headers + known + "".join(hot.values()),
-    }
+    missing = (native | life_cycle) - set(hot)
+    expect(not missing, f"definitions of {sorted(missing)}")
+    libraries = "".join(
+        f"#include <{name}.h>\n" for name in re.findall(r"<(\S+_(?:api|extra_ops))\.c>", runtime)
+    )
+    start = f'#include <Python.h>\n#include <CPy.h>\n{libraries}#include "inline.h"\n'
+    own_headers = re.findall(r'^#include "__native\w+\.h"\n', glue, re.M)
+    parts = [start, *own_headers, *declarations, *hot.values()]
+    return {"runtime.c": runtime, "glue.c": start + glue, "hot.c": "".join(parts)}

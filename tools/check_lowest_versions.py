@@ -19,7 +19,7 @@ CHECKOUT: Final = Path(__file__).resolve().parent.parent
 UV: Final = (sys.executable, "-m", "uv", "--quiet")
 
 # These hold tools that the package never imports.
-_SKIPPED_EXTRAS: Final = ("dev", "docs")
+_SKIPPED_EXTRAS: Final = ("dev", "docs", "wheels")
 _TESTS: Final = (
     # TensorFlow, LiteRT, onnx, ONNX Runtime, NumPy and cloudpickle
     "tests/policy/test_foreign_models.py",

@@ -18,13 +18,14 @@ from typing import Final
 CHECKOUT: Final = Path(__file__).resolve().parent.parent
 UV: Final = (sys.executable, "-m", "uv", "--quiet")
 
+_PROGRAMS: Final = Path("environment", "bin")
 _SOURCE: Final = "int triple(int x) { return 3 * x; }\n"
 _WHERE: Final = "import regalloc_ml.greedy.allocator as module; print(module.__file__)"
 
 
-def run(*command: str | Path, folder: Path) -> str:
+def run(*command: str | Path, folder: Path, **variables: str) -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    environment["REGALLOC_ML_CACHE"] = str(folder / "cache")
+    environment |= {"REGALLOC_ML_CACHE": str(folder / "cache"), **variables}
     print(*command, file=sys.stderr)
     finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if finished.returncode:
@@ -40,28 +41,43 @@ def locate(kind: str, python: str, folder: Path) -> str:
     return next((folder / "dist").glob("regalloc_ml-*")).as_uri()
 
 
+def expect(holds: bool, failure: str) -> None:
+    if not holds:
+        sys.exit(f"in the new environment, {failure}")
+
+
+def records(*words: str, folder: Path, **variables: str) -> list[dict[str, object]]:
+    output = run(folder / _PROGRAMS / "regalloc-ml", *words, "--json", folder=folder, **variables)
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def install_and_allocate(url: str, python: str, folder: Path) -> None:
+    """Allocating must need no compiler, and neither must installing a wheel."""
+    programs = folder / _PROGRAMS
+    no_compiler = {"PATH": str(programs), "CC": ""}
+    run(*UV, "venv", "--python", python, programs.parent, folder=folder)
+    install = (*UV, "pip", "install", "--python", programs / "python", f"regalloc-ml @ {url}")
+    if url.endswith(".whl"):
+        run(*install, "--only-binary=:all:", folder=folder, **no_compiler)
+    else:
+        run(*install, folder=folder)
+    module = Path(run(programs / "python", "-c", _WHERE, folder=folder).strip())
+    expect(module.suffix == ".so" and module.is_relative_to(folder), f"the allocator is {module}")
+    for policy in ([], ["--policy", "search"]):
+        bundled = records("allocate", *policy, folder=folder, **no_compiler)
+        is_right = len(bundled) > 100 and all(each["valid"] for each in bundled)
+        expect(is_right, "the bundled traces do not allocate")
+
+
 def check(kind: str, python: str, folder: Path) -> None:
     url = locate(kind, python, folder)
-    programs = folder / "environment" / "bin"
+    install_and_allocate(url, python, folder)
+    programs = folder / _PROGRAMS
     install = (*UV, "pip", "install", "--python", programs / "python")
 
     def command(*words: str) -> list[dict[str, object]]:
-        output = run(programs / "regalloc-ml", *words, "--json", folder=folder)
-        return [json.loads(line) for line in output.splitlines()]
+        return records(*words, folder=folder)
 
-    def expect(holds: bool, failure: str) -> None:
-        if not holds:
-            sys.exit(f"installed from {url}, {failure}")
-
-    run(*UV, "venv", "--python", python, programs.parent, folder=folder)
-    run(*install, f"regalloc-ml @ {url}", folder=folder)
-    module = Path(run(programs / "python", "-c", _WHERE, folder=folder).strip())
-    expect(module.suffix == ".so" and module.is_relative_to(folder), f"the allocator is {module}")
-
-    bundled = command("allocate")
-    expect(
-        len(bundled) > 100 and all(each["valid"] for each in bundled), "the bundled traces do not allocate"
-    )
     (folder / "mine.c").write_text(_SOURCE)
     command("capture", "mine.c", "--output", "mine")
     expect(
