@@ -138,18 +138,23 @@ class Benchmark:
         yield Pair("One pass of refining, against the same", refining, greedy)
         yield Pair("Checker, against allocation", checking, allocating)
 
-    def whole(self) -> Iterator[Pair]:
+    def _llc_seconds(self, path: Path) -> float:
+        job = job_from_origin(read_trace(path).origin, path)
+        command = compiler_command(job, find_toolchain(), self.scratch)
+        return cpu_seconds(functools.partial(subprocess.run, command, cwd=job.directory, check=True))
+
+    def capture(self) -> Iterator[Pair]:
         llc = capturing = 0.0
         for path in self.paths:
+            llc += self._llc_seconds(path)
             job = job_from_origin(read_trace(path).origin, path)
-            command, inputs = (
-                compiler_command(job, find_toolchain(), self.scratch),
-                [job.directory / job.source],
-            )
-            llc += cpu_seconds(functools.partial(subprocess.run, command, cwd=job.directory, check=True))
+            inputs = [job.directory / job.source]
             capturing += cpu_seconds(functools.partial(capture, inputs, self.scratch / "traces", job.flags))
         yield Pair("Capture, against llc", capturing, llc)
-        for policy in ([], ["--policy", "heuristic"]):
+
+    def whole(self) -> Iterator[Pair]:
+        llc = sum(map(self._llc_seconds, self.paths))
+        for policy in (["--policy", "heuristic"], []):
             ours = cpu_seconds(allocate_command(self.places, "--nocheck", "--workers", "1", *policy))
             yield Pair(" ".join(["allocate --nocheck --workers 1", *policy]) + ", against llc", ours, llc)
 
@@ -227,7 +232,7 @@ class Benchmark:
         yield Pair("allocate with two workers, against one", best["2"], best["1"])
 
 
-MEASURES = ("heuristic", "whole", "episodes", "decision", "fork", "workers")
+MEASURES = ("heuristic", "capture", "whole", "episodes", "decision", "fork", "workers")
 
 
 def main() -> None:

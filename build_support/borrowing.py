@@ -2,7 +2,7 @@
 
 mypyc borrows only within an expression that calls nothing. With all hot code in view we know what each function
 may overwrite, and can borrow across calls and loops. Calling Python may overwrite anything. We do assume that no
-finalizer, `__hash__`, `__eq__` or constructor of an exception assigns to the attributes of compiled objects.
+finalizer, constructor of an exception or special method such as `__hash__` assigns to a compiled object's attributes.
 """
 
 import collections
@@ -47,7 +47,8 @@ _VEC_ITEMS: Final = "<vec items>"
 # mypyc's primitives, by what they may overwrite. One that is not named here may overwrite anything.
 _OVERWRITES_NOTHING: Final = re.compile(
     r"Vec(I\d+|U\d+|Float|Bool)Api\.(alloc|append|pop|slice|extend_vec|to_list)|VecNestedApi\.(alloc|slice)"
-    r"|CPy(Tagged|Float|Long|Int\d+|UInt\d+|BytesWriter|Bytes|Str)_\w+|CPyU?Int\d+_Overflow|PyErr_Occurred|fabs"
+    r"|CPy(Tagged|Float|Long|Int\d+|UInt\d+|BytesWriter)_\w+|PyErr_Occurred|fabs"
+    r"|CPyBytes_(Read\w+|GetSlice|GetItem\w*|Compare|AdjustIndex|RangeCheck)|CPyStr_(Equal\w*|IsTrue|Startswith|Build)"
     r"|PyList_(New|Append)|CPyList_(GetItem\w*|SetItemUnsafe|SetSizeUnsafe|GetSlice|Copy|Insert)"
     r"|CPySequenceTuple_GetItem\w*|Py(Dict|Set)_(New|Contains|Size|Add)|CPyDict_(Get\w*|SetItem|Next\w+|CheckSize)"
     r"|int_\w+|var_object_size|(vec|list)_get_item_unsafe\w*|list_items|buf_init_item|in_range"

@@ -97,7 +97,7 @@ class Builder:
         def make(output: Path) -> None:
             from build_support.translate import translate
 
-            # mypy makes next to no garbage, and looking for it takes a third of its time.
+            # mypy makes next to no garbage, but so many objects that looking for it is slow.
             gc.disable()
             files = translate(self._sources, f"{self._package}.compiled")
             gc.freeze()
@@ -117,18 +117,8 @@ class Builder:
         folders = [_HERE, runtime, runtime / "vecs", runtime / "strings"]
         folders += [Path(sysconfig.get_path(name)) for name in ("include", "platinclude")]
         source = generated / f"{unit}.c"
-        headers = (
-            []
-            if unit == "runtime"
-            else sorted([*generated.glob("*.h"), _HERE / "inline.h"], key=lambda path: path.name)
-        )
-        command = [
-            *compiler(),
-            *_setting("CFLAGS"),
-            *_FLAGS,
-            level,
-            *(f"-I{each}" for each in folders),
-        ]
+        headers = [] if unit == "runtime" else [_HERE / "inline.h", *sorted(generated.glob("*.h"))]
+        command = [*compiler(), *_setting("CFLAGS"), *_FLAGS, level, *(f"-I{each}" for each in folders)]
         inputs = [level, *(path.read_text("utf-8") for path in [source, *headers])]
         return self._kept(unit, inputs, lambda output: _run(*command, "-c", source, "-o", output), ".o")
 
