@@ -58,16 +58,22 @@ class AllocationSummary:
         self._by_folder: dict[Path, _Sums] = {}
         self._total = _Sums()
         self._policies: dict[str, None] = {}
+        # The latest trace, and the sums that its functions count toward.
+        self._trace: Path | None = None
+        self._sums: list[_Sums] = []
 
     @property
     def functions(self) -> int:
         return self._total.functions
 
     def add(self, result: Allocation) -> None:
-        if len(self._by_trace) <= MAX_ROWS:
-            self._by_trace.setdefault(result.trace.with_suffix(""), _Sums()).add(result)
-        self._by_folder.setdefault(result.trace.parent, _Sums()).add(result)
-        self._total.add(result)
+        if result.trace is not self._trace:
+            self._trace = result.trace
+            self._sums = [self._total, self._by_folder.setdefault(result.trace.parent, _Sums())]
+            if len(self._by_trace) <= MAX_ROWS:
+                self._sums.append(self._by_trace.setdefault(result.trace.with_suffix(""), _Sums()))
+        for sums in self._sums:
+            sums.add(result)
         self._policies[result.policy] = None
 
     def print(self) -> None:
