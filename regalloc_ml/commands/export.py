@@ -8,7 +8,6 @@ from typing import NamedTuple
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind, known_kinds
-from regalloc_ml.episode.corpus import Places, list_traces
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.plan.folder import check_free_for_policy
 from regalloc_ml.policy.foreign import SAVED_MODEL, TFLITE_FILE
@@ -21,6 +20,8 @@ from regalloc_ml.support.files import scratch_path
 from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore
 from regalloc_ml.support.signals import uninterrupted
+from regalloc_ml.trace.files import find_traces
+from regalloc_ml.trace.places import Places
 from regalloc_ml.training.export import cpp
 from regalloc_ml.training.export.probes import Probes
 
@@ -68,7 +69,7 @@ def export(
         overwrite: Replace a policy in the folder.
         on_note: Hears remarks.
     """
-    folder, policy, traces = Path(output), resolve_allocator(source).policy, list_traces(traces)
+    folder, policy, traces = Path(output), resolve_allocator(source).policy, find_traces(traces)
     if not policy.models:
         raise RegallocError(f"the policy {policy.name} has no network or rule to export")
     if priority is not None:

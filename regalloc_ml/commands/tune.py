@@ -16,7 +16,7 @@ from regalloc_ml.cost.named import as_it_stands, parse_cost
 from regalloc_ml.cost.own import recorded_name
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, list_traces, read_work
+from regalloc_ml.episode.corpus import read_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.spool import Spool
@@ -33,7 +33,9 @@ from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_erro
 from regalloc_ml.support.signals import uninterrupted
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
+from regalloc_ml.trace.files import find_traces
 from regalloc_ml.trace.module import StoredFunction
+from regalloc_ml.trace.places import Places
 
 DEFAULT_BUDGET: Final = 256
 MAX_SECONDS: Final = 10_000_000
@@ -246,7 +248,7 @@ def tune(
         spool = Spool()
         functions: dict[str, StoredFunction] = {}
         earlier: dict[str, Entry] = {}
-        for piece in read_work(reporter.track(list_traces(traces), "Reading traces"), reporter):
+        for piece in read_work(reporter.track(find_traces(traces), "Reading traces"), reporter):
             if (key := piece.function.digest.hex()) not in functions:
                 functions[key] = spool.add(piece.function)
                 if old := next(filter(plan.__contains__, trace_keys(piece.function)), None):

@@ -9,7 +9,7 @@ from regalloc_ml.support.progress import track
 from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
 from regalloc_ml.trace.columns import TraceError
 from regalloc_ml.trace.files import find_traces, read_header, read_trace
-from regalloc_ml.trace.places import Places as Places
+from regalloc_ml.trace.places import Places
 
 Content = TypeVar("Content")
 
@@ -19,10 +19,6 @@ class TraceLabel(NamedTuple):
 
     path: Path
     module: str
-
-
-def list_traces(traces: Places) -> list[Path]:
-    return find_traces(traces)
 
 
 def read_each(
@@ -53,5 +49,5 @@ def read_work(paths: Iterable[Path], reporter: Reporter) -> Iterator[Work]:
 def stream_work(
     traces: Places, description: str | None = None, on_error: OnMessage = raise_error
 ) -> Iterator[Work]:
-    """`read_work` of `list_traces`. A `description` asks for a progress bar."""
-    yield from read_work(track(list_traces(traces), description), Reporter(error=on_error))
+    """`read_work` of `find_traces`. A `description` asks for a progress bar."""
+    yield from read_work(track(find_traces(traces), description), Reporter(error=on_error))

@@ -17,7 +17,7 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import OPTIONAL
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.observation import Observation, record_type
@@ -28,6 +28,7 @@ from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.policy.registry import find_policy
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
+from regalloc_ml.trace.places import Places
 
 require("gymnasium", "gym", "an environment")
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.episode.corpus import list_traces, stream_work
+from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.spool import Spool
 from regalloc_ml.episode.work import Resident, Work
@@ -22,7 +22,7 @@ from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.support.workers.interface import Failure, Pool, Result
 from regalloc_ml.support.workers.local import InlinePool
 from regalloc_ml.trace.corpus_layout import is_for_testing
-from regalloc_ml.trace.files import read_origin
+from regalloc_ml.trace.files import find_traces, read_origin
 from regalloc_ml.trace.module import StoredFunction
 from regalloc_ml.trace.places import IN_MEMORY, as_paths, trace_in_memory
 from regalloc_ml.trace.toy import TARGET as TOY
@@ -168,7 +168,7 @@ def load_corpora(
     """
     traces, validated = as_paths(data.traces), as_paths(data.validation)
     for setting, places in (("Data.traces", traces), ("Data.validation", validated)):
-        for path in list_traces(places) if places else ():
+        for path in find_traces(places) if places else ():
             if is_for_testing(path, read_origin(path)):
                 raise test_split_error(setting, path)
     baseline = Baseline(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from regalloc_ml.checker import CheckError, check
 from regalloc_ml.cost.counts import Counts
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, list_traces, read_work
+from regalloc_ml.episode.corpus import read_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident, Work
@@ -18,6 +18,8 @@ from regalloc_ml.search.registry import AllocatorChoice, PolicyLike
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
+from regalloc_ml.trace.files import find_traces
+from regalloc_ml.trace.places import Places
 
 
 class Allocation(NamedTuple):
@@ -131,7 +133,7 @@ def allocate(
     mismatches: list[str] = []
     lost: dict[str, list[str]] = {}
     with open_pool(workers) as pool:
-        work = map(announced, read_work(reporter.track(list_traces(traces), "Allocating"), reporter))
+        work = map(announced, read_work(reporter.track(find_traces(traces), "Allocating"), reporter))
         for piece, result in pool.map(functools.partial(_allocate_one, agents, heuristic, check), work):
             name, target = piece.function.name, piece.function.target
             found: dict[str, Any] = {"error": result.message} if isinstance(result, Failure) else result

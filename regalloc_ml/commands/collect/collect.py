@@ -16,7 +16,7 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.allocator import Allocator
-from regalloc_ml.episode.corpus import Places, list_traces, read_each, read_target
+from regalloc_ml.episode.corpus import read_each, read_target
 from regalloc_ml.episode.recording import Recorder, Recording
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
@@ -29,7 +29,8 @@ from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
-from regalloc_ml.trace.files import SUFFIX, content_of
+from regalloc_ml.trace.files import SUFFIX, content_of, find_traces
+from regalloc_ml.trace.places import Places
 
 
 class Collected(NamedTuple):
@@ -107,7 +108,7 @@ def collect(
     recorders = PerTarget(lambda target: Recorder(policies[target], settings, logits_name))
     recipes: dict[str, str] = {}
     notes: list[str | None] = []
-    names = _log_names(list_traces(traces))
+    names = _log_names(find_traces(traces))
     targets = dict(read_each(read_target, names, reporter))
     for target in dict.fromkeys(targets.values()):
         allocator = choice.for_target(target)

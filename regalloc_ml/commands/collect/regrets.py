@@ -18,7 +18,7 @@ from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import load_kind
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
-from regalloc_ml.episode.corpus import Places, list_traces, read_each
+from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.forks import Forker
 from regalloc_ml.episode.settings import Settings
@@ -43,8 +43,8 @@ from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_erro
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.corpus_layout import is_for_testing
-from regalloc_ml.trace.files import read_trace
-from regalloc_ml.trace.places import IN_MEMORY, trace_in_memory
+from regalloc_ml.trace.files import find_traces, read_trace
+from regalloc_ml.trace.places import IN_MEMORY, Places, trace_in_memory
 from regalloc_ml.training.digests import digest_of_users_code
 
 DEFAULT_SAMPLES: Final = 8
@@ -227,7 +227,7 @@ def collect_regrets(
     )
 
     # Copies of a trace would write the same files.
-    found = read_each(_read_module, reporter.track(list_traces(traces), "Reading traces"), reporter)
+    found = read_each(_read_module, reporter.track(find_traces(traces), "Reading traces"), reporter)
     firsts: dict[str, tuple[Path, _Module]] = {}
     for path, module in found:
         if module.target:

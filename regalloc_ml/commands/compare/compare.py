@@ -12,7 +12,7 @@ from regalloc_ml.commands.compare.origins import Subject, standard_split, whole_
 from regalloc_ml.commands.compare.scores import FUNCTIONS, PROJECTS, ScoredFunction
 from regalloc_ml.commands.compare.scoring import Scorer
 from regalloc_ml.commands.compare.tables import seen_notes
-from regalloc_ml.episode.corpus import Places, list_traces, read_each
+from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.policy.priority_order import tell_lost_order
@@ -22,8 +22,8 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
-from regalloc_ml.trace.files import read_header
-from regalloc_ml.trace.places import IN_MEMORY, as_paths, trace_in_memory
+from regalloc_ml.trace.files import find_traces, read_header
+from regalloc_ml.trace.places import IN_MEMORY, Places, as_paths, trace_in_memory
 from regalloc_ml.training.seen import Seen, seen_by
 from regalloc_ml.training.validation_list import read_validation_list
 
@@ -74,7 +74,7 @@ def compare(
     )
     choices = list(map(AllocatorChoice, wanted))
     files, identities = (
-        _validation(Path(validation_of), traces) if validation_of else (list_traces(traces), None)
+        _validation(Path(validation_of), traces) if validation_of else (find_traces(traces), None)
     )
     headers = dict(read_each(read_header, files, reporter))
     targets = sorted({header["target"] for header in headers.values() if header.get("target")}) or [""]
@@ -164,7 +164,7 @@ def _validation(run: Path, traces: Places) -> tuple[list[Path], set[str]]:
     if not given and any(Path(each.trace).parent.name == IN_MEMORY for each in listed):
         raise RegallocError(f"{run} was validated on functions in memory; give them as the traces")
     recorded = sorted({(run / each.trace).resolve() for each in listed})
-    return list_traces(given or recorded), {each.identity for each in listed}
+    return find_traces(given or recorded), {each.identity for each in listed}
 
 
 def _projects(traces: Iterable[Path]) -> dict[Path, str]:

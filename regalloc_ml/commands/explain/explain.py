@@ -15,7 +15,7 @@ from regalloc_ml.commands.explain.what_if import try_other_answers
 from regalloc_ml.commands.report.formats import format_score
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.greedy.allocator import prepare
@@ -28,6 +28,7 @@ from regalloc_ml.support.numbers import check_number
 from regalloc_ml.support.reading import read_text
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.trace.files import read_header
+from regalloc_ml.trace.places import Places
 from regalloc_ml.trace.source import CODE_SUFFIXES, Source
 
 _MAX_SOURCE_SIZE: Final = 64 * 2**20

@@ -23,7 +23,7 @@ from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident, Work
@@ -36,6 +36,7 @@ from regalloc_ml.support.numbers import check_number, check_seed
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
+from regalloc_ml.trace.places import Places
 
 DEFAULT_FUNCTIONS: Final = 300
 

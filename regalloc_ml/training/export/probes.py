@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from regalloc_ml.episode.corpus import Places, stream_work
+from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.features.tensor_spec import FLOAT
 from regalloc_ml.policy.network.arrays import Floats, Records, as_records, forward, layer_arrays
@@ -16,6 +16,7 @@ from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
+from regalloc_ml.trace.places import Places
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.tasks import Record, networks_of
 
