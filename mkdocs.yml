@@ -52,6 +52,7 @@ nav:
       - Graphs and sequences: graphs.md
       - Export: export.md
       - Use a cluster: cluster.md
+      - Build and make wheels: building.md
   - Reference:
       - Glossary: glossary.md
       - Commands: commands.md

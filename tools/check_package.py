@@ -88,6 +88,11 @@ def check(kind: str, python: str, folder: Path) -> None:
         flags = ("--policy", "x86-64", "--route", route, "--strict")
         run(programs / "regalloc-ml", "cc", *flags, "--", "clang-22", "-O2", "-c", "mine.c", folder=folder)
 
+    run(programs / "regalloc-ml", "plugin", "--policy", "search", "--output", "search.so", folder=folder)
+    run("clang-22", "-O2", "-fplugin=./search.so", "-c", "mine.c", folder=folder)
+    (found,) = command("info")
+    expect("search" in [host["policy"] for host in found["hosts"]], "the plugin of search has started no host")
+
     run(*install, f"regalloc-ml[train] @ {url}", folder=folder)
     command("train", "--gin_file", "configs/quick.gin", "--output", "run")
     trained = command("allocate", "--policy", "run/export")
@@ -101,7 +106,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as name:
         check(arguments.kind, arguments.python, Path(name).resolve())
-    print(f"installed from the {arguments.kind}, allocate, capture, cc and train work")
+    print(f"installed from the {arguments.kind}, allocate, capture, cc, plugin and train work")
 
 
 if __name__ == "__main__":
