@@ -91,7 +91,9 @@ def check(kind: str, python: str, folder: Path) -> None:
     run(programs / "regalloc-ml", "plugin", "--policy", "search", "--output", "search.so", folder=folder)
     run("clang-22", "-O2", "-fplugin=./search.so", "-c", "mine.c", folder=folder)
     (found,) = command("info")
-    expect("search" in [host["policy"] for host in found["hosts"]], "the plugin of search has started no host")
+    expect(
+        "search" in [host["policy"] for host in found["hosts"]], "the plugin of search has started no host"
+    )
 
     run(*install, f"regalloc-ml[train] @ {url}", folder=folder)
     command("train", "--gin_file", "configs/quick.gin", "--output", "run")

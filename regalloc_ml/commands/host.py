@@ -1,17 +1,19 @@
 """The program that a policy's plugin starts as its host, and what the plugin must hold for that.
 
-The plugin holds the policy itself and a digest of this install. So what it compiles depends on nothing but its own
-bytes, which is all that a build's caches know of it.
+The plugin holds the policy itself, and digests of this install and of the libraries that the policy uses. So what it
+compiles depends on nothing but its own bytes, which is all that a build's caches know of it.
 """
 
 import gc
 import os
+import pickle
 import socket
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Final, cast
 
-from regalloc_ml.commands.cc.identity import brings_users_code, install_digest
+from regalloc_ml.commands.cc.identity import brings_users_code
+from regalloc_ml.commands.cc.surroundings import Surroundings
 from regalloc_ml.commands.serving import Server
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.llvm.apply.messages import receive
@@ -44,25 +46,28 @@ def policy_library(allocator: Allocator, settings: "Settings | None") -> Library
 
         # They carry the features and kinds that the user's file has declared.
         settings = (settings or Settings()).for_policy(allocator.policy)
+    parts: list[object] = []
     try:
-        packed = pack_task((allocator, settings, has_users_code), with_modules=True)
+        packed = pack_task((allocator, settings, has_users_code), with_modules=True, on_part=parts.append)
     except RegallocError as error:
         raise RegallocError(f"it cannot be pickled: {error.__cause__}") from None
-    return hosted_library(_command(), install_digest().encode() + b"\n" + packed, has_users_code)
+    surroundings = Surroundings.of(parts if has_users_code else [])
+    return hosted_library(_command(), pickle.dumps((tuple(surroundings), packed)), has_users_code)
 
 
 def _command() -> list[str]:
     """With -I, neither a compile's environment nor its folder can bring in other modules."""
-    # The first entry is only where this process was started.
-    paths = [os.path.abspath(path) for path in sys.path[not sys.flags.safe_path :] if path]
+    # Where this process was started must not matter.
+    paths = [os.path.abspath(path) for path in sys.path[not sys.flags.safe_path :]]
+    paths = [path for path in paths if path == _PACKAGES or path != os.getcwd()]
     return [sys.executable, "-I", "-c", _PROGRAM, *[_PACKAGES] * (_PACKAGES not in paths), *paths]
 
 
 class _PinnedServer:
     """Serves only with the install that the plugin was made with, even if that is replaced while we run."""
 
-    def __init__(self, server: Server, digest: str) -> None:
-        self._server, self._digest = server, digest
+    def __init__(self, server: Server, surroundings: Surroundings) -> None:
+        self._server, self._surroundings = server, surroundings
         self._modules = 0
 
     def __call__(self, request: Request) -> Answer:
@@ -71,20 +76,13 @@ class _PinnedServer:
         finally:
             # The first function reads the shipped models, and any may import a module.
             if self._modules != len(sys.modules):
-                _require_install(self._digest)
+                self._surroundings.require_install()
                 self._modules = len(sys.modules)
-
-
-def _require_install(digest: str) -> None:
-    if install_digest() != digest:
-        raise RegallocError(
-            f"regalloc-ml in {_PACKAGES} has changed since this plugin was made; run `regalloc-ml plugin` again"
-        )
 
 
 def main(place: str) -> None:
     """Standard input brings the policy. Without a socket's `place`, it then brings the requests of one module."""
-    from regalloc_ml.llvm.plugin.resident import ResidentHost, Service, converse
+    from regalloc_ml.llvm.plugin.resident import ResidentHost, Service, converse, idle_seconds
     from regalloc_ml.support.workers.shipping import unpack_task
 
     if not place:
@@ -93,14 +91,18 @@ def main(place: str) -> None:
     with socket.socket(fileno=0) as given:
         if not (policy := receive(given)):
             return
-        digest, _, packed = policy.partition(b"\n")
+        recorded, packed = pickle.loads(policy)
+        surroundings = Surroundings(*recorded)
         try:
-            _require_install(digest.decode())
+            idle_seconds()
+            surroundings.require_install()
+            surroundings.require_libraries()
         except RegallocError as error:
             sys.exit(f"regalloc-ml: {error}")
         allocator, settings, has_users_code = cast("tuple[Allocator, Settings, bool]", unpack_task(packed))
         server = Server(allocator, settings)
-        service = Service(allocator.name, _PinnedServer(server, digest.decode()), has_users_code)
+        serve = _PinnedServer(server, surroundings)
+        service = Service(allocator.name, serve, has_users_code, surroundings.restore_generators)
         if not place:
             converse(given, service)
             return

@@ -236,6 +236,49 @@ def test_a_policys_words_and_errors_reach_the_compiles_messages(build):
     assert "busy1" in result.stderr and "no answer" in result.stderr and "Stack dump" not in result.stderr
 
 
+def test_a_policy_that_exits_fails_the_compile(build):
+    advisor_plugin("raise SystemExit(0)")
+    for result in (build.run(), cc("mine.py:mine", *build.command)):
+        assert result.returncode == 1 and "busy0: the policy has called sys.exit(0)" in result.stderr
+
+
+def test_a_policys_seeds_and_all_of_its_output_reach_the_compile(build):
+    advisor_plugin(
+        "if seen.function == 'busy1' and not seen.ordinal: os.write(2, b'heard')",
+        "return 1000 * (random.random() + numpy.random.random())",
+        setup="import random, numpy; random.seed(1); numpy.random.seed(2)",
+    )
+    expected = build.by_cc("mine.py:mine")
+    for _ in range(2):
+        assert (build.run().stderr, Path("several.o").read_bytes()) == ("heard", expected)
+
+
+def test_a_library_that_the_policy_uses_is_pinned_too(build, tmp_path):
+    (installed := tmp_path / "site-packages").mkdir()
+    Path("mine.py").write_text(
+        "import library, regalloc_ml as ra\nmine = ra.Advisor(priority=library.answer)"
+    )
+    objects = []
+    for name, sign in (("old.so", "+"), ("policy.so", " -")):
+        (installed / "library.py").write_text(f"def answer(seen): return 1e6 {sign} seen['li_size']")
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *sys.path])}
+        run(*PROGRAM, "plugin", "--policy=mine.py:mine", "--output", name, env=variables, check=True)
+        objects.append(build.object(name))
+    build.ask(ra.stop_hosts)
+    assert (
+        objects[0] != objects[1]
+        and "library, which the policy uses, has changed" in build.run("old.so").stderr
+    )
+
+
+def test_one_builds_mistake_does_not_stay_with_the_host(build):
+    ra.plugin("x86-64-full", "policy.so")
+    build.env["REGALLOC_ML_RUNNER"] = "no such runner"
+    assert "REGALLOC_ML_RUNNER" in build.run().stderr
+    build.env["REGALLOC_ML_RUNNER"] = "numpy"
+    assert build.object() == build.by_cc("x86-64-full")
+
+
 def test_two_policies_are_refused(build):
     ra.plugin("search", "policy.so")
     result = cc("linear", *build.command, "-fplugin=./policy.so")
@@ -261,3 +304,5 @@ def test_cc_searches_by_default_and_takes_the_model_on_the_channel(build):
     assert "route plugin: search served 3 of 3" in summary()
     assert Path("several.o").read_bytes() == build.by_cc("search")
     assert "route channel: x86-64" in summary("--route=channel")
+    build.command.append("-m32")
+    assert "warning: no policy is the default for i386" in summary()

@@ -51,10 +51,10 @@ def brings_users_code(allocator: Allocator, settings: "Settings | None") -> bool
 
 def install_digest() -> str:
     """Any of our modules may have a say in an allocation, and a search reads shipped models."""
-    return _hash_files(_PACKAGE, ".py")[:32] + _hash_files(bundled("models"), "")[:32]
+    return hash_files(_PACKAGE, ".py")[:32] + hash_files(bundled("models"), "")[:32]
 
 
-def _hash_files(top: Path, suffix: str) -> str:
+def hash_files(top: Path, suffix: str) -> str:
     """By their content, since an installer or an image may give all files one time."""
     hasher = hashlib.sha256()
     for folder, children, names in os.walk(top):

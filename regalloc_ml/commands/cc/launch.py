@@ -18,7 +18,7 @@ from regalloc_ml.commands.cc.routes import (
 )
 from regalloc_ml.llvm.apply.route import ApplyRoute
 from regalloc_ml.llvm.command.invocation import Invocation
-from regalloc_ml.llvm.launch.route import APPLY, Launch
+from regalloc_ml.llvm.launch.route import APPLY, Launch, warn
 from regalloc_ml.search.registry import PolicyLike, resolve_allocator, unloaded_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.terminal import harmless
@@ -60,14 +60,16 @@ def launch(
     """
     if route not in ROUTES:
         raise RegallocError(f"the route must be one of {', '.join(ROUTES)}, not {route!r}")
-    invocation = Invocation(command, env, cwd)
+    invocation, complain = Invocation(command, env, cwd), functools.partial(warn, note, strict)
     allocates = invocation.may_allocate or invocation.may_link_bitcode
     # Another compiler, called without optimization, as by a configure script.
     allocates = allocates and not (invocation.level is None and invocation.kind is None)
     if allocates and policy is not None:
         allocator = resolve_allocator(policy)
     elif allocates and capture is None:
-        allocator = default_allocator(invocation, route)
+        allocator = default_allocator(invocation, route, complain)
+        if allocator.is_heuristic and invocation.may_allocate and not needs_twin(settings):
+            complain(f"no policy is the default for {invocation.target or invocation.program[-1]}")
     else:
         allocator = unloaded_allocator(policy)
     invocation.dependency = allocator.policy.file

@@ -1,7 +1,7 @@
 """Choose the route by which an allocator enters a compiler."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Final
 
 from regalloc_ml.commands.cc.identity import brings_users_code
@@ -47,13 +47,19 @@ def why_not_in_linker(invocation: Invocation, wanted: str) -> str | None:
     return NOT_IN_LINKER
 
 
-def default_allocator(invocation: Invocation, wanted: str) -> Allocator:
-    """`search`, or the target's model where there is just the channel."""
+def default_allocator(invocation: Invocation, wanted: str, complain: Callable[[str], None]) -> Allocator:
+    """`search`, or the target's model where there is just the channel. `complain` hears if that may be by accident."""
+    toolchain = None
     if wanted != CHANNEL and not (invocation.pipeline_options or invocation.compiler.remote_wrapper):
         with contextlib.suppress(RegallocError):
             toolchain = toolchain_of(invocation)
+    if toolchain:
+        try:
             require_loadable(toolchain, build_plugin(toolchain))
             return resolve_allocator("search")
+        except RegallocError as error:
+            if toolchain.has_headers:
+                complain(f"the target's model takes the place of `search`, since {error}")
     return resolve_allocator(None, invocation.target)
 
 

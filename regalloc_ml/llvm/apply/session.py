@@ -66,6 +66,11 @@ def answer_request(serve: Serve, body: bytes) -> bytes:
         answer, cause = serve(Request(name, digest, lambda: _described(description))), ""
     except UnservedError as error:
         answer, cause = Answer(b"", b""), str(error)
+    except SystemExit as error:
+        # With the status 0, it would pass for a compile that has succeeded.
+        raise RegallocError(
+            f"{printable_name(name)}: the policy has called sys.exit({error.code!r})"
+        ) from None
     writer.raw(answer.digest)
     writer.raw(answer.edits)
     writer.raw(struct.pack(f"={len(answer.weights)}d", *answer.weights))

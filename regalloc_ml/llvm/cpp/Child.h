@@ -7,8 +7,21 @@
 
 #include <csignal>
 #include <sys/wait.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#endif
 
 namespace regalloc_ml {
+
+// Only a standby needs these to work, and there is none without Linux's /proc.
+#ifdef __linux__
+inline Descriptor memoryFile() { return Descriptor(memfd_create("", 0)); }
+inline bool endWithParent() { return !prctl(PR_SET_PDEATHSIG, SIGKILL); }
+#else
+inline Descriptor memoryFile() { return Descriptor(); }
+inline bool endWithParent() { return false; }
+#endif
 
 inline constexpr std::array Crashes{SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE};
 
@@ -22,6 +35,8 @@ public:
     Other = isInside() ? Connection(std::move(Childs)) : std::move(Parents);
     if (!isInside())
       return;
+    endWithParent();
+    install_bad_alloc_error_handler([](void *, const char *, bool) { _exit(1); });
     // The compiler's own handlers would delete its output file.
     for (int Signal : Crashes)
       std::signal(Signal, SIG_DFL);
@@ -38,9 +53,11 @@ public:
     std::optional<std::string> Reply = Other.receive();
     int Status = 0;
     sys::RetryAfterSignal(-1, waitpid, Process, &Status, 0);
+    if (!Reply && WIFSIGNALED(Status) && is_contained(Crashes, WTERMSIG(Status)))
+      return createStringError(Twine("the probe ended with: ") + strsignal(WTERMSIG(Status)));
+    // Another try might succeed, so this must not decide which code the function gets.
     if (!Reply)
-      return createStringError(WIFSIGNALED(Status) ? Twine("the probe ended with: ") + strsignal(WTERMSIG(Status))
-                                                   : "the probe ended early");
+      refuse("a forked copy of the compiler was killed, or has run out of memory");
     if (Reply->front() == Failed)
       return createStringError(Twine(Reply->substr(1)));
     return Reply->substr(1);

@@ -37,31 +37,32 @@ public:
   std::string ask(const Module &From, StringRef Request) {
     for (int Attempt = 0; Attempt < MaxAttempts; ++Attempt) {
       // A shared host that cannot start has nowhere to say why.
-      if (Socket || connect(From, /*IsShared=*/Attempt % 3 != 2))
-        if (std::optional<std::string> Reply = exchange(Request)) {
+      std::optional<std::string> Reply;
+      if (Socket || connect(From, /*IsShared=*/MayShare && Attempt % 3 != 2))
+        Reply = exchange(Request);
+      if (Reply) {
+        ColumnReader In(*Reply);
+        StringRef Answer = In.text(), Printed = In.text(), Fault = In.text();
+        if (Fault.empty()) {
           if (HasUsersCode)
             Earlier.push_back(Request.str());
-          return unpack(From, *Reply);
+          Link->note(Printed);
+          return Answer.str();
         }
+        if (Own)
+          Link->fail(From, Fault);
+        // The cause may lie in what a shared host has inherited from another build.
+        MayShare = false;
+      }
       if (int Status = hangUp(); WIFEXITED(Status) && WEXITSTATUS(Status))
-        Link->fail(From, "the policy's host, " + Command[0] + ", ended with status " + itostr(WEXITSTATUS(Status)));
+        Link->fail(From, "the policy's host, " + Command[0] + ", ended with status " + itostr(WEXITSTATUS(Status)) + Hint);
     }
     Link->fail(From, "the policy's host was killed " + itostr(MaxAttempts) + " times; it may have run out of memory");
   }
 
 private:
   static constexpr int MaxAttempts = 12;
-
-  std::string unpack(const Module &From, StringRef Reply) {
-    ColumnReader In(Reply);
-    StringRef Answer = In.text(), Printed = In.text(), Fault = In.text();
-    if (!Fault.empty()) {
-      errs() << Printed;
-      Link->fail(From, Fault);
-    }
-    Link->note(Printed);
-    return Answer.str();
-  }
+  static constexpr char Hint[] = ". If regalloc-ml has moved or changed, run `regalloc-ml plugin` again";
 
   std::optional<std::string> exchange(StringRef Request) { return Socket.send(Request) ? Socket.receive() : std::nullopt; }
 
@@ -92,7 +93,11 @@ private:
     // Machines may share a cache.
     char Machine[256] = {};
     gethostname(Machine, sizeof Machine - 1);
-    std::string Name = utohexstr(xxh3_64bits(StringRef(Machine)) >> 32, true) + "-" + Key.str();
+    // A user's code must see the files that the compiler sees.
+    sys::fs::UniqueID Mounts{};
+    if (HasUsersCode)
+      sys::fs::getUniqueID("/proc/self/ns/mnt", Mounts);
+    std::string Name = utohexstr(xxh3_64bits(Machine + utostr(Mounts.getFile())) >> 32, true) + "-" + Key.str();
     if ((Socket = Connection::to(Folder, Absolute, Name)))
       return true;
     // Of a parallel build's compiles, one starts the host. The others wait in the socket's queue until it is ready.
@@ -112,8 +117,7 @@ private:
 
   void startOwn(const Module &From) {
     if (!(Own = start(Socket)))
-      Link->fail(From, "cannot start the policy's host, " + Command[0] + ": " + std::strerror(errno) +
-                           ". If regalloc-ml has moved, run `regalloc-ml plugin` again");
+      Link->fail(From, "cannot start the policy's host, " + Command[0] + ": " + std::strerror(errno) + Hint);
     Socket.send(Payload);
   }
 
@@ -164,7 +168,7 @@ private:
   std::shared_ptr<Host> Link;
   StringRef Key, Payload;
   std::vector<std::string> Command, Earlier;
-  bool HasUsersCode;
+  bool HasUsersCode, MayShare = true;
   Connection Socket;
   pid_t Own = 0;
 };

@@ -7,21 +7,8 @@
 #include "Restart.h"
 
 #include <sys/resource.h>
-#ifdef __linux__
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#endif
 
 namespace regalloc_ml {
-
-// Elsewhere there is no /proc, and so no standby.
-#ifdef __linux__
-inline Descriptor memoryFile() { return Descriptor(memfd_create("", 0)); }
-inline bool endWithParent() { return !prctl(PR_SET_PDEATHSIG, SIGKILL); }
-#else
-inline Descriptor memoryFile() { return Descriptor(); }
-inline bool endWithParent() { return false; }
-#endif
 
 class Standby {
 public:
@@ -80,6 +67,7 @@ public:
     for (auto [Signal, Action] : zip(Crashes, Actions))
       sigaction(Signal, &Action, nullptr);
     remove_fatal_error_handler();
+    remove_bad_alloc_error_handler();
     speak(Held[0]);
     Link.release();
   }
@@ -92,6 +80,7 @@ public:
       _exit(1);
     speak(Held[1]);
     if (WIFSIGNALED(Status)) {
+      sys::RunInterruptHandlers();
       sigset_t None;
       sigemptyset(&None), sigprocmask(SIG_SETMASK, &None, nullptr);
       // Our core dump would replace the child's.
@@ -113,6 +102,12 @@ private:
       sigaction(Signal, &Yield, &Action);
     remove_fatal_error_handler();
     install_fatal_error_handler([](void *, const char *Reason, bool) { Current->yield(Reason); });
+    // That is no verdict on the allocation.
+    install_bad_alloc_error_handler([](void *, const char *, bool) {
+      writeAll(*Current->Messages, "regalloc-ml: error: the compiler has run out of memory\n");
+      sys::RunInterruptHandlers();
+      _exit(1);
+    });
   }
 
   // Gives standard error back, and prints what was held. Nobody prints that again.

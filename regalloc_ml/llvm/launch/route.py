@@ -17,6 +17,12 @@ PLUGIN: Final = "plugin"
 CHANNEL: Final = "channel"
 
 
+def warn(note: Callable[[str], None], strict: bool, message: str) -> None:
+    if strict:
+        raise RegallocError(f"{message}; --strict makes that an error")
+    note(f"warning: {message}")
+
+
 class Launch(NamedTuple):
     """One call of `cc`. Given a route's name, `identity` is equal for two calls only if they allocate alike."""
 
@@ -31,10 +37,7 @@ class Launch(NamedTuple):
         return run_to_end(self.invocation.alone, self.invocation.env, self.invocation.cwd)
 
     def warn_of_no_effect(self, obstacle: str) -> None:
-        message = f"the policy {self.policy.name} has no effect: {obstacle}"
-        if self.strict:
-            raise RegallocError(f"{message}; --strict makes that an error")
-        self.note(f"warning: {message}")
+        warn(self.note, self.strict, f"the policy {self.policy.name} has no effect: {obstacle}")
 
 
 class Route(abc.ABC):

@@ -6,18 +6,20 @@ an idle worker, and forks another if all are busy, so there are as many as the b
 
 import contextlib
 import fcntl
-import io
+import functools
 import json
 import os
 import select
 import signal
 import socket
+import sys
+import tempfile
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import IO, Final, NamedTuple
 
 from regalloc_ml.llvm.apply.messages import MODULE, STOP, receive, send
 from regalloc_ml.llvm.apply.session import Serve, answer_request
@@ -28,21 +30,38 @@ from regalloc_ml.trace.columns import ColumnReader, ColumnWriter, split_records
 _IDLE_VARIABLE: Final = "REGALLOC_ML_HOST_IDLE_SECONDS"
 # Longer than the pauses within a build. Starting again takes well under a second.
 _IDLE_SECONDS: Final = 20.0
+_MOST_IDLE_SECONDS: Final = 86400
 _MOST_STATUS_BYTES: Final = 2**16
 # What a worker reports after a connection: a count of functions, or this.
 _STOPPED: Final = -1
 
 
 class Service(NamedTuple):
-    """With users' code, which may keep state, each module gets a new worker."""
+    """Users' code may keep state, so each module then gets a new worker, which first calls `begin_module`."""
 
     name: str
     serve: Serve
     has_users_code: bool
+    begin_module: Callable[[], None]
 
 
-def converse(connection: socket.socket, service: Service, status: bytes = b"") -> int:
-    """Serve one connection to its end. Returns how many functions it has brought, or `_STOPPED`."""
+def idle_seconds() -> float:
+    given = os.environ.get(_IDLE_VARIABLE) or str(_IDLE_SECONDS)
+    with contextlib.suppress(ValueError):
+        if 0 < float(given) <= _MOST_IDLE_SECONDS:
+            return float(given)
+    raise RegallocError(
+        f"{_IDLE_VARIABLE} must be a number above 0 and up to {_MOST_IDLE_SECONDS}, not {given!r}"
+    )
+
+
+def converse(
+    connection: socket.socket, service: Service, status: bytes = b"", printed: Callable[[], bytes] = bytes
+) -> int:
+    """Serve one connection to its end. Returns how many functions it has brought, or `_STOPPED`.
+
+    `printed` gives the output since its last call, where that does not reach the compiler's by itself.
+    """
     if not (message := receive(connection)):
         return 0
     tag, body = next(split_records(message))
@@ -54,18 +73,24 @@ def converse(connection: socket.socket, service: Service, status: bytes = b"") -
         warnings.formatwarning = lambda message, *_, **__: f"regalloc-ml: {harmless(str(message))}\n"
         if service.has_users_code:
             _adopt_surroundings(ColumnReader(body))
+            service.begin_module()
         while request := receive(connection):
             with _ending_with(connection):
-                reply = _reply(service.serve, request)
-            send(connection, reply)
+                answer, fault = _answer(service.serve, next(split_records(request))[1])
+            sys.stdout.flush()
+            sys.stderr.flush()
+            reply = ColumnWriter()
+            for column in (answer, printed(), fault.encode(errors="backslashreplace")):
+                reply.raw(column)
+            send(connection, bytes(reply.body))
             functions += 1
     return functions
 
 
 def _adopt_surroundings(greeting: ColumnReader) -> None:
+    """If the folder cannot be entered, this worker ends, and in the end the compile starts a host of its own."""
     _, folder, environment = greeting.raw(), greeting.raw(), greeting.raw()
-    with contextlib.suppress(OSError):
-        os.chdir(folder)
+    os.chdir(folder or b".")
     os.environb.clear()
     entries = (entry.partition(b"=") for entry in environment.split(b"\0"))
     os.environb.update({name: value for name, _, value in entries if name})
@@ -82,21 +107,24 @@ def _ending_with(connection: socket.socket) -> Iterator[None]:
         fcntl.fcntl(connection, fcntl.F_SETFL, 0)
 
 
-def _reply(serve: Serve, request: bytes) -> bytes:
-    """The answer, what the policy has printed, and why the compile must fail."""
-    body, answer, printed, fault = next(split_records(request))[1], b"", io.StringIO(), ""
+def _answer(serve: Serve, request: bytes) -> tuple[bytes, str]:
+    """Or else why the compile must fail."""
     try:
-        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-            answer = answer_request(serve, body)
+        return answer_request(serve, request), ""
     except RegallocError as error:
-        fault = harmless(str(error))
+        return b"", harmless(str(error))
     except Exception:  # A user's code may raise anything.
-        fault = f"{printable_name(ColumnReader(body).text())}: {traceback.format_exc().strip()}"
-    writer = ColumnWriter()
-    writer.raw(answer)
-    for text in (printed.getvalue(), fault):
-        writer.raw(text.encode(errors="backslashreplace"))
-    return bytes(writer.body)
+        return b"", f"{printable_name(ColumnReader(request).text())}: {traceback.format_exc().strip()}"
+
+
+def _take_content(file: IO[bytes]) -> bytes:
+    if not file.tell():
+        return b""
+    file.seek(0)
+    content = file.read()
+    file.seek(0)
+    file.truncate()
+    return content
 
 
 class ResidentHost:
@@ -109,7 +137,7 @@ class ResidentHost:
         # Each worker's process by our end of its channel. The last idle one is taken first, since its caches are warm.
         self._workers: dict[socket.socket, int] = {}
         self._idle: list[socket.socket] = []
-        self._patience = float(os.environ.get(_IDLE_VARIABLE) or _IDLE_SECONDS)
+        self._patience = idle_seconds()
 
     def run(self) -> None:
         try:
@@ -167,15 +195,18 @@ class ResidentHost:
         try:
             for inherited in (ours, self._listener, *self._workers):
                 inherited.close()
-            self._work(theirs)
+            with tempfile.TemporaryFile(buffering=0) as output:
+                for stream in (sys.stdout, sys.stderr):
+                    os.dup2(output.fileno(), stream.fileno())
+                self._work(theirs, functools.partial(_take_content, output))
         finally:
             os._exit(0)
 
-    def _work(self, channel: socket.socket) -> None:
+    def _work(self, channel: socket.socket, printed: Callable[[], bytes]) -> None:
         """Until the host has gone."""
         while (handed := socket.recv_fds(channel, _MOST_STATUS_BYTES, 1))[1]:
             with socket.socket(fileno=handed[1][0]) as connection:
-                functions = converse(connection, self._service, handed[0])
+                functions = converse(connection, self._service, handed[0], printed)
                 send(channel, b"%d" % functions)
                 # Whoever has asked waits for the connection's end, which so comes only with the host's.
                 if functions == _STOPPED:
