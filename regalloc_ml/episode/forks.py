@@ -6,6 +6,7 @@ stores them.
 
 import contextlib
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
@@ -71,10 +72,12 @@ class Forker:
         given: list[float] = []
 
         def listen(_: str, observation: bytes, answer: float) -> None:
-            ordinals.append(own.asked(kind) - 1)
+            ordinals.append(heard.asked(kind) - 1)
             given.append(answer)
 
         own = self._episode(kind, listen)
+        # A cycle would keep the function until the garbage collector runs, which does not see how large it is.
+        heard = weakref.proxy(own)
         forked = ForkedEpisode(self.price(own.finish()), len(given), [])
         if not given:
             return forked

@@ -1,5 +1,6 @@
 """`collect --regrets` stores true costs, the same for any workers, and loses nothing."""
 
+import gc
 import itertools
 import json
 import math
@@ -150,6 +151,21 @@ def test_rows_are_written_as_they_come(tmp_path, monkeypatch):
     (result,) = collect(MODULE, tmp_path / "many", decisions="evict")
     assert pyarrow.parquet.read_metadata(result.files["evict"]).num_row_groups == result.rows["evict"] > 1
     assert frame(tmp_path / "many/evict").to_json() == frame(tmp_path / "one/evict").to_json()
+
+
+def test_no_function_waits_for_the_garbage_collector(tmp_path):
+    """The command runs it rarely, so memory would grow with the number of functions."""
+
+    def episodes():
+        return sum(type(each) is ra.Episode for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = episodes()
+        collect(TOYS, tmp_path)
+        assert episodes() == before
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(
