@@ -53,6 +53,8 @@ class PartHeader(_Versioned, kw_only=True):
     # A hash of all that the rows depend on, besides the functions.
     recipe: str
     is_for_testing: bool
+    # A hash of the trace's path and its module's name, by which a later version of it replaces this file.
+    place: str = ""
     # Functions that failed. A rerun tries such a file again.
     left_out: int = 0
 

@@ -183,6 +183,25 @@ def test_another_recipe_is_refused_unless_it_may_overwrite(tmp_path, other):
     assert len(contents(tmp_path)) == 2
 
 
+def test_a_changed_trace_replaces_its_own_rows_and_no_others(tmp_path):
+    def after(folder, function, module="a"):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        ra.write_trace(Trace(module, {}, [crowded(function).stored]), tmp_path / folder / "a.trace")
+        notes.clear()
+        collect(tmp_path / folder, tmp_path / "data", decisions="evict", on_note=notes.append)
+        return set(frame(tmp_path / "data/evict").function)
+
+    notes = []
+    assert after("O2/project", "old") == {"old"}
+    assert after("Os/project", "small") == {"old", "small"}
+    assert after("O2/project", "new") == {"new", "small"}
+    assert notes[1:] == [
+        "removed 1 of the data set's files, whose traces have changed",
+        "1 of the data set's files are of other traces, and stay; --overwrite removes them",
+    ]
+    assert after("O2/project", "next", module="b") == {"new", "small", "next"}
+
+
 def test_an_edited_feature_is_another_recipe(tmp_path):
     collect(TOYS, tmp_path, settings=ra.Settings(features=[ra.feature("edited", "")(lambda column: 1.0)]))
     with pytest.raises(ra.RegallocError, match="pass --overwrite"):

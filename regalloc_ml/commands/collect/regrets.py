@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ import msgspec
 import numpy as np
 
 from regalloc_ml.commands.backends import map_functions
+from regalloc_ml.commands.collect.regret_folder import ForkedModule, hashed, prepare_folders, read_module
 from regalloc_ml.cost.heat import heat_of
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
@@ -26,24 +26,20 @@ from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.features.spec_json import SpecJson, spec_to_json
 from regalloc_ml.logs.regrets import (
     OBSERVATION,
-    PARTS,
     PartHeader,
     Row,
-    read_part_header,
     require_parquet,
     write_part,
 )
 from regalloc_ml.policy.sampled import SampledPolicy, Sampling
 from regalloc_ml.search.registry import AllocatorChoice, PolicyLike
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import remove_leftovers
 from regalloc_ml.support.numbers import check_number, check_seed
-from regalloc_ml.support.outputs import check_writable, own_folder
+from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
-from regalloc_ml.trace.corpus_layout import is_for_testing
-from regalloc_ml.trace.files import find_traces, read_trace
+from regalloc_ml.trace.files import find_traces
 from regalloc_ml.trace.places import IN_MEMORY, Places, trace_in_memory
 from regalloc_ml.training.digests import digest_of_users_code
 
@@ -94,7 +90,7 @@ class _Collector:
             self.settings.weights,
         )
         signatures = {name: layout.signature for name, layout in self.agent.layouts.items()}
-        self.recipe = _hashed(
+        self.recipe = hashed(
             told,
             self.settings.options,
             sorted(signatures.items()),
@@ -107,17 +103,18 @@ class _Collector:
         agent.watches_priorities = False
         return agent
 
-    def header(self, kind: str, target: str, is_tested: bool) -> PartHeader:
+    def header(self, kind: str, module: ForkedModule) -> PartHeader:
         layout = self.agent.layouts[kind]
         return PartHeader(
             kind=kind,
             is_choice=isinstance(layout.kind.answers, Choice),
             signature=msgspec.convert(list(map(spec_to_json, layout.signature)), list[SpecJson]),
-            target=target,
+            target=module.target,
             cost_model=repr(self.settings.weights),
             is_by_model=kind in self.agent.policy.unsampled().models,
             recipe=self.recipe,
-            is_for_testing=is_tested,
+            is_for_testing=module.is_for_testing,
+            place=module.place,
         )
 
     def rows(self, resident: Resident, kinds: Sequence[str]) -> list[Row]:
@@ -141,32 +138,13 @@ class _Collector:
         rows: list[Row] = []
         for kind in kinds:
             # So the sample depends on neither the worker nor the other functions and kinds.
-            forked = forker.run(kind, np.random.default_rng(int(_hashed(self.seed, identity, kind), 16)))
+            forked = forker.run(kind, np.random.default_rng(int(hashed(self.seed, identity, kind), 16)))
             counts = {"kind": kind, "decisions": forked.decisions, "samples": len(forked.sampled)}
             for ordinal, observation, answers, costs in forked.sampled:
                 own = {"answer": answers[0], "cost": costs[0], "regret": costs[0] - min(costs)}
                 tried = {"ordinal": ordinal, OBSERVATION: observation, "answers": answers, "costs": costs}
                 rows.append(shared | counts | own | tried)
         return rows
-
-
-class _Module(NamedTuple):
-    name: str
-    target: str
-    is_for_testing: bool
-    # By its content, so a trace that moves is not collected again, and no name can hide a file from pandas.
-    file_name: str
-
-
-def _read_module(path: Path) -> _Module:
-    trace = read_trace(path)
-    digest = _hashed(trace.module, [function.identity for function in trace.stored])
-    is_tested = is_for_testing(path, trace.origin)
-    return _Module(trace.module, trace.target or "", is_tested, PARTS.replace("*", digest))
-
-
-def _hashed(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
 def collect_regrets(
@@ -204,7 +182,7 @@ def collect_regrets(
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
         overwrite: First remove all that the data set holds of these kinds.
         progress: Show a progress bar on a terminal.
-        on_note: Hears which policy really runs, and of kinds that the cost cannot judge.
+        on_note: Hears which policy really runs, of kinds that the cost cannot judge, and of other traces' files.
         on_error: Hears of a bad trace or a failing function, which then does not stop the rest.
     """
     check_number("samples", samples, whole=True, low=1)
@@ -227,9 +205,9 @@ def collect_regrets(
     )
 
     # Copies of a trace would write the same files.
-    found = read_each(_read_module, reporter.track(find_traces(traces), "Reading traces"), reporter)
-    firsts: dict[str, tuple[Path, _Module]] = {}
-    for path, module in found:
+    found = dict(read_each(read_module, reporter.track(find_traces(traces), "Reading traces"), reporter))
+    firsts: dict[str, tuple[Path, ForkedModule]] = {}
+    for path, module in found.items():
         if module.target:
             firsts.setdefault(module.file_name, (path, module))
     modules = dict(firsts.values())
@@ -247,7 +225,13 @@ def collect_regrets(
 
     with own_folder(folder), open_pool(workers, ray_address) as pool:
         kinds = sorted({kind for target in targets for kind in collectors[target].kinds})
-        finished = _prepare([folder / kind for kind in kinds], collectors, overwrite)
+        finished = prepare_folders(
+            [folder / kind for kind in kinds],
+            found.values(),
+            lambda target: collectors[target].recipe,
+            overwrite,
+            reporter.note,
+        )
         done = {path: described(path, True) for path in modules}
         missing = {
             path: {kind: file for kind, file in done[path].files.items() if file not in finished}
@@ -280,34 +264,9 @@ def _notes(collector: _Collector, target: str, sampling: Sampling | None) -> Ite
             yield f"{kind} shows its effect only in the finished code, which {cost.noun} misses; use `--cost work`"
 
 
-def _prepare(folders: Sequence[Path], collectors: Mapping[str, _Collector], overwrite: bool) -> set[Path]:
-    """Make the kinds' folders ready, and return the files in them that are finished."""
-    finished = set()
-    for part in [part for folder in folders for part in sorted(folder.glob(PARTS))]:
-        if overwrite:
-            part.unlink()
-            continue
-        try:
-            header = read_part_header(part)
-        except RegallocError as error:
-            raise RegallocError(f"{error}; remove the file to collect it again") from None
-        if header.recipe != collectors[header.target].recipe:
-            raise RegallocError(
-                f"{part} was not collected with this policy, cost, seed, sample and settings; "
-                "choose another folder, or pass --overwrite"
-            )
-        if not header.left_out:
-            finished.add(part)
-    for folder in folders:
-        folder.mkdir(exist_ok=True)
-        check_writable(folder / PARTS)
-        remove_leftovers(folder)
-    return finished
-
-
 def _write(
     trace: Path,
-    module: _Module,
+    module: ForkedModule,
     files: Mapping[str, Path],
     collector: _Collector,
     results: Iterable[list[Row] | Failure],
@@ -315,7 +274,7 @@ def _write(
 ) -> tuple[int, dict[str, int], int, int]:
     """Returns the counts of `CollectedRegrets`."""
     project = Path(os.path.abspath(trace)).parent.name if trace_in_memory(trace) is None else IN_MEMORY
-    headers = {kind: collector.header(kind, module.target, module.is_for_testing) for kind in files}
+    headers = {kind: collector.header(kind, module) for kind in files}
     rows, functions, forks, failures = dict.fromkeys(files, 0), 0, 0, 0
     with contextlib.ExitStack() as stack:
         add = {kind: stack.enter_context(write_part(file, headers[kind])) for kind, file in files.items()}
