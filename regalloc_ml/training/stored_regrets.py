@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.cost.own import recorded_name
 from regalloc_ml.decisions.answers import Choice, Mask
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
@@ -144,7 +145,13 @@ class StoredRegrets:
     def _check(self, path: Path, header: PartHeader) -> None:
         if header.is_for_testing:
             raise test_split_error("Offline.regrets", path)
-        if header.cost_model != (own := repr(self.corpus.settings.weights)):
+        cost = self.corpus.settings.weights
+        if header.cost_model != (own := repr(cost)):
+            if recorded_name(header.cost_model) == cost.name:
+                raise RegallocError(
+                    f"{path}: the code of the cost {cost.name}, or the release of Python, has changed since these "
+                    "regrets were collected; collect them again"
+                )
             raise RegallocError(
                 f"{path} holds costs under {header.cost_model:.200}, and the run lowers {own}; give both one --cost"
             )

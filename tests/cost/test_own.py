@@ -256,6 +256,39 @@ def test_a_plan_notices_data_that_changes_under_the_same_settings(toy):
     assert "has changed" in notes[0]
 
 
+@pytest.mark.parametrize(
+    "collect", [ra.collect, pytest.param(ra.collect_regrets, marks=pytest.mark.needs("import pyarrow"))]
+)
+def test_collecting_notices_data_that_changes_under_the_same_settings(toy, collect):
+    weights = {"reload": 1}
+    settings = ra.Settings(cost=lambda allocation: weights["reload"] * reloads(allocation))
+    skips = [collect(toy, "data", settings=settings, workers=1)[0].skipped for _ in range(2)]
+    assert skips == [False, True]
+    weights["reload"] = 2
+    with pytest.raises(ra.RegallocError, match="pass --overwrite"):
+        collect(toy, "data", settings=settings, workers=1)
+
+
+@pytest.mark.parametrize("name", ["table", "advisor"])
+def test_logs_notice_a_changed_helper_of_a_table_or_an_advisor(toy, name):
+    Path("own/seen.py").write_text(
+        "import regalloc_ml as ra, weight\n"
+        "table = ra.feature('weighted', fields=['value'])(lambda column: [weight.RELOAD])\n"
+        "advisor = ra.Advisor(priority=lambda seen: weight.RELOAD)\n"
+    )
+
+    def is_skipped():
+        policy, features = (
+            ("heuristic", ["own/seen.py:table"]) if name == "table" else ("own/seen.py:advisor", [])
+        )
+        return ra.collect(toy, "logs", policy, settings=ra.Settings(features=features), workers=1)[0].skipped
+
+    assert [is_skipped(), is_skipped()] == [False, True]
+    set_weight(5)
+    with pytest.raises(ra.RegallocError, match="pass --overwrite"):
+        is_skipped()
+
+
 def test_a_cache_of_objects_knows_it_by_its_code():
     def identity(cost="own/mine.py:plain"):
         return cache_identity(resolve_allocator("search", None), ra.Settings(cost=cost), None, APPLY)

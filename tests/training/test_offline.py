@@ -217,3 +217,11 @@ def test_tables_are_stored_as_lists_and_a_graph_network_learns_from_them(tmp_pat
     stage = ra.Offline(regrets=tmp_path / "regrets", rounds=1, steps=2, batch_size=4)
     options = {"data": ra.Data(validation=TOYS[0]), "networks": ra.Networks(ra.graph_network)}
     assert run(tmp_path / "run", stage, settings=tables, **options)[-1].metrics["evict/entropy"] > 0
+
+
+def test_regrets_under_an_edited_cost_are_refused(tmp_path):
+    before, after = (ra.Settings(cost=each) for each in (lambda seen: seen.size, lambda seen: seen.size + 1))
+    ra.collect_regrets(TOYS, tmp_path, "heuristic", decisions="evict", settings=before, workers=1)
+    assert len(StoredRegrets("evict", corpus_of(settings=before), [str(tmp_path)]))
+    with pytest.raises(ra.RegallocError, match=r"the code of the cost .* has changed"):
+        StoredRegrets("evict", corpus_of(settings=after), [str(tmp_path)])

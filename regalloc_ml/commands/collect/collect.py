@@ -1,6 +1,7 @@
 """Development mode: allocate as release mode does, and write MLGO training logs."""
 
 import collections
+import dataclasses
 import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from regalloc_ml.commands.backends import TWIN, check_backend, map_functions, ma
 from regalloc_ml.commands.cc.routes import why_not_on_channel
 from regalloc_ml.commands.collect.from_llvm import Unverified, record_module
 from regalloc_ml.commands.collect.log_folder import LogFolder, ModuleLogs
+from regalloc_ml.cost.named import as_it_stands
 from regalloc_ml.decisions.answers import Choice, Number
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
@@ -31,6 +33,7 @@ from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.files import SUFFIX, content_of, find_traces
 from regalloc_ml.trace.places import Places
+from regalloc_ml.training.digests import digest_of_users_code
 
 
 class Collected(NamedTuple):
@@ -102,6 +105,7 @@ def collect(
     """
     reporter, choice = Reporter(on_note, on_error, progress), AllocatorChoice(policy)
     settings = settings or Settings()
+    settings = dataclasses.replace(settings, weights=as_it_stands(settings.weights))
     if sampling:
         sampling.check()
     policies: dict[str, Policy] = {}
@@ -120,7 +124,7 @@ def collect(
             )
         if backend != TWIN:
             _require_channels(allocator, settings)
-        recipes[target] = _recipe(recorders[target], backend)
+        recipes[target] = _recipe(recorders[target], allocator, backend)
         notes += [f"policy {chosen.describe()}", chosen.target_note(target or None)]
         if logits_name and not allocator.policy.models:
             notes.append(f"the policy {chosen.name} has no model, so there are no logits to name")
@@ -212,10 +216,11 @@ def _unused_sampling(sampling: Sampling, policies: Collection[Policy]) -> Iterat
         yield f"the deviation has no effect: no priority model in the policy {names}"
 
 
-def _recipe(recorder: Recorder, backend: str) -> str:
+def _recipe(recorder: Recorder, allocator: Allocator, backend: str) -> str:
     policy, settings = recorder.agent.policy, recorder.agent.settings
     headers = [recorder.features(decision) for decision in recorder.kinds]
-    return _digest(ascii((policy.identity(), backend, settings.options, settings.weights, headers)).encode())
+    told = ascii((policy.identity(), backend, settings.options, settings.weights, headers))
+    return _digest((told + digest_of_users_code(settings, allocator)).encode())
 
 
 def _digest(data: bytes) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from regalloc_ml.commands.backends import map_functions
 from regalloc_ml.commands.collect.regret_folder import ForkedModule, hashed, prepare_folders, read_module
 from regalloc_ml.cost.heat import heat_of
+from regalloc_ml.cost.named import as_it_stands
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.decisions.registry import load_kind
@@ -196,7 +197,9 @@ def collect_regrets(
         kind.name: kind for kind in map(load_kind, [decisions] if isinstance(decisions, str) else decisions)
     }
     added = (kind for name, kind in asked.items() if name not in given.kinds)
-    asking = dataclasses.replace(given, decisions=(*given.decisions, *added))
+    asking = dataclasses.replace(
+        given, weights=as_it_stands(given.weights), decisions=(*given.decisions, *added)
+    )
     numbers = int(samples), answers and int(answers), int(seed)
     collectors = PerTarget(
         lambda target: _Collector(
