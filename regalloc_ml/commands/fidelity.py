@@ -29,7 +29,8 @@ from regalloc_ml.support.reporter import OnMessage, Reporter, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.trace.columns import TraceError
-from regalloc_ml.trace.files import SUFFIX, find_traces, read_header, read_trace
+from regalloc_ml.trace.files import find_traces, read_header, read_trace
+from regalloc_ml.trace.places import SUFFIX
 
 DEFAULT_POLICIES = ("heuristic", "linear", "random")
 

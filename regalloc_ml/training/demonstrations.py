@@ -12,10 +12,11 @@ from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.allocator import Allocator, as_allocator
 from regalloc_ml.episode.spool import Spool
+from regalloc_ml.features.records import Records, as_records, record_type
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.sources import sources_of
-from regalloc_ml.policy.network.arrays import Records, as_records, legal_mask, record_type
+from regalloc_ml.policy.network.arrays import legal_mask
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kind import DecisionKind
 from regalloc_ml.features.observation import made_finite
-from regalloc_ml.features.records import Ragged, offsets_of
+from regalloc_ml.features.records import Ragged, Records, offsets_of
 from regalloc_ml.features.tensor_spec import FLOAT, MASK, TensorSpec, fixed_tensors
-from regalloc_ml.policy.network.arrays import Flags, Floats, Records, RowReader, legal_mask, preprocessing
+from regalloc_ml.policy.network.arrays import Flags, Floats, RowReader, legal_mask, preprocessing
 from regalloc_ml.policy.network.layers import (
     CANDIDATE,
     COLUMN,

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.records import as_bytes
+from regalloc_ml.features.records import Records, as_bytes
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
-from regalloc_ml.policy.network.arrays import Records
 from regalloc_ml.policy.network.keras_network import ROWS, TABLE, WEIGHTS, Factory, KerasNetwork
 from regalloc_ml.policy.network.layers import NetworkInput, elements
 from regalloc_ml.support.errors import RegallocError

@@ -8,9 +8,9 @@ from typing import Any, Final
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
-from regalloc_ml.features.records import Ragged
+from regalloc_ml.features.records import Ragged, Records
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.policy.network.arrays import Records, forward, layer_arrays
+from regalloc_ml.policy.network.arrays import forward, layer_arrays
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.keras_network import KerasNetwork
 from regalloc_ml.policy.network.layers import Layer

@@ -14,9 +14,10 @@ from regalloc_ml.decisions.answers import Choice, Mask
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.spool import Spool
+from regalloc_ml.features.records import Records, as_records
 from regalloc_ml.features.spec_json import signature_from_json
 from regalloc_ml.logs.regrets import OBSERVATION, PartHeader, Row, read_part, read_part_header
-from regalloc_ml.policy.network.arrays import Floats, Records, as_records
+from regalloc_ml.policy.network.arrays import Floats
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.corpus import Corpus, test_split_error
 from regalloc_ml.training.tasks import relative_costs

@@ -13,9 +13,9 @@ from regalloc_ml.commands.export import export
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.records import as_records
 from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.policy.frozen import load_policy
-from regalloc_ml.policy.network.arrays import as_records
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.layers import NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy

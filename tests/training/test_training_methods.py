@@ -12,12 +12,13 @@ from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import Episode, run_episode
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.records import as_records
 from regalloc_ml.features.specs import llvm_signature
 from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.logs.reader import Reader
 from regalloc_ml.logs.writer import answer_bytes, log_features, write_log
 from regalloc_ml.policy.frozen import load_policy, save_policy
-from regalloc_ml.policy.network.arrays import as_records, legal_mask
+from regalloc_ml.policy.network.arrays import legal_mask
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.layers import IS_CANDIDATE, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy

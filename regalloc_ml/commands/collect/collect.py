@@ -31,8 +31,8 @@ from regalloc_ml.support.outputs import own_folder
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure
 from regalloc_ml.support.workers.local import open_pool
-from regalloc_ml.trace.files import SUFFIX, content_of, find_traces
-from regalloc_ml.trace.places import Places
+from regalloc_ml.trace.files import content_of, find_traces
+from regalloc_ml.trace.places import SUFFIX, Places
 from regalloc_ml.training.digests import digest_of_users_code
 
 

@@ -19,7 +19,7 @@ from regalloc_ml.support.process import run_supervised
 from regalloc_ml.support.reporter import OnMessage, Reporter, ignore, raise_error
 from regalloc_ml.support.workers.interface import Failure, Item
 from regalloc_ml.support.workers.local import open_pool
-from regalloc_ml.trace.files import SUFFIX
+from regalloc_ml.trace.places import SUFFIX
 
 
 class CorpusProject(NamedTuple):

@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.features.records import Records as Records
-from regalloc_ml.features.records import as_records as as_records
-from regalloc_ml.features.records import read_tables
-from regalloc_ml.features.records import record_type as record_type
+from regalloc_ml.features.records import Records, read_tables, record_type
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors, tables_in
 from regalloc_ml.policy.binding import size_error
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, DIFFERENCE, IS_CANDIDATE, Layer, NetworkInput

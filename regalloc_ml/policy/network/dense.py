@@ -32,6 +32,10 @@ class DenseNetwork(RowNetwork):
     def weights(self) -> bytes:
         return b"".join(part for layer in self.layers for part in layer)
 
+    @property
+    def has_independent_columns(self) -> bool:
+        return self.is_choice
+
     def with_weights(self, weights: bytes) -> Self:
         take = io.BytesIO(weights).read
         layers = (Layer(take(len(kernel)), take(len(bias))) for kernel, bias in self.layers)

@@ -44,6 +44,11 @@ class RowNetwork(Model):
         return isinstance(find_kind(self.decision).answers, Choice)
 
     @property
+    def has_independent_columns(self) -> bool:
+        """Whether a column's output depends on no other row, so that training needs rows only for those it tried."""
+        return False
+
+    @property
     def tables(self) -> tuple[TensorSpec, ...]:
         """Those that it reads beside its inputs."""
         return ()

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Final
 
 from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.records import Records
 from regalloc_ml.features.tensor_spec import locate
-from regalloc_ml.policy.network.arrays import Records
 from regalloc_ml.policy.network.codegen import Dialect, generate_c
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.model import float32_values

@@ -9,10 +9,11 @@ from typing import Any, Final
 import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
+from regalloc_ml.features.records import Records
 from regalloc_ml.features.spec_json import spec_to_json
 from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.policy.foreign import OUTPUT_SPEC, TFLITE_FILE
-from regalloc_ml.policy.network.arrays import Records, RowReader, forward, layer_arrays, preprocessing
+from regalloc_ml.policy.network.arrays import RowReader, forward, layer_arrays, preprocessing
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.graphs import SIGNATURE
 from regalloc_ml.support.errors import RegallocError

@@ -8,8 +8,9 @@ import numpy as np
 
 from regalloc_ml.episode.corpus import stream_work
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.features.records import Records, as_records
 from regalloc_ml.features.tensor_spec import FLOAT
-from regalloc_ml.policy.network.arrays import Floats, Records, as_records, forward, layer_arrays
+from regalloc_ml.policy.network.arrays import Floats, forward, layer_arrays
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.rule.model import RuleModel

@@ -8,8 +8,7 @@ import numpy as np
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.forks import ForkedEpisode
-from regalloc_ml.policy.network.arrays import as_records
-from regalloc_ml.policy.network.dense import DenseNetwork
+from regalloc_ml.features.records import as_records
 from regalloc_ml.training.config import Forking
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.framework import tf
@@ -77,8 +76,7 @@ class ForkingMethod(GradientMethod[Forking]):
         matters = np.nan_to_num(costs).any(axis=1)
         if not matters.any():
             return
-        # To a dense network each column stands alone, so it needs no rows for those that were not tried.
-        tried = np.isfinite(costs[matters]) if isinstance(model, DenseNetwork) else None
+        tried = np.isfinite(costs[matters]) if model.has_independent_columns else None
         new = preprocess(model, records[matters], tried)
         first = max(0, len(self.costs) + int(matters.sum()) - self.stage.memory)
         self.choices = self.choices.after(first).followed_by(new)

@@ -8,7 +8,8 @@ from typing import Any, Generic, NamedTuple, SupportsFloat, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from regalloc_ml.policy.network.arrays import Floats, as_records
+from regalloc_ml.features.records import as_records
+from regalloc_ml.policy.network.arrays import Floats
 from regalloc_ml.training.config import Stage
 from regalloc_ml.training.corpus import Corpus, Member
 from regalloc_ml.training.inputs import Choices, preprocess

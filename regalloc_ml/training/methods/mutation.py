@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.work import Resident
+from regalloc_ml.features.records import Records, as_records, record_type
 from regalloc_ml.features.tensor_spec import MASK, TensorSpec, fixed_tensors
 from regalloc_ml.policy.binding import without_tables
-from regalloc_ml.policy.network.arrays import Records, RowReader, as_records, legal_mask, record_type
+from regalloc_ml.policy.network.arrays import RowReader, legal_mask
 from regalloc_ml.policy.network.layers import CANDIDATE, COLUMN, IS_CANDIDATE, NetworkInput, elements
 from regalloc_ml.policy.rule.expression import (
     MAX_DEPTH,

@@ -8,7 +8,6 @@ from typing import Final
 
 import numpy as np
 
-from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.training.config import Offline
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.demonstrations import stored_regrets
@@ -40,9 +39,9 @@ class OfflineMethod(GradientMethod[Offline]):
                     source.choose(count * stage.batch_size, random), return_inverse=True
                 )
                 records, answers, costs = source.read(numbers)
-                # To a dense network each column stands alone, so it needs no rows for those that were not tried.
-                is_sparse = model.is_choice and isinstance(model, DenseNetwork)
-                choices = preprocess(model, records, np.isfinite(costs) if is_sparse else None)
+                choices = preprocess(
+                    model, records, np.isfinite(costs) if model.has_independent_columns else None
+                )
                 starts = choices.starts()
                 for batch in places.reshape(count, -1):
                     steps.append(
