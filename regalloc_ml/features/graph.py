@@ -17,7 +17,7 @@ from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.greedy.liveness.unions import overlaps
 from regalloc_ml.greedy.state import State
 from regalloc_ml.machine.flags import CALL, DEF, MOVE
-from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, VirtReg, filled, sort
+from regalloc_ml.machine.numbers import NONE, Block, SlotIndex, VirtReg, filled, sort, truncated
 
 # A use is sorted as its instruction's slot index, with these in place of the slot.
 _READS: Final = 1
@@ -76,12 +76,13 @@ class Neighbourhood:
         self._has_interferences = True
         state, subject = self.scene.state, self.ranges[0]
         order, unions = state.class_of(subject.register).order, state.matrix.unions
+        met = vec[VirtReg](capacity=16)
         for position in range(state.order_length(state.code.register_class[subject.register])):
             for unit in state.registers.covering_units[order[position]]:
-                for owner in unions.owners_met(
-                    unit, subject.segments, state.interference_cutoff, vec[VirtReg]()
-                ):
-                    self._add_range(state.intervals.all[owner])
+                met = unions.owners_met(unit, subject.segments, state.interference_cutoff, truncated(met, 0))
+                for owner in met:
+                    if self.range_rows[owner] == NONE:
+                        self._add_range(state.intervals.all[owner])
 
     def number_blocks(self) -> None:
         if len(self.blocks):
@@ -186,20 +187,36 @@ def interference_edges(column: Column) -> bytes:
     if count < 2:
         return b""
     # Most pairs are settled by where they begin and end.
-    begins, ends, is_whole = vec[i64](capacity=count), vec[i64](capacity=count), vec[i64](capacity=count)
+    begins, ends, gaps = vec[i64](capacity=count), vec[i64](capacity=count), vec[i64](capacity=count)
+    numbers = vec[float](capacity=count)
     for interval in around.ranges:
         begins = append(begins, i64(0) if interval.is_empty() else interval.begin())
         ends = append(ends, i64(0) if interval.is_empty() else interval.end())
-        is_whole = append(is_whole, i64(1) if len(interval.segments) == SEGMENT else i64(0))
+        gaps = append(gaps, _gaps(interval.segments))
+        numbers = append(numbers, float(len(numbers)))
+    near = begins[:]
     for first in range(count):
-        begin, end, own = begins[first], ends[first], around.ranges[first].segments
+        begin, end, own, found = begins[first], ends[first], around.ranges[first].segments, i64(0)
+        # About half of the pairs overlap, so a branch would often be mispredicted. Both differences are then negative.
         for second in range(first + 1, count):
-            if begins[second] >= end or ends[second] <= begin:
-                continue
-            if (is_whole[first] and is_whole[second]) or _meet(own, around.ranges[second].segments):
-                write_f32_le(writer, float(first))
-                write_f32_le(writer, float(second))
+            near[found] = second
+            found -= ((begins[second] - end) & (begin - ends[second])) >> 63
+        number, own_gaps = numbers[first], gaps[first]
+        for at in range(found):
+            second = near[at]
+            if own_gaps + gaps[second] == 0 or _meet(own, around.ranges[second].segments):
+                write_f32_le(writer, number)
+                write_f32_le(writer, numbers[second])
     return writer.getvalue()
+
+
+def _gaps(segments: vec[i64]) -> i64:
+    """A two-address instruction begins a new segment, but leaves no gap."""
+    count: i64 = 0
+    for at in range(SEGMENT, len(segments), SEGMENT):
+        if segments[at + START] != segments[at - SEGMENT + END]:
+            count += 1
+    return count
 
 
 def _meet(first: vec[i64], second: vec[i64]) -> bool:

@@ -1,6 +1,7 @@
 """Tables: their values, and their way through logs, advisors, environments and models from elsewhere."""
 
 import copy
+import itertools
 import pickle
 import struct
 import zlib
@@ -12,8 +13,10 @@ from episode_samples import PARSER, ROOT, allocation, crowded, toy_corpus, write
 import regalloc_ml as ra
 from regalloc_ml.commands.log import log_lines
 from regalloc_ml.decisions.extra_features import shipped_features
+from regalloc_ml.features.graph import _around
 from regalloc_ml.features.records import as_bytes, as_records
 from regalloc_ml.features.tensor_spec import FLOAT, INT64, TensorSpec, narrowing
+from regalloc_ml.greedy.liveness.unions import overlaps
 from regalloc_ml.logs.reader import LogError
 from regalloc_ml.logs.writer import write_log
 
@@ -73,6 +76,27 @@ def check_against_the_view(seen):
     assert (np.diff(uses["position"])[np.diff(uses["range"]) == 0] > 0).all()
     assert set(uses["range"]) == set(named(seen, "column_ranges")["range"]) | {0}
     assert (seen["block_edges"] < len(seen["basic_blocks"])).all()
+
+
+def test_the_edges_are_exactly_the_ranges_that_overlap():
+    def pairs(column):
+        around = _around(column)
+        around.add_interferences()
+        ranges = list(enumerate(around.ranges))
+        return [
+            (first, second)
+            for (first, one), (second, other) in itertools.combinations(ranges, 2)
+            if overlaps(one.segments, other.segments)
+        ]
+
+    def compare(seen):
+        assert seen["interference_edges"].tolist() == seen["overlapping"].tolist()
+        counts.append(len(seen["overlapping"]))
+
+    counts, plain = [], ra.feature("overlapping", fields=["first", "second"], per_column=False)(pairs)
+    for function in ra.read_trace(PARSER):
+        ra.run_episode(function, ra.Advisor(compare, compare, features=[plain, "interference_edges"]))
+    assert sum(counts) > 1000
 
 
 @pytest.mark.parametrize("kind", KINDS)
