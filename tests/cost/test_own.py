@@ -209,6 +209,22 @@ def test_the_commands_take_it(toy, capsys):
     assert [each.score for each in ra.Reader("logs/toy.evict.log")] == expected
 
 
+def test_the_flag_replaces_the_cost_of_a_gin_file(toy, capsys):
+    def scores(*flags):
+        assert main(["allocate", str(toy), "--policy", "heuristic", "--workers", "1", "--json", *flags]) == 0
+        return [json.loads(line).get("score") for line in capsys.readouterr().out.splitlines()]
+
+    Path("own/other.py").write_text("def plain(allocation): return 7")
+    Path("other.gin").write_text("Settings.weights = 'own/other.py:plain'")
+    assert scores("--gin_file", "other.gin")[:2] == [7, 7]
+    for file in ("work", "other.gin"):
+        for cost in ("size", "own/mine.py:plain"):
+            assert scores("--gin_file", file, "--cost", cost) == scores("--cost", cost)
+    binding = "--gin_param=Settings.weights='own/other.py:plain'"
+    assert main(["allocate", str(toy), binding, "--cost", "own/mine.py:plain"]) != 0
+    assert "contradicts" in capsys.readouterr().err
+
+
 def test_an_environment_rewards_by_it(toy):
     environment = ra.EvictionEnv([toy], settings=ra.Settings(cost=lambda allocation: 7))
     observation, _ = environment.reset(seed=0)
