@@ -18,12 +18,14 @@ _BOUND: Final = re.compile(r"^\s*([\w./]+)\s*=", re.MULTILINE)
 _MAX_FILE_SIZE: Final = 2**20
 
 
-def apply_gin_flags(flags: absl_flags.FlagValues) -> None:
-    """Bind what the flags say. The configurables must be registered by now."""
+def apply_gin_flags(flags: absl_flags.FlagValues, after_files: str = "") -> None:
+    """Bind the files, then `after_files`, then the parameters. The configurables must be registered by now."""
     for name in flags.gin_file:
         path = _find(name, [Path()])
         with importing_from(path.parent):
             _bind_file(path, ())
+    if after_files:
+        _bind(after_files, after_files, numbered=False)
     for binding in flags.gin_param:
         _bind(binding, f"--gin_param {binding}", numbered=False)
     if flags.gin_file or flags.gin_param:

@@ -1,7 +1,6 @@
 """The flags and gin bindings that change an episode."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 from absl import flags as absl_flags
@@ -37,10 +36,16 @@ def settings_from(flags: absl_flags.FlagValues) -> Settings:
     for model in COST_MODELS.values():
         gin.external_configurable(model, denylist=["is_chosen"])
     gin.clear_config()
-    apply_gin_flags(flags)
-    if flags.cost is not None:
-        _bind_cost(flags.cost, flags.gin_param)
+    # As a binding, the flag replaces a gin file's cost, and reaches a run's `config.gin`.
+    built_in = COST_MODELS.get(flags.cost)
+    binding = f"Settings.weights = {f'@{built_in.__name__}()' if built_in else repr(flags.cost)}"
+    apply_gin_flags(flags, "" if flags.cost is None else binding)
     settings = Settings(**gin.get_bindings(Settings))
+    if flags.cost is not None and any("Settings.weights" in each for each in flags.gin_param):
+        # Two files may each have a cost of one name.
+        bound = settings.weights
+        if (bound.name != flags.cost) if built_in else (repr(bound) != repr(find_cost(flags.cost))):
+            raise RegallocError(f"--cost {flags.cost} contradicts the gin binding of Settings.weights")
     for name, model in COST_MODELS.items():
         if (weights := gin.get_bindings(model)) and name != settings.weights.name:
             raise RegallocError(f"{model.__name__} has no effect without `--cost {name}`")
@@ -50,21 +55,6 @@ def settings_from(flags: absl_flags.FlagValues) -> Settings:
         # The compiled class would refuse a wrong type in words of its own.
         check_option(name, value)
     return dataclasses.replace(settings, options=Options(**{name: int(options[name]) for name in options}))
-
-
-def _bind_cost(cost: str, parameters: Sequence[str]) -> None:
-    """As a binding, the flag reaches a run's `config.gin`. Like any other, it replaces that of a gin file."""
-    import gin
-
-    built_in = COST_MODELS.get(cost)
-    if (bound := gin.get_bindings(Settings).get("weights")) is not None:
-        # A built-in cost keeps its weights, while two files may each have a cost of one name.
-        model = find_cost(bound)
-        if (model.name == cost) if built_in else (repr(model) == repr(find_cost(cost))):
-            return
-        if any("Settings.weights" in each for each in parameters):
-            raise RegallocError(f"--cost {cost} contradicts the gin binding of Settings.weights")
-    gin.parse_config(f"Settings.weights = {f'@{built_in.__name__}()' if built_in else repr(cost)}")
 
 
 def settings_as_gin() -> str:

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from absl.flags import FlagValues
 from episode_samples import PARSER, crowded, write_module
 
 import regalloc_ml as ra
+from regalloc_ml.cli.flags import define_settings_flags
+from regalloc_ml.cli.gin_training import configure
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.cc.identity import cache_identity
 from regalloc_ml.cost.named import find_cost
@@ -223,6 +226,17 @@ def test_the_flag_replaces_the_cost_of_a_gin_file(toy, capsys):
     binding = "--gin_param=Settings.weights='own/other.py:plain'"
     assert main(["allocate", str(toy), binding, "--cost", "own/mine.py:plain"]) != 0
     assert "contradicts" in capsys.readouterr().err
+
+
+def test_a_runs_config_has_only_the_cost_that_replaced_the_files():
+    def configured(*words):
+        define_settings_flags(flags := FlagValues())
+        flags(["train", *words])
+        return configure(flags, print)
+
+    _, settings, text = configured("--gin_file=offline", "--cost=own/mine.py:plain")
+    Path("config.gin").write_text(text)
+    assert repr(configured("--gin_file=config.gin")[1].weights) == repr(settings.weights)
 
 
 def test_an_environment_rewards_by_it(toy):
