@@ -33,17 +33,17 @@ class InstructionView:
         is_remat: Whether the allocator added it to compute a value again.
     """
 
-    __slots__ = ("_allocation", "_flags", "_row", "block", "frequency", "opcode", "slot")
+    __slots__ = ("_code", "_flags", "_function", "_row", "block", "frequency", "opcode", "slot")
 
-    def __init__(self, allocation: "AllocationView", row: int, block: int, frequency: float) -> None:
-        code = allocation.code
-        self._allocation, self._row, self._flags = allocation, row, code.flags[row]
-        self.opcode = allocation.function.forms.name(code.form[row])
+    def __init__(self, function: Function, code: Code, row: int, block: int, frequency: float) -> None:
+        # Not the allocation, which holds this: a cycle would keep each priced code until the garbage collector runs.
+        self._function, self._code, self._row, self._flags = function, code, row, code.flags[row]
+        self.opcode = function.forms.name(code.form[row])
         self.block, self.frequency = block, frequency
         self.slot = None if code.slot[row] == NONE else code.slot[row]
 
     def __repr__(self) -> str:
-        return format_instruction(self._allocation.function, self._allocation.code, self._row)
+        return format_instruction(self._function, self._code, self._row)
 
     @property
     def reads_memory(self) -> bool:
@@ -71,7 +71,7 @@ class InstructionView:
 
     @property
     def is_remat(self) -> bool:
-        return self._allocation.code.origin[self._row] not in (NONE, self._row)
+        return self._code.origin[self._row] not in (NONE, self._row)
 
     @property
     def defs(self) -> tuple[str, ...]:
@@ -86,10 +86,10 @@ class InstructionView:
     @property
     def size(self) -> int:
         """Its bytes, with these registers."""
-        return encodings_of(self._allocation.function).size_of(self._allocation.code, self._row)
+        return encodings_of(self._function).size_of(self._code, self._row)
 
     def _registers(self, role: int) -> tuple[str, ...]:
-        code, names = self._allocation.code, self._allocation.function.registers.names
+        code, names = self._code, self._function.registers.names
         return tuple(
             names[code.physical[operand]]
             for operand in range(code.first_operand[self._row], code.operand_end[self._row])
@@ -198,5 +198,5 @@ class AllocationView:
             )
             is_marker = self.function.forms.name(code.form[row]).startswith("ADJCALLSTACK")
             if not (code.flags[row] & _EMITS_NOTHING or is_in_place or is_marker):
-                yield InstructionView(self, row, block, frequency)
+                yield InstructionView(self.function, code, row, block, frequency)
             row = code.following(row)

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import pickle
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +135,12 @@ def test_a_result_that_is_no_cost_is_an_error(result):
         ra.RegallocError, match=r"gave .* for crowded; it must be a finite number of 0 or more"
     ):
         score(lambda allocation: result)
+
+
+def test_a_view_is_freed_at_once():
+    views = []
+    score(lambda allocation: views.append(weakref.ref(allocation)) or len(allocation.instructions))
+    assert [each() for each in views] == [None]
 
 
 def test_numpys_numbers_are_costs():
