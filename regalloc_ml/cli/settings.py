@@ -36,15 +36,16 @@ def settings_from(flags: absl_flags.FlagValues) -> Settings:
     for model in COST_MODELS.values():
         gin.external_configurable(model, denylist=["is_chosen"])
     gin.clear_config()
-    apply_gin_flags(flags)
-    # As a binding, the flag reaches a run's `config.gin`.
-    is_bound = "weights" in gin.get_bindings(Settings)
-    if flags.cost is not None and not is_bound:
-        built_in = COST_MODELS.get(flags.cost)
-        gin.parse_config(f"Settings.weights = {f'@{built_in.__name__}()' if built_in else repr(flags.cost)}")
+    # As a binding, the flag replaces a gin file's cost, and reaches a run's `config.gin`.
+    built_in = COST_MODELS.get(flags.cost)
+    binding = f"Settings.weights = {f'@{built_in.__name__}()' if built_in else repr(flags.cost)}"
+    apply_gin_flags(flags, "" if flags.cost is None else binding)
     settings = Settings(**gin.get_bindings(Settings))
-    if is_bound and flags.cost is not None and find_cost(flags.cost).name != settings.weights.name:
-        raise RegallocError(f"--cost {flags.cost} contradicts the gin binding of Settings.weights")
+    if flags.cost is not None and any("Settings.weights" in each for each in flags.gin_param):
+        # Two files may each have a cost of one name.
+        bound = settings.weights
+        if (bound.name != flags.cost) if built_in else (repr(bound) != repr(find_cost(flags.cost))):
+            raise RegallocError(f"--cost {flags.cost} contradicts the gin binding of Settings.weights")
     for name, model in COST_MODELS.items():
         if (weights := gin.get_bindings(model)) and name != settings.weights.name:
             raise RegallocError(f"{model.__name__} has no effect without `--cost {name}`")

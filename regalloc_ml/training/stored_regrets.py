@@ -9,13 +9,15 @@ from typing import Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from regalloc_ml.cost.own import recorded_name
 from regalloc_ml.decisions.answers import Choice, Mask
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.episode.spool import Spool
+from regalloc_ml.features.records import Records, as_records
 from regalloc_ml.features.spec_json import signature_from_json
 from regalloc_ml.logs.regrets import OBSERVATION, PartHeader, Row, read_part, read_part_header
-from regalloc_ml.policy.network.arrays import Floats, Records, as_records
+from regalloc_ml.policy.network.arrays import Floats
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.corpus import Corpus, test_split_error
 from regalloc_ml.training.tasks import relative_costs
@@ -144,7 +146,13 @@ class StoredRegrets:
     def _check(self, path: Path, header: PartHeader) -> None:
         if header.is_for_testing:
             raise test_split_error("Offline.regrets", path)
-        if header.cost_model != (own := repr(self.corpus.settings.weights)):
+        cost = self.corpus.settings.weights
+        if header.cost_model != (own := repr(cost)):
+            if recorded_name(header.cost_model) == cost.name:
+                raise RegallocError(
+                    f"{path}: the code of the cost {cost.name}, or the release of Python, has changed since these "
+                    "regrets were collected; collect them again"
+                )
             raise RegallocError(
                 f"{path} holds costs under {header.cost_model:.200}, and the run lowers {own}; give both one --cost"
             )

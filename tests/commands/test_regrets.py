@@ -1,5 +1,6 @@
 """`collect --regrets` stores true costs, the same for any workers, and loses nothing."""
 
+import gc
 import itertools
 import json
 import math
@@ -152,6 +153,21 @@ def test_rows_are_written_as_they_come(tmp_path, monkeypatch):
     assert frame(tmp_path / "many/evict").to_json() == frame(tmp_path / "one/evict").to_json()
 
 
+def test_no_function_waits_for_the_garbage_collector(tmp_path):
+    """The command runs it rarely, so memory would grow with the number of functions."""
+
+    def episodes():
+        return sum(type(each) is ra.Episode for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = episodes()
+        collect(TOYS, tmp_path)
+        assert episodes() == before
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize(
     "other",
     [{"policy": "random"}, {"seed": 1}, {"samples": 3}, {"settings": WORK}],
@@ -165,6 +181,25 @@ def test_another_recipe_is_refused_unless_it_may_overwrite(tmp_path, other):
     assert contents(tmp_path) == before
     collect(TOYS[2], tmp_path, overwrite=True, **other)
     assert len(contents(tmp_path)) == 2
+
+
+def test_a_changed_trace_replaces_its_own_rows_and_no_others(tmp_path):
+    def after(folder, function, module="a"):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        ra.write_trace(Trace(module, {}, [crowded(function).stored]), tmp_path / folder / "a.trace")
+        notes.clear()
+        collect(tmp_path / folder, tmp_path / "data", decisions="evict", on_note=notes.append)
+        return set(frame(tmp_path / "data/evict").function)
+
+    notes = []
+    assert after("O2/project", "old") == {"old"}
+    assert after("Os/project", "small") == {"old", "small"}
+    assert after("O2/project", "new") == {"new", "small"}
+    assert notes[1:] == [
+        "removed 1 of the data set's files, whose traces have changed",
+        "1 of the data set's files are of other traces, and stay; --overwrite removes them",
+    ]
+    assert after("O2/project", "next", module="b") == {"new", "small", "next"}
 
 
 def test_an_edited_feature_is_another_recipe(tmp_path):

@@ -5,13 +5,17 @@ import json
 import math
 import os
 import pickle
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
+from absl.flags import FlagValues
 from episode_samples import PARSER, crowded, write_module
 
 import regalloc_ml as ra
+from regalloc_ml.cli.flags import define_settings_flags
+from regalloc_ml.cli.gin_training import configure
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.cc.identity import cache_identity
 from regalloc_ml.cost.named import find_cost
@@ -133,6 +137,12 @@ def test_a_result_that_is_no_cost_is_an_error(result):
         score(lambda allocation: result)
 
 
+def test_a_view_is_freed_at_once():
+    views = []
+    score(lambda allocation: views.append(weakref.ref(allocation)) or len(allocation.instructions))
+    assert [each() for each in views] == [None]
+
+
 def test_numpys_numbers_are_costs():
     assert score(lambda allocation: np.float32(2)) == score(lambda allocation: np.array(2)) == 2
 
@@ -209,6 +219,33 @@ def test_the_commands_take_it(toy, capsys):
     assert [each.score for each in ra.Reader("logs/toy.evict.log")] == expected
 
 
+def test_the_flag_replaces_the_cost_of_a_gin_file(toy, capsys):
+    def scores(*flags):
+        assert main(["allocate", str(toy), "--policy", "heuristic", "--workers", "1", "--json", *flags]) == 0
+        return [json.loads(line).get("score") for line in capsys.readouterr().out.splitlines()]
+
+    Path("own/other.py").write_text("def plain(allocation): return 7")
+    Path("other.gin").write_text("Settings.weights = 'own/other.py:plain'")
+    assert scores("--gin_file", "other.gin")[:2] == [7, 7]
+    for file in ("work", "other.gin"):
+        for cost in ("size", "own/mine.py:plain"):
+            assert scores("--gin_file", file, "--cost", cost) == scores("--cost", cost)
+    binding = "--gin_param=Settings.weights='own/other.py:plain'"
+    assert main(["allocate", str(toy), binding, "--cost", "own/mine.py:plain"]) != 0
+    assert "contradicts" in capsys.readouterr().err
+
+
+def test_a_runs_config_has_only_the_cost_that_replaced_the_files():
+    def configured(*words):
+        define_settings_flags(flags := FlagValues())
+        flags(["train", *words])
+        return configure(flags, print)
+
+    _, settings, text = configured("--gin_file=offline", "--cost=own/mine.py:plain")
+    Path("config.gin").write_text(text)
+    assert repr(configured("--gin_file=config.gin")[1].weights) == repr(settings.weights)
+
+
 def test_an_environment_rewards_by_it(toy):
     environment = ra.EvictionEnv([toy], settings=ra.Settings(cost=lambda allocation: 7))
     observation, _ = environment.reset(seed=0)
@@ -254,6 +291,39 @@ def test_a_plan_notices_data_that_changes_under_the_same_settings(toy):
     weights["reload"] = 2
     ra.tune([toy], "plan", 1, settings=settings, workers=1, on_note=notes.append)
     assert "has changed" in notes[0]
+
+
+@pytest.mark.parametrize(
+    "collect", [ra.collect, pytest.param(ra.collect_regrets, marks=pytest.mark.needs("import pyarrow"))]
+)
+def test_collecting_notices_data_that_changes_under_the_same_settings(toy, collect):
+    weights = {"reload": 1}
+    settings = ra.Settings(cost=lambda allocation: weights["reload"] * reloads(allocation))
+    skips = [collect(toy, "data", settings=settings, workers=1)[0].skipped for _ in range(2)]
+    assert skips == [False, True]
+    weights["reload"] = 2
+    with pytest.raises(ra.RegallocError, match="pass --overwrite"):
+        collect(toy, "data", settings=settings, workers=1)
+
+
+@pytest.mark.parametrize("name", ["table", "advisor"])
+def test_logs_notice_a_changed_helper_of_a_table_or_an_advisor(toy, name):
+    Path("own/seen.py").write_text(
+        "import regalloc_ml as ra, weight\n"
+        "table = ra.feature('weighted', fields=['value'])(lambda column: [weight.RELOAD])\n"
+        "advisor = ra.Advisor(priority=lambda seen: weight.RELOAD)\n"
+    )
+
+    def is_skipped():
+        policy, features = (
+            ("heuristic", ["own/seen.py:table"]) if name == "table" else ("own/seen.py:advisor", [])
+        )
+        return ra.collect(toy, "logs", policy, settings=ra.Settings(features=features), workers=1)[0].skipped
+
+    assert [is_skipped(), is_skipped()] == [False, True]
+    set_weight(5)
+    with pytest.raises(ra.RegallocError, match="pass --overwrite"):
+        is_skipped()
 
 
 def test_a_cache_of_objects_knows_it_by_its_code():
