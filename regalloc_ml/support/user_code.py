@@ -35,6 +35,11 @@ def load_reference(reference: str) -> object:
     return names[name]
 
 
+def loaded_files() -> list[Path]:
+    """Those that were named as `file.py:name`, and the neighbours that they import at their top."""
+    return [Path(file) for times, _ in _loaded.values() for file in _times(times)]
+
+
 def _times(files: Iterable[str]) -> dict[str, int]:
     return {file: os.stat(file).st_mtime_ns for file in files if os.path.exists(file)}
 

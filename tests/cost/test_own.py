@@ -363,3 +363,12 @@ def test_cc_searches_under_it(llvm):
         settings = ra.Settings(cost="own/count.py:cost")
         assert ra.launch([*compiling, f"{policy}.s"], policy, settings=settings, strict=True) == 0
     assert Path("search:1.s").read_text().count("\n") < Path("heuristic.s").read_text().count("\n")
+
+
+def test_a_dependency_file_names_the_cost_and_its_helper(llvm):
+    Path("a.c").write_text("int f(int a) { return a + 1; }")
+    command = [str(llvm.clang), "-O2", "-MD", "-c", "a.c"]
+    assert ra.launch(command, "search:1", settings=ra.Settings(cost="own/mine.py:plain")) == 0
+    assert {str(Path(f"own/{name}.py").resolve()) for name in ("mine", "weight")} <= {
+        *Path("a.d").read_text().split()
+    }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from regalloc_ml.commands.cc.identity import cache_identity
+from regalloc_ml.commands.cc.identity import brings_users_code, cache_identity
 from regalloc_ml.commands.cc.routes import (
     AUTO,
     ROUTES,
@@ -22,6 +22,7 @@ from regalloc_ml.llvm.launch.route import APPLY, Launch, warn
 from regalloc_ml.search.registry import PolicyLike, resolve_allocator, unloaded_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.terminal import harmless
+from regalloc_ml.support.user_code import loaded_files
 
 if TYPE_CHECKING:
     from regalloc_ml.episode.settings import Settings
@@ -72,7 +73,8 @@ def launch(
             complain(f"no policy is the default for {invocation.target or invocation.program[-1]}")
     else:
         allocator = unloaded_allocator(policy)
-    invocation.dependency = allocator.policy.file
+    files = [allocator.policy.file, *(loaded_files() if brings_users_code(allocator, settings) else ())]
+    invocation.dependencies = list(dict.fromkeys(filter(None, files)))
     identity = functools.partial(cache_identity, allocator, settings, note if verbose else None)
     call = Launch(invocation, allocator.policy, identity, note, verbose, strict)
 

@@ -62,8 +62,8 @@ class Invocation:
         self.compiler = Compiler(command, env, cwd)
         self.program = self.compiler.words
         self.arguments = self.command[len(self.program) :]
-        # A file that the object depends on, beside its sources.
-        self.dependency: Path | None = None
+        # Files that the object depends on, beside its sources.
+        self.dependencies: Sequence[Path] = ()
         self._words = self._expanded_arguments()
         self._written_options = list(split_options(self._words))
         self.written_flags = _flags_of(self._written_options)
@@ -239,7 +239,8 @@ class Invocation:
     @property
     def _dependency_flags(self) -> list[str]:
         writes_file = self.is_driver and self.kind and self._last("-MM?D|-Wp,-MM?D,.*") and self.compiles
-        return ["-Xclang", f"-fdepfile-entry={self.dependency}"] if self.dependency and writes_file else []
+        files = self.dependencies if writes_file else ()
+        return [word for file in files for word in ("-Xclang", f"-fdepfile-entry={file}")]
 
     def with_llvm_options(self, options: Sequence[str], driver_flags: Sequence[str] = ()) -> list[str]:
         """The command with options, spelled as for llc, put where no argument can change their meaning.
