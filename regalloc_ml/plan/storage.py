@@ -180,7 +180,7 @@ def _open(folder: Path) -> Plan:
 
 def trace_keys(function: "StoredFunction") -> list[str]:
     """Under which an entry may have been made: from this trace, from one without a digest, or in version 1."""
-    first_version = hashlib.sha256(function.register_file + function.body).hexdigest()[:32]
+    first_version = hashlib.sha256(function.register_file + function.body_without_encodings).hexdigest()[:32]
     return [function.digest.hex(), function.identity.hex(), first_version]
 
 

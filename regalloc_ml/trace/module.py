@@ -137,6 +137,11 @@ class StoredFunction:
         return hashlib.sha256(b"".join(parts)).digest()[:DIGEST_BYTES]
 
     @property
+    def body_without_encodings(self) -> bytes:
+        """As traces before version 4 have it. Runs and old plans know a function by a hash of this."""
+        return _columns(ColumnReader(self.body), 2 + _COLUMNS_BEFORE_LINES + 1 + _COLUMNS_AFTER_LINES)
+
+    @property
     def digest(self) -> bytes:
         """The key of its allocations. Without LLVM's own, the compiler must capture a function to recognize it."""
         return self.llvm_digest or self.identity

@@ -276,7 +276,11 @@ def _distinct(places: Sequence[Path], target: str | None) -> Iterator[Member]:
             ):
                 seen.add(hashed)
                 yield Member(
-                    function, _project(path, place), module, hashlib.sha256(function.body).digest(), path
+                    function,
+                    _project(path, place),
+                    module,
+                    hashlib.sha256(function.body_without_encodings).digest(),
+                    path,
                 )
 
 

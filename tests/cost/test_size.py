@@ -9,6 +9,7 @@ from episode_samples import ROOT, crowded
 import regalloc_ml as ra
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.machine import encodings
+from regalloc_ml.plan.storage import trace_keys
 from regalloc_ml.refine import refine
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -69,6 +70,12 @@ def test_frequencies_and_profiles_do_not_count():
     assert (
         ra.run_episode(function, agent).score == usual < ra.run_episode(function, ra.Agent(None, SIZE)).score
     )
+
+
+def test_runs_and_old_plans_still_know_a_function_that_is_captured_again():
+    old, new = (ra.read_trace(FIXTURES / f"trace-v{version}.trace").stored for version in (3, 4))
+    assert [each.body for each in old] == [each.body_without_encodings for each in new]
+    assert list(map(trace_keys, old)) == list(map(trace_keys, new)) and old[0].body != new[0].body
 
 
 def test_the_plugin_has_the_same_marks():

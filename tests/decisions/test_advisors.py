@@ -194,7 +194,7 @@ def test_the_what_if_files(capsys):
     [
         ("Settings.columns = 1", "must be from 2 to 4096"),
         ("Settings.features = 'loop_depth'", "must be a list"),
-        ("Settings.features = ['depth']", "the known ones are calls_crossed"),
+        ("Settings.features = ['depth']", "the known ones are basic_blocks"),
         ("Settings.features = ['loop_depth', 'loop_depth']", "twice"),
         ("Settings.features = ['absent.py:depth']", "cannot load absent.py:depth"),
         ("Options.register_limit = 1", "ran out of"),

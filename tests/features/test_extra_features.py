@@ -13,11 +13,11 @@ from regalloc_ml import (
     EVICT,
     Advisor,
     Agent,
+    Allocator,
     Reader,
     RegallocError,
     Settings,
     feature,
-    plugin,
     read_trace,
     run_episode,
 )
@@ -75,7 +75,7 @@ def test_observing_them_changes_no_allocation():
     assert allocation(observed) == allocation(run_episode(function))
 
 
-def test_a_frozen_policy_switches_its_feature_on_and_cannot_become_a_plugin(tmp_path):
+def test_a_frozen_policy_switches_its_feature_on_and_needs_a_host(tmp_path):
     save_policy(smallest("spill_cost"), tmp_path / "policy")
     frozen = load_policy(tmp_path / "policy")
     assert frozen.twin_only_features == ("spill_cost",)
@@ -84,8 +84,7 @@ def test_a_frozen_policy_switches_its_feature_on_and_cannot_become_a_plugin(tmp_
     )
     function = crowded().build()
     assert allocation(run_episode(function, frozen)) == allocation(run_episode(function, by_hand))
-    with pytest.raises(RegallocError, match="spill_cost"):
-        plugin(frozen, tmp_path / "policy.so")
+    assert Allocator(frozen).library() is None
 
 
 def test_a_users_feature_flows_from_gin_to_logs_and_frozen_policies(tmp_path):

@@ -119,7 +119,7 @@ def test_as_a_cmake_launcher(llvm):
     words = ";".join([*PROGRAM, "cc", "--policy", "random", "--verbose", "--"])
     settings = [f"-DCMAKE_C_COMPILER={llvm.clang}", f"-DCMAKE_C_COMPILER_LAUNCHER={words}"]
     run("cmake", "-B", "build", "-DCMAKE_BUILD_TYPE=Release", *settings, check=True)
-    assert "priority: random) served" in run("cmake", "--build", "build", "-j2", check=True).stderr
+    assert "route plugin: random served" in run("cmake", "--build", "build", "-j2", check=True).stderr
     run(llvm.clang, HASH, "-o", "plain", check=True)
     assert run("build/hash", check=True).stdout == run("./plain").stdout
 

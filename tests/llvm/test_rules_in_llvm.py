@@ -82,7 +82,7 @@ def test_a_build_depends_on_the_file_and_a_cache_on_its_meaning(llvm):
     Path("busy.c").write_text(BUSY)
     notes = []
     compiled([llvm.clang, "-O2", "-MD", "-c", "busy.c"], "my.rule", verbose=True, note=notes.append)
-    assert notes[-1].startswith("route apply") and "my.rule" in Path("out.d").read_text()
+    assert notes[-1].startswith("route plugin") and "my.rule" in Path("out.d").read_text()
 
 
 def test_the_exported_cpp_answers_in_llvms_model_runner(llvm):

@@ -73,7 +73,8 @@ def test_concurrent_first_uses_build_once_and_an_edit_builds_again(
     toolchain = find_toolchain()
     with ThreadPoolExecutor(4) as pool:
         (library,) = set(pool.map(lambda _: build_plugin(toolchain, sources), range(4)))
-    assert (folder / "clang++.calls").read_text() == "call\n"
+    # One compile and one link.
+    assert (folder / "clang++.calls").read_text() == "call\n" * 2
     assert library.stat().st_mode & 0o077 == 0
 
     (sources / "Answer.h").write_text("#define ANSWER 43\n")

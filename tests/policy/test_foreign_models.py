@@ -195,7 +195,7 @@ def test_a_model_as_ml_compiler_opt_saves_it(tmp_path):
 
 def test_cc_takes_a_model_and_loads_it_only_to_allocate(llvm, tmp_path):
     path, objects = write_onnx(tmp_path / "mine.onnx", CHOICE), []
-    for wanted, taken in (("auto", "apply"), ("channel", "channel")):
+    for wanted, taken in (("auto", "plugin"), ("channel", "channel")):
         flags = ["--strict", "--verbose", "--route", wanted]
         result = cc(path, llvm.clang, "-O2", "-c", HASH, "-o", tmp_path / "a.o", flags=flags)
         assert result.returncode == 0
