@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cc_runs import run
+from cc_runs import SOURCES, cc, run
 from hazard_samples import BUSY, X86
 
 import regalloc_ml as ra
@@ -16,7 +16,7 @@ from regalloc_ml.refine import Move
 pytestmark = pytest.mark.llvm
 
 COUNT = 24
-# With these, both ways are tried in children.
+# With these, followers try both ways.
 REMARKS = "-fsave-optimization-record"
 
 
@@ -70,6 +70,27 @@ def test_the_process_that_goes_on_gives_the_status_and_the_streams(command):
     failed = run(*command)
     assert failed.returncode == 1 and failed.stderr.count("error: ") == 1
     assert sorted(os.listdir()) == ["all.c", "offers.so"]
+
+
+@pytest.mark.parametrize("flags", [[], ["-mllvm", "-enable-ipra"], ["-Os", "-fstack-usage"]])
+def test_followers_give_a_standbys_verdicts_in_real_code(llvm, tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    command = [
+        llvm.clang,
+        X86,
+        "-O2",
+        "-gline-tables-only",
+        *flags,
+        "-S",
+        SOURCES / "parser.c",
+        "-o",
+        "out.s",
+    ]
+    outputs = []
+    for more in ([], [REMARKS]):
+        cc("search:1", *command, *more, flags=["--strict"], check=True)
+        outputs.append([path.read_text() for path in sorted(Path().glob("out.s*"))])
+    assert outputs[0] == outputs[1] != []
 
 
 def test_a_build_that_ignores_its_children_gets_the_same_code(command):

@@ -59,6 +59,8 @@ struct ModuleState {
   // llc was given machine code, which unlike the compiler's own may break the rules.
   bool IsMachineInput = false;
   bool AlwaysForks = false;
+  // In a child that only follows the compiler.
+  bool IsUnwanted = false;
   VariablesByRegister Variables;
 };
 
@@ -70,6 +72,8 @@ public:
   CapturePass(Place Where, std::shared_ptr<ModuleState> State) : PluginPass("capture"), Where(Where), State(State) {}
 
   bool runOnMachineFunction(MachineFunction &MF) override {
+    if (State->IsUnwanted)
+      return false;
     if (Where == Place::AfterScheduler)
       State->HasEarlierRun = needsEarlierRun(MF);
     if (Where != Place::AfterEarlierRun) {

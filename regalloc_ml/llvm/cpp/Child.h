@@ -25,7 +25,7 @@ inline bool endWithParent() { return false; }
 
 inline constexpr std::array Crashes{SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE};
 
-// One end of a fork. In the child, `reply` takes the place of returning.
+// One end of a fork. The child must end by `await`, and never by returning.
 class Child {
 public:
   Child() {
@@ -41,35 +41,58 @@ public:
     for (int Signal : Crashes)
       std::signal(Signal, SIG_DFL);
     remove_fatal_error_handler();
-    install_fatal_error_handler([](void *Own, const char *Reason, bool) { static_cast<Child *>(Own)->finish(Failed, Reason); },
+    install_fatal_error_handler([](void *Own, const char *Reason, bool) { static_cast<Child *>(Own)->fail(Reason); },
                                 this);
   }
 
+  Child(const Child &) = delete;
+
+  // Only the parent gets here.
+  ~Child() { end(); }
+
   bool isInside() const { return Process == 0; }
 
-  [[noreturn]] void reply(StringRef Bytes) const { finish(Succeeded, Bytes); }
+  void tell(StringRef Bytes) const { Other.send(Succeeded + Bytes.str()); }
 
-  Expected<std::string> wait() const {
+  std::string await() const {
+    std::optional<std::string> Order = Other.receive();
+    if (!Order)
+      _exit(0);
+    return *Order;
+  }
+
+  // The rest is for the parent.
+  void order(StringRef Bytes) const { Other.send(Bytes); }
+
+  bool hasTold(StringRef Bytes) const { return Other.receive() == Succeeded + Bytes.str(); }
+
+  Expected<std::string> hear() {
     std::optional<std::string> Reply = Other.receive();
-    int Status = 0;
-    sys::RetryAfterSignal(-1, waitpid, Process, &Status, 0);
-    if (!Reply && WIFSIGNALED(Status) && is_contained(Crashes, WTERMSIG(Status)))
+    if (Reply && Reply->front() == Succeeded)
+      return Reply->substr(1);
+    if (Reply)
+      return createStringError(Twine(Reply->substr(1)));
+    if (int Status = end(); WIFSIGNALED(Status) && is_contained(Crashes, WTERMSIG(Status)))
       return createStringError(Twine("the probe ended with: ") + strsignal(WTERMSIG(Status)));
     // Another try might succeed, so this must not decide which code the function gets.
-    if (!Reply)
-      refuse("a forked copy of the compiler was killed, or has run out of memory");
-    if (Reply->front() == Failed)
-      return createStringError(Twine(Reply->substr(1)));
-    return Reply->substr(1);
+    refuse("a forked copy of the compiler was killed, or has run out of memory");
   }
 
 private:
-  // The reply says so itself, since a compiler that ignores SIGCHLD gets no status.
   static constexpr char Succeeded = 0, Failed = 1;
 
-  [[noreturn]] void finish(char Verdict, StringRef Bytes) const {
-    Other.send(Verdict + Bytes.str());
-    _exit(0);
+  [[noreturn]] void fail(StringRef Reason) const {
+    Other.send(Failed + Reason.str());
+    _exit(1);
+  }
+
+  // A child ends when it next waits for an order.
+  int end() {
+    Other.hangUp();
+    int Status = 0;
+    if (Process > 0)
+      sys::RetryAfterSignal(-1, waitpid, std::exchange(Process, -1), &Status, 0);
+    return Status;
   }
 
   pid_t Process = -1;
@@ -78,9 +101,11 @@ private:
 
 inline Expected<std::string> runInChild(function_ref<std::string()> Work) {
   Child Probe;
-  if (Probe.isInside())
-    Probe.reply(Work());
-  return Probe.wait();
+  if (Probe.isInside()) {
+    Probe.tell(Work());
+    Probe.await();
+  }
+  return Probe.hear();
 }
 
 } // namespace regalloc_ml

@@ -25,8 +25,9 @@ public:
   explicit FinishedCode(std::shared_ptr<Host> Link) : Link(std::move(Link)) {}
 
   void watch(const MachineFunction &MF) {
+    // A follower leaves functions unfinished, and this one may have the address of such a one.
     if (!Unchecked->getNumOccurrences())
-      Watched[&MF];
+      Watched[&MF].reset();
   }
 
   // For a function that cannot even be finished.

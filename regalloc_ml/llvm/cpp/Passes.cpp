@@ -35,6 +35,8 @@ public:
 
 private:
   Answer findAnswer(const MachineFunction &MF, StringRef Digest) override {
+    if (Running->isFollower())
+      return {Digest.str(), Running->follow(Digest).str()};
     const Module &Whole = *MF.getFunction().getParent();
     std::string Request = (Record(Tag::Request) << MF.getName() << Digest << Captured->Description).bytes();
     std::string Reply = Policy ? Policy->ask(Whole, Request) : Link->ask(Whole, Request);
@@ -46,13 +48,13 @@ private:
   }
 
   bool use(MachineFunction &MF, const Answer &Given) override {
-    FinalWeights Weights;
-    if (Given.Weights.size() != sizeof Weights)
+    if (Given.Weights.size() != sizeof(FinalWeights))
       return ApplyPass::use(MF, Given);
-    std::memcpy(&Weights, Given.Weights.data(), sizeof Weights);
     if (!Check->AllowsTrials)
       Link->reportUnserved(MF, "its final work cannot be priced, since the passes do not finish one function at a time");
-    return Check->AllowsTrials && Running->begin(MF, Weights) && ApplyPass::use(MF, Given);
+    bool Applies = Check->AllowsTrials && Running->begin(MF, Given.Digest, Given.Edits, Given.Weights);
+    Captured->IsUnwanted = Running->isFollower();
+    return Applies && ApplyPass::use(MF, Given);
   }
 
   std::shared_ptr<ModuleState> Captured;
@@ -114,6 +116,7 @@ RegisterTargetPassConfigCallback Registration([](TargetMachine &Machine, PassMan
   if (isWanted("apply")) {
     auto Running = std::make_shared<Trials>(Link);
     insertAfter(*Config, lastPassBeforeGreedy(Target), new HostedApplyPass(Link, *Config, Captured, Running));
+    insertAfter(*Config, "stack-protector", new FollowPass(Running));
     insertAfter(*Config, "livedebugvalues", new TrialPass(Running));
   }
   if (isWanted("score")) {

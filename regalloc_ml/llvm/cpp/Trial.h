@@ -1,18 +1,17 @@
 // Find out whether an allocation really beats LLVM's own, by finishing the function both ways.
 //
-// A child runs greedy. The compiler itself takes the candidate, so that trying it, checking it and keeping it are one run
-// of the late passes; if it loses or fails the check, the child goes on instead. Where the child could not, as among the
-// linker's threads, a second child tries the candidate first. The verdict is the same either way.
+// A standby runs greedy. The compiler itself takes the candidate, so that trying it, checking it and keeping it are one
+// run of the late passes; if it loses or fails the check, the standby goes on instead. Where that cannot be, as among the
+// linker's threads, or where a fork for each function takes too long, followers try both. The verdict is the same.
 #pragma once
 
-#include "Child.h"
+#include "Followers.h"
 #include "Loading.h"
 #include "Size.h"
 #include "Standby.h"
 #include "Work.h"
 
 #include "llvm/CodeGen/LazyMachineBlockFrequencyInfo.h"
-#include "llvm/IR/LLVMRemarkStreamer.h"
 
 namespace regalloc_ml {
 
@@ -48,34 +47,44 @@ class Trials {
 public:
   explicit Trials(std::shared_ptr<Host> Link) : Link(std::move(Link)) {}
 
-  // Whether this process is to apply the candidate. Each that is on trial then runs on, and comes to `finish`.
-  bool begin(const MachineFunction &MF, const FinalWeights &Prices) {
-    Weights = Prices;
-    if (Standby::isPossible(MF.getFunction().getContext()))
+  // Whether this process is to apply the candidate, `Edits`. Each that is on trial then runs on, and comes to `finish`.
+  bool begin(const MachineFunction &MF, StringRef Digest, StringRef Edits, StringRef Prices) {
+    std::memcpy(&Weights, Prices.data(), sizeof Weights);
+    if (!IsLarge)
+      IsLarge = privateMegabytes() > MostMegabytes;
+    if (!HasFollowers && !*IsLarge && Standby::isPossible(MF.getFunction().getContext()))
       return !Greedy.emplace(*Link).isInside();
-    for (bool IsCandidate : {false, true})
-      if (Children.emplace_back().isInside()) {
-        // The parent will give the same warnings, remarks and records.
-        dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-        MF.getFunction().getContext().setLLVMRemarkStreamer(nullptr);
-        Link->hold();
-        return IsCandidate;
-      }
-    Expected<std::string> Greedys = Children[0].wait(), Candidates = Children[1].wait();
-    Children.clear();
-    if (Greedys && Candidates)
-      return TrialResult::of(*Candidates).beats(TrialResult::of(*Greedys), Weights);
-    Link->reportUnserved(MF, toString(joinErrors(Greedys.takeError(), Candidates.takeError())));
+    HasFollowers = true;
+    Both.lead(MF, Digest, (Prices + Edits).str());
+    if (Both.isInside()) {
+      Link->hold();
+      return Both.isCandidate();
+    }
+    auto Reports = Both.hear();
+    if (Reports)
+      return TrialResult::of((*Reports)[1]).beats(TrialResult::of((*Reports)[0]), Weights);
+    Link->reportUnserved(MF, toString(Reports.takeError()));
     return false;
   }
 
-  bool isRunning() const { return Greedy || !Children.empty(); }
+  bool isFollower() const { return Both.isInside(); }
 
-  void finish(const MachineFunction &MF, const MachineBlockFrequencyInfo &Frequencies) {
+  void meet(Function &F) { Both.meet(F); }
+
+  // A follower's edits for the function that it has come to. Greedy's has none.
+  StringRef follow(StringRef Digest) {
+    StringRef Order = Both.arrive(Digest);
+    std::memcpy(&Weights, Order.data(), sizeof Weights);
+    return Both.isCandidate() ? Order.drop_front(sizeof Weights) : "";
+  }
+
+  bool isRunning() const { return Greedy || isFollower(); }
+
+  void finish(MachineFunction &MF, const MachineBlockFrequencyInfo &Frequencies) {
     bool SizeMatters = Weights.Bytes || MF.getFunction().hasOptSize();
     TrialResult Own{countWork(MF, Frequencies), SizeMatters ? double(codeSize(MF)) : 0};
-    if (!Greedy)
-      Children.back().reply(Own.bytes());
+    if (isFollower())
+      return Both.report(MF.getFunction(), Own.bytes());
     if (Greedy->isInside()) {
       if (std::string Cause = Greedy->report(Own.bytes()); !Cause.empty())
         Link->reportUnserved(MF, Cause);
@@ -88,10 +97,42 @@ public:
   }
 
 private:
+  // From here on, a fork takes longer than two followers need for a typical function.
+  static constexpr size_t MostMegabytes = 64;
+
   std::shared_ptr<Host> Link;
   FinalWeights Weights;
   std::optional<Standby> Greedy;
-  SmallVector<Child, 2> Children;
+  Followers Both;
+  std::optional<bool> IsLarge;
+  bool HasFollowers = false;
+};
+
+// Where a follower passes over a function that is not on trial.
+class FollowPass : public FunctionPass {
+public:
+  static inline char ID = 0;
+
+  explicit FollowPass(std::shared_ptr<Trials> Running) : FunctionPass(ID), Running(std::move(Running)) {}
+
+  StringRef getPassName() const override { return "regalloc-ml follow"; }
+  void getAnalysisUsage(AnalysisUsage &Usage) const override { Usage.setPreservesAll(); }
+
+  bool runOnFunction(Function &F) override {
+    if (Running->isFollower())
+      Running->meet(F);
+    return false;
+  }
+
+  // One that has missed its function must not go on to write the compiler's output.
+  bool doFinalization(Module &) override {
+    if (Running->isFollower())
+      _exit(0);
+    return false;
+  }
+
+private:
+  std::shared_ptr<Trials> Running;
 };
 
 // Where the trials end.
