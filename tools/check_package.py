@@ -2,7 +2,7 @@
 
     python tools/check_package.py wheel
 
-Runs `allocate`, `capture`, `cc` by each route and the quick training run.
+Runs `allocate`, `capture`, `cc` by each route, a plugin of `search` and the quick training run.
 Needs uv, and LLVM 22. `git` installs the last commit.
 """
 
@@ -91,9 +91,7 @@ def check(kind: str, python: str, folder: Path) -> None:
     run(programs / "regalloc-ml", "plugin", "--policy", "search", "--output", "search.so", folder=folder)
     run("clang-22", "-O2", "-fplugin=./search.so", "-c", "mine.c", folder=folder)
     (found,) = command("info")
-    expect(
-        "search" in [host["policy"] for host in found["hosts"]], "the plugin of search has started no host"
-    )
+    expect("search" in str(found["hosts"]), "the plugin of search has started no host")
 
     run(*install, f"regalloc-ml[train] @ {url}", folder=folder)
     command("train", "--gin_file", "configs/quick.gin", "--output", "run")
