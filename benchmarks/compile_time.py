@@ -86,8 +86,8 @@ def check_time(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def _megabytes(process: int) -> float:
-    """Shared pages count once for the host and its workers together."""
-    (own,) = re.findall(r"^Pss: +(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text(), re.MULTILINE)
+    """Without files, which other programs share. Pages that the host shares with its workers count once."""
+    (own,) = re.findall(r"^Pss_Anon: +(\d+)", Path(f"/proc/{process}/smaps_rollup").read_text(), re.MULTILINE)
     children = map(int, Path(f"/proc/{process}/task/{process}/children").read_text().split())
     return int(own) / 1024 + sum(map(_megabytes, children))
 
