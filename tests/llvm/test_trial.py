@@ -59,6 +59,35 @@ def test_each_function_gets_the_better_code_and_only_that_codes_warning(command,
     assert len(re.findall("Name: +StackSize", Path("all.opt.yaml").read_text())) == COUNT
 
 
+def descendants(process):
+    for listing in Path(f"/proc/{process}/task").glob("*/children"):
+        for child in map(int, listing.read_text().split()):
+            yield process, child
+            yield from descendants(child)
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])
+def test_followers_that_hang_or_die_between_trials_are_replaced(command, number):
+    victims = []
+
+    def is_compiler(process):
+        return Path(f"/proc/{process}/comm").read_text().startswith("clang")
+
+    class Disturbing(Offers):
+        def allocate(self, function, settings, greedy):
+            if function.name == "busy4":
+                victims.extend(child for parent, child in descendants(os.getpid()) if is_compiler(parent))
+                for victim in victims:
+                    os.kill(victim, number)
+            return super().allocate(function, settings, greedy)
+
+    outputs = []
+    for policy in (Offers(), Disturbing()):
+        assert ra.launch([*command, "-w", REMARKS], policy, strict=True) == 0
+        outputs.append(Path("all.s").read_text())
+    assert outputs[0] == outputs[1] and len(victims) == 2
+
+
 def test_the_process_that_goes_on_gives_the_status_and_the_streams(command):
     ra.plugin(Offers(), "offers.so")
     command.append("-fplugin=./offers.so")

@@ -14,13 +14,18 @@
 
 namespace regalloc_ml {
 
-// Only a standby needs these to work, and there is none without Linux's /proc.
+// Elsewhere there is no standby, which needs /proc, and no child is known to be stuck.
 #ifdef __linux__
 inline Descriptor memoryFile() { return Descriptor(memfd_create("", 0)); }
 inline bool endWithParent() { return !prctl(PR_SET_PDEATHSIG, SIGKILL); }
+inline bool readProcessorTime(pid_t Process, timespec &Time) {
+  clockid_t Clock;
+  return !clock_getcpuclockid(Process, &Clock) && !clock_gettime(Clock, &Time);
+}
 #else
 inline Descriptor memoryFile() { return Descriptor(); }
 inline bool endWithParent() { return false; }
+inline bool readProcessorTime(pid_t, timespec &) { return false; }
 #endif
 
 inline constexpr std::array Crashes{SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGABRT, SIGFPE};
@@ -64,7 +69,15 @@ public:
   // The rest is for the parent.
   void order(StringRef Bytes) const { Other.send(Bytes); }
 
-  bool hasTold(StringRef Bytes) const { return Other.receive() == Succeeded + Bytes.str(); }
+  // Waits until it has something to say. At the fork, another thread may have held a lock that it needs.
+  bool isStuck() const {
+    for (timespec Before{-1}, Now; Other.staysSilentFor(PatienceMilliseconds) && readProcessorTime(Process, Now); Before = Now)
+      if (Now.tv_sec == Before.tv_sec && Now.tv_nsec == Before.tv_nsec)
+        return true;
+    return false;
+  }
+
+  bool hasTold(StringRef Bytes) const { return !isStuck() && Other.receive() == Succeeded + Bytes.str(); }
 
   Expected<std::string> hear() {
     std::optional<std::string> Reply = Other.receive();
@@ -80,18 +93,20 @@ public:
 
 private:
   static constexpr char Succeeded = 0, Failed = 1;
+  static constexpr int PatienceMilliseconds = 1500;
 
   [[noreturn]] void fail(StringRef Reason) const {
     Other.send(Failed + Reason.str());
     _exit(1);
   }
 
-  // A child ends when it next waits for an order.
+  // One that is already dying keeps its own status.
   int end() {
-    Other.hangUp();
     int Status = 0;
-    if (Process > 0)
-      sys::RetryAfterSignal(-1, waitpid, std::exchange(Process, -1), &Status, 0);
+    if (pid_t Own = std::exchange(Process, -1); Own > 0 && !waitpid(Own, &Status, WNOHANG)) {
+      kill(Own, SIGKILL);
+      sys::RetryAfterSignal(-1, waitpid, Own, &Status, 0);
+    }
     return Status;
   }
 
@@ -105,7 +120,7 @@ inline Expected<std::string> runInChild(function_ref<std::string()> Work) {
     Probe.tell(Work());
     Probe.await();
   }
-  return Probe.hear();
+  return Probe.isStuck() ? runInChild(Work) : Probe.hear();
 }
 
 } // namespace regalloc_ml

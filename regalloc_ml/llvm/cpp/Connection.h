@@ -10,6 +10,7 @@
 #include <cstring>
 #include <fcntl.h>
 #include <optional>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -108,6 +109,11 @@ public:
       return std::nullopt;
     Body.assign(support::endian::read32le(Body.data()), 0);
     return readAll(*Socket, Body) ? std::optional(std::move(Body)) : std::nullopt;
+  }
+
+  bool staysSilentFor(int Milliseconds) const {
+    pollfd Wanted{*Socket, POLLIN};
+    return !sys::RetryAfterSignal(-1, poll, &Wanted, 1, Milliseconds);
   }
 
   // The other end notices at once, even if a forked child still holds the socket.

@@ -28,12 +28,15 @@ public:
 
   // Brings both to this function, where they get `Order`. New ones are there already, and return from this call too.
   void lead(const MachineFunction &MF, StringRef Digest, StringRef Order) {
-    if (catchUp(MF, Digest, Order))
+    auto IsStuck = [](const Child &Each) { return Each.isStuck(); };
+    if (catchUp(MF, Digest, Order) && none_of(Children, IsStuck))
       return;
-    Children.clear();
-    Megabytes = privateMegabytes();
-    if (!Children.emplace_back().isInside())
-      Children.emplace_back();
+    do {
+      Children.clear();
+      Megabytes = privateMegabytes();
+      if (!Children.emplace_back().isInside())
+        Children.emplace_back();
+    } while (!isInside() && any_of(Children, IsStuck));
     if (!isInside())
       return;
     // The parent will give the same warnings and remarks.
