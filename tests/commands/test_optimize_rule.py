@@ -13,6 +13,7 @@ from toy_project import NEEDS, code_of, edit, is_instrumented, make_toy, optimiz
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
+from regalloc_ml.commands.measure.watch import why_unwatchable
 from regalloc_ml.commands.optimize.guard import locked_tree
 
 pytestmark = NEEDS
@@ -189,6 +190,7 @@ def test_two_runs_do_not_share_a_tree(project, monkeypatch):
 STOPPING = """
 import pkgutil, sys, time, pathlib
 import regalloc_ml as ra
+from regalloc_ml.commands.measure.watch import why_unwatchable
 from regalloc_ml.support.signals import stoppable
 owner, name, count = pkgutil.resolve_name("regalloc_ml.commands.optimize." + sys.argv[1]), sys.argv[2], int(sys.argv[3])
 original, calls = getattr(owner, name), []
@@ -248,6 +250,8 @@ def test_a_kill_at_any_step_leaves_a_good_build(llvm, project, moment, number):
 
 
 def test_restore_settles_a_tree_whose_guard_died_too(project, monkeypatch):
+    # Its answer is kept, and asking needs the real Python.
+    why_unwatchable()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("regalloc_ml.commands.optimize.optimize._settle_after", lambda *given: None)
         patch.setattr("regalloc_ml.commands.optimize.guard.sys.executable", "true")
