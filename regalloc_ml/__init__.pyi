@@ -90,6 +90,7 @@ from .trace.files import read_trace as read_trace
 from .trace.files import write_trace as write_trace
 from .trace.module import Trace as Trace
 from .training.attention import attention as attention
+from .training.config import Bandit as Bandit
 from .training.config import Cloning as Cloning
 from .training.config import Custom as Custom
 from .training.config import Data as Data

@@ -17,6 +17,7 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import OnMessage, ignore
 from regalloc_ml.training.attention import attention
 from regalloc_ml.training.config import (
+    Bandit,
     Cloning,
     Custom,
     Data,
@@ -41,7 +42,7 @@ def configure(flags: absl_flags.FlagValues, on_note: OnMessage) -> tuple[Trainin
     """With the operative gin config, which repeats the run."""
     import gin
 
-    parts = (Cloning, Ppo, Evolution, Forking, Offline, Custom, attention, graph_network)
+    parts = (Cloning, Ppo, Evolution, Forking, Bandit, Offline, Custom, attention, graph_network)
     for kind in parts:
         gin.external_configurable(kind)
     data, networks = gin.external_configurable(Data), gin.external_configurable(Networks)

@@ -21,6 +21,8 @@ WITH_CHANNEL: Final = tuple(name for name, kind in BUILT_IN.items() if kind.chan
 OPTIONAL: Final = tuple(
     sorted({file.stem for file in Path(kinds.__file__).parent.glob("[a-z]*.py")} - BUILT_IN.keys())
 )
+# Those that lead refining, in their order.
+REFINING: Final = ("refine", "explore")
 
 _declared: dict[str, DecisionKind] = {}
 

@@ -25,6 +25,8 @@ class Agent:
         self.allocator = as_allocator(policy)
         self.policy = self.allocator.policy
         self.settings = settings = (settings or Settings()).for_policy(self.policy)
+        # The cost model that refining follows.
+        self.lowered = self.allocator.with_cost(settings).weights
         # Whether episodes report it when the policy's priorities lose their order.
         self.watches_priorities = True
         # All these are by kind of decision.

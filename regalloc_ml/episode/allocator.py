@@ -81,7 +81,10 @@ class Allocator:
 
     def with_cost(self, settings: "Settings") -> "Settings":
         """The settings with the cost model that it lowers, which also prices its moves."""
-        return settings
+        from regalloc_ml.cost.work import WorkWeights
+
+        has_learned_work = self.policy.refines and self.policy.trained_cost == WorkWeights.name
+        return settings.by_default(WorkWeights()) if has_learned_work else settings
 
     def lowers(self, settings: "Settings") -> str:
         """What reports call the cost that its moves save."""

@@ -101,7 +101,7 @@ class Episode:
                     asking.default, chosen[kind] = chosen[kind], asking
         if is_shared and not self.pause:
             state = state.copy()
-        self.greedy = Greedy(state, Advisors(chosen, agent.settings.weights), agent.passes, events)
+        self.greedy = Greedy(state, Advisors(chosen, agent.lowered), agent.passes, events)
         # Set while the allocator runs: any exception but a pause leaves it in the middle of a step.
         self._is_broken = False
         self._outcome: Outcome | None = None
@@ -227,8 +227,9 @@ class Episode:
             started = time.process_time() - self._seconds
             self.decision, self._script.pauses, self._is_broken = None, frozenset(), True
             greedy, cost = self.greedy, self.agent.settings.weights
+            code, advisors = greedy.finish(), greedy.advisors
             outcome = Outcome.of(
-                greedy.state.function, greedy.finish(), cost, greedy.advisors.eviction.decisions
+                greedy.state.function, code, cost, advisors.eviction.decisions, advisors.moves
             )
             self._outcome = outcome._replace(seconds=time.process_time() - started)
             runner = self._askers[PRIORITY].runner if PRIORITY in self._askers else None

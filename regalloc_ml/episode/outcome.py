@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
         seconds: CPU time, including the weights and the score.
         code: The rewritten code.
         parts: What the score is the sum of, in the order of the cost model's `part_names`.
-        moves: How a search got from the heuristic's allocation to this one.
+        moves: How a search got from the heuristic's allocation to this one, or refining from greedy's.
     """
 
     score: float

@@ -58,13 +58,18 @@ class SplitAdvisor(DecisionAdvisor):
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class RefiningAdvisor(DecisionAdvisor):
-    def __init__(self) -> None:
-        super().__init__()
-        # What `improve` did.
-        self.moves: tuple[Any, ...] = ()
+    def is_heard(self) -> bool:
+        """If not, it would make no move."""
+        raise NotImplementedError
 
-    def improve(self, state: State, weights: Any) -> Code:
-        """The state's code, which has been rewritten, or code that costs less under the weights."""
+    def improve(
+        self, state: State, weights: Any, phases: "list[RefiningAdvisor]"
+    ) -> tuple[Code, tuple[Any, ...]]:
+        """The state's rewritten code or cheaper code, and the moves. Each of the phases leads refining in turn."""
+        raise NotImplementedError
+
+    def lead(self, state: State, refiner: Any) -> bool:
+        """Whether it has tried any move."""
         raise NotImplementedError
 
 
@@ -80,7 +85,18 @@ class Advisors:
         self.priority: RangeAdvisor = by_kind["priority"]
         # Any other may be missing. Its question is then not put, and the allocator does as LLVM does.
         self.spill_weight: RangeAdvisor | None = by_kind.get("spill_weight")
-        self.refining: RefiningAdvisor | None = by_kind.get("refine")
+        self.refining: list[RefiningAdvisor] = [
+            by_kind[kind] for kind in ("refine", "explore") if kind in by_kind
+        ]
+        # What refining did.
+        self.moves: tuple[Any, ...] = ()
+
+    def refine(self, state: State) -> Code:
+        phases = [phase for phase in self.refining if phase.is_heard()]
+        if not phases:
+            return state.code
+        code, self.moves = phases[0].improve(state, self.weights, phases)
+        return code
 
     def about_split(self, kind: str) -> SplitAdvisor | None:
         advisor: SplitAdvisor | None = self.by_kind.get(kind)
@@ -100,4 +116,6 @@ class Advisors:
         for kind, advisor in self.by_kind.items():
             clone = clones[kind] = advisor.fork()
             clone.decisions = advisor.decisions
-        return Advisors(clones, self.weights)
+        forked = Advisors(clones, self.weights)
+        forked.moves = self.moves
+        return forked

@@ -124,9 +124,9 @@ class Greedy(Selector):
             if self.events is not None:
                 self.events.pass_ran(state.finished_passes)
             state.finished_passes += 1
-        elif self.advisors.refining is not None and state.refined is None:
+        elif self.advisors.refining and state.refined is None:
             rewrite(state)
-            state.refined = self.advisors.refining.improve(state, self.advisors.weights)
+            state.refined = self.advisors.refine(state)
         else:
             return False
         state.steps += 1

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from regalloc_ml.decisions.kinds.evict import EVICT
-from regalloc_ml.decisions.registry import BUILT_IN, find_kind, known_kinds
+from regalloc_ml.decisions.registry import BUILT_IN, REFINING, find_kind, known_kinds
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
 from regalloc_ml.policy.binding import runner_of
@@ -55,6 +55,16 @@ class Policy:
     def has_users_code(self) -> bool:
         """Whether its answers depend on code that `identity` does not cover."""
         return not type(self).__module__.startswith("regalloc_ml.")
+
+    @property
+    def refines(self) -> bool:
+        return any(kind in self.decisions for kind in REFINING)
+
+    @property
+    def trained_cost(self) -> object:
+        """The name of the cost model that its networks were trained to lower, if that is known."""
+        run = self.unsampled().origin.get("run")
+        return run.get("cost") if isinstance(run, dict) else None
 
     def unsampled(self) -> "Policy":
         """The policy around whose answers this one draws, or else itself."""

@@ -94,3 +94,8 @@ class _PythonRunner(Runner):
 
     def overhear(self, observation: bytes, answer: Any) -> None:
         self.ordinal += 1
+
+
+def take_first_turn(seen: Observation) -> int:
+    """An advisor for refining that never stops: the prologue has its turn, and then the dearest value."""
+    return (seen.legal[1:] or seen.legal)[0]

@@ -153,7 +153,9 @@ def refine_by(
         importer = Importer(Solution(values, Prologue(timeline, prices)))
         to_pin = importer.run()
         if not len(to_pin):
-            refiner = Refiner(Annealer(importer.solution, keeps_size, seed))
+            refiner = Refiner(
+                Annealer(importer.solution, keeps_size, seed), before / weights.calls(function.entry_count)
+            )
             to_pin = refiner.replace_placeholders(importer.placeholders)
             if not len(to_pin):
                 if not make_moves(refiner):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection
 from typing import Final
 
 from regalloc_ml.cost.work import WorkWeights
-from regalloc_ml.decisions.kinds.refine import STOP
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.episode import Episode
 from regalloc_ml.episode.outcome import Outcome
@@ -89,7 +88,7 @@ class SearchAllocator(Allocator):
         self, start: State, settings: Settings, kinds: Collection[str]
     ) -> tuple[Policy, dict[str, DecisionAdvisor]]:
         """The best of its strategies, each cut down to the kinds that the student has; and the dearest value first."""
-        from regalloc_ml.policy.python import Advisor
+        from regalloc_ml.policy.python import Advisor, take_first_turn
 
         agent = heuristic_agent(self.with_cost(settings))
 
@@ -99,9 +98,7 @@ class SearchAllocator(Allocator):
             except AllocationError:
                 return math.inf
 
-        policy = (
-            Advisor(refine=lambda seen: (seen.legal[1:] or [STOP])[0]) if "refine" in kinds else self.policy
-        )
+        policy = Advisor(refine=take_first_turn) if "refine" in kinds else self.policy
         strategies = strategies_for(agent.settings.weights)[: self.effort // 2]
         return policy, _rules(min((*strategies, HEURISTIC), key=cost), kinds)
 

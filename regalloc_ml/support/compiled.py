@@ -30,6 +30,7 @@ _HOT: Final = (
     "decisions/advisors.py",
     "decisions/answers.py",
     "decisions/asker.py",
+    "decisions/turns.py",
     "decisions/kinds/**/*.py",
     "search/race/steered.py",
 )

@@ -15,7 +15,7 @@ from regalloc_ml.cost.model import CostModel
 from regalloc_ml.decisions.answers import Choice
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.registry import known_kinds
+from regalloc_ml.decisions.registry import REFINING, known_kinds
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.policy.network.keras_network import Factory
 from regalloc_ml.policy.network.layers import MAX_LAYERS, MAX_WIDTH
@@ -280,6 +280,37 @@ class Forking(Stage):
                 isinstance(kind.answers, Choice), f"decisions must be a choice: a {kind.noun} has no columns"
             )
         self._require(len(self.decisions) == 1, "decisions takes one kind; give each a stage of its own")
+
+
+@dataclass(frozen=True)
+class Bandit(Stage):
+    """Learn from what each turn of refining saves and how long it takes, for the kind `refine` or `explore`.
+
+    Attributes:
+        decisions, learning_rate: As in `Stage`, with other defaults.
+        functions: Drawn in a round.
+        samples: Of a longer episode, only this many turns are learned from.
+        memory: The latest turns that are kept for learning.
+        steps: Batches in a round.
+        batch_size: Turns in a batch.
+        step_price: The share of a function's cost that a step of refining must save, over the function's weight.
+    """
+
+    decisions: Texts = REFINING[:1]
+    learning_rate: Positive = 5e-3
+    functions: Count = 1000
+    samples: Count = 64
+    memory: Count = 400_000
+    steps: Count = 200
+    batch_size: Count = 1024
+    step_price: Positive = 1e-6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(
+            len(self.decisions) == 1 and self.decisions[0] in REFINING,
+            f"decisions must be ['refine'] or ['explore'], not {list(self.decisions)}",
+        )
 
 
 @dataclass(frozen=True)

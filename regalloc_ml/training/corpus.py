@@ -86,6 +86,16 @@ class Corpus:
         """How much functions with these heats count."""
         return np.maximum(np.array(heats, np.float64), _LEAST_HEAT) ** self._heat_power
 
+    def _shares(self, members: Sequence[Member]) -> NDArray[np.float64]:
+        """Their weights within their projects, whose heats have no common scale. In each, the mean is 1."""
+        weights = self.weights([each.heat for each in members])
+        if not self._heat_power:
+            return weights
+        builds = [f"{each.project} {each.function.entry_count is None}" for each in members]
+        _, groups = np.unique(builds, return_inverse=True)
+        shares: NDArray[np.float64] = weights / (np.bincount(groups, weights) / np.bincount(groups))[groups]
+        return shares
+
     def fingerprint(self) -> str:
         """Depends on the functions alone, and not on where their traces lie."""
         return hashlib.sha256(b"".join(member.digest for member in self.members)).hexdigest()
@@ -102,7 +112,7 @@ class Corpus:
             meeting = [member for member in self.deciding if member.kinds & markers] or self.deciding
             members = meeting if deciding else self.members
             sizes = collections.Counter(member.project for member in members)
-            weights = self.weights([each.heat for each in members]) / np.array(
+            weights = self._shares(members) / np.array(
                 [
                     sizes[each.project] ** 0.5 * max(each.function.rows, _TYPICAL_ROWS) ** 1.5
                     for each in members
@@ -139,7 +149,7 @@ class Corpus:
     def cost(self, models: Models, members: Sequence[Member] | None = None) -> float:
         """The mean `log_ratio` to the heuristic; by default over the functions that meet a decision."""
         # Members that were drawn have had their weights.
-        weights = self.weights([each.heat for each in self.deciding]) if members is None else None
+        weights = self._shares(self.deciding) if members is None else None
         members = self.deciding if members is None else members
         pairs = zip(self.map(Score(models, self.settings), members), members, strict=True)
         return float(np.average([log_ratio(score, member.score) for score, member in pairs], weights=weights))

@@ -13,20 +13,21 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from regalloc_ml.decisions.kinds.priority import PRIORITY
-from regalloc_ml.decisions.kinds.refine import REFINE
+from regalloc_ml.decisions.registry import REFINING
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.policy.network.keras_network import KerasNetwork
 from regalloc_ml.policy.policy import HEURISTIC, FrozenPolicy, Policy
 from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
-from regalloc_ml.policy.python import Advisor
+from regalloc_ml.policy.python import Advisor, take_first_turn
 from regalloc_ml.policy.rule.model import RuleModel
 from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.reporter import Reporter
 from regalloc_ml.support.workers.interface import Pool
 from regalloc_ml.training.config import (
+    Bandit,
     Cloning,
     Custom,
     Evolution,
@@ -43,6 +44,7 @@ from regalloc_ml.training.curves import Curves
 from regalloc_ml.training.demonstrations import Demonstrations, source_of, stored_regrets, teachers_of
 from regalloc_ml.training.digests import digests_of_code, digests_of_results
 from regalloc_ml.training.keras_models import KerasBody, new_keras_network
+from regalloc_ml.training.methods.bandit import BanditMethod
 from regalloc_ml.training.methods.cloning import CloningMethod
 from regalloc_ml.training.methods.evolution import EvolutionMethod, check_rules, with_new_rules
 from regalloc_ml.training.methods.forking import ForkingMethod
@@ -63,6 +65,7 @@ METHODS: Final[dict[type[Stage], Callable[[Any, Models, Corpus], Method[Any]]]] 
     Ppo: PpoMethod,
     Evolution: EvolutionMethod,
     Forking: ForkingMethod,
+    Bandit: BanditMethod,
     Offline: OfflineMethod,
 }
 
@@ -71,7 +74,7 @@ _FITTED_FUNCTIONS: Final = 512
 # A Keras model is compared with its graph on this many decisions, and priorities are tried on as many functions.
 _CHECKED: Final = 16
 # The heuristic stops refining at once. Fitted to that, a network would be blind to what later turns show.
-_NEVER_STOPS: Final = Advisor(refine=lambda seen: (seen.legal[1:] or seen.legal)[0])
+_NEVER_STOPS: Final = Advisor(refine=take_first_turn, explore=take_first_turn)
 
 
 class Round(NamedTuple):
@@ -324,7 +327,7 @@ def _completed(
             continue
         signature = corpus.settings.signature(decision)
         if decision not in models or models[decision].signature != signature:
-            source = source_of(decision, corpus, stage, _NEVER_STOPS if decision == REFINE else None)
+            source = source_of(decision, corpus, stage, _NEVER_STOPS if decision in REFINING else None)
             records = source.sample(_FITTED_FUNCTIONS, random)
             if decision in models:
                 models[decision] = widened(models[decision], signature, records)

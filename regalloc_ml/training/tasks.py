@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import math
+import random
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
@@ -13,7 +14,9 @@ from regalloc_ml.cost.heat import heat_of
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.decisions.answers import Mask
 from regalloc_ml.decisions.asker import Listener
-from regalloc_ml.decisions.kinds.refine import REFINE
+from regalloc_ml.decisions.registry import REFINING
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.decisions.turns import STOP
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.episode import Episode
@@ -34,6 +37,9 @@ Models = Mapping[str, RowNetwork]
 _SCORE_FLOOR: Final = 0.01
 # One answer can double a small function's score, and would drown a batch.
 _LARGEST_COST: Final = 0.2
+# In training, a network stops refining only once no turn seems worth a quarter of its price, and then not at once.
+_HOPELESS: Final = math.log(0.25)
+_GIVES_UP: Final = 0.3
 _LLVM_WEIGHTS: Final = ScoreWeights()
 
 
@@ -103,7 +109,7 @@ class Baseline(Task):
 
     def __call__(self, resident: Resident, argument: None) -> tuple[float, float, dict[str, int]]:
         # Refining is set up, and so asks its questions, only where somebody answers or listens.
-        heard = {REFINE}.intersection(self.decisions)
+        heard = set(REFINING).intersection(self.decisions)
         function = resident.stored.decode()
         episode = Episode(function, self.agent, (), listener=lambda *_: None, heard=heard)
         outcome = episode.finish()
@@ -179,6 +185,48 @@ class Teach(Record):
             listener(decision, narrow[decision](observation), answer)
 
         return Episode(start, agent, (), advisors=rules, listener=listen, heard=self.decisions)
+
+
+class _Persistent(Runner):
+    """Draws turns from a model's softmax, and goes on past its stop, so that it also learns where that is too early."""
+
+    def __init__(self, runner: Runner, seed: int) -> None:
+        self._runner, self._random = runner, random.Random(seed)
+
+    def choose(self, observation: bytes) -> int:
+        stop, *turns = self._runner.outputs(observation)
+        best = max(turns)
+        if not math.isfinite(best) or (best - stop < _HOPELESS and self._random.random() < _GIVES_UP):
+            return STOP
+        return 1 + self._random.choices(range(len(turns)), [math.exp(logit - best) for logit in turns])[0]
+
+
+class Turns(NamedTuple):
+    """Each turn is its column, the share of the cost that it saved, and its steps."""
+
+    score: float
+    observations: bytes
+    turns: list[tuple[float, ...]]
+
+
+@dataclasses.dataclass
+class TakeTurns(Task):
+    """One episode, with at most `samples` of its turns of one kind of refining."""
+
+    samples: int = 1
+
+    def __call__(self, resident: Resident, seed: int) -> Turns:
+        (decision,) = self.decisions
+        heard: list[tuple[bytes, float]] = []
+        agent = self.agent.with_runners({decision: _Persistent(self.agent.runners[decision], seed)})
+        episode = self.start(
+            resident, agent, lambda _, observation, column: heard.append((observation, column))
+        )
+        score, turns = self.score(episode.finish()), episode.greedy.advisors.by_kind[decision].turns
+        kept = random.Random(seed).sample(range(len(turns)), min(len(turns), self.samples))
+        return Turns(
+            score, b"".join(heard[at][0] for at in kept), [(heard[at][1], *turns[at]) for at in kept]
+        )
 
 
 def flatten(models: Models, decisions: Sequence[str]) -> Floats:

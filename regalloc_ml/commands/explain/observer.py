@@ -56,11 +56,8 @@ class _Observer(Events):
             for each in state.intervals.all
             if each.physical and not state.is_unused(each.register)
         }
-        refining = self.episode.greedy.advisors.refining
-        if refining and outcome.code is not state.code:
-            written.searched = history.Searched(
-                outcome.score, outcome.code, refining.moves, written.cost.noun
-            )
+        if outcome.code is not state.code:
+            written.searched = history.Searched(outcome.score, outcome.code, outcome.moves, written.cost.noun)
 
     # Decisions.
 

@@ -6,6 +6,7 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.refine.model.colors import Color
+from regalloc_ml.refine.model.ranges import Value
 from regalloc_ml.refine.model.solution import Solution
 from regalloc_ml.refine.move import Move
 from regalloc_ml.refine.moves.transaction import Transaction
@@ -30,6 +31,7 @@ class Annealer:
         self.moves: list[Move] = []
         # By value: whether any move has touched it.
         self.is_reassigned = filled(len(solution.values.all), 0)
+        self._moved: list[Value] = []
         self.total = solution.total()
         self.rounding = _ROUNDING * (abs(self.total) + 1.0)
         self._size = solution.total_size()
@@ -66,6 +68,7 @@ class Annealer:
         saved, self.total, self._size = self.total - solution.total(), solution.total(), solution.total_size()
         for pending in transaction.queue:
             self.is_reassigned[pending.value.number] = 1
+            self._moved.append(pending.value)
         if abs(saved) > self.rounding:
             colors = solution.timeline.colors
             name = "" if color == NONE else colors.registers.names[colors.representative[color]]
@@ -74,6 +77,11 @@ class Annealer:
         if self.total <= self.best + self.rounding:
             self.commit()
         return True
+
+    def take_moved(self) -> list[Value]:
+        """The values that moves have touched since the last call."""
+        moved, self._moved = self._moved, []
+        return moved
 
     def commit(self) -> None:
         self.solution.commit()

@@ -40,6 +40,8 @@ _TAKES_PARTNER: Final = 0.3
 _CLAIMS_HINT: Final = 0.6
 _ALLOWS_SAVE: Final = 0.3
 _NARROWS: Final = 0.75
+# How often the values that leave a callee-saved register may evict others in their turn.
+_PROLOGUE_CASCADES: Final = 2
 
 
 def _allow_one_more_save(constraints: Constraints, value: Value) -> bool:
@@ -51,7 +53,10 @@ def _allow_one_more_save(constraints: Constraints, value: Value) -> bool:
 
 @final
 class Refiner:
-    def __init__(self, annealer: Annealer) -> None:
+    """`first_cost` is that of the whole function as it was given, for one call."""
+
+    def __init__(self, annealer: Annealer, first_cost: float) -> None:
+        self.first_cost = first_cost
         self.annealer, self.solution, self.random = annealer, annealer.solution, annealer.random
         self.values, self.transaction = self.solution.values, annealer.transaction
         self.sites = Sites(self.solution, self.random)
@@ -140,7 +145,7 @@ class Refiner:
                 if random.fraction() * (weight + share) < share:
                     # Asked again, so that `note` knows which attempt it hears of.
                     self._weight_of_prologue(sampler)
-                    self.prologue_moves.try_one(2, temperature)
+                    self.prologue_moves.try_one(_PROLOGUE_CASCADES, temperature)
                     has_gained = annealer.total < to_beat
                     self._prologue_failures = 0.0 if has_gained else self._prologue_failures + 1.0
                 else:
@@ -153,6 +158,23 @@ class Refiner:
                 annealer.return_to_best()
         annealer.placer.backtrace.is_randomized = False
         annealer.return_to_best()
+
+    def explore_value(self, value: Value) -> None:
+        """One attempt at one of its sites, which is drawn by cost. It is kept only if it costs no more."""
+        sites, drawn = self.sites.of_value(value), 0.0
+        for site in sites:
+            drawn += site.cost
+        drawn *= self.random.fraction()
+        for site in sites:
+            drawn -= site.cost
+            if drawn <= 0.0:
+                self.annealer.placer.backtrace.is_randomized = self.random.fraction() < _RANDOMIZES
+                self._displace(site, 0.0)
+                return
+
+    def explore_prologue(self) -> None:
+        self.annealer.placer.backtrace.is_randomized = self.random.fraction() < _RANDOMIZES
+        self.prologue_moves.try_one(_PROLOGUE_CASCADES, 0.0)
 
     def _weight_of_prologue(self, sampler: Sampler) -> float:
         return sampler.of_prologue(self.prologue_cost(), self._prologue_failures, len(self.values.all))

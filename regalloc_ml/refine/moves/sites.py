@@ -51,11 +51,18 @@ class Sites:
         # By live block: the attempts at its sites since the last that gained.
         self._failures = vec[float]([0.0] * len(self.values.live_blocks))
 
-    def _find(self) -> list[Site]:
+    def of_value(self, value: Value) -> list[Site]:
+        self.solution.steps += (len(value.live_blocks) + len(value.uses)) // 8
+        return self._find(value.live_blocks)
+
+    def _of_all(self) -> list[Site]:
+        self.solution.steps += 4 + (len(self.values.live_blocks) + len(self.values.uses)) // 8
+        return self._find(self.values.live_blocks)
+
+    def _find(self, live_blocks: list[LiveBlock]) -> list[Site]:
         solution, surcharges = self.solution, self.solution.surcharges
         sites: list[Site] = []
-        solution.steps += 4 + (len(self.values.live_blocks) + len(self.values.uses)) // 8
-        for live_block in self.values.live_blocks:
+        for live_block in live_blocks:
             records = live_block.placement.records
             for at in range(0, len(records), RECORD):
                 kind, color, step = records[at], records[at + 1], records[at + 2]
@@ -90,7 +97,7 @@ class Sites:
 
     def cost_by_value(self) -> vec[float]:
         costs = vec[float]([0.0] * len(self.values.all))
-        for site in self._find():
+        for site in self._of_all():
             costs[site.live_block.value] += site.cost
         return costs
 
@@ -104,7 +111,7 @@ class Sites:
 
     def gather(self, sampler: Sampler) -> float:
         """Prepare `draw`. Returns the sum of all sites' weights."""
-        self._sites, self._cumulative, total = self._find(), [], 0.0
+        self._sites, self._cumulative, total = self._of_all(), [], 0.0
         for site in self._sites:
             total += self.weight_of(site, sampler)
             self._cumulative.append(total)
