@@ -35,6 +35,7 @@ PROGRAM: Final = "regalloc-ml"
 COMMANDS: Final = {
     "optimize": "From a build command to a tuned build, with the evidence",
     "measure": "Count the real work of two commands, and time them",
+    "benchmark": "Build and run the standard programs under policies",
     "info": "Say what is installed, and what that allows",
     "capture": "Write traces of C, C++ or LLVM IR, with your LLVM 22",
     "corpus": "Download and capture the standard corpus",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 _PLACE: Final = re.compile(
-    r"(?:^|/)((?:x86-64|aarch64|riscv64)-O[123sz])/(train|validation|test)/(?:([^/]+)/)?"
+    r"(?:^|/)((?:x86-64|aarch64|riscv64)-O[123sz](?:-profile)?)/(train|validation|test)/(?:([^/]+)/)?"
 )
 
 

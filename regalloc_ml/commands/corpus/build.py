@@ -71,12 +71,12 @@ def corpus(
         on_error: Hears of a package or a source that fails, which then does not stop the rest.
     """
     folder, reporter = Path(output), Reporter(on_note, on_error, progress)
-    splits, targets = _known("split", splits, SPLITS), _known("target", targets, TARGET_FLAGS)
+    splits, targets = known_names("split", splits, SPLITS), known_names("target", targets, TARGET_FLAGS)
     described = read_manifest(None if manifest is None else Path(manifest))
     chosen = described.select(splits, [projects] if isinstance(projects, str) else projects)
     builds = [
         (target, level, project)
-        for target, level, project in itertools.product(targets, _known("level", levels, LEVELS), chosen)
+        for target, level, project in itertools.product(targets, known_names("level", levels, LEVELS), chosen)
         if target in (project.targets or TARGET_FLAGS)
     ]
     clang, built = str(find_toolchain().clang), []
@@ -104,7 +104,7 @@ def corpus(
     return built
 
 
-def _known(noun: str, given: Sequence[str], known: Collection[str]) -> list[str]:
+def known_names(noun: str, given: Sequence[str], known: Collection[str]) -> list[str]:
     names = [given] if isinstance(given, str) else list(dict.fromkeys(given))
     for name in names:
         if name not in known:

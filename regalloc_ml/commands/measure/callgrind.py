@@ -16,6 +16,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from regalloc_ml.commands.measure.counting import (
+    UNKNOWN_INSTRUCTION,
+    has_unknown_instruction,
+    read_counts,
+    under_valgrind,
+    valgrind_logs,
+)
 from regalloc_ml.commands.measure.equivalence import Behavior, Side
 from regalloc_ml.commands.measure.measurement import Executed
 from regalloc_ml.commands.measure.shell import how_ended
@@ -26,29 +33,11 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import scratch_path
 from regalloc_ml.support.process import run_supervised
 
-VALGRIND: Final = "valgrind"
-
-_FLAGS: Final = (
-    # Neither VALGRIND_OPTS nor a .valgrindrc has a say.
-    *("--command-line-only=yes", "--tool=callgrind", "--trace-children=yes", "--vgdb=no", "-v"),
-    *(
-        "--compress-strings=no",
-        "--compress-pos=no",
-        "--separate-recs=1",
-        "--skip-plt=no",
-        "--show-below-main=yes",
-    ),
-    # Only the simulation counts accesses. Its caches are fixed, since valgrind refuses those of some machines.
-    *("--cache-sim=yes", "--I1=32768,8,64", "--D1=32768,8,64", "--LL=8388608,16,64"),
-)
+_FLAGS: Final = ("--compress-strings=no", "--compress-pos=no", "--separate-recs=1", "--skip-plt=no")
 # The C library's functions that make the system calls. posix_spawn and system go through `clone`.
 _FORKS_AND_EXECS: Final = ("fork", "_Fork", "vfork", "clone", "execve", "execveat", "fexecve")
 _STRIPPERS: Final = ("objcopy", f"llvm-objcopy-{LLVM_MAJOR}", "llvm-objcopy")
 _WORD: Final = re.compile(r"""'[^']*'|"[^"$`]*"|[^\s;&|<>()'"`]+""")
-# ThinLTO renames a local function after its module's hash.
-_SUFFIX: Final = re.compile(r"\.llvm\.\d+| \[clone \.llvm\.\d+\]")
-# A function without a symbol goes by its address, which means nothing in the other build.
-_ADDRESS: Final = re.compile(r"^0x[0-9a-f]+( \[PLT\])?$")
 
 
 class Counted(NamedTuple):
@@ -80,14 +69,7 @@ class Counter:
 
     def _attempt(self, folder: Path) -> Counted | None:
         """None if it has found an obstacle, and a way around it."""
-        place = str(folder).replace("%", "%%")
-        under = [
-            VALGRIND,
-            *_FLAGS,
-            f"--demangle={'no' if self._by_symbol else 'yes'}",
-            f"--callgrind-out-file={place}/%p.out",
-            f"--log-file={place}/%p.log",
-        ]
+        under = [*under_valgrind("callgrind", folder, not self._by_symbol), *_FLAGS]
         under += [f"--dump-before={name}" for name in self._functions]
         side = self._side
         (side.prepare_counting or side.prepare)()
@@ -111,7 +93,7 @@ class Counter:
                     f"as none does without it{_complaint(folder)}"
                 )
         if (lost := _first_loss(run.events)) is None:
-            return Counted(_read_counts(folder, self._by_symbol), run.printed)
+            return Counted(read_counts(folder, self._by_symbol), run.printed)
         # Programs call it for much else, such as each lock, and writing the counts every time is slow.
         if lost.kind != ENDS and "syscall" not in self._functions:
             self._functions.append("syscall")
@@ -171,19 +153,13 @@ def _why_lost(event: ProcessEvent) -> str:
     )
 
 
-def _logs(folder: Path) -> list[str]:
-    return [os.fsdecode(path.read_bytes()) for path in folder.glob("*.log")]
-
-
 def _unreadable_file(folder: Path) -> Path | None:
-    logs = (log for log in _logs(folder) if "debuginfo reader" in log)
+    logs = (log for log in valgrind_logs(folder) if "debuginfo reader" in log)
     return next((Path(re.findall("Reading syms from (.*)", log)[-1]) for log in logs), None)
 
 
 def _complaint(folder: Path) -> str:
-    if any("Unrecognised instruction" in log for log in _logs(folder)):
-        return "\nvalgrind does not know one of its instructions, such as AVX-512's; --nocount only times"
-    return ""
+    return f"\n{UNKNOWN_INSTRUCTION}; --nocount only times" if has_unknown_instruction(folder) else ""
 
 
 def _no_way_around(file: Path) -> RegallocError:
@@ -206,28 +182,3 @@ def _redirected(command: str, cwd: Path | None, program: Path, copy: Path) -> st
         return shlex.quote(str(copy)) if found and Path(found).resolve() == program else word[0]
 
     return _WORD.sub(replace, command)
-
-
-def _read_counts(folder: Path, by_symbol: bool = False) -> dict[str, Executed]:
-    totals: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for path in folder.glob("*.out*"):
-        events: list[str] = []
-        unnamed = "???"
-        own: collections.Counter[str] = collections.Counter()
-        lines = iter(path.read_text(errors="replace").splitlines())
-        for line in lines:
-            if line.startswith("events:"):
-                events = line.split()[1:]
-            elif by_symbol and line.startswith("ob="):
-                unnamed = line.removeprefix("ob=")
-            elif line.startswith("fn="):
-                name = _SUFFIX.sub("", line.removeprefix("fn="))
-                own = totals[unnamed if _ADDRESS.fullmatch(name) else name]
-            elif line.startswith("calls="):
-                # The next line has the callee's counts again.
-                next(lines, None)
-            elif events and line[:1].isdigit():
-                own.update(dict(zip(events, map(int, line.split()[1:]), strict=False)))
-    if not totals:
-        raise RegallocError("valgrind has counted nothing")
-    return {name: Executed(own["Ir"], own["Dr"] + own["Dw"]) for name, own in totals.items()}

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.commands.measure.callgrind import VALGRIND, Counter
+from regalloc_ml.commands.measure.callgrind import Counter
+from regalloc_ml.commands.measure.counting import VALGRIND
 from regalloc_ml.commands.measure.equivalence import EquivalenceCheck, Side
 from regalloc_ml.commands.measure.measurement import LEAST_PAIRS, Executed, Measurement, Times, spread
 from regalloc_ml.commands.measure.standard_input import standard_input

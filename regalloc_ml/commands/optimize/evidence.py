@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.commands.measure.callgrind import VALGRIND, Counter
+from regalloc_ml.commands.measure.callgrind import Counter
+from regalloc_ml.commands.measure.counting import VALGRIND
 from regalloc_ml.commands.measure.equivalence import EquivalenceCheck, Side, WrongCandidateError
 from regalloc_ml.commands.measure.measure import measure_sides
 from regalloc_ml.commands.measure.measurement import Executed, Measurement, total

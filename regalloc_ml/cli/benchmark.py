@@ -1,0 +1,92 @@
+"""Usage: regalloc-ml benchmark --policy P [--policy Q ...] [--split S]
+
+Build the standard programs with stock clang and under each policy, check that all builds do the same, and give their
+real work, code size and compile time. Lower is better. All builds and results are cached, so a stopped run resumes, and
+policies that were run one at a time come together in one table at once. Without a policy, only stock is counted.
+
+Example:
+  regalloc-ml benchmark --policy search --policy x86-64-full --split validation
+"""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from absl import flags as absl_flags
+
+from regalloc_ml.cli.flags import POLICY_HELP, changes_settings, define_batch_flags, define_settings_flags
+from regalloc_ml.cli.main import PROGRAM, UsageError, report
+from regalloc_ml.cli.settings import settings_from
+from regalloc_ml.commands.benchmark.benchmark import benchmark
+from regalloc_ml.commands.corpus.manifest import LEVELS, SPLITS
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS
+from regalloc_ml.support.outputs import check_replaceable
+
+
+def define_flags(flags: absl_flags.FlagValues) -> None:
+    absl_flags.DEFINE_multi_string("policy", [], POLICY_HELP, flag_values=flags)
+    text = "By default test, unless you give --program or --manifest"
+    absl_flags.DEFINE_multi_enum("split", [], list(SPLITS), text, flag_values=flags)
+    absl_flags.DEFINE_multi_string("program", [], "Only this program", flag_values=flags)
+    text = "A TOML file with programs of your own, like configs/programs.toml"
+    absl_flags.DEFINE_string("manifest", None, text, flag_values=flags)
+    text = "Another machine's programs are counted under qemu"
+    absl_flags.DEFINE_enum("target", "x86-64", list(TARGET_FLAGS), text, flag_values=flags)
+    absl_flags.DEFINE_enum("level", "O2", list(LEVELS), "Of optimization", flag_values=flags)
+    text = "Build all with one profile, from each program's other input"
+    absl_flags.DEFINE_boolean("profile", False, text, flag_values=flags)
+    text = "Measure compile time, for which stock clang compiles each source again"
+    absl_flags.DEFINE_boolean("compile_time", True, text, flag_values=flags)
+    text = "Also time the programs, in so many link orders"
+    absl_flags.DEFINE_integer("orders", 0, text, 0, flag_values=flags)
+    text = "A folder of `corpus`, for the downloads and the sources (default: in the cache)"
+    absl_flags.DEFINE_string("corpus", None, text, flag_values=flags)
+    text = "Write the traces of stock's builds into this folder's TARGET-LEVEL[-profile]/SPLIT/PROGRAM"
+    absl_flags.DEFINE_string("capture", None, text, flag_values=flags)
+    absl_flags.DEFINE_string("markdown", None, "Write the tables here, as Markdown", flag_values=flags)
+    text = "Write a picture of gain against compile time here"
+    absl_flags.DEFINE_string("svg", None, text, flag_values=flags)
+    define_batch_flags(flags, "policy")
+    define_settings_flags(flags)
+
+
+def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
+    if arguments or passthrough:
+        raise UsageError("benchmark takes no arguments; name programs with --program or --manifest")
+    if flags.svg is not None and not (flags.policy and flags.compile_time):
+        raise UsageError("--svg needs a --policy, and its compile time")
+    if flags.orders and not flags.policy:
+        raise UsageError("--orders needs a --policy")
+    for path in (flags.markdown, flags.svg):
+        if path is not None:
+            check_replaceable(Path(path))
+    same = (
+        "manifest",
+        "target",
+        "level",
+        "profile",
+        "compile_time",
+        "orders",
+        "corpus",
+        "capture",
+        "workers",
+    )
+    result = benchmark(
+        flags.policy,
+        splits=flags.split,
+        programs=flags.program,
+        settings=settings_from(flags) if changes_settings(flags) else None,
+        progress=True,
+        on_note=report,
+        **{name: flags[name].value for name in same},
+    )
+    if flags.markdown:
+        result.write_markdown(flags.markdown, shlex.join([PROGRAM, *sys.argv[1:]]))
+    if flags.svg:
+        result.write_svg(flags.svg)
+    if not flags.json:
+        result.print()
+    for record in result.records() if flags.json else ():
+        print(json.dumps(record))
+    return 0

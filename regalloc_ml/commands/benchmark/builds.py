@@ -1,0 +1,180 @@
+"""Compile and link one program: with stock clang, for a profile, and under policies' plugins."""
+
+import contextlib
+import hashlib
+import os
+import resource
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import msgspec
+
+from regalloc_ml.commands.benchmark.hosts import PrivateHost, stop_hosts_in
+from regalloc_ml.commands.benchmark.programs import Program, Source
+from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import atomic_path
+from regalloc_ml.support.process import run_supervised
+
+# The first two are the corpus's. With a section for each function, the same objects serve for shuffled link orders.
+_COMMON_FLAGS: Final = ("-fPIC", "-w", "-ffunction-sections", "-fno-crash-diagnostics")
+# Debian 12's valgrind gives up on clang's debug information.
+_LINK_FLAGS: Final = ("-fuse-ld=lld", "-Wl,--strip-debug")
+_C_SUFFIXES: Final = (".c", ".i")
+_MESSAGE_LENGTH: Final = 2000
+
+
+class PolicyPlugin(NamedTuple):
+    """`identity` covers all that the library's allocations depend on."""
+
+    name: str
+    identity: str
+    library: Path
+
+
+class CompileTime(msgspec.Struct, frozen=True):
+    """CPU seconds. `policy` includes `host`, and `stock` was measured beside it."""
+
+    stock: float
+    policy: float
+    host: float
+
+
+def has_cxx(sources: Sequence[Source]) -> bool:
+    return any(each.path.suffix not in _C_SUFFIXES for each in sources)
+
+
+def run_tool(words: Sequence[str | Path], cwd: Path, failure: str, **variables: str) -> bytes:
+    # __DATE__ and __TIME__ must be the same in all builds.
+    result = run_supervised(list(map(str, words)), cwd=cwd, SOURCE_DATE_EPOCH="0", **variables)
+    if result.returncode:
+        cause = result.stderr.decode(errors="replace").strip() or f"status {result.returncode}"
+        raise RegallocError(f"{failure}:\n{cause[:_MESSAGE_LENGTH]}")
+    return result.stdout
+
+
+class Build:
+    """Making one builds the program with stock clang, and finds which sources the link needs.
+
+    `flags` are the level and those of a profile, whose file must be named after its content.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        toolchain: Toolchain,
+        program: Program,
+        sources: Sequence[Source],
+        target: str,
+        flags: Sequence[str],
+    ) -> None:
+        self._store, self._toolchain, self._program = store, toolchain, program
+        self._target, self._flags = TARGET_FLAGS[target], flags
+        self._has_cxx = has_cxx(sources)
+        self._keys = {each: self._source_key(each) for each in sources}
+        self.sources = list(sources)
+        for source in sources:
+            if not self._object(source).exists():
+                self._compile(source)
+        # The linker leaves out what the program does not use of its projects, so no policy need compile that.
+        is_optional = [bool(each.pin and program.described.sources) for each in sources]
+        words = [str(self._object(each)) for each in sources]
+        words.insert(is_optional.count(False), "-Wl,--start-lib")
+        with tempfile.TemporaryDirectory(prefix="regalloc-ml-") as scratch:
+            taken = os.fsdecode(self._link([*words, "-Wl,--end-lib,--trace"], Path(scratch, "program")))
+            # Unlike the objects' keys, this covers the libraries.
+            self._linked = digest(Path(scratch, "program"))
+        self.sources = [each for each in sources if self._object(each).name in taken]
+
+    def command(self, source: Source) -> list[str]:
+        """For `source.root`. It lacks an action and an output."""
+        path = f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
+        # Where the programs are installed must not reach the code through __FILE__.
+        unplaced = f"-fmacro-prefix-map={self._program.folder}/="
+        flags = [*self._target, *_COMMON_FLAGS, unplaced, *source.flags, *self._flags]
+        return [str(self._toolchain.clang), *flags, path]
+
+    def key(self, plugin: PolicyPlugin | None = None) -> str:
+        return key_of(self._linked, [self._object(each, plugin).name for each in self.sources])
+
+    def program(self, plugin: PolicyPlugin | None = None) -> Path:
+        """Linked from what `compile_under` has left."""
+        if not (path := self._store.path(self.key(plugin), ".program")).exists():
+            with atomic_path(path) as scratch:
+                self.link(plugin, scratch)
+        return path
+
+    def link(self, plugin: PolicyPlugin | None, output: Path, *flags: str) -> None:
+        self._link([*(str(self._object(each, plugin)) for each in self.sources), *flags], output)
+
+    def code_size(self, program: Path) -> int:
+        tool = self._toolchain.llc.with_name("llvm-size")
+        listing = run_tool([tool, "-A", program], program.parent, "llvm-size failed")
+        return sum(int(line.split()[1]) for line in listing.splitlines() if line.startswith(b".text"))
+
+    def compile_under(
+        self, plugins: Sequence[PolicyPlugin], is_timed: bool, scratch: Path
+    ) -> list[CompileTime | None]:
+        """Machines drift, so to be timed, each source is compiled by stock clang again and then under each policy."""
+        known = {each: self._store.read(self.key(each), CompileTime) for each in plugins if is_timed}
+        untimed = dict.fromkeys((each for each, found in known.items() if found is None), 0.0)
+        stock = 0.0
+        with contextlib.ExitStack() as stack:
+            hosts = {}
+            for plugin in plugins:
+                folder = Path(tempfile.mkdtemp(dir=scratch))
+                stack.callback(stop_hosts_in, folder)
+                hosts[plugin] = PrivateHost(self._store.folder.parent, folder)
+            for source in self.sources:
+                stock += self._compile(source) if untimed else 0
+                for plugin, host in hosts.items():
+                    if plugin in untimed:
+                        untimed[plugin] += self._compile(source, plugin, host.variables)
+                    elif not self._object(source, plugin).exists():
+                        self._compile(source, plugin, host.variables)
+            for plugin, seconds in untimed.items():
+                hosted = hosts[plugin].seconds()
+                known[plugin] = self._store.write(
+                    self.key(plugin), CompileTime(stock, seconds + hosted, hosted)
+                )
+        return [known.get(each) for each in plugins]
+
+    def _source_key(self, source: Source) -> str:
+        """A project's headers are pinned. Any other source is preprocessed, which notices every change to those."""
+        if source.pin:
+            content = digest(source.root / source.path)
+        else:
+            words = [*self.command(source), "-E", "-P", "-o", "-"]
+            content = hashlib.sha256(run_tool(words, source.root, self._failure(source))).hexdigest()
+        name = source.path.name if source.path.is_absolute() else str(source.path)
+        compiler = self._toolchain.version, stamp(self._toolchain.clang), self._target, _COMMON_FLAGS
+        return key_of(compiler, list(self._flags), source.flags, source.pin, name, content)
+
+    def _object(self, source: Source, plugin: PolicyPlugin | None = None) -> Path:
+        key = self._keys[source]
+        return self._store.path(key_of(key, plugin.identity) if plugin else key, ".o")
+
+    def _compile(
+        self, source: Source, plugin: PolicyPlugin | None = None, variables: Mapping[str, str] | None = None
+    ) -> float:
+        """Returns its CPU seconds."""
+        words = [*self.command(source), "-c", *([f"-fplugin={plugin.library}"] if plugin else [])]
+        with atomic_path(self._object(source, plugin)) as scratch:
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            run_tool([*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {})
+            after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    def _failure(self, source: Source, plugin: PolicyPlugin | None = None) -> str:
+        return f"{source.root / source.path} does not compile{f' under {plugin.name}' if plugin else ''}"
+
+    def _link(self, words: Sequence[str], output: Path) -> bytes:
+        driver = self._toolchain.clangxx if self._has_cxx else self._toolchain.clang
+        described = self._program.described
+        threads = [flag for flag in described.flags if flag in ("-pthread", "-fopenmp")]
+        flags = [*self._target, *_LINK_FLAGS, "-w", *threads, *self._flags]
+        command = [str(driver), *flags, *words, *described.libraries, "-o", str(output)]
+        return run_tool(command, self._program.folder, "it does not link")
