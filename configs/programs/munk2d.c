@@ -4,16 +4,11 @@
 #include "chipmunk/chipmunk.h"
 #include "chipmunk/chipmunk_structs.h"
 #include "program.h"
-#include <sys/mman.h>
 
 enum { PIECES = 90, PLANKS = 12, SEGMENTS = 20, STEPS = 170 };
 
-// The library hashes the addresses of shapes, so they get the same ones in every build.
-static union Shape {
-  cpCircleShape circle;
-  cpSegmentShape segment;
-  cpPolyShape polygon;
-} *next_shape;
+// The library hashes the addresses of shapes.
+#define NEW(Shape) ((Shape *)allocate_fixed(sizeof(Shape)))
 
 static void add_shape(cpSpace *space, void *shape) {
   cpShapeSetFriction(shape, uniform(0.3, 0.9));
@@ -32,7 +27,7 @@ static void add_ground(cpSpace *space) {
   cpVect from = cpv(-SEGMENTS / 2, 20);
   for (int at = 1; at <= SEGMENTS; ++at) {
     cpVect to = cpv(at - SEGMENTS / 2, at == SEGMENTS ? 20 : uniform(0, 0.7));
-    cpSegmentShape *shape = &next_shape++->segment;
+    cpSegmentShape *shape = NEW(cpSegmentShape);
     cpSpaceAddShape(space, &cpSegmentShapeInit(shape, cpSpaceGetStaticBody(space), from, to, 0.1)->shape);
     cpShapeSetFriction(&shape->shape, 0.8);
     from = to;
@@ -43,7 +38,7 @@ static void add_bridge(cpSpace *space) {
   cpBody *ground = cpSpaceGetStaticBody(space), *previous = ground;
   for (int at = 0; at < PLANKS; ++at) {
     cpBody *plank = add_body(space, cpv(at * 0.8 - 7.6, 4));
-    add_shape(space, cpBoxShapeInit(&next_shape++->polygon, plank, 0.7, 0.3, 0));
+    add_shape(space, cpBoxShapeInit(NEW(cpPolyShape), plank, 0.7, 0.3, 0));
     cpSpaceAddConstraint(space, cpPivotJointNew(previous, plank, cpv(at * 0.8 - 8, 4)));
     cpSpaceAddConstraint(space,
                          at % 2 ? cpRotaryLimitJointNew(previous, plank, -0.5, 0.5)
@@ -57,14 +52,14 @@ static void add_piece(cpSpace *space, int number) {
   cpBody *body = add_body(space, cpv(number % 12 * 1.3 - 7.5 + uniform(0, 0.2), 5.5 + number / 12 * 1.3));
   cpBodySetVelocity(body, cpv(uniform(-2, 2), uniform(-6, 0)));
   if (chance(35)) {
-    add_shape(space, cpCircleShapeInit(&next_shape++->circle, body, uniform(0.3, 0.6), cpvzero));
+    add_shape(space, cpCircleShapeInit(NEW(cpCircleShape), body, uniform(0.3, 0.6), cpvzero));
     return;
   }
   cpVect corners[6];
   int count = between(3, COUNT(corners));
   for (int at = 0; at < count; ++at)
     corners[at] = cpvmult(cpvforangle(2 * CP_PI * at / count), uniform(0.45, 0.65));
-  add_shape(space, cpPolyShapeInit(&next_shape++->polygon, body, count, corners, cpTransformIdentity, 0.02));
+  add_shape(space, cpPolyShapeInit(NEW(cpPolyShape), body, count, corners, cpTransformIdentity, 0.02));
 }
 
 static void sum_body(cpBody *body, void *unused) {
@@ -74,9 +69,6 @@ static void sum_body(cpBody *body, void *unused) {
 
 int main(int count, char **arguments) {
   start(count, arguments);
-  next_shape = mmap((void *)0x200000000, (PIECES + PLANKS + SEGMENTS) * sizeof *next_shape,
-                    PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  CHECK(next_shape != MAP_FAILED);
   cpSpace *space = cpSpaceNew();
   cpSpaceSetGravity(space, cpv(0, -10));
   cpSpaceSetCollisionSlop(space, 0.02);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define PICK(array) ((array)[below(COUNT(array))])
@@ -16,6 +17,22 @@
 static inline void fail(int line, const char *what) {
   fprintf(stderr, "the check in line %d failed: %s\n", line, what);
   exit(1);
+}
+
+// Memory that has the same addresses in every build, for libraries that hash them. It is never freed.
+static inline void *allocate_fixed(size_t size) {
+  static char *next, *end;
+  if (!next) {
+    size_t capacity = 64 << 20;
+    next = (char *)mmap((void *)0x200000000, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                        -1, 0);
+    CHECK(next != MAP_FAILED);
+    end = next + capacity;
+  }
+  size = (size + 15) / 16 * 16;
+  CHECK(size <= (size_t)(end - next));
+  next += size;
+  return next - size;
 }
 
 // Random numbers, from a linear congruential generator.
