@@ -32,6 +32,11 @@ class Server:
 
         return Agent(self._allocator, self._allocator.with_cost(self._settings or Settings()))
 
+    @functools.cached_property
+    def _is_as_in_llvm(self) -> bool:
+        """Under what-if settings, LLVM's own allocation is no alternative. The policy's own kinds do not count."""
+        return self._settings is None or self._settings.is_as_in_llvm
+
     def load_twin(self) -> None:
         """Import what every allocation needs, so that processes that are forked from this one need not."""
         import regalloc_ml.episode.episode
@@ -46,8 +51,7 @@ class Server:
         from regalloc_ml.trace.columns import TraceError
 
         settings = self._agent.settings
-        # Under what-if settings, LLVM's own allocation is no alternative.
-        is_offer = self._allocator.may_be_refused and settings.is_as_in_llvm
+        is_offer = self._allocator.only_improves and self._is_as_in_llvm
         try:
             function = request.capture().decode()
             if is_offer and function.entry_count == 0 and settings.weights.is_for_speed:
@@ -57,7 +61,8 @@ class Server:
                 raise UnservedError(NOT_IN_PLAN)
             if is_offer and not outcome.moves:
                 return Answer(function.digest, b"")
-            weights = settings.weights.final_weights() if is_offer else ()
+            is_tried = self._is_as_in_llvm and self._allocator.needs_trial(function)
+            weights = settings.weights.final_weights() if is_tried else ()
             return Answer(function.digest, write_edits(function, outcome.code), weights)
         except (AllocationError, CheckError, EditsError, TraceError) as error:
             raise UnservedError(str(error).removeprefix(f"{request.name}: ")) from None

@@ -213,6 +213,8 @@ class TurnAdvisor(RefiningAdvisor):
         self, state: State, weights: Any, phases: list[RefiningAdvisor]
     ) -> tuple[Code, tuple[Any, ...]]:
         function = state.function
+        if function.entry_count == 0 and weights.is_for_speed:
+            return state.code, ()
         keeps_size = function.optimizes_for_size and weights.is_for_speed
 
         def lead(refiner: Refiner) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from regalloc_ml.decisions.kinds.evict import EVICT
+from regalloc_ml.decisions.registry import REFINING
 from regalloc_ml.llvm.apply.session import NOT_IN_PLAN, Answer, Request, UnservedError
 from regalloc_ml.plan.entry import STEP, recorded_moves
 from regalloc_ml.policy.policy import Policy
@@ -31,11 +32,9 @@ class Allocator:
         name: What reports call it, if it has no policy.
 
     Attributes:
-        may_be_refused: Whether a compiler keeps LLVM's allocation unless this one has less final work.
         needs_capture: Whether a compiler must describe its functions, rather than only give their digests.
     """
 
-    may_be_refused = False
     needs_capture = True
 
     def __init__(self, policy: Policy | None = None, name: str | None = None) -> None:
@@ -61,6 +60,18 @@ class Allocator:
     @property
     def is_heuristic(self) -> bool:
         return self.is_greedy and not self.policy.decisions
+
+    @property
+    def only_improves(self) -> bool:
+        """Whether it leaves LLVM's allocation unless it has moves, as in a function that the profile never saw run."""
+        return self.is_greedy and self.policy.refines and set(self.policy.decisions) <= set(REFINING)
+
+    def needs_trial(self, function: "Function") -> bool:
+        """Whether a compiler keeps LLVM's allocation unless this one has less final work and, under -Os, no more code.
+
+        Refining promises not to lengthen such code, and can only estimate that.
+        """
+        return self.policy.refines and function.optimizes_for_size
 
     @property
     def has_answers(self) -> bool:

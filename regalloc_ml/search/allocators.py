@@ -56,8 +56,6 @@ class FixedAllocator(Allocator):
 
 
 class SearchAllocator(Allocator):
-    may_be_refused = True
-
     def __init__(self, effort: int | None = None, is_guided: bool = True) -> None:
         super().__init__(
             name=("search" if is_guided else "unguided") + ("" if effort is None else f":{effort}")
@@ -65,6 +63,13 @@ class SearchAllocator(Allocator):
         self.is_guided = is_guided
         self.effort = DEFAULT_EFFORT if effort is None else effort
         check_number("the search's effort", self.effort, whole=True, low=1, high=MAX_EFFORT)
+
+    @property
+    def only_improves(self) -> bool:
+        return True
+
+    def needs_trial(self, function: Function) -> bool:
+        return True
 
     def with_cost(self, settings: Settings) -> Settings:
         return settings.by_default(_WORK)

@@ -23,7 +23,8 @@ REMARKS = "-fsave-optimization-record"
 class Offers(ra.Allocator):
     """Offers the search's allocation for even functions, and one with few registers for odd ones."""
 
-    may_be_refused = True
+    def needs_trial(self, function):
+        return True
 
     def with_cost(self, settings):
         return settings.by_default(ra.WorkWeights())
