@@ -126,3 +126,57 @@ def test_it_prices_alignment_pairs_and_shrink_wrapping_as_they_come_out(target, 
         for backend in ("twin", "llvm")
     )
     assert len(final) == 4 and predicted == pytest.approx(final, abs=1.01)
+
+
+# Each calls only on a cold path. What comes before or after decides whether LLVM moves the frame there.
+COLD_CALLS = """
+#define COLD(condition) __builtin_expect(condition, 0)
+long refill(long);
+static volatile long total;
+extern long shared, *cursor;
+long wraps_before_a_global(long a, long n) { if (COLD(n < 0)) n = refill(n); total = n; return a ^ n; }
+long *wraps_before_an_argument(long *p, long n) { if (COLD(n < 0)) n = refill(n); *p = n; return p + 90; }
+double wraps_before_a_constant(double x, long n) { if (COLD(n < 0)) n = refill(n); return x * n + 0.3; }
+long before_any_pointer(long a, long n) { if (COLD(n < 0)) n = refill(n); *cursor = n; return a ^ n; }
+long before_the_offset_table(long a, long n) { if (COLD(n < 0)) n = refill(n); shared = n; return a ^ n; }
+long after_a_loop(long a, long **next) {
+  if (COLD(next != 0)) while (*next) next = (long **)*next;
+  return COLD(a < (long)next) ? refill(a) ^ a : a;
+}
+long before_an_indirect_tail_call(long a, long (***next)(long)) {
+  long (**table)(long) = *next;
+  if (!a) return 1;
+  if (COLD(a < 0)) a = refill(a);
+  return table[2](a);
+}
+long with_a_loop_of_two_entries(long a, long b) {
+  if (COLD(a < 0)) return refill(a) ^ b;
+  if (COLD(b < 0)) {
+    if (b & 1) goto middle;
+    while (a > 9) { a = a / 3 + b; middle: a ^= a >> 2; if (a & 64) break; }
+  }
+  return a;
+}
+#ifdef __x86_64__
+struct large { long words[6]; };
+long with_an_argument_in_memory(struct large given, struct large *to) { refill(1); *to = given; return 0; }
+#endif
+"""
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("target", TARGET_FLAGS)
+def test_the_frame_leaves_the_hot_path_where_llvm_lets_it_and_the_model_knows_where(target, tmp_path):
+    (tmp_path / "cold.c").write_text(COLD_CALLS)
+    capture([tmp_path / "cold.c"], tmp_path, [*TARGET_FLAGS[target], "-O2", "-fPIC"])
+    names = [function.name for function in read_trace(tmp_path / "cold.trace")]
+    twin, llvm = (
+        compare([tmp_path], ["search:1"], backend=backend, settings=WORK, workers=1)
+        for backend in ("twin", "llvm")
+    )
+    for policy in ("heuristic", "search:1"):
+        final = dict(zip(names, llvm.scores(policy, "all"), strict=True))
+        # The smallest frame costs 6.
+        assert dict(zip(names, twin.scores(policy, "all"), strict=True)) == pytest.approx(final, abs=2.5)
+    assert final["wraps_before_an_argument"] < 9 and final["wraps_before_a_global"] < 9
+    assert final["wraps_before_a_constant"] < 10

@@ -76,7 +76,7 @@ class LateCode:
                         is_pinned = (
                             flags & _PINNED != 0
                             or code.virtual[operand] == NONE
-                            or code.subregister[operand] != 0
+                            or (code.subregister[operand] != 0 and flags & DEF != 0)
                         )
                         if flags & DEF:
                             writes |= bit
@@ -222,10 +222,8 @@ class LateCode:
         for position in range(len(self._rows) - 1, -1, -1):
             row = self._rows[position]
             reads, writes = self.reads[row], self.writes[row]
-            is_movable = may_sink and not (
-                writes & (read | written) or reads & written or self._pinned_writes[row]
-            )
-            if is_movable and self._is_copy(row) and self._sink(row, block):
+            is_movable = may_sink and not (writes & (read | written) or reads & written)
+            if is_movable and self._is_copy(row) and self._is_renamable(row) and self._sink(row, block):
                 # The block's start is no instruction, and so holds the copy's place.
                 self._rows[position] = self._blocks.start[block]
             else:
@@ -233,6 +231,10 @@ class LateCode:
                 read |= reads
                 written |= writes
         self._written[block], self.named[block] = written, read | written
+
+    def _is_renamable(self, copy: Row) -> bool:
+        """Its destination is the allocator's choice. Unlike propagation, sinking may move the copy to a part."""
+        return not self._pinned_writes[copy] or self._code.subregister[self._code.first_operand[copy]] != 0
 
     def _sink(self, row: Row, block: Block) -> bool:
         target: Block = NONE

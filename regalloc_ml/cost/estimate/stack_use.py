@@ -21,8 +21,8 @@ from regalloc_ml.machine.flags import (
     LANDING_PAD,
     MAY_LOAD,
     MAY_STORE,
+    REMATERIALIZABLE,
     RESERVED,
-    SINGLE_DEF,
     TERMINATOR,
     TIED,
 )
@@ -34,6 +34,9 @@ _PLAIN: Final = 0
 _DATA_LAST: Final = 1  # An x86-64 access whose address comes before a register of data.
 _TAKES_ADDRESS: Final = 2
 _NO_ADDRESS: Final = 3
+_ADDS: Final = 4  # It may add an offset to its first operand.
+
+_ADDITIONS: Final = ("ADD64r", "INC64r", "DEC64r", "ADDXr", "SUBXri")
 
 _STACK_POINTERS: Final = ("rsp", "sp", "x2")
 
@@ -41,6 +44,8 @@ _STACK_POINTERS: Final = ("rsp", "sp", "x2")
 def _role(name: str) -> i64:
     if name.startswith("LEA64") or name == "ADDXri" or name == "ADDI":
         return _TAKES_ADDRESS
+    if name == "ADD" or (name.startswith(_ADDITIONS) and not name.endswith("m")):
+        return _ADDS
     if name.startswith(("LOAD", "Pseudo", "PUSH", "POP", "REP")):
         return _NO_ADDRESS
     return _DATA_LAST if "mr" in name else _PLAIN
@@ -63,8 +68,8 @@ class StackUse:
         self.aliasing_blocks = vec[Block]()
         self._function, self._code = function, function.code
         self._is_x86 = function.target == "x86-64"
-        # By virtual register: 1 if it points into what an argument points to, or into a global.
-        self._is_outside = filled(len(function.code.register_class), 0)
+        # By row: 1 if its result points into what an argument points to, or into a global.
+        self._is_outside = filled(len(function.code.form), 0)
         self._read(banks.bits, clobbered)
 
     def _read(self, bits: vec[i64], clobbered: vec[i64]) -> None:
@@ -85,19 +90,29 @@ class StackUse:
                     self.has_calls = needs_frame = True
                     self.written |= i64(0) if forms.mask[form] == NONE else clobbered[forms.mask[form]]
                 elif flags & (TERMINATOR | INLINE_ASM):
-                    continue
+                    # A tail call may load its target.
+                    may_alias = may_alias or flags & (CALL | MAY_LOAD) == CALL | MAY_LOAD
                 elif role == _TAKES_ADDRESS or (flags & (MAY_LOAD | MAY_STORE) and role != _NO_ADDRESS):
                     base = self._base(row, role)
                     if self._is_in_frame(base):
                         needs_frame = True
-                        # A load alone may be that of an argument, which lies in the caller's frame.
-                        self.has_objects = self.has_objects or flags & (MAY_LOAD | MAY_STORE) != MAY_LOAD
-                    elif not self._points_outside(base):
-                        may_alias = may_alias or role != _TAKES_ADDRESS
+                        # What is only loaded may be an argument, which lies in the caller's frame.
+                        self.has_objects = self.has_objects or not self._only_loads(row, role)
                     elif role == _TAKES_ADDRESS:
-                        self._note_outside(row)
+                        self._is_outside[row] = i64(self._points_outside(base))
+                    elif flags & REMATERIALIZABLE and code.virtual[base] == NONE:
+                        # LLVM knows that the constant pool lies outside, but not that the global offset table does.
+                        self._is_outside[row] = 1
+                        may_alias = may_alias or forms.name(form) == "MOV64rm"
+                    elif not may_alias:
+                        may_alias = not self._points_outside(base)
                 elif self._is_argument(row) or code.operand_end[row] == code.first_operand[row] + 1:
-                    self._note_outside(row)
+                    self._is_outside[row] = 1
+                    # RISC-V's load from that table names no base.
+                    may_alias = may_alias or flags & MAY_LOAD != 0
+                elif (role == _ADDS or flags & COPY) and code.operand_end[row] > code.first_operand[row]:
+                    source = code.first_operand[row] + 1
+                    self._is_outside[row] = i64(code.virtual[source] != NONE and self._points_outside(source))
             if needs_frame:
                 self.frame_blocks = append(self.frame_blocks, block)
             if may_alias:
@@ -127,9 +142,35 @@ class StackUse:
         registers, physical = self._function.registers, self._code.physical[base]
         return registers.flags[physical] & RESERVED != 0 and registers.names[physical] in _STACK_POINTERS
 
+    def _only_loads(self, row: Row, role: i64) -> bool:
+        """The instruction itself, or all that read the address which it takes."""
+        code = self._code
+        if role != _TAKES_ADDRESS or code.operand_end[row] == code.first_operand[row]:
+            return not code.flags[row] & MAY_STORE
+        register = code.virtual[code.first_operand[row]]
+        operand = NONE if register == NONE else code.first_use[register]
+        while operand != NONE and (
+            code.row[operand] == row
+            or code.flags[code.row[operand]] & (MAY_LOAD | MAY_STORE | CALL) == MAY_LOAD
+        ):
+            operand = code.next_use[operand]
+        return operand == NONE and register != NONE
+
     def _points_outside(self, base: Operand) -> bool:
-        register = self._code.virtual[base]
-        return register == NONE or self._is_outside[register] != 0
+        """LLVM does not look through a choice between addresses. Such a value is defined by a block's start."""
+        register, ranges = self._code.virtual[base], self._function.liveness.segments
+        if register == NONE or register >= len(ranges) or not len(ranges[register]):
+            return register == NONE
+        segments, slot = ranges[register], 4 * self._code.row[base]
+        low: i64 = 0
+        high: i64 = len(segments) // 3
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if segments[3 * middle] <= slot:
+                low = middle
+            else:
+                high = middle
+        return self._is_outside[segments[3 * low + 2] >> 2] != 0
 
     def _is_argument(self, row: Row) -> bool:
         code = self._code
@@ -137,12 +178,3 @@ class StackUse:
         return (
             is_at_entry and code.flags[row] & COPY != 0 and code.virtual[code.first_operand[row] + 1] == NONE
         )
-
-    def _note_outside(self, row: Row) -> None:
-        """Only for a register's one definition: LLVM does not look through a choice between addresses."""
-        code = self._code
-        operand = code.first_operand[row]
-        if code.flags[row] & (SINGLE_DEF | COPY) and code.virtual[operand] != NONE:
-            other = code.next_use[code.first_use[code.virtual[operand]]]
-            if other == NONE or not code.operand_flags[other] & DEF:
-                self._is_outside[code.virtual[operand]] = 1
