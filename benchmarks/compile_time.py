@@ -18,8 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from real_programs import timed
-from routes import add_corpus_arguments, bitcode_commands, source_commands
+from routes import add_corpus_arguments, bitcode_commands, source_commands, timed
 
 from regalloc_ml import plugin
 from regalloc_ml.llvm.plugin.hosts import running_hosts, stop_hosts

@@ -11,7 +11,7 @@
 allocation applied with stock llc, and `random` applied and a model as a plugin with the channel. `debug` compiles the
 sources with -g.
 `finished` counts the functions that fail the check of finished code, and gives the time that it adds to a plugin.
-`programs` runs Lua, lz4 and brotli, built with and without ThinLTO. `plan` times a compile under plans of up to
+`programs` runs the standard programs, built with and without ThinLTO. `plan` times a compile under plans of up to
 a million functions. `rust` builds and runs a crate under a plugin.
 """
 
@@ -26,16 +26,18 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from real_programs import PROGRAMS, Sources, timed
-
 from regalloc_ml import launch, plugin, tune
+from regalloc_ml.commands.benchmark.builds import has_cxx
+from regalloc_ml.commands.benchmark.programs import list_sources, read_programs, select
 from regalloc_ml.commands.corpus.manifest import SPLITS, Project, read_manifest
 from regalloc_ml.commands.corpus.sources import prepare_sources
+from regalloc_ml.commands.measure.shell import children_seconds
 from regalloc_ml.llvm.channel import run_compiler
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, find_toolchain
 from regalloc_ml.plan.storage import load_plan, save_plan
 from regalloc_ml.policy.registry import find_policy
 from regalloc_ml.support.files import bundled
+from regalloc_ml.support.reporter import SILENT
 
 _COVERED = "sum_all_variables(#bytes in parent scope covered by DW_AT_location)"
 _RUST = """fn main() {
@@ -44,6 +46,17 @@ _RUST = """fn main() {
     println!("{}", words.join(" "));
 }
 """
+
+
+def timed(command: Sequence[str | Path], folder: Path) -> tuple[subprocess.CompletedProcess[str], float]:
+    """Run a command that must succeed. Also gives its CPU time."""
+    before = children_seconds()
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    if finished.returncode:
+        sys.exit(
+            f"`{' '.join(map(str, command))}` ended with status {finished.returncode}\n{finished.stderr}"
+        )
+    return finished, children_seconds() - before
 
 
 def projects(arguments: argparse.Namespace) -> list[Project]:
@@ -176,28 +189,45 @@ def check_finished(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def check_programs(arguments: argparse.Namespace, scratch: Path) -> None:
-    for name in PROGRAMS:
-        sources = Sources(name, scratch / name, arguments.corpus)
-        command: list[str | Path] = [
-            find_toolchain().clang,
-            *sources.flags,
-            *sources.files.values(),
-            "-lm",
-            "-o",
-            "program",
-        ]
-        timed(command, sources.folder)
-        expected = timed(sources.command(sources.folder / "program"), sources.folder)[0].stdout
-        for policy in arguments.policy or ["random"]:
-            for linking in ([], ["-flto=thin", "-fuse-ld=lld", "-Wl,-mllvm,-verify-machineinstrs"]):
-                notes: list[str] = []
-                words = [*map(str, command), "-mllvm", "-verify-machineinstrs", *linking]
-                status = launch(words, policy, cwd=sources.folder, note=notes.append, verbose=True)
-                output = timed(sources.command(sources.folder / "program"), sources.folder)[0].stdout
-                verdict = "right" if status == 0 and output == expected else "WRONG"
-                print(
-                    f"{name}{' with ThinLTO' * bool(linking)}: {verdict} output", *notes, sep="; ", flush=True
-                )
+    """Here --project names programs."""
+    manifest, toolchain = read_manifest(), find_toolchain()
+    splits = arguments.split or ([] if arguments.project else ["validation"])
+    for program in select(read_programs(None, manifest), splits, arguments.project or ()):
+        sources, described = list_sources(program, manifest, arguments.corpus, SILENT), program.described
+        objects = [str(scratch / f"{number}.o") for number in range(len(sources))]
+        driver, expected = toolchain.clangxx if has_cxx(sources) else toolchain.clang, None
+        ways = [(policy, lto) for policy in arguments.policy or ["random"] for lto in ([], ["-flto=thin"])]
+        for policy, lto in [("heuristic", []), *ways]:
+            notes, common = list[str](), ["-O2", "-w", "-fPIC", *lto]
+            for source, output in zip(sources, objects, strict=True):
+                words = [str(toolchain.clang), *common, *source.flags, "-mllvm", "-verify-machineinstrs"]
+                if launch(
+                    [*words, "-c", str(source.path), "-o", output], policy, cwd=source.root, note=notes.append
+                ):
+                    sys.exit(f"{source.path} does not compile under {policy}")
+            own = sum(not each.pin for each in sources)
+            words = [str(driver), *common, "-fuse-ld=lld", "-Wl,-mllvm,-verify-machineinstrs", *objects[:own]]
+            words += [
+                "-Wl,--start-lib",
+                *objects[own:],
+                "-Wl,--end-lib",
+                *described.libraries,
+                "-o",
+                "program",
+            ]
+            if launch(words, policy, cwd=scratch, note=notes.append):
+                sys.exit(f"{program.name} does not link under {policy}")
+            printed = timed([scratch / "program", *described.arguments], scratch)[0].stdout
+            if expected is None:
+                expected = printed
+                continue
+            verdict = "right" if printed == expected else "WRONG"
+            print(
+                f"{program.name}, {policy}{' with ThinLTO' * bool(lto)}: {verdict} output",
+                *notes,
+                sep="; ",
+                flush=True,
+            )
 
 
 def check_plan(arguments: argparse.Namespace, scratch: Path) -> None:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.commands.measure import callgrind
+from regalloc_ml.commands.measure import callgrind, counting
 
 pytestmark = pytest.mark.needs("valgrind", "cc")
 
@@ -111,6 +111,16 @@ def test_the_total_is_valgrinds_whatever_its_own_settings_say(folder, tmp_path, 
     assert units(result) == [0, 1] and record["counted_runs"] == 2 and result.work_noise < 1e-4
 
 
+def test_one_program_is_counted_by_the_faster_tool_with_the_same_result(folder, monkeypatch):
+    tools, usual = [], counting.under_valgrind
+    monkeypatch.setattr(
+        callgrind, "under_valgrind", lambda tool, *rest: tools.append(tool) or usual(tool, *rest)
+    )
+    result = ra.measure("./steps wtw", "./steps wtw;", pairs=0, cwd=folder)
+    assert tools[:2] == ["cachegrind", "callgrind"]
+    assert units(result) == [3, 3] and abs(result.work) < 0.002
+
+
 def test_counts_that_vary_are_repeated_and_their_noise_is_reported(folder):
     result = ra.measure("./steps p", "./steps w", pairs=0, cwd=folder)
     assert result.record()["counted_runs"] == 5 and result.work_noise > 1e-4
@@ -144,4 +154,4 @@ def test_a_command_that_does_something_else_under_valgrind_is_an_error(folder):
 def test_code_without_a_name_has_one_row_in_both_builds(tmp_path):
     rows = ["events: Ir Dr Dw", "fn=0x0000000000001020", "0 5 1 1", "fn=0x000000000010c380 [PLT]", "0 2 1 0"]
     (tmp_path / "1.out").write_text("\n".join(rows))
-    assert callgrind._read_counts(tmp_path) == {"???": (7, 3)}
+    assert counting.read_counts(tmp_path) == {"???": (7, 3)}

@@ -6,11 +6,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from regalloc_ml.commands.benchmark.builds import Build, has_cxx
+from regalloc_ml.commands.benchmark.builds import ProgramBuild, has_cxx
 from regalloc_ml.commands.benchmark.hosts import stop_hosts_in
 from regalloc_ml.commands.benchmark.judge import Judge, capture_build
 from regalloc_ml.commands.benchmark.preparation import make_plugins, require_tools
-from regalloc_ml.commands.benchmark.programs import Program, Source, list_sources, read_programs, select
+from regalloc_ml.commands.benchmark.programs import Program, SourceFile, list_sources, read_programs, select
 from regalloc_ml.commands.benchmark.results import STOCK, Benchmark, JudgedProgram, Setup
 from regalloc_ml.commands.benchmark.runs import Workload
 from regalloc_ml.commands.benchmark.store import Store
@@ -81,7 +81,12 @@ def benchmark(
     splits = known_names("split", splits, SPLITS) or ([] if names or manifest is not None else ["test"])
     described = read_programs(None if manifest is None else Path(manifest), projects)
     chosen = _for_target(select(described, splits, names), target, bool(names), reporter)
-    toolchain, store = find_toolchain(), Store()
+    store = Store()
+    # Making them finds what their inputs lack.
+    workloads = {each.name: Workload(store, each) for each in chosen}
+    for program in chosen if profile else ():
+        Workload(store, program, is_for_profile=True)
+    toolchain = find_toolchain()
     if capture is not None:
         with own_folder(Path(capture)):
             pass
@@ -101,7 +106,7 @@ def benchmark(
             capture_build(build, place, workers, reporter)
         # One at a time, after all else, since any other work would disturb the times.
         for plugin in plugins if orders else ():
-            times = Workload(store, program).time_orders(build, plugin, orders, reporter)
+            times = workloads[program.name].time_orders(build, plugin, orders, reporter)
             judged.policies[plugin.name] = judged.policies[plugin.name]._replace(times=times)
     return Benchmark(
         setup, [each.name for each in plugins] or [STOCK], [done[each.name][0] for each in chosen]
@@ -140,8 +145,8 @@ def _scratch_folder() -> Iterator[Path]:
 
 
 def _judge_all(
-    judge: Judge, jobs: Sequence[tuple[Program, list[Source]]], workers: int | None, reporter: Reporter
-) -> dict[str, tuple[JudgedProgram, Build]]:
+    judge: Judge, jobs: Sequence[tuple[Program, list[SourceFile]]], workers: int | None, reporter: Reporter
+) -> dict[str, tuple[JudgedProgram, ProgramBuild]]:
     """A failure does not stop the other programs, whose results a later call then finds in the cache."""
     # The largest go first, so that no worker is left with one at the end.
     jobs = sorted(jobs, key=lambda job: -_weight(job[1]))
@@ -171,6 +176,6 @@ def _judge_all(
     return done
 
 
-def _weight(sources: Sequence[Source]) -> int:
+def _weight(sources: Sequence[SourceFile]) -> int:
     """C++ takes far longer for its size, and often includes most of its code."""
     return sum((each.root / each.path).stat().st_size + 500_000 * has_cxx([each]) for each in sources)

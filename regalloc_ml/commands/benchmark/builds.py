@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-import resource
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Final, NamedTuple
 import msgspec
 
 from regalloc_ml.commands.benchmark.hosts import PrivateHost, stop_hosts_in
-from regalloc_ml.commands.benchmark.programs import Program, Source
+from regalloc_ml.commands.benchmark.programs import Program, SourceFile
 from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
+from regalloc_ml.commands.measure.shell import children_seconds
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_path
@@ -43,7 +44,7 @@ class CompileTime(msgspec.Struct, frozen=True):
     host: float
 
 
-def has_cxx(sources: Sequence[Source]) -> bool:
+def has_cxx(sources: Sequence[SourceFile]) -> bool:
     return any(each.path.suffix not in _C_SUFFIXES for each in sources)
 
 
@@ -56,7 +57,7 @@ def run_tool(words: Sequence[str | Path], cwd: Path, failure: str, **variables: 
     return result.stdout
 
 
-class Build:
+class ProgramBuild:
     """Making one builds the program with stock clang, and finds which sources the link needs.
 
     `flags` are the level and those of a profile, whose file must be named after its content.
@@ -67,7 +68,7 @@ class Build:
         store: Store,
         toolchain: Toolchain,
         program: Program,
-        sources: Sequence[Source],
+        sources: Sequence[SourceFile],
         target: str,
         flags: Sequence[str],
     ) -> None:
@@ -89,7 +90,7 @@ class Build:
             self._linked = digest(Path(scratch, "program"))
         self.sources = [each for each in sources if self._object(each).name in taken]
 
-    def command(self, source: Source) -> list[str]:
+    def command(self, source: SourceFile) -> list[str]:
         """For `source.root`. It lacks an action and an output."""
         path = f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
         # Where the programs are installed must not reach the code through __FILE__.
@@ -142,33 +143,37 @@ class Build:
                 )
         return [known.get(each) for each in plugins]
 
-    def _source_key(self, source: Source) -> str:
+    def _source_key(self, source: SourceFile) -> str:
         """A project's headers are pinned. Any other source is preprocessed, which notices every change to those."""
-        if source.pin:
-            content = digest(source.root / source.path)
-        else:
-            words = [*self.command(source), "-E", "-P", "-o", "-"]
-            content = hashlib.sha256(run_tool(words, source.root, self._failure(source))).hexdigest()
+        content = digest(source.root / source.path)
+        if not source.pin:
+            text = run_tool([*self.command(source), "-E", "-o", "-"], source.root, self._failure(source))
+            # Such as a profile, or a response file.
+            named = [source.root / re.sub("^@|^-[^=]*=", "", flag) for flag in source.flags]
+            unplaced = hashlib.sha256(text.replace(bytes(self._program.folder), b"")).hexdigest()
+            content = key_of(content, unplaced, [digest(path) for path in named if os.path.isfile(path)])
         name = source.path.name if source.path.is_absolute() else str(source.path)
         compiler = self._toolchain.version, stamp(self._toolchain.clang), self._target, _COMMON_FLAGS
         return key_of(compiler, list(self._flags), source.flags, source.pin, name, content)
 
-    def _object(self, source: Source, plugin: PolicyPlugin | None = None) -> Path:
+    def _object(self, source: SourceFile, plugin: PolicyPlugin | None = None) -> Path:
         key = self._keys[source]
         return self._store.path(key_of(key, plugin.identity) if plugin else key, ".o")
 
     def _compile(
-        self, source: Source, plugin: PolicyPlugin | None = None, variables: Mapping[str, str] | None = None
+        self,
+        source: SourceFile,
+        plugin: PolicyPlugin | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> float:
         """Returns its CPU seconds."""
         words = [*self.command(source), "-c", *([f"-fplugin={plugin.library}"] if plugin else [])]
         with atomic_path(self._object(source, plugin)) as scratch:
-            before = resource.getrusage(resource.RUSAGE_CHILDREN)
+            before = children_seconds()
             run_tool([*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {})
-            after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return children_seconds() - before
 
-    def _failure(self, source: Source, plugin: PolicyPlugin | None = None) -> str:
+    def _failure(self, source: SourceFile, plugin: PolicyPlugin | None = None) -> str:
         return f"{source.root / source.path} does not compile{f' under {plugin.name}' if plugin else ''}"
 
     def _link(self, words: Sequence[str], output: Path) -> bytes:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from regalloc_ml.commands.benchmark.builds import Build, PolicyPlugin
-from regalloc_ml.commands.benchmark.programs import Program, Source
+from regalloc_ml.commands.benchmark.builds import PolicyPlugin, ProgramBuild
+from regalloc_ml.commands.benchmark.programs import Program, SourceFile
 from regalloc_ml.commands.benchmark.results import STOCK, Built, JudgedProgram, Setup
 from regalloc_ml.commands.benchmark.runs import Workload
 from regalloc_ml.commands.benchmark.store import Store
@@ -37,12 +37,12 @@ class Judge(NamedTuple):
     times_compiles: bool
     scratch: Path
 
-    def judge(self, program: Program, sources: Sequence[Source]) -> tuple[JudgedProgram, Build]:
+    def judge(self, program: Program, sources: Sequence[SourceFile]) -> tuple[JudgedProgram, ProgramBuild]:
         target, workload = self.setup.target, Workload(self.store, program)
         flags = [f"-{self.setup.level}"]
         if self.setup.profile:
             flags += [*SHORT_NAMES, f"-fprofile-use={self._profile(program, sources)}"]
-        build = Build(self.store, self.toolchain, program, sources, target, flags)
+        build = ProgramBuild(self.store, self.toolchain, program, sources, target, flags)
         binary = build.program()
         stock = Built(binary, build.code_size(binary), workload.stock_run(binary, target).functions)
         times, built = build.compile_under(self.plugins, self.times_compiles, self.scratch), {}
@@ -53,18 +53,20 @@ class Judge(NamedTuple):
         kind = program.described.kind
         return JudgedProgram(program.name, kind, program.split, stock, built or {STOCK: stock}), build
 
-    def _profile(self, program: Program, sources: Sequence[Source]) -> Path:
+    def _profile(self, program: Program, sources: Sequence[SourceFile]) -> Path:
         """Distributions have the profile's runtime only for this machine, so the program always runs here.
 
         The usual counters are placed in optimized IR, which differs by target. The front end's fit all targets.
         """
         counters = "-fprofile-generate" if is_native(self.setup.target) else "-fprofile-instr-generate"
         flags = [f"-{self.setup.level}", *SHORT_NAMES, counters]
-        instrumented = Build(self.store, self.toolchain, program, sources, NATIVE_TARGET, flags).program()
+        instrumented = ProgramBuild(
+            self.store, self.toolchain, program, sources, NATIVE_TARGET, flags
+        ).program()
         return Workload(self.store, program, is_for_profile=True).profile(instrumented, self.toolchain)
 
 
-def capture_build(build: Build, folder: Path, workers: int | None, reporter: Reporter) -> None:
+def capture_build(build: ProgramBuild, folder: Path, workers: int | None, reporter: Reporter) -> None:
     """Make `folder` hold the traces of the sources that are linked, and none of an earlier build."""
     with own_folder(folder):
         mark = folder / _BUILD_FILE

@@ -8,8 +8,8 @@ from typing import Final
 from regalloc_ml.commands.benchmark.builds import PolicyPlugin, run_tool
 from regalloc_ml.commands.benchmark.hosts import IDLE_VARIABLE
 from regalloc_ml.commands.benchmark.results import STOCK, Setup
-from regalloc_ml.commands.benchmark.store import Store, key_of, stamp
-from regalloc_ml.commands.cc.identity import cache_identity, hash_files
+from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
+from regalloc_ml.commands.cc.identity import brings_users_code, cache_identity, hash_files
 from regalloc_ml.commands.measure.counting import counting_tool, is_native, under_counting_tool
 from regalloc_ml.commands.plugin import plugin
 from regalloc_ml.episode.settings import Settings
@@ -83,7 +83,8 @@ def make_plugins(
             name = f"{base} ({len(plugins) + 1})" if name == base else f"{name}'"
         # The library holds the way to its host's Python and modules.
         library = store.path(key_of(identity, sys.executable, __file__, sys.path), ".so")
-        if not library.exists():
+        has_users_code = brings_users_code(allocator, settings)
+        if has_users_code or not library.exists():
             with atomic_path(library) as fresh:
                 plugin(allocator, fresh, settings)
                 # What a first compile adds to the cache is no part of a build's time.
@@ -91,5 +92,8 @@ def make_plugins(
                 run_tool(
                     words, scratch, f"the policy {name} does not compile for {target}", **{IDLE_VARIABLE: "1"}
                 )
+        if has_users_code:
+            # Only the library knows the versions of the packages that the code uses.
+            identity = key_of(identity, digest(library))
         plugins[name] = PolicyPlugin(name, identity, library)
     return list(plugins.values())

@@ -55,7 +55,7 @@ class Program(NamedTuple):
     described: Description
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """`path` and `flags` are relative to `root`. Only a project's has a `pin`, which stands for its headers."""
 
     root: Path
@@ -128,24 +128,26 @@ def matching(program: Program, patterns: Sequence[str]) -> list[Path]:
     return list(dict.fromkeys(map(Path, found)))
 
 
-def list_sources(program: Program, manifest: Manifest, corpus: Path, reporter: Reporter) -> list[Source]:
+def list_sources(program: Program, manifest: Manifest, corpus: Path, reporter: Reporter) -> list[SourceFile]:
     """Its own come first. This downloads and unpacks what `corpus` lacks."""
     described = program.described
     own = matching(program, described.sources)
     if others := [path for path in own if path.suffix not in SOURCE_SUFFIXES]:
         raise RegallocError(f"the source {others[0]} of the program {program.name} is neither C nor C++")
     if not described.projects:
-        return [Source(program.folder, path, tuple(described.flags)) for path in own]
+        return [SourceFile(program.folder, path, tuple(described.flags)) for path in own]
     projects = [manifest.projects[name] for name in described.projects]
     prepared = [prepare_sources(manifest, each, corpus, None, reporter) for each in projects]
     first = prepared[0]
-    sources = [Source(first.root, program.folder / path, (*first.flags, *described.flags)) for path in own]
+    sources = [
+        SourceFile(first.root, program.folder / path, (*first.flags, *described.flags)) for path in own
+    ]
     for project, (root, files, flags) in zip(projects, prepared, strict=True):
         used = [project, *map(manifest.projects.__getitem__, project.headers_of), *projects]
         pin = repr([(each, manifest.packages[each.package]) for each in used])
         words = (*flags, *_rebased(described.flags, first.root, root))
         sources += [
-            Source(root, path, words, pin)
+            SourceFile(root, path, words, pin)
             for path in files.values()
             if not any(fnmatch.fnmatchcase(str(path), pattern) for pattern in described.exclude)
         ]

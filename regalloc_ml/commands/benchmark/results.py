@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from regalloc_ml.commands.benchmark.builds import CompileTime
+from regalloc_ml.commands.benchmark.picture import draw
 from regalloc_ml.commands.measure.counting import is_native
 from regalloc_ml.commands.measure.measurement import Executed, Interval, total
 from regalloc_ml.commands.optimize.orders import OrderTimes
@@ -17,6 +18,7 @@ from regalloc_ml.commands.report.formats import MISSING, counted, format_change
 from regalloc_ml.commands.report.markdown import markdown
 from regalloc_ml.commands.report.pages import Printable, data_frame, write_output
 from regalloc_ml.commands.report.tables import Block, TextTable
+from regalloc_ml.support.errors import RegallocError
 
 if TYPE_CHECKING:
     import pandas
@@ -116,9 +118,10 @@ class Benchmark(Printable):
 
     def write_svg(self, path: str | os.PathLike[str]) -> None:
         """Write the picture of the gain in real work against compile time to `path`."""
-        from regalloc_ml.commands.benchmark.picture import draw
-
-        write_output(path, draw(self._title(), list(map(self.overall, self.policies))).encode())
+        overall = list(map(self.overall, self.policies))
+        if any(each["compile_time"] is None for each in overall):
+            raise RegallocError("the picture needs a policy, and its compile time")
+        write_output(path, draw(self._title(), overall).encode())
 
     def __repr__(self) -> str:
         works = (f"{each} {format_change(self.overall(each)['work'])}" for each in self.policies)
@@ -156,7 +159,6 @@ class Benchmark(Printable):
             summary = {"Real work": columns["Real work"], "Worst program": _worst} | columns
         rows = [[each["policy"], *(cell(each) for cell in summary.values())] for each in overall]
         yield TextTable(f"Against stock clang on {self._title()}", ["Policy", *summary], rows)
-        yield " ".join(self._remarks(columns))
         for name, cell in columns.items() if len(self.programs) > 1 < len(self.policies) else ():
             if name not in ("Instructions", "Accesses"):
                 rows = [
@@ -170,6 +172,7 @@ class Benchmark(Printable):
                 for each in self._judged
             ]
             yield TextTable("By program", ["Program", "Kind", *columns], rows, names=2)
+        yield " ".join(self._remarks(columns))
 
     def _remarks(self, columns: Mapping[str, object]) -> Iterator[str]:
         tool = "cachegrind" if is_native(self._setup.target) else "qemu"

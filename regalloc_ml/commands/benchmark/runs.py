@@ -10,38 +10,38 @@ import hashlib
 import os
 import re
 import select
-import shlex
 import shutil
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
 import msgspec
 
-from regalloc_ml.commands.benchmark.builds import Build, PolicyPlugin, run_tool
+from regalloc_ml.commands.benchmark.builds import PolicyPlugin, ProgramBuild, run_tool
 from regalloc_ml.commands.benchmark.programs import Program, matching
 from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
 from regalloc_ml.commands.measure import counting
-from regalloc_ml.commands.measure.equivalence import Side
 from regalloc_ml.commands.measure.measurement import Executed
-from regalloc_ml.commands.measure.shell import how_ended
+from regalloc_ml.commands.measure.shell import children_seconds, how_ended
 from regalloc_ml.commands.optimize.orders import OrderTimes, shuffling_flag, time_orders
+from regalloc_ml.commands.report.formats import printable
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_path
 from regalloc_ml.support.process import run_supervised, supervise
 from regalloc_ml.support.reporter import Reporter
 
+# A wrong build may never end. It gets so many times stock's CPU seconds, and so many seconds more.
+PATIENCE_FACTOR = 20
+PATIENCE_SECONDS = 60.0
+
 _PROGRAM: Final = "./program"
 _PRINTED: Final = "its standard output"
 _TAIL_BYTES: Final = 2000
-# A wrong build may never end. It gets so many times stock's seconds, and so many more.
-_PATIENCE: Final = (20, 60.0)
 
 
 class CountedRun(msgspec.Struct, frozen=True):
-    """`outputs` has a hash of what it has printed, and of each file that it has left."""
+    """`outputs` has a hash of what it has printed, and of each file that it has left. `seconds` is CPU time."""
 
     status: int
     outputs: dict[str, str]
@@ -64,6 +64,11 @@ class Workload:
         described = program.described
         arguments, stdin = described.arguments, described.stdin
         if is_for_profile:
+            if described.profile_arguments is None and not described.profile_stdin:
+                raise RegallocError(
+                    f"the program {program.name} needs profile_arguments or profile_stdin, since a profile of "
+                    "the measured input would flatter its builds"
+                )
             arguments = arguments if described.profile_arguments is None else described.profile_arguments
             stdin = described.profile_stdin or stdin
         self._stdin = program.folder / matching(program, [stdin])[0] if stdin else Path(os.devnull)
@@ -126,23 +131,34 @@ class Workload:
         self._store.write(key, known)
         return path
 
-    def time_orders(self, build: Build, plugin: PolicyPlugin, orders: int, reporter: Reporter) -> OrderTimes:
+    def time_orders(
+        self, build: ProgramBuild, plugin: PolicyPlugin, orders: int, reporter: Reporter
+    ) -> OrderTimes:
         key = key_of(digest(build.program()), digest(build.program(plugin)), self.key, orders, _processor())
         if known := self._store.read(key, OrderTimes):
             return known
         with supervise() as supervisor:
-            folder = supervisor.folder / "run"
-            command = f"env -i {shlex.join([_PROGRAM, *self._arguments])} <{shlex.quote(str(self._stdin))}"
-            command += f"; test $? = {self._program.described.status}"
+            scratch = supervisor.folder
+            # It may print something else than under valgrind, which has its own processor.
+            expected = self._run(build.program(), [], {}, scratch)
 
-            def side(own: PolicyPlugin | None, seed: int) -> Side:
-                binary = supervisor.folder / f"{'policy' if own else 'stock'}-{seed}"
+            def seconds(binary: Path, name: str) -> float:
+                ended = self._run(binary, [], {}, scratch, expected, name)
+                if difference := _difference(expected, ended):
+                    raise RegallocError(f"WRONG RESULT of {name}: {difference}")
+                return ended.seconds
+
+            def linked(own: PolicyPlugin | None, seed: int) -> Callable[[], float]:
+                binary = scratch / f"{'policy' if own else 'stock'}-{seed}"
                 build.link(own, binary, shuffling_flag(seed))
-                return Side(command, folder, prepare=functools.partial(self._fill, folder, binary))
+                name = (
+                    f"{self._program.name} under {own.name if own else 'stock clang'}, in link order {seed}"
+                )
+                return functools.partial(seconds, binary, name)
 
             seeds = range(1, orders + 1)
-            sides = [(side(None, seed), side(plugin, seed), side(None, orders + seed)) for seed in seeds]
-            return self._store.write(key, time_orders(sides, reporter))
+            runs = [(linked(None, seed), linked(plugin, seed), linked(None, orders + seed)) for seed in seeds]
+            return self._store.write(key, time_orders(runs, reporter))
 
     def _count_key(self, binary: Path, target: str) -> str:
         tool = stamp(counting.counting_tool(target)), counting.counting_digest()
@@ -154,15 +170,11 @@ class Workload:
         key = self._count_key(binary, target)
         if known := self._store.read(key, CountedRun):
             return known
-        timeout = expected and _PATIENCE[0] * expected.seconds + _PATIENCE[1]
         with supervise() as supervisor:
             folder = supervisor.folder
-            try:
-                ended = self._run(binary, counting.under_counting_tool(target, folder), {}, folder, timeout)
-            except TimeoutError:
-                raise RegallocError(
-                    f"WRONG RESULT: {name}, {binary}, did not end within {timeout:.0f} seconds"
-                ) from None
+            ended = self._run(
+                binary, counting.under_counting_tool(target, folder), {}, folder, expected, name
+            )
             if counting.has_unknown_instruction(folder):
                 raise RegallocError(f"{name} cannot be counted: {counting.UNKNOWN_INSTRUCTION}")
             if expected is None:
@@ -173,13 +185,15 @@ class Workload:
             if len(list(folder.glob("*.out"))) != 1 or any(
                 f"Command: {_PROGRAM}" not in each for each in logs
             ):
-                raise RegallocError("it forks or runs other programs, which only `measure` can count")
+                raise RegallocError(
+                    "it forks, runs other programs or is killed, so it cannot be counted; try `measure`"
+                )
             functions = counting.read_counts(folder)
         return self._store.write(key, CountedRun(ended.status, ended.outputs, functions, ended.seconds))
 
     def _require_status(self, ended: _Ended, name: str) -> None:
         if ended.status != self._program.described.status:
-            how = how_ended(ended.status) if ended.status else "with status 0"
+            how = how_ended(ended.status)
             raise RegallocError(f"{name} ended {how}" + (f":\n{ended.errors}" if ended.errors else ""))
 
     def _fill(self, folder: Path, binary: Path) -> None:
@@ -197,40 +211,41 @@ class Workload:
         under: Sequence[str],
         variables: Mapping[str, str],
         scratch: Path,
-        timeout: float | None = None,
+        expected: CountedRun | _Ended | None = None,
+        name: str = "",
     ) -> _Ended:
+        timeout = None if expected is None else PATIENCE_FACTOR * expected.seconds + PATIENCE_SECONDS
         folder, printed, errors = (scratch / name for name in ("run", "stdout", "stderr"))
         self._fill(folder, binary)
         with contextlib.ExitStack() as stack:
             stdin = stack.enter_context(self._stdin.open("rb"))
             stdout, stderr = (stack.enter_context(each.open("wb")) for each in (printed, errors))
-            words, started = [*under, _PROGRAM, *self._arguments], time.monotonic()
+            words, before = [*under, _PROGRAM, *self._arguments], children_seconds()
             process, ended = stack.enter_context(supervise()).start(
                 words, variables, folder, stdout, stderr, stdin
             )
             poller = select.poll()
             poller.register(ended, select.POLLIN)
             if not poller.poll(timeout and 1000 * timeout):
-                raise TimeoutError
+                raise RegallocError(f"WRONG RESULT: {name} did not end within {timeout:.0f} seconds")
+            # Now, so that the supervisor's own process does not count.
+            status, seconds = process.wait(), children_seconds() - before
         (folder / _PROGRAM).unlink(missing_ok=True)
-        files = filter(Path.is_file, folder.rglob("*"))
-        outputs = {
-            f"its file {path.relative_to(folder)}".encode(errors="replace").decode(): digest(path)
-            for path in files
-        }
-        tail = errors.read_bytes()[-_TAIL_BYTES:].decode(errors="replace").strip()
+        outputs = {_PRINTED: digest(printed)}
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            outputs[f"its file {printable(str(path.relative_to(folder)))}"] = digest(path)
         return _Ended(
-            process.returncode, {_PRINTED: digest(printed), **outputs}, time.monotonic() - started, tail
+            status, outputs, seconds, errors.read_bytes()[-_TAIL_BYTES:].decode(errors="replace").strip()
         )
 
 
-def _difference(expected: CountedRun, found: CountedRun) -> str:
+def _difference(expected: CountedRun | _Ended, found: CountedRun | _Ended) -> str:
     if found.status != expected.status:
-        return f"it ended {how_ended(found.status) if found.status else 'with status 0'}"
-    names = (*expected.outputs, *found.outputs)
-    return next(
-        (f"{name} differs" for name in names if expected.outputs.get(name) != found.outputs.get(name)), ""
-    )
+        return f"it ended {how_ended(found.status)}"
+    for name in (*expected.outputs, *found.outputs):
+        if expected.outputs.get(name) != found.outputs.get(name):
+            return f"{name} differs"
+    return ""
 
 
 def _libraries(binary: Path, target: str) -> list[tuple[str, int, int]]:

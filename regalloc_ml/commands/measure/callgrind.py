@@ -1,7 +1,8 @@
 """Count what a command and all its children execute, by function.
 
 valgrind gives a forked child its parent's counts so far, and forgets a process's counts at exec. So the counts are
-written out and set to zero just before either. Only callgrind can do that, although cachegrind is twice as fast.
+written out and set to zero just before either. Only callgrind can do that. cachegrind is several times as fast,
+and counts a command that is no more than one program with its arguments.
 """
 
 import collections
@@ -37,6 +38,8 @@ _FLAGS: Final = ("--compress-strings=no", "--compress-pos=no", "--separate-recs=
 # The C library's functions that make the system calls. posix_spawn and system go through `clone`.
 _FORKS_AND_EXECS: Final = ("fork", "_Fork", "vfork", "clone", "execve", "execveat", "fexecve")
 _STRIPPERS: Final = ("objcopy", f"llvm-objcopy-{LLVM_MAJOR}", "llvm-objcopy")
+# With these, a subshell may do work of its own before it becomes the program.
+_SHELL_SYNTAX: Final = re.compile(r"[;&|(`{\n]")
 _WORD: Final = re.compile(r"""'[^']*'|"[^"$`]*"|[^\s;&|<>()'"`]+""")
 
 
@@ -58,6 +61,8 @@ class Counter:
         self._side, self._command, self._plain, self._stack = side, side.command, plain, stack
         self._replaced: set[Path] = set()
         self._functions: list[str] = [*_FORKS_AND_EXECS]
+        # Only callgrind says which file has the code without a symbol.
+        self._is_simple = plain.is_one_program and not by_symbol and not _SHELL_SYNTAX.search(side.command)
         # Otherwise valgrind asks a server for each library's symbols.
         self._variables = {**side.variables, "DEBUGINFOD_URLS": ""}
 
@@ -69,8 +74,9 @@ class Counter:
 
     def _attempt(self, folder: Path) -> Counted | None:
         """None if it has found an obstacle, and a way around it."""
-        under = [*under_valgrind("callgrind", folder, not self._by_symbol), *_FLAGS]
-        under += [f"--dump-before={name}" for name in self._functions]
+        under = under_valgrind("cachegrind" if self._is_simple else "callgrind", folder, not self._by_symbol)
+        if not self._is_simple:
+            under += [*_FLAGS, *(f"--dump-before={name}" for name in self._functions)]
         side = self._side
         (side.prepare_counting or side.prepare)()
         run: Watched | RegallocError
@@ -92,6 +98,9 @@ class Counter:
                     f"under valgrind, a process of `{self._side.command}` ended {how_ended(event.number)}, "
                     f"as none does without it{_complaint(folder)}"
                 )
+        if self._is_simple and sum(each.kind == FORKS for each in run.events) > 1:
+            self._is_simple = False
+            return None
         if (lost := _first_loss(run.events)) is None:
             return Counted(read_counts(folder, self._by_symbol), run.printed)
         # Programs call it for much else, such as each lock, and writing the counts every time is slow.

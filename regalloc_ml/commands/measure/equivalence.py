@@ -19,7 +19,7 @@ class WrongCandidateError(RegallocError):
 
 
 class Behavior(NamedTuple):
-    """`statuses` has those of all its processes. `is_slowed` and `is_outlived` are as in `Watched`."""
+    """`statuses` has those of all its processes. What follows it is as in `Watched`."""
 
     seconds: float
     printed: str
@@ -28,6 +28,7 @@ class Behavior(NamedTuple):
     statuses: frozenset[int]
     is_slowed: bool = False
     is_outlived: bool = False
+    is_one_program: bool = False
 
 
 class Side(NamedTuple):
@@ -53,7 +54,16 @@ class Side(NamedTuple):
         run = watch(self.command, self.cwd, self.given, files, self.variables, timeout=self.timeout)
         statuses = frozenset(each.number for each in run.events if each.kind == ENDS)
         failed, written = failures(self.command, run.events), written_files(run.files)
-        return Behavior(run.seconds, run.printed, failed, written, statuses, run.is_slowed, run.is_outlived)
+        return Behavior(
+            run.seconds,
+            run.printed,
+            failed,
+            written,
+            statuses,
+            run.is_slowed,
+            run.is_outlived,
+            run.is_one_program,
+        )
 
 
 class EquivalenceCheck:

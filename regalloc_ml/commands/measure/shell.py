@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import resource
 import signal
 import threading
 import time
@@ -65,5 +66,11 @@ def run_shell(
     return Ran(seconds, printed)
 
 
+def children_seconds() -> float:
+    """The CPU time of all the processes that we have waited for so far."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def how_ended(status: int) -> str:
-    return f"with status {status}" if status > 0 else f"by a signal ({signal.strsignal(-status)})"
+    return f"with status {status}" if status >= 0 else f"by a signal ({signal.strsignal(-status)})"

@@ -64,6 +64,17 @@ class Watched(NamedTuple):
         return self.stops > max(_FEW_STOPS, _TOLERATED_SHARE * self.seconds / _SECONDS_OF_A_STOP)
 
     @property
+    def is_one_program(self) -> bool:
+        """Whether the shell has started one program, which has neither forked nor replaced itself."""
+        shell = self.events[0].process
+        steps = [
+            (each.kind, each.process == shell)
+            for each in self.events
+            if each.kind in (tracer.FORKS, tracer.EXECS)
+        ]
+        return sorted(steps) == sorted([(tracer.EXECS, True), (tracer.FORKS, True), (tracer.EXECS, False)])
+
+    @property
     def is_outlived(self) -> bool:
         """Whether a process went on after the shell."""
         ends = [each.process for each in self.events if each.kind == tracer.ENDS]

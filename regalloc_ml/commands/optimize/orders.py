@@ -6,13 +6,13 @@ programs can show the gain. The mean over orders can.
 
 import math
 import random
-import resource
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from regalloc_ml.commands.measure.equivalence import Side
 from regalloc_ml.commands.measure.measurement import Interval
+from regalloc_ml.commands.measure.shell import children_seconds
 from regalloc_ml.support.reporter import Reporter
 
 LEAST_ORDERS: Final = 2
@@ -41,11 +41,14 @@ def shuffling_flag(seed: int) -> str:
     return f"-Wl,--shuffle-sections=.text*={seed}"
 
 
-def time_orders(orders: Sequence[Sequence[Side]], reporter: Reporter) -> OrderTimes:
-    """Each order has the baseline, the tuned build and the control. Machines drift, so only neighbours are compared."""
+def time_orders(orders: Sequence[Sequence[Callable[[], float]]], reporter: Reporter) -> OrderTimes:
+    """Each order has three runs, which give their CPU seconds: the baseline, the other build and the control.
+
+    Machines drift, so only neighbours are compared.
+    """
     ratios: list[list[tuple[float, float]]] = [[] for _ in orders]
     for number in reporter.track(list(range(len(orders))) * ROUNDS, "Timing link orders"):
-        seconds = {at: _cpu_seconds(orders[number][at]) for at in random.sample(range(3), 3)}
+        seconds = {at: orders[number][at]() for at in random.sample(range(3), 3)}
         ratios[number].append((seconds[1] / seconds[0], seconds[2] / seconds[0]))
     medians = (list(map(statistics.median, zip(*rounds, strict=True))) for rounds in ratios)
     return OrderTimes(len(orders), *map(mean_change, zip(*medians, strict=True)))
@@ -61,9 +64,8 @@ def mean_change(ratios: Sequence[float]) -> Interval:
     return Interval(math.expm1(mean), math.expm1(mean - margin), math.expm1(mean + margin))
 
 
-def _cpu_seconds(side: Side) -> float:
+def cpu_seconds(side: Side) -> float:
     side.prepare()
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    before = children_seconds()
     side._replace(prepare=lambda: None).run(watches=False)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return children_seconds() - before

@@ -14,7 +14,13 @@ from regalloc_ml.commands.optimize.compilers import CompilerOptions, write_confi
 from regalloc_ml.commands.optimize.coverage import require_coverage
 from regalloc_ml.commands.optimize.evidence import INSTRUMENTED, Evidence, Measuring, UserCommands
 from regalloc_ml.commands.optimize.folder import TuningRecord
-from regalloc_ml.commands.optimize.orders import SHUFFLING, OrderTimes, shuffling_flag, time_orders
+from regalloc_ml.commands.optimize.orders import (
+    SHUFFLING,
+    OrderTimes,
+    cpu_seconds,
+    shuffling_flag,
+    time_orders,
+)
 from regalloc_ml.commands.optimize.outputs import is_code, is_runnable
 from regalloc_ml.commands.optimize.profile import (
     COUNTERS,
@@ -324,7 +330,8 @@ class Pipeline:
             (f"baseline-{seed}", f"tuned-{seed}", f"baseline-{count + seed}") for seed in range(1, count + 1)
         )
         sides = [[self._evidence.side(self._commands.workload, name) for name in order] for order in names]
-        return time_orders(sides, self._reporter)
+        runs = [[functools.partial(cpu_seconds, side) for side in order] for order in sides]
+        return time_orders(runs, self._reporter)
 
 
 def _sources_that_ran(traces: Path) -> list[str]:
