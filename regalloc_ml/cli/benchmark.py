@@ -12,6 +12,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
+from typing import Any, Final
 
 from absl import flags as absl_flags
 
@@ -22,6 +23,18 @@ from regalloc_ml.commands.benchmark.benchmark import benchmark
 from regalloc_ml.commands.corpus.manifest import LEVELS, SPLITS
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.support.outputs import check_replaceable
+
+_OPTIONS: Final = (
+    "manifest",
+    "target",
+    "level",
+    "profile",
+    "compile_time",
+    "orders",
+    "corpus",
+    "capture",
+    "workers",
+)
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
@@ -58,20 +71,14 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError("--svg needs a --policy, and its compile time")
     if flags.orders and not flags.policy:
         raise UsageError("--orders needs a --policy")
+    if "" in (*flags.policy, flags.manifest, flags.corpus, flags.capture, flags.markdown, flags.svg):
+        raise UsageError("--policy and the flags that name a file or a folder cannot be empty")
+    if flags.markdown and flags.svg and Path(flags.markdown).resolve() == Path(flags.svg).resolve():
+        raise UsageError("--markdown and --svg name the same file")
     for path in (flags.markdown, flags.svg):
         if path is not None:
             check_replaceable(Path(path))
-    same = (
-        "manifest",
-        "target",
-        "level",
-        "profile",
-        "compile_time",
-        "orders",
-        "corpus",
-        "capture",
-        "workers",
-    )
+    options: dict[str, Any] = {name: flags[name].value for name in _OPTIONS}
     result = benchmark(
         flags.policy,
         splits=flags.split,
@@ -79,7 +86,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         settings=settings_from(flags) if changes_settings(flags) else None,
         progress=True,
         on_note=report,
-        **{name: flags[name].value for name in same},
+        **options,
     )
     if flags.markdown:
         result.write_markdown(flags.markdown, shlex.join([PROGRAM, *sys.argv[1:]]))

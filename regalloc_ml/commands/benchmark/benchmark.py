@@ -72,9 +72,9 @@ def benchmark(
         on_note: Hears of each download and each finished program.
     """
     reporter = Reporter(on_note, shows_progress=progress)
-    setup = Setup(
-        *known_names("target", [target], TARGET_FLAGS), *known_names("level", [level], LEVELS), profile
-    )
+    known_names("target", [target], TARGET_FLAGS)
+    known_names("level", [level], LEVELS)
+    setup = Setup(target, level, profile)
     _check_orders(orders, target)
     check_workers(workers)
     names, projects = [programs] if isinstance(programs, str) else programs, read_manifest()

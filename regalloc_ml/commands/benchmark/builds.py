@@ -50,7 +50,7 @@ def has_cxx(sources: Sequence[SourceFile]) -> bool:
 
 def run_tool(words: Sequence[str | Path], cwd: Path, failure: str, **variables: str) -> bytes:
     # __DATE__ and __TIME__ must be the same in all builds.
-    result = run_supervised(list(map(str, words)), cwd=cwd, SOURCE_DATE_EPOCH="0", **variables)
+    result = run_supervised(list(map(str, words)), b"", cwd, SOURCE_DATE_EPOCH="0", **variables)
     if result.returncode:
         cause = result.stderr.decode(errors="replace").strip() or f"status {result.returncode}"
         raise RegallocError(f"{failure}:\n{cause[:_MESSAGE_LENGTH]}")

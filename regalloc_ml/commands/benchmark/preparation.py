@@ -88,7 +88,14 @@ def make_plugins(
             with atomic_path(library) as fresh:
                 plugin(allocator, fresh, settings)
                 # What a first compile adds to the cache is no part of a build's time.
-                words = [toolchain.clang, *TARGET_FLAGS[target], "-O2", f"-fplugin={fresh}", "-c", "probe.c"]
+                words = [
+                    str(toolchain.clang),
+                    *TARGET_FLAGS[target],
+                    "-O2",
+                    f"-fplugin={fresh}",
+                    "-c",
+                    "probe.c",
+                ]
                 run_tool(
                     words, scratch, f"the policy {name} does not compile for {target}", **{IDLE_VARIABLE: "1"}
                 )

@@ -42,7 +42,7 @@ class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    programs: dict[str, Description]
+    programs: dict[str, Description] = {}
 
 
 class Program(NamedTuple):
