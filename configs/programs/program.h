@@ -14,7 +14,7 @@
 #define PICK(array) ((array)[below(COUNT(array))])
 #define CHECK(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
 
-static inline void fail(int line, const char *what) {
+__attribute__((noreturn)) static inline void fail(int line, const char *what) {
   fprintf(stderr, "the check in line %d failed: %s\n", line, what);
   exit(1);
 }

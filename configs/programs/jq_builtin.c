@@ -1,0 +1,3 @@
+// jq's functions in C, which the corpus leaves out because they include a generated file.
+
+#include "src/builtin.c"
