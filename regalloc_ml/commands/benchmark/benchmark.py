@@ -178,4 +178,4 @@ def _judge_all(
 
 def _weight(sources: Sequence[SourceFile]) -> int:
     """C++ takes far longer for its size, and often includes most of its code."""
-    return sum((each.root / each.path).stat().st_size + 500_000 * has_cxx([each]) for each in sources)
+    return sum((each.root / each.path).stat().st_size + 2_000_000 * has_cxx([each]) for each in sources)
