@@ -36,6 +36,7 @@ nav:
   - How-to guides:
       - Optimize a build: optimize.md
       - Measure two builds: measure.md
+      - Benchmark a policy: benchmark.md
       - Build with a policy: llvm.md
       - Capture traces: capture.md
       - Get the standard corpus: corpus.md

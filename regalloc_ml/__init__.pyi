@@ -4,6 +4,8 @@ from .checker import check as check
 from .cli.gin_training import train_with_gin as train_with_gin
 from .commands.allocate.allocate import Allocation as Allocation
 from .commands.allocate.allocate import allocate as allocate
+from .commands.benchmark.benchmark import benchmark as benchmark
+from .commands.benchmark.results import Benchmark as Benchmark
 from .commands.capture import CaptureResult as CaptureResult
 from .commands.capture import capture as capture
 from .commands.cc.launch import launch as launch

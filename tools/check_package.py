@@ -19,6 +19,11 @@ CHECKOUT: Final = Path(__file__).resolve().parent.parent
 UV: Final = (sys.executable, "-m", "uv", "--quiet")
 
 _PROGRAMS: Final = Path("environment", "bin")
+_FIND_PROGRAMS: Final = """
+from regalloc_ml.commands.benchmark.programs import matching, read_programs
+from regalloc_ml.commands.corpus.manifest import read_manifest
+assert all(matching(each, each.described.sources) for each in read_programs(None, read_manifest()))
+"""
 _SOURCE: Final = "int triple(int x) { return 3 * x; }\n"
 _WHERE: Final = "import regalloc_ml.greedy.allocator as module; print(module.__file__)"
 
@@ -92,6 +97,12 @@ def check(kind: str, python: str, folder: Path) -> None:
     run("clang-22", "-O2", "-fplugin=./search.so", "-c", "mine.c", folder=folder)
     (found,) = command("info")
     expect("search" in str(found["hosts"]), "the plugin of search has started no host")
+
+    (folder / "main.c").write_text("int triple(int);\nint main(void) { return triple(0); }\n")
+    (folder / "mine.toml").write_text('[programs.mine]\nsources = ["main.c", "mine.c"]\n')
+    (judged,) = command("benchmark", "--manifest", "mine.toml", "--policy", "search")
+    expect(judged["worst_program"] == "mine", "benchmark has judged nothing")
+    run(programs / "python", "-c", _FIND_PROGRAMS, folder=folder)
 
     run(*install, f"regalloc-ml[train] @ {url}", folder=folder)
     command("train", "--gin_file", "configs/quick.gin", "--output", "run")
