@@ -61,7 +61,8 @@ static const char odd_script[] = R"lua(
 
   local particles = {}
   for number = 1, 20 do
-    particles[number] = setmetatable({ x = text:byte(number) / 25, y = number / 7, vx = 0.0, vy = 0.0 }, Particle)
+    local x = text:byte(number) / 25
+    particles[number] = setmetatable({ x = x, y = number / 7, vx = 0.0, vy = 0.0 }, Particle)
   end
   for _ = 1, 40 do
     for _, one in ipairs(particles) do
@@ -168,6 +169,8 @@ int main(int count, char **arguments) {
     put_order(&text, id);
   }
   lua_State *state = luaL_newstate();
+  lua_pushboolean(state, true);
+  lua_setfield(state, LUA_REGISTRYINDEX, "LUA_NOENV");
   luaL_openlibs(state);
   lua_register(state, "report", report_string);
   lua_pushlstring(state, text.data, text.size);

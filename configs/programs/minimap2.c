@@ -11,7 +11,7 @@ mm_reg1_t *mm_align_skeleton(void *memory, const mm_mapopt_t *options, const mm_
 
 void mm_enlarge_cigar(mm_reg1_t *hit, uint32_t size) { abort(); }
 
-enum { GENOME = 120000, LONGEST_READ = 6000 };
+enum { GENOME = 60000, LONGEST_READ = 6000 };
 
 static char genome[GENOME + 1];
 
@@ -66,6 +66,6 @@ static void map_reads(const char *preset, int reads, int longest, int gap) {
 int main(int count, char **arguments) {
   start(count, arguments);
   generate_genome();
-  map_reads("map-ont", 40, LONGEST_READ, 15);
-  map_reads("sr", 500, 250, 100);
+  map_reads("map-ont", 20, LONGEST_READ, 15);
+  map_reads("sr", 300, 250, 100);
 }

@@ -204,7 +204,8 @@ static void put_block(Text *text, int depth) {
 
 static const char highlights[] = R"(
   (function (identifier) @name (block (result) @result)) (call . (identifier) @callee)
-  (declaration (identifier) @variable [(number) (string)] @constant) (comment) @comment ["if" "while"] @keyword
+  (declaration (identifier) @variable [(number) (string)] @constant)
+  (comment) @comment ["if" "while"] @keyword
 )";
 
 static size_t highlight(const TSQuery *query, TSTree *tree) {

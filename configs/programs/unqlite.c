@@ -32,7 +32,9 @@ static const char odd_script[] = R"(
     return $above[strlen($b)];
   }
   $words = explode(' ', str_replace(',', '', strtolower($text)));
-  for ($at = 1; $at < 80; $at++) { print sprintf('%s:%d ', $words[$at], distance($words[$at - 1], $words[$at])); }
+  for ($at = 1; $at < 80; $at++) {
+    print sprintf('%s:%d ', $words[$at], distance($words[$at - 1], $words[$at]));
+  }
   sort($words);
   print base64_encode(implode('|', $words));
 )";
@@ -44,7 +46,9 @@ static const char even_script[] = R"(
     if (array_key_exists($word, $counts)) { $counts[$word]++; } else { $counts[$word] = 1; }
   }
   db_create('words');
-  foreach ($counts as $word, $count) { db_store('words', {word: $word, count: $count, sound: soundex($word)}); }
+  foreach ($counts as $word, $count) {
+    db_store('words', {word: $word, count: $count, sound: soundex($word)});
+  }
   $common = db_fetch_all('words', function($entry) { return $entry.count > 1; });
   usort($common, function($a, $b) { return $b.count - $a.count; });
   print json_encode($common);

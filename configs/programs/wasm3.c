@@ -8,9 +8,10 @@ enum { N, I, J, K, T, X, Y, Z };
 
 // clang-format off
 enum {
-  END = 0x0b, ELSE = 0x05, RETURN = 0x0f, CALL = 0x10, SELECT = 0x1b, IS_ZERO = 0x45, LESS = 0x49,
-  MORE = 0x4b, REAL_LESS = 0x63, ADD = 0x6a, SUBTRACT, MULTIPLY, REMAINDER = 0x70, AND, OR, XOR, LEFT, RIGHT = 0x76,
-  ROTATE, REAL_ROOT = 0x9f, REAL_ADD, REAL_SUBTRACT, REAL_MULTIPLY, REAL_DIVIDE, TO_INTEGER = 0xaa, TO_REAL = 0xb7,
+  END = 0x0b, ELSE = 0x05, RETURN = 0x0f, CALL = 0x10, SELECT = 0x1b,
+  IS_ZERO = 0x45, LESS = 0x49, MORE = 0x4b, REAL_LESS = 0x63,
+  ADD = 0x6a, SUBTRACT, MULTIPLY, REMAINDER = 0x70, AND, OR, XOR, LEFT, RIGHT = 0x76, ROTATE,
+  REAL_ROOT = 0x9f, REAL_ADD, REAL_SUBTRACT, REAL_MULTIPLY, REAL_DIVIDE, TO_INTEGER = 0xaa, TO_REAL = 0xb7,
 };
 
 #define LEB(number) ((number) & 127) | 128, ((number) >> 7 & 127) | 128, (number) >> 14
@@ -64,7 +65,8 @@ static const uint8_t matrix_product[] = {
     REAL(0), SET(X),
     FOR(K, N),
       GET(I), GET(N), MULTIPLY, GET(K), ADD, LOAD_BYTE(0), TO_REAL,
-      GET(K), GET(N), MULTIPLY, GET(J), ADD, LOAD_BYTE(9000), TO_REAL, REAL_MULTIPLY, GET(X), REAL_ADD, SET(X),
+      GET(K), GET(N), MULTIPLY, GET(J), ADD, LOAD_BYTE(9000), TO_REAL,
+      REAL_MULTIPLY, GET(X), REAL_ADD, SET(X),
     NEXT(K),
     INCREASE(T, GET(X), REAL_ROOT, TO_INTEGER),
   NEXT(J), NEXT(I),
