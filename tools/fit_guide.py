@@ -15,7 +15,7 @@ import json
 import random
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -32,19 +32,8 @@ from regalloc_ml.episode.work import Resident, Work
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.machine.function import Function
 from regalloc_ml.refine import refine
-from regalloc_ml.refine.moves.refiner import Refiner
-from regalloc_ml.refine.moves.sampler import PROLOGUE_FEATURES, SITE_FEATURES, LearnedSampler
 from regalloc_ml.search.allocators import DEFAULT_EFFORT, SearchAllocator
-from regalloc_ml.search.guide import (
-    EXPLORE,
-    LAST_PASS,
-    PROLOGUE,
-    REFINE,
-    SITE,
-    Features,
-    GuideWeights,
-    LearnedGuide,
-)
+from regalloc_ml.search.guide import REFINE, Features, LearnedGuide
 from regalloc_ml.search.loop import Search
 from regalloc_ml.search.steps import Refine, TryStrategies
 from regalloc_ml.support.errors import RegallocError
@@ -53,8 +42,9 @@ from regalloc_ml.support.workers.local import open_pool
 from regalloc_ml.training.tasks import log_ratio
 
 SETTINGS: Final = Settings(weights=WorkWeights())
-# The chance that a strategy is tried, or that exploring goes on.
+# The chance that a strategy is tried.
 TAKES: Final = 0.7
+REFINING_EFFORT: Final = 2
 # One lucky step must not decide a weight.
 LARGEST_GAIN: Final = 0.05
 RIDGE: Final = 30.0
@@ -70,105 +60,47 @@ class Step(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A question to the guide, and where the search stood: its best of greedy's outcomes, or refining's total."""
+    """A question to the guide, and the best of greedy's outcomes at that time."""
 
     kind: str
     features: Features
     is_taken: bool
     asked_at: float
-    standing: Any
+    best: Outcome
 
 
 class Recorder(LearnedGuide):
-    """A guide that takes its steps at random. Without weights, it also draws its sites as an unguided one."""
+    """A guide that tries strategies at random, and always refines."""
 
-    def __init__(self, function: Function, guide: GuideWeights) -> None:
-        super().__init__(function, SETTINGS.weights, guide)
-        self.unguided_sampler = LearnedSampler([], [], 1.0, 0.0)
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, SETTINGS.weights, {})
         self.marks: list[Mark] = []
         self._chance = random.Random(function.name)
-        self._outcomes: Sequence[Outcome] = ()
-        self._search: Refiner | None = None
-        self.first_total = 0.0
-
-    def run(self) -> tuple[Outcome, Outcome]:
-        """The best of greedy's allocations, and what refining makes of it."""
-        search = Search(prepare(self.function, SETTINGS.options), SETTINGS, self)
-        search.run([TryStrategies(DEFAULT_EFFORT + 1)])
-        best = search.best
-        search.run([Refine(1, DEFAULT_EFFORT + 1)])
-        return best, search.best
-
-    def sampler(self) -> LearnedSampler:
-        self.unguided_sampler = LearnedSampler([], [], self._work, 0.0)
-        return super().sampler() if self._weights else self.unguided_sampler
-
-    def tries(self, number: int, outcomes: Sequence[Outcome], effort: int) -> bool:
-        self._outcomes = outcomes
-        return super().tries(number, outcomes, effort)
-
-    def lead(self, search: Refiner) -> bool:
-        self._search, self.first_total = search, search.cost()
-        super().lead(search)
-        self.takes("", {})
-        return True
+        self.search = Search(prepare(function, SETTINGS.options), SETTINGS, self)
 
     def takes(self, step: str, features: Features) -> bool:
-        is_taken = (
-            step in (REFINE, LAST_PASS) or bool(features.get("is first")) or self._chance.random() < TAKES
-        )
-        best = min(self._outcomes, key=lambda each: each.score, default=None)
-        standing = self._search.cost() if self._search else best
-        self.marks.append(Mark(step, features, is_taken, time.process_time(), standing))
+        is_taken = step == REFINE or self._chance.random() < TAKES
+        best = min((run.outcome for run in self.search.runs), key=lambda each: each.score)
+        self.marks.append(Mark(step, features, is_taken, time.process_time(), best))
         return is_taken
 
 
-def record_attempts(resident: Resident, argument: None) -> list[Step]:
-    recorder = Recorder(resident.function, {})
-    recorder.run()
-    attempts, marks = recorder.unguided_sampler.attempts, recorder.marks
-    seconds = sum(
-        then.asked_at - mark.asked_at for mark, then in itertools.pairwise(marks) if mark.kind == EXPLORE
-    )
-    pace = seconds / max(sum(steps for *_, steps in attempts), 1)
-    kinds = {len(SITE_FEATURES): (SITE, SITE_FEATURES), len(PROLOGUE_FEATURES): (PROLOGUE, PROLOGUE_FEATURES)}
-    return [
-        Step(kinds[len(values)][0], dict(zip(kinds[len(values)][1], values, strict=True)), gain, pace * steps)
-        for values, gain, steps in attempts
-    ]
-
-
-def record_steps(resident: Resident, guide: GuideWeights) -> list[Step]:
-    function = resident.function
-    recorder = Recorder(function, guide)
-    best, refined = recorder.run()
-    ended, marks, steps = time.process_time(), recorder.marks, []
-    at = next(at for at, mark in enumerate(marks) if mark.kind == REFINE)
-    marks[at] = marks[at]._replace(standing=best)
-    for mark, following in itertools.pairwise(marks[: at + 1]):
+def record_steps(resident: Resident, argument: None) -> list[Step]:
+    function, recorder = resident.function, Recorder(resident.function)
+    recorder.search.run([TryStrategies(DEFAULT_EFFORT + 1), Refine(1, REFINING_EFFORT)])
+    ended, last = time.process_time(), recorder.marks[-1]
+    gain = log_ratio(last.best.score, recorder.search.best.score)
+    steps = [Step(REFINE, last.features, gain, ended - last.asked_at)]
+    for mark, following in itertools.pairwise(recorder.marks):
         if mark.is_taken:
-            pair = mark.standing, following.standing
+            pair = mark.best, following.best
             before, after = (
-                (refine(function, each.code, SETTINGS.weights, 2).after for each in pair)
+                (refine(function, each.code, SETTINGS.weights, REFINING_EFFORT).after for each in pair)
                 if pair[0] is not pair[1]
                 else (1.0, 1.0)
             )
-            steps.append(
-                Step(mark.kind, mark.features, log_ratio(before, after), following.asked_at - mark.asked_at)
-            )
-    start, *later = marks[at:]
-    if not later:
-        return [*steps, Step(REFINE, start.features, 0.0, ended - start.asked_at)]
-    # The moves' savings count some copies that would have vanished anyway.
-    claimed = recorder.first_total - later[-1].standing
-    scale = log_ratio(best.score, refined.score) / claimed if claimed > 0 else 0.0
-    # To refine at all also opens the way to exploring, so it is judged with the first stretch of that.
-    seconds = later[1].asked_at - start.asked_at + ended - later[-1].asked_at
-    steps.append(Step(REFINE, start.features, scale * (recorder.first_total - later[1].standing), seconds))
-    for mark, following in itertools.pairwise(later):
-        if mark.is_taken and mark.kind in (EXPLORE, LAST_PASS):
-            gain = scale * (mark.standing - following.standing)
-            steps.append(Step(mark.kind, mark.features, gain, following.asked_at - mark.asked_at))
+            seconds = following.asked_at - mark.asked_at
+            steps.append(Step(mark.kind, mark.features, log_ratio(before, after), seconds))
     return steps
 
 
@@ -221,9 +153,7 @@ def fitted(searches: Iterable[list[Step]]) -> dict[str, dict[str, float]]:
 def fit(work: list[Work], arguments: argparse.Namespace) -> None:
     small = [each for each in work if each.function.rows <= arguments.max_rows]
     sample = random.Random(arguments.seed).sample(small, min(arguments.functions, len(small)))
-    # The larger steps are made of attempts, so those are fitted first.
-    guide = fitted(_mapped(record_attempts, sample[: len(sample) // 3]))
-    guide |= fitted(_mapped(record_steps, [each._replace(argument=guide) for each in sample]))
+    guide = fitted(_mapped(record_steps, sample))
     arguments.output.write_text(json.dumps(guide, indent=1) + "\n")
 
 

@@ -52,7 +52,6 @@ from regalloc_ml.refine.model.values import Values
 from regalloc_ml.refine.move import Move
 from regalloc_ml.refine.moves.annealer import Annealer
 from regalloc_ml.refine.moves.refiner import Refiner
-from regalloc_ml.refine.moves.sampler import Sampler
 from regalloc_ml.support.errors import RegallocError
 
 DEFAULT_EFFORT: Final = 8
@@ -181,23 +180,19 @@ def first_pass(refiner: Refiner) -> None:
     refiner.prologue_moves.run_pass()
 
 
-def explore(refiner: Refiner, units: i64, sampler: Sampler) -> None:
-    refiner.annealer.set_budget(_length(refiner) * units * _EXPLORING_STEPS)
-    refiner.explore(sampler)
-
-
-def last_pass(refiner: Refiner) -> None:
-    refiner.annealer.set_budget(pass_budget(refiner))
+def anneal(refiner: Refiner, units: i64) -> None:
+    """Exploring, and the last pass."""
+    annealer = refiner.annealer
+    annealer.set_budget(_length(refiner) * units * _EXPLORING_STEPS)
+    refiner.explore(_LEAST_PATIENCE + 2.0 * float(units + 1))
+    annealer.set_budget(pass_budget(refiner))
     refiner.descend(False)
 
 
 def improve(refiner: Refiner, effort: i64) -> bool:
     first_pass(refiner)
     if effort > 1:
-        explore(
-            refiner, effort - 1, Sampler(_LEAST_PATIENCE + 2.0 * float(effort), refiner.annealer.rounding)
-        )
-        last_pass(refiner)
+        anneal(refiner, effort - 1)
     return True
 
 

@@ -1,9 +1,9 @@
 """Guides, which say how much of a step is worth its time.
 
-The plain guide takes every step in full. The learned one is fitted to work.
-For each kind of step, a linear model estimates the logarithm of its *yield*: the share of the function's work that it
-will save, for each second that it will take. `tools/fit_guide.py` fits them. The guide reads no clock, so every run
-takes the same steps.
+The plain guide takes every step in full. The learned one is fitted to work. For a strategy and for refining, a linear
+model estimates the logarithm of the *yield*: the share of the function's work that it will save, for each second that
+it will take. `tools/fit_guide.py` fits them. Within refining, the networks of the target's full model choose each
+turn. The guide reads no clock, so every run takes the same steps.
 """
 
 import functools
@@ -16,27 +16,26 @@ from typing import Final
 from regalloc_ml.cost.counts import Counts
 from regalloc_ml.cost.estimate.instructions import count_instructions
 from regalloc_ml.cost.model import CostModel
+from regalloc_ml.decisions.registry import REFINING, find_kind
+from regalloc_ml.decisions.runner import Runner
+from regalloc_ml.decisions.turns import PROLOGUE, Agenda
 from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.machine.function import Function
+from regalloc_ml.policy.binding import runner_of
+from regalloc_ml.policy.registry import find_policy, shipped_models
 from regalloc_ml.refine.moves.refiner import Refiner
-from regalloc_ml.refine.moves.sampler import PROLOGUE_FEATURES, SITE_FEATURES, LearnedSampler
-from regalloc_ml.refine.passes import Refinement, explore, first_pass, last_pass, refine, refine_by
+from regalloc_ml.refine.passes import DEFAULT_EFFORT, Refinement, anneal, first_pass, refine, refine_by
 from regalloc_ml.search.strategies import FOR_WORK
 from regalloc_ml.support.files import bundled
 
 # The kinds of step.
 STRATEGY: Final = "strategy"
 REFINE: Final = "refine"
-EXPLORE: Final = "explore"
-LAST_PASS: Final = "last pass"
-# The attempts within exploring.
-SITE: Final = "site"
-PROLOGUE: Final = "prologue"
 
 # A step is taken if its yield, times the effort and the function's worth, is above this.
 _PRICE: Final = 5.0
 # A strategy's yield was measured after light refining, which leaves more of it than the search does.
-_STRATEGY_DISCOUNT: Final = 1.5
+_STRATEGY_DISCOUNT: Final = 1.2
 # A share of a function's work is worth more if it is short of registers.
 _WORTH_OF_PRESSURE: Final = 6.0
 # A profile sets the effort by the heat of an instruction, so there worth also grows with length.
@@ -44,6 +43,9 @@ _TYPICAL_ROWS: Final = 300
 # Without one, heat shows only in the work of an average instruction in one call. Between these, it adds worth.
 _TYPICAL_LOOPS: Final = 30.0
 _MOST_LOOPS: Final = 3e5
+
+# With this effort, the search explores about as long as the full model does by itself.
+_EFFORT_OF_MODEL: Final = 3.0
 
 # Smaller shares of a function's work look alike.
 _LEAST_SHARE: Final = 1e-4
@@ -85,8 +87,15 @@ def shipped_weights() -> GuideWeights:
     return weights
 
 
+@functools.cache
+def _runners(target: str) -> list[Runner]:
+    """Of the first pass, and of exploring."""
+    policy = find_policy(f"{target}-full" if f"{target}-full" in shipped_models() else "x86-64-full")
+    return [runner_of(policy.models[kind], find_kind(kind).signature()) for kind in REFINING]
+
+
 class LearnedGuide(Guide):
-    """It tries at most `effort - 1` strategies, and refines with at most twice the effort."""
+    """It tries at most `effort - 1` strategies."""
 
     def __init__(self, function: Function, cost: CostModel, weights: GuideWeights) -> None:
         super().__init__(function, cost)
@@ -100,9 +109,6 @@ class LearnedGuide(Guide):
             "aarch64": float(function.target == "aarch64"),
             "riscv64": float(function.target == "riscv64"),
         }
-        # Of the allocation that is being refined: its features, and its work in one call.
-        self._start: Features = {}
-        self._work = 1.0
         # The best of greedy's allocations so far, and its features.
         self._described: tuple[Outcome | None, Features] = None, {}
 
@@ -112,9 +118,8 @@ class LearnedGuide(Guide):
     def refine(self, outcome: Outcome, heuristic: Outcome, effort: int, seed: int) -> Refinement:
         function = self.function
         self._set_price(heuristic, effort)
-        self._start, self._work = self._describe(outcome, heuristic), self._work_of(outcome)
         # However long it is, a function that is short of registers gets its first pass.
-        if self.takes(REFINE, self._start) or heuristic.decisions:
+        if self.takes(REFINE, self._describe(outcome, heuristic)) or heuristic.decisions:
             return refine_by(function, outcome.code, self.cost, function.optimizes_for_size, self.lead, seed)
         return Refinement(outcome.code, outcome.score, outcome.score, (), 0, "the guide expects too little")
 
@@ -123,11 +128,6 @@ class LearnedGuide(Guide):
         least = self._least_yield * (_STRATEGY_DISCOUNT if step == STRATEGY else 1.0)
         estimate: float = sum(map(operator.mul, map(weights.__getitem__, features), features.values()))
         return estimate > math.log(least)
-
-    def sampler(self) -> LearnedSampler:
-        site = [self._weights[SITE][name] for name in SITE_FEATURES]
-        prologue = [self._weights[PROLOGUE][name] for name in PROLOGUE_FEATURES]
-        return LearnedSampler(site, prologue, self._work, self._least_yield)
 
     def tries(self, number: int, outcomes: Sequence[Outcome], effort: int) -> bool:
         self._set_price(outcomes[0], effort)
@@ -141,30 +141,21 @@ class LearnedGuide(Guide):
         return self.takes(STRATEGY, features | _WHICH[number])
 
     def lead(self, refiner: Refiner) -> bool:
-        """A first pass, and then stretches of exploring, each as long as all before it."""
-        sampler, spent = self.sampler(), 1
-        at_first = refiner.cost()
-        first_pass(refiner)
-        before, after_pass, moves = at_first, refiner.cost(), 0
-
-        def progress() -> Features:
-            return self._start | {
-                "spent": math.log(spent),
-                "is first": float(spent == 1),
-                "pass saved": _log_share(at_first - after_pass, self._work),
-                "exploring saved": _log_share(after_pass - refiner.cost(), self._work),
-                "lately saved": _log_share(before - refiner.cost(), self._work),
-                "late moves": math.log1p(refiner.move_count() - moves),
-                "prologue left": _log_share(refiner.prologue_cost(), self._work),
-                "values left": _log_share(refiner.values_cost(), self._work),
-            }
-
-        while self._effort > 1 and spent <= self._effort and self.takes(EXPLORE, progress()):
-            before, moves = refiner.cost(), refiner.move_count()
-            explore(refiner, spent, sampler)
-            spent *= 2
-        if spent > 1 and self.takes(LAST_PASS, progress()):
-            last_pass(refiner)
+        """The turns that are worth their time at this effort, and annealing with any effort above 8."""
+        if self._effort == 1:
+            first_pass(refiner)
+            return True
+        # A logit is the logarithm of a yield.
+        bonus = math.log(min(self._effort, DEFAULT_EFFORT) / _EFFORT_OF_MODEL)
+        for is_exploring, runner in zip((False, True), _runners(self.function.target), strict=True):
+            agenda = Agenda(refiner, is_exploring)
+            while agenda.is_open():
+                stop, *turns = runner.outputs(agenda.observe())
+                if (best := max(turns)) + bonus <= stop:
+                    break
+                agenda.carry_out(PROLOGUE + turns.index(best))
+        if self._effort > DEFAULT_EFFORT:
+            anneal(refiner, self._effort - DEFAULT_EFFORT)
         return True
 
     def _set_price(self, heuristic: Outcome, effort: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import regalloc_ml as ra
-from regalloc_ml.decisions.registry import OPTIONAL, find_kind
+from regalloc_ml.decisions.registry import OPTIONAL, REFINING, find_kind
 from regalloc_ml.support.files import bundled
 
 TRACES = bundled("traces")
@@ -18,6 +18,8 @@ CHOICES = [kind for kind in OPTIONAL if isinstance(find_kind(kind).answers, ra.C
 
 
 def other_answer(seen):
+    if "waiting" in seen and seen.ordinal >= 12:
+        return 0
     return seen.legal[-1] if "mask" in seen else 4.0 * (seen.ordinal % 3 - 1)
 
 
@@ -34,7 +36,7 @@ def functions():
 
 
 def test_these_are_shipped():
-    assert OPTIONAL == ("callee_saved", "hint_split", "refine", "spill_weight", "split")
+    assert OPTIONAL == ("callee_saved", "explore", "hint_split", "refine", "spill_weight", "split")
 
 
 def test_shipped_kinds_and_features_travel_by_name():
@@ -117,8 +119,10 @@ def test_it_is_explained(kind, functions):
     assert function.name in str(explanation)
 
 
-def test_refining_in_any_order_makes_no_function_worse(functions):
-    agent = ra.Agent(ra.Advisor(refine=lambda seen: seen.legal[-1]), ra.Settings(weights=WORK))
+@pytest.mark.parametrize("kind", REFINING)
+def test_refining_in_any_order_makes_no_function_worse(functions, kind):
+    advisor = ra.Advisor(**{kind: lambda seen: seen.legal[-1] if seen.ordinal < 100 else 0})
+    agent = ra.Agent(advisor, ra.Settings(weights=WORK))
     ratios = [
         ra.run_episode(each, agent).score / WORK.price(each, ra.run_episode(each).code).score
         for each in functions

@@ -11,7 +11,7 @@ from fit_guide import poisson_regression
 
 import regalloc_ml as ra
 from regalloc_ml.greedy.allocator import prepare
-from regalloc_ml.search.guide import EXPLORE, PROLOGUE, REFINE, SITE, STRATEGY, LearnedGuide, shipped_weights
+from regalloc_ml.search.guide import REFINE, STRATEGY, LearnedGuide, shipped_weights
 from regalloc_ml.search.loop import Search
 from regalloc_ml.search.schedule import first_steps
 from regalloc_ml.support.files import bundled
@@ -59,13 +59,13 @@ def test_a_step_that_promises_nothing_is_left_out():
     assert all(best is heuristic for heuristic, best, _ in searched(refusing(STRATEGY)))
     refined = {(heuristic.decisions > 0, each.steps > 0) for heuristic, _, each in searched(refusing(REFINE))}
     assert refined == {(False, False), (True, True)}
-    for steps in ([EXPLORE], [SITE, PROLOGUE]):
-        assert 0 < steps_taken(searched(refusing(*steps))) < steps_taken(usual) / 2
 
 
 def test_more_effort_takes_more_steps():
-    light, usual, heavy = (steps_taken(searched(shipped_weights(), effort)) for effort in (1, 8, 32))
-    assert light < usual < heavy
+    lightest, light, usual, heavy = (
+        steps_taken(searched(shipped_weights(), effort)) for effort in (1, 2, 8, 32)
+    )
+    assert lightest < light < usual < heavy
 
 
 @pytest.mark.parametrize("name", ["unguided:0", "unguided:x"])
@@ -83,7 +83,6 @@ def test_the_script_fits_a_guide_that_leads_a_search(tmp_path):
         step: list(weights) for step, weights in shipped_weights().items()
     }
     assert all(np.isfinite(list(weights.values())).all() for weights in guide.values())
-    assert guide[SITE]["failures"] < 0
     assert any(refined.after < heuristic.score for heuristic, _, refined in searched(guide))
 
 

@@ -27,7 +27,7 @@ def recorded(folder):
         ("x86-64", "evict", {"evict": (64, 32)}, r"Networks.evict is \[64, 32\].*widths \[48\]"),
         ("x86-64", "evict", {"priority": (4,)}, r"Networks.priority is \[4\].*widths \[2\]"),
         ("linear", "evict", {"evict": ra.attention}, r"Networks.evict is attention.*widths \[\]"),
-        ("x86-64-full", "split", {"other": (8,)}, r"Networks.other is \[8\].*split.*\[48, 16\]"),
+        ("x86-64-full", "refine", {"other": (8,)}, r"Networks.other is \[8\].*refine.*\[24\]"),
     ],
 )
 def test_another_shape_than_the_starts_is_refused(tmp_path, start, decision, networks, cause):
@@ -146,18 +146,3 @@ def test_an_allocator_that_does_not_teach_is_named():
     stages = [ra.Cloning(teacher=teacher) for teacher in ("search", "heuristic", Mine(name="mine"))]
     notes = list(unused_settings(ra.Training(stages), ra.Settings(), ["evict"]))
     assert notes == ["the teacher mine does not answer evict, so stage 3 clones the heuristic"]
-
-
-def test_the_tuning_config_takes_a_start_of_any_shape(tmp_path):
-    bindings = [
-        f"Data.traces = {list(FEW)}",
-        "Training.start = 'linear'",
-        "Ppo.rounds = 1",
-        "Ppo.functions = 2",
-    ]
-    flags = ["--gin_file=tune-model", f"--output={tmp_path}", "--workers=1"]
-    try:
-        assert main(["train", *flags, *(f"--gin_param={binding}" for binding in bindings)]) == 0
-    finally:
-        gin.clear_config()
-    assert recorded(tmp_path) == {"evict": []}

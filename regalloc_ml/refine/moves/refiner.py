@@ -13,8 +13,7 @@ from regalloc_ml.refine.move import DISPLACED, REASSIGNED
 from regalloc_ml.refine.moves.annealer import Annealer
 from regalloc_ml.refine.moves.eviction import color_to_claim
 from regalloc_ml.refine.moves.prologue_moves import PrologueMoves
-from regalloc_ml.refine.moves.sampler import Sampler
-from regalloc_ml.refine.moves.sites import Site, Sites
+from regalloc_ml.refine.moves.sites import Site, Sites, weight_after
 from regalloc_ml.refine.moves.transaction import REACH
 from regalloc_ml.refine.placement.availability import Constraints
 
@@ -42,6 +41,8 @@ _ALLOWS_SAVE: Final = 0.3
 _NARROWS: Final = 0.75
 # How often the values that leave a callee-saved register may evict others in their turn.
 _PROLOGUE_CASCADES: Final = 2
+# The share of the prologue's cost with which it competes against the sites.
+_PROLOGUE_SHARE: Final = 0.3
 
 
 def _allow_one_more_save(constraints: Constraints, value: Value) -> bool:
@@ -65,19 +66,6 @@ class Refiner:
         self._prologue_failures = 0.0
         if annealer.keeps_size:
             annealer.placer.bias_toward_size(_SIZE_BIAS)
-
-    def cost(self) -> float:
-        """Of the placements and the prologue as they stand, for one call."""
-        return self.annealer.total
-
-    def prologue_cost(self) -> float:
-        return self.solution.prologue.cost()
-
-    def values_cost(self) -> float:
-        return sum(self.sites.cost_by_value())
-
-    def move_count(self) -> int:
-        return len(self.annealer.moves)
 
     def _reassign(self, value: Value, constraints: Constraints, slack: float) -> bool:
         self.transaction.begin()
@@ -126,14 +114,14 @@ class Refiner:
         if _allow_one_more_save(constraints, value) and self.sites.leaves_registers(value):
             self._reassign(value, constraints, -annealer.rounding)
 
-    def explore(self, sampler: Sampler) -> None:
+    def explore(self, patience: float) -> None:
         """Simulated annealing, until the budget is spent or nothing has any weight left."""
         annealer, random, sites = self.annealer, self.random, self.sites
         budget = float(annealer.budget())
         while annealer.budget():
-            weight = sites.gather(sampler)
-            share = self._weight_of_prologue(sampler) if self.prologue_moves.vacatable() else 0.0
-            if weight + share <= sampler.negligible:
+            weight = sites.gather(patience)
+            share = self._weight_of_prologue(patience)
+            if weight + share <= annealer.rounding:
                 break
             # Finding the sites takes time in proportion to the function, so they serve for as many attempts.
             for _ in range(4 + len(self.values.live_blocks) // 64):
@@ -141,19 +129,15 @@ class Refiner:
                     break
                 annealer.placer.backtrace.is_randomized = random.fraction() < _RANDOMIZES
                 temperature = _INITIAL_TEMPERATURE * float(annealer.budget()) / budget * random.fraction()
-                to_beat, best, steps = annealer.total - annealer.rounding, annealer.best, annealer.steps()
+                to_beat = annealer.total - annealer.rounding
                 if random.fraction() * (weight + share) < share:
-                    # Asked again, so that `note` knows which attempt it hears of.
-                    self._weight_of_prologue(sampler)
                     self.prologue_moves.try_one(_PROLOGUE_CASCADES, temperature)
                     has_gained = annealer.total < to_beat
                     self._prologue_failures = 0.0 if has_gained else self._prologue_failures + 1.0
                 else:
                     site = sites.draw()
-                    sites.weight_of(site, sampler)
                     self._displace(site, temperature)
                     sites.note(site, annealer.total < to_beat)
-                sampler.note(best - annealer.best, annealer.steps() - steps)
             if self.solution.mark() > _MAX_UNDO:
                 annealer.return_to_best()
         annealer.placer.backtrace.is_randomized = False
@@ -176,8 +160,12 @@ class Refiner:
         self.annealer.placer.backtrace.is_randomized = self.random.fraction() < _RANDOMIZES
         self.prologue_moves.try_one(_PROLOGUE_CASCADES, 0.0)
 
-    def _weight_of_prologue(self, sampler: Sampler) -> float:
-        return sampler.of_prologue(self.prologue_cost(), self._prologue_failures, len(self.values.all))
+    def _weight_of_prologue(self, patience: float) -> float:
+        if not self.prologue_moves.vacatable():
+            return 0.0
+        return _PROLOGUE_SHARE * weight_after(
+            self.solution.prologue.cost(), self._prologue_failures, 2 * patience
+        )
 
     def _displace(self, site: Site, temperature: float) -> None:
         """Let the site's value claim a color around it. The move may cost `temperature` times the site's cost more."""

@@ -1,7 +1,7 @@
 """Sites: the instructions through which the placements cost something. Exploring draws among them."""
 
 from bisect import bisect_left
-from typing import final
+from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import mypyc_attr
@@ -22,8 +22,14 @@ from regalloc_ml.refine.model.ranges import (
 from regalloc_ml.refine.model.solution import Solution
 from regalloc_ml.refine.model.timeline import Step
 from regalloc_ml.refine.model.values import ELSEWHERE
-from regalloc_ml.refine.moves.sampler import Sampler
 from regalloc_ml.refine.random_generator import RandomGenerator
+
+_FAILURES_TO_HALVE: Final = 4.0
+
+
+def weight_after(cost: float, failures: float, patience: float) -> float:
+    """What has failed often is drawn more seldom, and after `patience` failures in a row no more."""
+    return cost / (1.0 + failures / _FAILURES_TO_HALVE) if failures < patience else 0.0
 
 
 @final
@@ -109,17 +115,13 @@ class Sites:
                     return True
         return False
 
-    def gather(self, sampler: Sampler) -> float:
+    def gather(self, patience: float) -> float:
         """Prepare `draw`. Returns the sum of all sites' weights."""
         self._sites, self._cumulative, total = self._of_all(), [], 0.0
         for site in self._sites:
-            total += self.weight_of(site, sampler)
+            total += weight_after(site.cost, self._failures[site.live_block.number], patience)
             self._cumulative.append(total)
         return total
-
-    def weight_of(self, site: Site, sampler: Sampler) -> float:
-        value, failures = self.values.all[site.live_block.value], self._failures[site.live_block.number]
-        return sampler.of_site(value, site.cost, failures, site.is_copy, site.use is not None)
 
     def draw(self) -> Site:
         return self._sites[bisect_left(self._cumulative, self.random.fraction() * self._cumulative[-1])]
