@@ -12,6 +12,7 @@ from regalloc_ml.episode.corpus import read_work
 from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident, Work
+from regalloc_ml.optimal.solve import is_proved
 from regalloc_ml.policy.priority_order import lost_orders, tell_lost_order
 from regalloc_ml.policy.replay import mismatch_note
 from regalloc_ml.search.registry import AllocatorChoice, PolicyLike
@@ -36,6 +37,7 @@ class Allocation(NamedTuple):
         error: Why it has no score, or is not valid.
         mismatch: Whether the policy is a plan that does not fit it.
         cost: The name of the cost model that the scores are in.
+        bound: Under `optimal`, a score that no allocation goes below. None if there is none.
     """
 
     trace: Path
@@ -52,11 +54,18 @@ class Allocation(NamedTuple):
     error: str | None = None
     mismatch: bool = False
     cost: str = "score"
+    bound: float | None = None
+
+    @property
+    def proved(self) -> bool:
+        """Whether its score meets its bound."""
+        return self.score is not None and is_proved(self.score, self.bound)
 
     def record(self) -> dict[str, Any]:
         """What `--json` prints, which has no baseline."""
         fields = {name: value for name, value in self._asdict().items() if name != "baseline"}
-        return fields | {"trace": str(self.trace), "counts": self.counts and self.counts._asdict()}
+        counts = self.counts and self.counts._asdict()
+        return fields | {"trace": str(self.trace), "counts": counts, "proved": self.proved}
 
 
 def _allocate_one(
@@ -71,7 +80,7 @@ def _allocate_one(
     agent = agents[function.target]
     with lost_orders() as lost:
         outcome = run_episode(function, agent)
-    found = {name: getattr(outcome, name) for name in ("score", "counts", "decisions", "seconds")}
+    found = {name: getattr(outcome, name) for name in ("score", "counts", "decisions", "seconds", "bound")}
     found["valid"] = checks or None
     if checks:
         try:

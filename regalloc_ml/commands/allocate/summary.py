@@ -21,6 +21,8 @@ class _Sums:
     deciding: int = 0
     valid: int = 0
     unchecked: int = 0
+    proved: int = 0
+    bounds: list[float] = field(default_factory=list)
     score: float = 0.0
     baseline: float = 0.0
     # The score and the baseline of each distinct function that meets a decision.
@@ -30,6 +32,8 @@ class _Sums:
         self.functions += 1
         self.valid += result.valid is True
         self.unchecked += result.valid is None
+        self.proved += result.proved
+        self.bounds += [] if result.bound is None else [result.bound]
         if result.score is not None and result.baseline is not None:
             self.score += result.score
             self.baseline += result.baseline
@@ -39,7 +43,7 @@ class _Sums:
                 key = (result.target, result.function, result.decisions, result.counts, result.baseline)
                 self.distinct[key] = result.score, result.baseline
 
-    def cells(self) -> list[str]:
+    def cells(self, has_bounds: bool) -> list[str]:
         pairs = self.distinct.values()
         return [
             f"{self.functions:,}",
@@ -48,6 +52,7 @@ class _Sums:
             format_score(self.baseline),
             format_score(self.score),
             format_change(geomean_change([score for score, _ in pairs], [baseline for _, baseline in pairs])),
+            *([format_score(sum(self.bounds)), f"{self.proved:,}"] if has_bounds else []),
         ]
 
 
@@ -81,7 +86,9 @@ class AllocationSummary:
         named = [*zip(_distinct_names(list(groups)), groups.values(), strict=True), ("All", self._total)]
         policies = ", ".join(self._policies) or "policy"
         headers = ["Traces", "Functions", "Valid", "Deciding", "heuristic", policies, "Change"]
-        table = TextTable("", headers, [[name, *sums.cells()] for name, sums in named], marked=[len(groups)])
+        has_bounds = bool(self._total.bounds)
+        rows = [[name, *sums.cells(has_bounds)] for name, sums in named]
+        table = TextTable("", headers + ["Bound", "Proved"] * has_bounds, rows, marked=[len(groups)])
         repeats = self._total.deciding - len(self._total.distinct)
         without = f", without {counted(repeats, 'repeat')}" if repeats else ""
         remark = (

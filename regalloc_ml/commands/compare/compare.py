@@ -14,6 +14,7 @@ from regalloc_ml.commands.compare.scoring import Scorer
 from regalloc_ml.commands.compare.tables import seen_notes
 from regalloc_ml.episode.corpus import read_each
 from regalloc_ml.episode.settings import Settings
+from regalloc_ml.optimal.solve import has_bound, require_solver
 from regalloc_ml.policy.policy import HEURISTIC, Policy
 from regalloc_ml.policy.priority_order import tell_lost_order
 from regalloc_ml.policy.replay import mismatch_note
@@ -37,6 +38,7 @@ def compare(
     groups: Mapping[str, Sequence[PolicyLike]] | None = None,
     resample: str = FUNCTIONS,
     validation_of: str | os.PathLike[str] | None = None,
+    bound: float | None = None,
     settings: Settings | None = None,
     workers: int | None = None,
     ray_address: str | None = None,
@@ -56,6 +58,7 @@ def compare(
         resample: What the intervals resample: `functions`, or `projects` for a claim about other programs. The
             folders of one project's optimization levels and targets are drawn together.
         validation_of: A run; only its validation functions count. Without `traces`, they are read where it found them.
+        bound: Give the solver so many seconds for each function's bound, and find the `gap` that each policy closes.
         settings: What the episodes run with. The score is their cost.
         workers: How many processes; by default one for each core.
         ray_address: The HOST:PORT of a Ray cluster to run the workers on, or `auto`.
@@ -68,6 +71,12 @@ def compare(
     given = one_or_more(policies)
     if resample not in (FUNCTIONS, PROJECTS):
         raise RegallocError(f"intervals resample {FUNCTIONS} or {PROJECTS}, not {resample!r}")
+    if bound is not None:
+        require_solver(bound)
+        if backend != TWIN:
+            raise RegallocError("a bound holds for the twin's costs, so leave out `--backend llvm`")
+        if not has_bound(settings.weights):
+            reporter.note(f"there is no bound for {settings.weights.noun}, so the gap is shown only for work")
     groups = groups or {}
     wanted = list(
         dict.fromkeys([baseline, *given, *(each for members in groups.values() for each in members)])
@@ -79,7 +88,7 @@ def compare(
     headers = dict(read_each(read_header, files, reporter))
     targets = sorted({header["target"] for header in headers.values() if header.get("target")}) or [""]
     chosen = [[choice.for_target(target).policy for choice in choices] for target in targets]
-    scorer = Scorer(choices, settings)
+    scorer = Scorer(choices, settings, bound)
     notes: list[str | None] = []
     check_backend(backend, ray_address)
     for target in targets:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.commands.backends import LLVM
+from regalloc_ml.commands.compare.gap import Gap, Limits, measure_gap
 from regalloc_ml.commands.compare.origins import Subject
 from regalloc_ml.commands.report.changes import ratio
 from regalloc_ml.commands.report.statistics import TIE_TOLERANCE, Figures, Floats, Spread, figures, spread
@@ -71,6 +72,8 @@ class ScoredFunction(NamedTuple):
     heat: float = 0.0
     # Why its results mean nothing: under some policy, LLVM's allocator breaks it.
     fault: str | None = None
+    # By measure, where a bound was asked for and there is one.
+    limits: Mapping[str, Limits] | None = None
     # A worker does not know the rest.
     project: str = ""
     module: str = ""
@@ -219,6 +222,15 @@ class Scores:
         is_counted = self.backend == LLVM and WORK in self.measures
         return self.figures(policy, scope, project, WORK) if is_counted else None
 
+    def gap(
+        self, policy: str, scope: str = ALL, project: str | None = None, measure: str = SCORE
+    ) -> Gap | None:
+        """How much of the gap between LLVM and the bound the policy closes. None if there is no bound."""
+        chosen = [self._functions[at] for at in np.flatnonzero(self._selection(scope, project))]
+        limits = [each.limits[measure] for each in chosen if each.limits and measure in each.limits]
+        costs = self.scores(policy, scope, project, measure).tolist()
+        return measure_gap(costs, limits, [each.heat for each in chosen]) if limits else None
+
     def spread(
         self, group: str, scope: str = DECIDING, project: str | None = None, measure: str = SCORE
     ) -> Spread | None:
@@ -343,8 +355,10 @@ class Scores:
     def _fields(self, policy: str, scope: str, project: str | None, measure: str) -> dict[str, Any]:
         group = self._group_of(policy)
         seeds = None if group is None else self.spread(group, scope, project, measure)
+        gap = self.gap(policy, scope, project, measure)
         return {
             **self.figures(policy, scope, project, measure)._asdict(),
+            **(gap._asdict() if gap else dict.fromkeys(Gap._fields)),
             **self.split(policy, scope, project, measure),
             **{f"group_{name}": seeds and getattr(seeds, name) for name in Spread._fields},
         }

@@ -6,19 +6,23 @@ from pathlib import Path
 from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.commands.backends import compiled_costs
 from regalloc_ml.commands.cc.routes import why_not_on_channel
-from regalloc_ml.commands.compare.scores import WORK_MODEL, PolicyResult, ScoredFunction
+from regalloc_ml.commands.compare.gap import Limits
+from regalloc_ml.commands.compare.scores import SCORE, WORK, WORK_MODEL, PolicyResult, ScoredFunction
 from regalloc_ml.commands.serving import Server
 from regalloc_ml.cost.heat import heat_of
 from regalloc_ml.cost.model import Cost
 from regalloc_ml.episode.agent import Agent
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.episode.episode import run_episode
+from regalloc_ml.episode.outcome import Outcome
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.work import PerTarget, Resident
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.llvm.apply.session import NOT_IN_PLAN
 from regalloc_ml.llvm.backend import apply_job, compile_job
 from regalloc_ml.llvm.jobs import Job, job_from_origin
+from regalloc_ml.machine.function import Function
+from regalloc_ml.optimal.solve import has_bound, solve
 from regalloc_ml.policy.priority_order import lost_orders
 from regalloc_ml.search.registry import AllocatorChoice
 from regalloc_ml.support.errors import RegallocError
@@ -27,8 +31,11 @@ from regalloc_ml.trace.module import Trace
 
 
 class Scorer:
-    def __init__(self, choices: list[AllocatorChoice], settings: Settings) -> None:
-        self.settings = settings
+    def __init__(
+        self, choices: list[AllocatorChoice], settings: Settings, seconds: float | None = None
+    ) -> None:
+        """`seconds` are the solver's for each bound, if any are wanted."""
+        self.settings, self.seconds = settings, seconds
         self.agents = PerTarget(lambda target: [Agent(each.for_target(target), settings) for each in choices])
 
     def in_twin(self, resident: Resident, argument: None) -> ScoredFunction:
@@ -56,7 +63,7 @@ class Scorer:
         state = prepare(function, self.settings.options)
         own = run_episode(state, Agent(None, self.settings))
         own_work = WORK_MODEL.price(function, own.code)
-        results, fault = [], None
+        results, outcomes, fault = [], [own], None
         for agent in agents:
             try:
                 with lost_orders() as lost:
@@ -65,14 +72,30 @@ class Scorer:
                 work = own_work if outcome is own else WORK_MODEL.price(function, outcome.code)
                 results.append(PolicyResult(score, work, bool(agent.policy.take_mismatches()), bool(lost)))
                 check(function, outcome.code)
+                outcomes.append(outcome)
             except InheritedFaultError as error:
                 fault = fault or f"under {agent.policy.name}: {error}"
             except RegallocError as error:
                 raise RegallocError(f"under {agent.policy.name}: {error}") from None
         heat = heat_of(function, own.code, own_work.score)
+        limits = self._limits(function, outcomes, self.seconds) if self.seconds and not fault else None
         return ScoredFunction(
-            function.name, own.decisions > 0, results, resident.stored.identity, heat, fault
+            function.name, own.decisions > 0, results, resident.stored.identity, heat, fault, limits
         )
+
+    def _limits(self, function: Function, outcomes: list[Outcome], seconds: float) -> dict[str, Limits]:
+        """The heuristic's outcome is the first. What a policy has found spares the solver, and so does its bound."""
+        by_cost = {}
+        for cost in filter(has_bound, {self.settings.weights, WORK_MODEL}):
+            prices = [cost.price(function, each.code).score for each in outcomes]
+            known = [
+                each.bound for each in outcomes if each.bound is not None and cost == self.settings.weights
+            ]
+            best = outcomes[prices.index(min(prices))].code
+            bound = max(known) if known else solve(function, best, cost, seconds, improves=False).bound
+            by_cost[cost] = Limits(prices[0], bound or 0.0)
+        measures = {SCORE: self.settings.weights, WORK: WORK_MODEL}
+        return {measure: by_cost[cost] for measure, cost in measures.items() if cost in by_cost}
 
     def _is_on_channel(self, allocator: Allocator) -> bool:
         """There LLVM's own greedy makes the allocation, which is the stronger test of the twin."""

@@ -13,7 +13,15 @@ from regalloc_ml.commands.compare.scores import (
     Regression,
     Scores,
 )
-from regalloc_ml.commands.report.formats import capitalized, counted, format_change, format_score, shortened
+from regalloc_ml.commands.report.formats import (
+    MISSING,
+    capitalized,
+    counted,
+    format_change,
+    format_score,
+    format_share,
+    shortened,
+)
 from regalloc_ml.commands.report.statistics import CONFIDENCE, Figures, Spread
 from regalloc_ml.commands.report.tables import Block, TextTable
 
@@ -43,6 +51,7 @@ def figure_tables(comparison: Scores) -> Iterator[TextTable]:
         sums = " and ".join(f"{noun} is {format_score(own.score)}" for noun, own in totals.items())
         title = f"{totals[shown[SCORE]].functions:,} {name}. Under {baseline}, {sums}"
         yield TextTable(title, _FIGURE_HEADERS, _figure_rows(comparison, scope, None), names=2)
+    yield from _gap_tables(comparison)
     if rows := [
         [group, name.capitalize(), capitalized(noun), *_spread_cells(found)]
         for scope, name in _SCOPE_WORDS.items()
@@ -58,6 +67,34 @@ def figure_tables(comparison: Scores) -> Iterator[TextTable]:
         for row in _figure_rows(comparison, DECIDING, project)
     ]:
         yield TextTable(f"By project: {_SCOPE_NAMES[DECIDING]}", ["Project", *_FIGURE_HEADERS], rows, names=3)
+
+
+def _gap_tables(comparison: Scores) -> Iterator[TextTable]:
+    for measure, noun in comparison.shown.items():
+        gaps = {
+            policy: gap
+            for policy in comparison.challengers
+            if (gap := comparison.gap(policy, measure=measure))
+        }
+        if gaps:
+            first, count = next(iter(gaps.values())), len(comparison.scores(comparison.baseline))
+            title = (
+                f"{capitalized(noun)} of all functions: the bound is {first.gap:.2%} below LLVM in the mean, "
+                f"and {first.gap_by_heat:.2%} by heat"
+            )
+            rows = [
+                [
+                    policy,
+                    *map(_format_closed, (gap.gap_closed, gap.gap_closed_by_heat)),
+                    f"{gap.proved:,} of {count:,}",
+                ]
+                for policy, gap in gaps.items()
+            ]
+            yield TextTable(title, ["Policy", "Gap closed", "By heat", "At the bound"], rows)
+
+
+def _format_closed(share: float | None) -> str:
+    return MISSING if share is None else format_share(share)
 
 
 def parts_tables(comparison: Scores) -> Iterator[TextTable]:
