@@ -3,14 +3,15 @@
     python tools/check_bounds.py corpus/traces/*-O2/validation --output sound.jsonl --rivals
     python tools/check_bounds.py corpus/traces/x86-64-O2/test --output proved.jsonl
 
-Each function runs under `optimal:SECONDS`. With --rivals it also runs under the heuristic, random policies, `search:256`
-and `tune`'s search, and one allocation below its bound makes the exit status 1. The output gets a line for each function,
-so the same command goes on where it was stopped.
+Each function runs under `optimal:SECONDS`. With --rivals it also runs under the heuristic, random policies,
+`search:256` and `tune`'s search, and each result is refined as well. One allocation below its bound makes the exit
+status 1. The output gets a line for each function, so the same command goes on where it was stopped.
 """
 
 import argparse
 import contextlib
 import functools
+import itertools
 import json
 import random
 import sys
@@ -49,7 +50,10 @@ def rival_costs(resident: Resident, settings: ra.Settings, budget: int) -> dict[
 
 def examine(arguments: argparse.Namespace, resident: Resident, _: None) -> Record:
     function, settings = resident.function, ra.Settings(cost=arguments.cost)
-    llvm, search = (ra.run_episode(function, ra.Agent(ra.resolve_policy(name), settings)) for name in ("heuristic", "search"))
+    llvm, search = (
+        ra.run_episode(function, ra.Agent(ra.resolve_policy(name), settings))
+        for name in ("heuristic", "search")
+    )
     agent = ra.Agent(ra.resolve_policy(f"optimal:{arguments.seconds:f}"), settings)
     started = time.monotonic()
     outcome = ra.run_episode(function, agent)
@@ -68,9 +72,11 @@ def examine(arguments: argparse.Namespace, resident: Resident, _: None) -> Recor
 
 def report(records: list[Record]) -> int:
     """Returns the number of faults."""
-    print("| Instructions | Functions | Proved | Cheaper than `search` | Bound below LLVM | `search` | `optimal` |")
+    print(
+        "| Instructions | Functions | Proved | Cheaper than `search` | Bound below LLVM | `search` | `optimal` |"
+    )
     print("|---|---|---|---|---|---|---|")
-    spans = [*zip(SIZES, SIZES[1:], strict=False), (0, sys.maxsize)]
+    spans = [*itertools.pairwise(SIZES), (0, sys.maxsize)]
     for low, high in spans:
         if own := [each for each in records if low <= each["instructions"] < high]:
             name = f"{low} to {high - 1}" if high < sys.maxsize else f"{low:,} and more" if low else "All"
@@ -81,10 +87,14 @@ def report(records: list[Record]) -> int:
                 for key in ("bound", "search", "optimal")
             )
             shares = " | ".join(f"{mean:.2%}" for mean in means)
-            print(f"| {name} | {len(own):,} | {proved / len(own):.0%} | {cheaper / len(own):.0%} | {shares} |")
+            print(
+                f"| {name} | {len(own):,} | {proved / len(own):.0%} | {cheaper / len(own):.0%} | {shares} |"
+            )
     if proofs := [each for each in records if is_proved(each["costs"]["optimal"], each["bound"])]:
         largest = max(proofs, key=lambda each: each["instructions"])
-        print(f"The largest proved: {largest['function']} ({largest['target']}), {largest['instructions']:,} instructions")
+        print(
+            f"The largest proved: {largest['function']} ({largest['target']}), {largest['instructions']:,} instructions"
+        )
     longest, cpu = max(each["wall"] for each in records), sum(each["cpu"] for each in records)
     print(f"The longest took {longest:.2f} s, and all together {cpu:,.0f} CPU seconds")
     faults = [
@@ -93,7 +103,11 @@ def report(records: list[Record]) -> int:
         for name, cost in each["costs"].items()
         if cost < each["bound"] * (1 - TOLERANCE)
     ]
-    print(*faults, f"{len(faults)} of {sum(len(each['costs']) for each in records):,} allocations are below their bound", sep="\n")
+    print(
+        *faults,
+        f"{len(faults)} of {sum(len(each['costs']) for each in records):,} allocations are below their bound",
+        sep="\n",
+    )
     return len(faults)
 
 
@@ -110,13 +124,21 @@ def main() -> int:
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
 
-    stored = {each.identity: each for path in ra.find_traces(arguments.traces) for each in ra.read_trace(path).stored}
+    stored = {
+        each.identity: each
+        for path in ra.find_traces(arguments.traces)
+        for each in ra.read_trace(path).stored
+    }
     order = random.Random(0).sample(sorted(stored), len(stored))
-    chosen = [stored[each] for each in order if stored[each].rows <= arguments.most_rows][: arguments.functions]
+    chosen = [stored[each] for each in order if stored[each].rows <= arguments.most_rows][
+        : arguments.functions
+    ]
     run = f"{arguments.cost} {arguments.seconds} {arguments.rivals * arguments.budget}"
     keys = {f"{each.identity.hex()} {run}": each for each in chosen}
     lines = arguments.output.read_text().splitlines(keepends=True) if arguments.output.exists() else []
-    records = {record["key"]: record for record in (json.loads(line) for line in lines if line.endswith("}\n"))}
+    records = {
+        record["key"]: record for record in (json.loads(line) for line in lines if line.endswith("}\n"))
+    }
     work, failures = (Work(each, None, key) for key, each in keys.items() if key not in records), 0
     with open_pool(arguments.workers) as pool, arguments.output.open("a") as output:
         for piece, result in pool.map(functools.partial(examine, arguments), work):

@@ -1,7 +1,7 @@
 """Turn a solution into code: follow each read back to where its value came from, and give each web a register.
 
-A web is all the places of one value that must be the same register. The model has only counted the webs in each pool, so
-where loops make them overlap in a circle there may be no coloring.
+A web is all the places of one value that must be the same register. The model has only counted the webs in each pool,
+so where loops make them overlap in a circle there may be no coloring.
 """
 
 import collections

@@ -25,8 +25,8 @@ from regalloc_ml.machine.flags import (
 )
 from regalloc_ml.machine.function import FOLD_FIELDS, FOLD_LOAD, FOLD_POSITIONS, FOLD_TEMPLATE, Function
 from regalloc_ml.machine.numbers import NONE, Block, Form, Operand, Row
-from regalloc_ml.optimal.frames import members
-from regalloc_ml.refine.model.colors import MAX_COLORS, ColorSet, colors_of
+from regalloc_ml.optimal.frames import ColorSet, members
+from regalloc_ml.refine.model.colors import MAX_COLORS, colors_of
 
 Name: TypeAlias = int  # Of a variable.
 Names: TypeAlias = int  # A set of them.
@@ -100,7 +100,7 @@ class Flow:
         code = self.function.code
         if (virtual := code.virtual[operand]) != NONE:
             return FIRST_VIRTUAL + virtual if self.colors.of_class(code.register_class[virtual]) else NONE
-        overlapped = self.colors.overlapped[code.physical[operand]]
+        overlapped = int(self.colors.overlapped[code.physical[operand]])
         return overlapped.bit_length() - 1 if overlapped.bit_count() == 1 else NONE
 
     def _lost_to(self, mask: int) -> ColorSet:
@@ -124,7 +124,7 @@ class Flow:
             elif flags & DEF and code.virtual[operand] == NONE:
                 is_deletable = is_deletable and flags & DEAD != 0
                 lost |= self.colors.overlapped[code.physical[operand]]
-        listed = [] if forms.folds[row] == NONE else forms.fold_lists[forms.folds[row]]
+        listed = [] if forms.folds[row] == NONE else list(forms.fold_lists[forms.folds[row]])
         folds = [
             Fold(listed[at + FOLD_POSITIONS], listed[at + FOLD_LOAD], listed[at + FOLD_TEMPLATE])
             for at in range(0, len(listed), FOLD_FIELDS)

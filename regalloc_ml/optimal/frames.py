@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -14,7 +14,10 @@ from regalloc_ml.cost.estimate.stack_use import StackUse
 from regalloc_ml.cost.model import CostModel
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block
-from regalloc_ml.refine.model.colors import ColorSet, colors_of
+from regalloc_ml.refine.model.colors import colors_of
+
+# As refining's, but a Python integer.
+ColorSet: TypeAlias = int
 
 # The bytes of slots at which a frame's price may change: with the first slot, and with each further word.
 _SLOT_BYTES: Final = (0, *range(1, 258, 8))
@@ -47,7 +50,9 @@ class FrameChoices:
     runs: By block, how often the prologue runs if that block needs the frame.
     """
 
-    def __init__(self, function: Function, cost: CostModel, written: ColorSet, unpriced: ColorSet, errs_low: bool) -> None:
+    def __init__(
+        self, function: Function, cost: CostModel, written: ColorSet, unpriced: ColorSet, errs_low: bool
+    ) -> None:
         self._function, self._cost, self._frame = function, cost, Frame(function)
         banks = self._frame.banks
         self._bits = [banks.bits[register] for register in colors_of(function.registers).representative]
@@ -82,7 +87,9 @@ class FrameChoices:
         # By block: those that it dominates and that may or may not need the frame, while they are few.
         below: dict[Block, list[Block]] = {}
         for block in reversed(order):
-            inner = [block] * (block not in fixed) + [each for child in children[block] for each in below[child]]
+            inner = [block] * (block not in fixed) + [
+                each for child in children[block] for each in below[child]
+            ]
             below[block] = inner[: _MOST_TRIED + 1]
         rarest, runs, tried = {NONE: 1.0}, {NONE: 1.0}, dict[Block, float]()
         for block in order:
@@ -120,7 +127,12 @@ class FrameChoices:
     def _price(self, instructions: int, reads: int, writes: int) -> float:
         price = functools.partial(self._cost.price_instruction, 0)
         plain = price(False, False)
-        return max(instructions * plain + reads * (price(True, False) - plain) + writes * (price(False, True) - plain), 0.0)
+        return max(
+            instructions * plain
+            + reads * (price(True, False) - plain)
+            + writes * (price(False, True) - plain),
+            0.0,
+        )
 
 
 def _subsets(blocks: list[Block]) -> Iterator[list[Block]]:

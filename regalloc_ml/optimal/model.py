@@ -1,14 +1,14 @@
-"""Register allocation as a program in whole numbers. Each `require` below is one rule of the specification.
+"""Register allocation as a program in whole numbers. Each `require(left, right)` is a rule: sum(left) <= sum(right).
 
-The model counts registers and does not name them. Registers that nothing tells apart form a *pool*, and the variables say
-how many registers of each pool hold a value. So a value may be in several registers, and in its slot too.
+The model counts registers and does not name them. Registers that nothing tells apart form a *pool*, and the variables
+say how many registers of each pool hold a value. So a value may be in several registers, and in its slot too.
 
 Between two *events* of an interval, which are its reads and its gaps, a value can only stay or be dropped. At a gap it
-may also arrive in a pool: by a copy, a reload or a rematerialization. It is stored, if at all, where its interval starts.
-That loses nothing, since all of a block runs equally often, and later loads and earlier stores free registers.
+may also arrive in a pool: by a copy, a reload or a rematerialization. It is stored, if at all, where its interval
+starts. That loses nothing, since all of a block runs equally often, and later loads and earlier stores free registers.
 
-A relaxed problem lets a value be *in transit* between two events: in some register, of no pool in particular. That stands
-for all the copies that real code could make there, and the value pays for one as it arrives.
+A relaxed problem lets a value be *in transit* between two events: in some register, of no pool in particular. That
+stands for all the copies that real code could make there, and the value pays for one as it arrives.
 """
 
 import bisect
@@ -16,9 +16,9 @@ import collections
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from regalloc_ml.optimal.frames import ColorSet
 from regalloc_ml.optimal.problem import Access, Interval, Problem, Stage, Variant
 from regalloc_ml.optimal.program import ONE, IntegerProgram, Sum, Variable
-from regalloc_ml.refine.model.colors import ColorSet
 from regalloc_ml.refine.model.timeline import Point, Step
 
 Pool: TypeAlias = ColorSet
@@ -154,14 +154,12 @@ class AllocationModel:
 
     def _add_variant(self, step: Step, variant: Variant, chosen: Variable) -> Option:
         """Note what it needs and what it gives. The intervals make the rules of that."""
-        tied = [write.tied for write in variant.writes if write.tied]
-        for interval in dict.fromkeys([read.interval for read in variant.reads] + tied):
+        for interval in variant.operands():
             self.courses[interval].needed.setdefault(step, []).append(chosen)
         # Operands can share one register, unless each must have a certain one.
         for read in dict.fromkeys(variant.reads):
-            needs = (
-                self.courses[read.interval].reads.setdefault(step, {}).setdefault(self._pools_of(read), [])
-            )
+            by_pools = self.courses[read.interval].reads.setdefault(step, {})
+            needs = by_pools.setdefault(self._pools_of(read), [])
             if chosen not in needs or _are_fixed(variant, read):
                 needs.append(chosen)
         for interval in variant.loads:
@@ -180,9 +178,8 @@ class AllocationModel:
         for pool, variable in result.items():
             course.born.setdefault(pool, []).append(variable)
             if write.tied:
-                self.courses[write.tied].overwritten.setdefault(step, {}).setdefault(pool, []).append(
-                    variable
-                )
+                overwritten = self.courses[write.tied].overwritten.setdefault(step, {})
+                overwritten.setdefault(pool, []).append(variable)
         if write.is_early_clobber and not write.tied:
             self._take(2 * step, 2 * step, _as_counts(result))
         return result

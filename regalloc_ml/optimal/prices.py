@@ -1,6 +1,6 @@
 """What one execution of each form costs. Refining's prices are rounded, and a bound needs them exactly."""
 
-from regalloc_ml.cost.estimate.executed import _length
+from regalloc_ml.cost.estimate.executed import length_of
 from regalloc_ml.cost.model import CostModel
 from regalloc_ml.machine.flags import COPY_FLAGS, IMPLICIT_DEF, KILL, LABEL, MAY_LOAD, MAY_STORE
 from regalloc_ml.machine.function import Function
@@ -22,14 +22,14 @@ class FormPrices(dict[Form, float]):
     def _of(self, form: Form) -> float:
         forms, cost = self.function.forms, self.cost
         if self._is_by_form:
-            return self.rounded.of(form) * self.rounded.unit
+            return float(self.rounded.of(form)) * self.rounded.unit
         flags = COPY_FLAGS if form == forms.copy else self.function.code.flags[form]
         price = cost.price_instruction(forms.kind[form], flags & MAY_LOAD != 0, flags & MAY_STORE != 0)
         if not cost.sees_finished_code:
             return price
         if flags & (IMPLICIT_DEF | KILL | LABEL):
             return 0.0
-        return price + (_length(forms.name(form)) - 1) * cost.price_instruction(0, False, False)
+        return price + (length_of(forms.name(form)) - 1) * cost.price_instruction(0, False, False)
 
     def of_remat(self, row: Form) -> float:
         fallback = self.function.forms.fallback[row]

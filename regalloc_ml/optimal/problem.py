@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from regalloc_ml.machine.numbers import VirtReg
-from regalloc_ml.optimal.frames import FrameChoices
-from regalloc_ml.refine.model.colors import ColorSet
+from regalloc_ml.optimal.frames import ColorSet, FrameChoices
 from regalloc_ml.refine.model.timeline import Point, Step
 
 
@@ -69,6 +68,11 @@ class Variant:
     is_identity: bool = False
     # For refining's rewriter: the use that is in no register, and how it is served.
     service: tuple[int, int] | None = None
+
+    def operands(self) -> list[Interval]:
+        """Those that it needs in registers."""
+        tied = [write.tied for write in self.writes if write.tied]
+        return list(dict.fromkeys([read.interval for read in self.reads] + tied))
 
 
 @dataclass

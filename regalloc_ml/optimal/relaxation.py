@@ -18,10 +18,10 @@ from regalloc_ml.machine.flags import COPY, DEF, LANDING_PAD, SUBREG_TO_REG, TIE
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, Form, Operand, Row
 from regalloc_ml.optimal.flow import FIRST_VIRTUAL, PHYSICAL, Flow, Fold, Name, Names, Role
-from regalloc_ml.optimal.frames import FrameChoices, members
+from regalloc_ml.optimal.frames import ColorSet, FrameChoices, members
 from regalloc_ml.optimal.prices import FormPrices
 from regalloc_ml.optimal.problem import Access, Interval, Problem, Stage, Variant, divided
-from regalloc_ml.refine.model.colors import EVERY_COLOR, MAX_COLORS, ColorSet
+from regalloc_ml.refine.model.colors import EVERY_COLOR, MAX_COLORS
 
 
 class Naming(enum.Enum):
@@ -45,9 +45,8 @@ class Relaxation:
         self.blocked = [0] * (2 * function.row_count)
         read = written = 0
         for row, effect in flow.effects.items():
-            self.blocked[2 * row + 1] = effect.lost | (
-                0 if effect.role is Role.ALIAS else effect.writes & PHYSICAL
-            )
+            is_certain = effect.role is Role.PLAIN and row not in flow.erasable
+            self.blocked[2 * row + 1] = effect.lost | (effect.writes & PHYSICAL if is_certain else 0)
             read, written = read | effect.reads & PHYSICAL, written | effect.writes & PHYSICAL | effect.lost
         self.frames = FrameChoices(function, cost, written, unpriced=read, errs_low=True)
         self._has_other_slots = any(
@@ -104,26 +103,22 @@ class Relaxation:
             self.aliases[block], self.tree[block], aliases = aliases, root, dict(aliases)
             for row in flow.rows[block]:
                 effect = flow.effects[row]
-                # A group has the number of the copy that began it, beyond all names.
-                group = (
-                    aliases.setdefault(effect.reads.bit_length() - 1, -row)
-                    if effect.role is Role.ALIAS
-                    else None
-                )
+                given = {}
+                if effect.role is Role.ALIAS:
+                    # A group has the negated row of the copy that began it, which is no variable's name.
+                    group = aliases.setdefault(effect.reads.bit_length() - 1, -row)
+                    given = dict.fromkeys(members(effect.writes), group)
                 for name in members(effect.writes):
                     aliases.pop(name, None)
-                    if group is not None:
-                        aliases[name] = group
+                aliases |= given
             heirs = (each for each in blocks.successors[block] if len(blocks.predecessors[each]) == 1)
             waiting += [(heir, root, aliases) for heir in heirs]
 
     def bank_of(self, name: Name) -> ColorSet:
         code = self.function.code
-        colors = (
-            1 << name
-            if name < FIRST_VIRTUAL
-            else self.flow.colors.of_class(code.register_class[name - FIRST_VIRTUAL])
-        )
+        colors = 1 << name
+        if name >= FIRST_VIRTUAL:
+            colors = self.flow.colors.of_class(code.register_class[name - FIRST_VIRTUAL])
         return sum(bank for bank in self.frames.banks if bank & colors)
 
     def size(self, block: Block) -> int:
@@ -153,7 +148,9 @@ class Relaxation:
         counts_slots = len(walks) == len(self.flow.rows) and not self._has_other_slots
         pools = divided([bank for bank in frames.banks if bank], apart)
         copy = self.prices[self.function.forms.copy]
-        return Problem([walk.stage for walk in walks.values()], pools, frames.banks, frames, copy, True, counts_slots)
+        return Problem(
+            [walk.stage for walk in walks.values()], pools, frames.banks, frames, copy, True, counts_slots
+        )
 
 
 class _Walk:
@@ -219,13 +216,13 @@ class _Walk:
             self._note_source(name, source, start)
 
     def _note_source(self, name: Name, source: Row, start: Row) -> None:
+        """A source can be repeated while the variable and its own operands live, and a copy sinks up to a call."""
         flow, whole, effect = self.flow, self.whole, self.flow.effects[source]
         if not flow.is_source(source):
             return
         sinks = effect.role is Role.CONSTANT and not flow.can_repeat(source)
-        if sinks and (
-            start == source or whole.tree.get(self.code.block[source]) != whole.tree.get(self.block)
-        ):
+        is_below = start != source and whole.tree.get(self.code.block[source]) == whole.tree.get(self.block)
+        if sinks and not is_below:
             return
         needed: Names = effect.reads | 1 << name
         until = start
@@ -241,21 +238,12 @@ class _Walk:
         interval = self.current[name]
         if (sinks or flow.can_repeat(source)) and until > start:
             price, stored = whole.prices.of_remat(source), whole.remat_spill(source)
-            if interval.remat is None or interval.remat_spill is None:
-                interval.remat_inputs = [
-                    self.current[each] for each in members(effect.reads) if each in self.current
-                ]
-            else:
-                interval.remat_inputs, price, stored = (
-                    [],
-                    min(price, interval.remat),
-                    min(stored, interval.remat_spill),
-                )
-            interval.remat, interval.remat_spill, interval.remat_until = (
-                price,
-                stored,
-                max(until, interval.remat_until),
-            )
+            inputs = [self.current[each] for each in members(effect.reads) if each in self.current]
+            if interval.remat is not None and interval.remat_spill is not None:
+                # It stands for several variables with a source each, and gets the best of all.
+                price, stored, inputs = min(price, interval.remat), min(stored, interval.remat_spill), []
+            interval.remat, interval.remat_spill, interval.remat_inputs = price, stored, inputs
+            interval.remat_until = max(until, interval.remat_until)
 
     def _access(self, name: Name, interval: Interval, tied: Interval | None = None) -> Access:
         if name >= FIRST_VIRTUAL:
@@ -307,6 +295,7 @@ class _Walk:
             if fold.load == NONE or folded not in self.current or (fold.load == source and row <= until):
                 variants.append(self._variant(row, results, fold))
         if effect.role in (Role.COPY, Role.CONSTANT):
+            # A copy may also become a spill, a reload, or an identity.
             (result,) = results.values()
             variants.append(Variant(whole.spill, plain.reads, stores=[result]))
             for read in plain.reads:
@@ -370,9 +359,7 @@ class _Walk:
         stage = self.stage
         for step, variants in stage.instructions.items():
             for variant in variants:
-                for interval in [read.interval for read in variant.reads] + [
-                    write.tied for write in variant.writes if write.tied
-                ]:
+                for interval in variant.operands():
                     interval.gaps.add(step)
         calls = [row for row in self.flow.rows[self.block] if self.flow.effects[row].lost]
         for interval in stage.intervals:

@@ -1,4 +1,4 @@
-"""The problem whose solutions are allocations. It takes refining's view of the function, and so leaves alone what that pins.
+"""The problem whose solutions are allocations. It takes refining's view, and so leaves alone what that pins.
 
 A value may come into a register before each of its reads, before each call, and at both ends of each block.
 """
@@ -13,10 +13,10 @@ from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CALL
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block
-from regalloc_ml.optimal.frames import FrameChoices
+from regalloc_ml.optimal.frames import ColorSet, FrameChoices
 from regalloc_ml.optimal.prices import FormPrices
 from regalloc_ml.optimal.problem import Access, Interval, Problem, Stage, Variant, divided
-from regalloc_ml.refine.model.colors import MAX_COLORS, ColorSet, colors_of
+from regalloc_ml.refine.model.colors import MAX_COLORS, colors_of
 from regalloc_ml.refine.model.importer import Importer
 from regalloc_ml.refine.model.pinning import Pinning, why_left_alone
 from regalloc_ml.refine.model.prologue import Prologue
@@ -88,7 +88,7 @@ class Restriction:
             self.stages[timeline.block[step]].instructions[step] = self._variants(step, uses)
 
     def problem(self, names_registers: bool) -> Problem:
-        """If it `names_registers`, each is a pool of its own. That is far slower to solve, but always can be colored."""
+        """If it `names_registers`, each is a pool of its own. That is far slower, but can always be colored."""
         apart = {1 << color for color in range(MAX_COLORS)} if names_registers else self._apart
         pools = divided([bank for bank in self.frames.banks if bank], apart)
         copy = self.prices[self.values.function.forms.copy]

@@ -40,9 +40,9 @@ MAX_SECONDS: Final = 1_000_000
 TOLERANCE: Final = 1e-9
 _ROUNDING: Final = 1e-11
 
-# Sizes, in events. The first relaxation of a large function has so many, and each further one several times more.
+# Sizes, in events. The first relaxation of a large function has so many, and each further one so many times more.
 _FIRST_SIZE: Final = 1000
-_GROWTH: Final = 3
+_GROWTH: Final = 2
 # For each second, the most that whole numbers are tried on, and that the restriction is, in instructions.
 _WHOLE_SIZE: Final = 600
 _RESTRICTED_ROWS: Final = 150
@@ -84,7 +84,7 @@ def solve(
     spent: float = 0.0,
     improves: bool = True,
 ) -> Solved:
-    """Start from the allocated code, and return after the seconds that are not yet `spent`, or once the floor is known."""
+    """Improve on the allocated code, within the seconds that are not yet `spent`. The floor is found in any case."""
     require_solver(seconds)
     attempts = _Attempts(function, allocated, cost, seconds, time.monotonic() + seconds - spent)
     code, bound = allocated, attempts.bound
@@ -123,7 +123,7 @@ class _Attempts:
 
     def run(self, improves: bool) -> Iterator[float | Placements]:
         """Yields each higher bound and each cheaper allocation."""
-        improves = improves and self.function.row_count <= _RESTRICTED_ROWS * self.seconds
+        improves = improves and int(self.function.row_count) <= _RESTRICTED_ROWS * self.seconds
         relaxation, is_finished = self.relaxation, False
         if relaxation:
             blocks = sorted(relaxation.flow.rows, key=lambda block: -relaxation.prices.frequency[block])
@@ -135,7 +135,7 @@ class _Attempts:
                     limit = _GROWTH * size
             if size > _FIRST_SIZE:
                 yield from self._raise_bound(relaxation, blocks, Naming.NONE, 1.0, False)
-            if size > _FIRST_SIZE / _GROWTH:
+            if size > _FIRST_SIZE / 3:
                 yield from self._raise_bound(relaxation, blocks, Naming.FIXED, 1.0, False)
             if size <= _WHOLE_SIZE * self.seconds:
                 is_finished = yield from self._raise_bound(

@@ -54,7 +54,7 @@ class OptimalAllocator(Allocator):
         self._search = SearchAllocator()
 
     def identity(self) -> str:
-        """Where time runs out, the clock has a say too. A cache then keeps one of the results, all of which are right."""
+        """Where time runs out, the clock has a say too. A cache then keeps one of several right results."""
         return f"optimal {self.seconds!r} {self._version}"
 
     def with_cost(self, settings: Settings) -> Settings:

@@ -86,7 +86,9 @@ class _Enumeration:
         else:
             # The checker sees to the edges that lead backward.
             exits = {**exits, code.block[row - 1]: state}
-            earlier = [set(exits[each].items()) for each in blocks.predecessors[code.block[row]] if each in exits]
+            earlier = [
+                set(exits[each].items()) for each in blocks.predecessors[code.block[row]] if each in exits
+            ]
             yield from self.from_row(row + 1, dict(set.intersection(*earlier)), exits, left, choices)
 
     def _moves(self, state, live):

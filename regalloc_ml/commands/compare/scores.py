@@ -226,7 +226,7 @@ class Scores:
         self, policy: str, scope: str = ALL, project: str | None = None, measure: str = SCORE
     ) -> Gap | None:
         """How much of the gap between LLVM and the bound the policy closes. None if there is no bound."""
-        chosen = [self._functions[at] for at in np.flatnonzero(self._selection(scope, project))]
+        chosen = [self._functions[at] for at in np.flatnonzero(self._selection(scope, project)).tolist()]
         limits = [each.limits[measure] for each in chosen if each.limits and measure in each.limits]
         costs = self.scores(policy, scope, project, measure).tolist()
         return measure_gap(costs, limits, [each.heat for each in chosen]) if limits else None
