@@ -73,8 +73,6 @@ def compare(
         raise RegallocError(f"intervals resample {FUNCTIONS} or {PROJECTS}, not {resample!r}")
     if bound is not None:
         require_solver(bound)
-        if backend != TWIN:
-            raise RegallocError("a bound holds for the twin's costs, so leave out `--backend llvm`")
         if not has_bound(settings.weights):
             reporter.note(f"there is no bound for {settings.weights.noun}, so the gap is shown only for work")
     groups = groups or {}

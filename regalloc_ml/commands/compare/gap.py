@@ -8,10 +8,11 @@ from regalloc_ml.optimal.solve import TOLERANCE, is_proved
 
 
 class Limits(NamedTuple):
-    """What one function costs under LLVM's heuristic, and what no allocation goes below."""
+    """What one function costs under LLVM's heuristic, at the least, and under each policy. The twin prices all."""
 
     llvm: float
     bound: float
+    costs: Sequence[float]
 
 
 class Gap(NamedTuple):
@@ -32,12 +33,13 @@ class Gap(NamedTuple):
     proved: int
 
 
-def measure_gap(costs: Sequence[float], limits: Sequence[Limits], heats: Sequence[float]) -> Gap:
+def measure_gap(policy: int, limits: Sequence[Limits], heats: Sequence[float]) -> Gap:
     def mean_saving(ends: Sequence[float], weights: Sequence[float]) -> float:
         terms = zip(ends, limits, weights, strict=True)
         saved = math.fsum(weight * (1 - end / own.llvm) for end, own, weight in terms if own.llvm)
         return saved / (math.fsum(weights) or 1.0)
 
+    costs = [each.costs[policy] for each in limits]
     bounds, gaps, closed = [each.bound for each in limits], [], []
     for weights in ([1.0] * len(costs), heats):
         gaps.append(mean_saving(bounds, weights))

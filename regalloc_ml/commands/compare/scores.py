@@ -228,8 +228,7 @@ class Scores:
         """How much of the gap between LLVM and the bound the policy closes. None if there is no bound."""
         chosen = [self._functions[at] for at in np.flatnonzero(self._selection(scope, project)).tolist()]
         limits = [each.limits[measure] for each in chosen if each.limits and measure in each.limits]
-        costs = self.scores(policy, scope, project, measure).tolist()
-        return measure_gap(costs, limits, [each.heat for each in chosen]) if limits else None
+        return measure_gap(self._number(policy), limits, [each.heat for each in chosen]) if limits else None
 
     def spread(
         self, group: str, scope: str = DECIDING, project: str | None = None, measure: str = SCORE
@@ -336,6 +335,7 @@ class Scores:
                 "cost": self.cost.name,
                 **self._fields(policy, scope, project, SCORE),
                 **self._work_fields(policy, scope, project),
+                **self._gap_fields(policy, scope, project),
                 "repeats": self.repeats(scope, project),
                 "stale": self.stale_share(policy, scope, project),
                 "seen": sum(self.seen(policy, scope, project).values()),
@@ -355,10 +355,8 @@ class Scores:
     def _fields(self, policy: str, scope: str, project: str | None, measure: str) -> dict[str, Any]:
         group = self._group_of(policy)
         seeds = None if group is None else self.spread(group, scope, project, measure)
-        gap = self.gap(policy, scope, project, measure)
         return {
             **self.figures(policy, scope, project, measure)._asdict(),
-            **(gap._asdict() if gap else dict.fromkeys(Gap._fields)),
             **self.split(policy, scope, project, measure),
             **{f"group_{name}": seeds and getattr(seeds, name) for name in Spread._fields},
         }
@@ -368,6 +366,13 @@ class Scores:
         fields = self._fields(policy, scope, project, WORK) if WORK in self.measures else {}
         work = self._work_field
         return {work if name == SCORE else f"{work}_{name}": value for name, value in fields.items()}
+
+    def _gap_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
+        """They are in the twin's prices on either backend, so none is called final work."""
+        gaps = {"": self.gap(policy, scope, project), "work_": self.gap(policy, scope, project, WORK)}
+        return {
+            start + name: gap and getattr(gap, name) for start, gap in gaps.items() for name in Gap._fields
+        }
 
     def _furthest(
         self, policy: str, count: int, selection: NDArray[np.bool_], by_ratio: bool, direction: int

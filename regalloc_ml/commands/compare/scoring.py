@@ -48,12 +48,14 @@ class Scorer:
         job, agents = job_from_origin(trace.origin, path), self.agents[trace.target]
         by_policy = [self._compile(job, trace, agent.allocator) for agent in agents]
         on_channel = [at for at, agent in enumerate(agents) if self._is_on_channel(agent.allocator)]
+        # A bound is held against the twin's allocations.
+        twinned = list(range(len(agents))) if self.seconds else on_channel
         functions = []
         for function, *results in zip(trace.stored, *by_policy, strict=True):
             # A stock compiler shows neither its heuristic's decisions, nor its faults, nor the order of the
             # priorities on a channel. So the twin says those.
-            scored = self._allocate(Resident(function), [agents[at] for at in on_channel])
-            for at, in_twin in zip(on_channel, scored.results, strict=False):
+            scored = self._allocate(Resident(function), [agents[at] for at in twinned])
+            for at, in_twin in zip(twinned, scored.results, strict=False):
                 results[at] = results[at]._replace(lost_order=in_twin.lost_order)
             functions.append(scored._replace(results=results))
         return functions
@@ -93,7 +95,7 @@ class Scorer:
             ]
             best = outcomes[prices.index(min(prices))].code
             bound = max(known) if known else solve(function, best, cost, seconds, improves=False).bound
-            by_cost[cost] = Limits(prices[0], bound or 0.0)
+            by_cost[cost] = Limits(prices[0], bound or 0.0, prices[1:])
         measures = {SCORE: self.settings.weights, WORK: WORK_MODEL}
         return {measure: by_cost[cost] for measure, cost in measures.items() if cost in by_cost}
 

@@ -9,6 +9,7 @@ from regalloc_ml.commands.compare.scores import (
     PROJECTS,
     SCORE,
     WORK,
+    WORK_MODEL,
     WORSE,
     Regression,
     Scores,
@@ -70,7 +71,9 @@ def figure_tables(comparison: Scores) -> Iterator[TextTable]:
 
 
 def _gap_tables(comparison: Scores) -> Iterator[TextTable]:
-    for measure, noun in comparison.shown.items():
+    for measure in comparison.shown:
+        model = comparison.measures[measure].model
+        noun = "estimated work" if model == WORK_MODEL else model.noun
         gaps = {
             policy: gap
             for policy in comparison.challengers
