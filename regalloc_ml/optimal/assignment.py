@@ -14,8 +14,8 @@ from mypy_extensions import i64
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.numbers import Partition
 from regalloc_ml.optimal.frames import members
-from regalloc_ml.optimal.model import AllocationModel, Event, Option, Pool
-from regalloc_ml.optimal.problem import Access, Interval
+from regalloc_ml.optimal.model import AllocationModel, IntervalEvent, Option, Pool
+from regalloc_ml.optimal.problem import Access, LocalInterval
 from regalloc_ml.optimal.program import ONE, IntegerProgram, Sum
 from regalloc_ml.optimal.restriction import Restriction
 from regalloc_ml.refine.model.colors import Color
@@ -33,7 +33,7 @@ from regalloc_ml.refine.model.rewriter import Rewriter
 from regalloc_ml.refine.model.timeline import Step
 
 # An interval in one pool, after so many of its events.
-Place: TypeAlias = tuple[Interval, int, Pool]
+Place: TypeAlias = tuple[LocalInterval, int, Pool]
 
 
 class Placements(NamedTuple):
@@ -73,13 +73,13 @@ class Webs:
         self._services: dict[int, int] = {}
         self._served: dict[int, int] = {}
         # An interval, the kind of record, its place, its gap, and for a copy the place that it reads.
-        self._moves: list[tuple[Interval, int, int, Step, int]] = []
-        for stage in model.problem.stages:
-            for step in stage.instructions:
+        self._moves: list[tuple[LocalInterval, int, int, Step, int]] = []
+        for part in model.problem.parts:
+            for step in part.instructions:
                 self._serve(
-                    step, next(each for each in model.options[step] if values[each.chosen]), stage.frequency
+                    step, next(each for each in model.options[step] if values[each.chosen]), part.frequency
                 )
-            for interval in stage.intervals:
+            for interval in part.intervals:
                 self._store(interval)
         while self._waiting:
             self._follow(self._waiting.pop())
@@ -123,7 +123,7 @@ class Webs:
             else:
                 self._served[use.number] = written[restriction.written[use.number]]
 
-    def _store(self, interval: Interval) -> None:
+    def _store(self, interval: LocalInterval) -> None:
         course, segment = self._model.courses[interval], self._restriction.origins[interval][1]
         if segment and self._is_set(course.spills):
             pool = next(pool for pool, variables in course.born.items() if self._is_set(variables))
@@ -148,7 +148,7 @@ class Webs:
         else:
             self._moves.append((interval, kind, number, event.step, 0))
 
-    def _arrival(self, interval: Interval, event: Event, has_stayed: bool) -> int:
+    def _arrival(self, interval: LocalInterval, event: IntervalEvent, has_stayed: bool) -> int:
         if interval.remat is not None and (
             interval.remat < self._model.problem.copy or self._is_set(event.remats)
         ):

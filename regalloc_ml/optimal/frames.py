@@ -45,9 +45,11 @@ class FrameChoice(NamedTuple):
 
 
 class FrameChoices:
-    """Attributes:
-    always_saved, optional: The colors that the prologue saves in any case, and those that it saves if they are used.
-    runs: By block, how often the prologue runs if that block needs the frame.
+    """`written` are the colors that are written in any case, and `unpriced` those that count as needing no save.
+
+    Attributes:
+        always_saved, optional: The colors that the prologue always saves, and those that it saves if they are used.
+        runs: By block, how often the prologue runs if that block needs the frame.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from regalloc_ml.optimal.frames import ColorSet
-from regalloc_ml.optimal.problem import Access, Interval, Problem, Stage, Variant
+from regalloc_ml.optimal.problem import Access, BlockProblem, LocalInterval, Problem, Variant
 from regalloc_ml.optimal.program import ONE, IntegerProgram, Sum, Variable
 from regalloc_ml.refine.model.timeline import Point, Step
 
@@ -26,7 +26,7 @@ Pool: TypeAlias = ColorSet
 Counts: TypeAlias = dict[Pool, Sum]
 
 
-class Event(NamedTuple):
+class IntervalEvent(NamedTuple):
     """What stayed from the point `first` up to this step, and what arrives in its gap."""
 
     first: Point
@@ -46,7 +46,7 @@ class Course:
     held: Sum = field(default_factory=list)
     stored: Sum = field(default_factory=list)
     spills: Sum = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+    events: list[IntervalEvent] = field(default_factory=list)
     borrowed: Sum | None = None
     # By step: the variants that need it in a register, how many they need in some pools, and those that they overwrite.
     needed: dict[Step, Sum] = field(default_factory=dict)
@@ -71,7 +71,7 @@ class AllocationModel:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.program = problem, IntegerProgram()
         self._require, self._variable = self.program.at_most, self.program.variable
-        self.courses: dict[Interval, Course] = collections.defaultdict(Course)
+        self.courses: dict[LocalInterval, Course] = collections.defaultdict(Course)
         self.options: dict[Step, list[Option]] = {}
         # By callee-saved pool: how many of its registers the prologue saves.
         self.saved: dict[Pool, Variable] = {}
@@ -81,10 +81,10 @@ class AllocationModel:
         self._points: list[Point] = []
         self._taken: dict[Point, list[Counts]] = {}
         self._choose_frame()
-        for stage in problem.stages:
-            self._add_block(stage)
-        for stage in problem.stages:
-            self._connect(stage)
+        for part in problem.parts:
+            self._add_block(part)
+        for part in problem.parts:
+            self._connect(part)
         self._pay_for_slots()
 
     # The frame.
@@ -92,9 +92,9 @@ class AllocationModel:
     def _choose_frame(self) -> None:
         """The function has one frame. Blocks outside its prologue have no callee-saved registers and no slots."""
         problem, require = self.problem, self._require
-        levels = sorted({stage.runs for stage in problem.stages})
+        levels = sorted({part.runs for part in problem.parts})
         used = [
-            any(each.colors & bank for stage in problem.stages for each in stage.intervals)
+            any(each.colors & bank for part in problem.parts for each in part.intervals)
             for bank in problem.banks
         ]
         choices = list(problem.frames.choices(levels, used))
@@ -132,25 +132,25 @@ class AllocationModel:
 
     # Instructions.
 
-    def _add_block(self, stage: Stage) -> None:
-        steps = {step for interval in stage.intervals for step in interval.gaps}
-        points = {2 * stage.start + 1, *(2 * step for step in steps)}
-        for step, variants in stage.instructions.items():
+    def _add_block(self, part: BlockProblem) -> None:
+        steps = {step for interval in part.intervals for step in interval.gaps}
+        points = {2 * part.start + 1, *(2 * step for step in steps)}
+        for step, variants in part.instructions.items():
             for write in (write for variant in variants for write in variant.writes):
                 points |= {2 * step + 1, 2 * step + 1 - write.is_early_clobber}
         self._points, self._taken = sorted(points), {point: [] for point in points}
-        for step, variants in stage.instructions.items():
+        for step, variants in part.instructions.items():
             # Each instruction takes exactly one of its forms.
-            chosen = self.program.one_of([stage.frequency * variant.price for variant in variants])
+            chosen = self.program.one_of([part.frequency * variant.price for variant in variants])
             self.options[step] = [
                 self._add_variant(step, *each) for each in zip(variants, chosen, strict=True)
             ]
-        for interval in stage.intervals:
-            self._add_interval(stage, interval)
-        for interval in stage.intervals:
+        for interval in part.intervals:
+            self._add_interval(part, interval)
+        for interval in part.intervals:
             for operand in interval.remat_inputs:
-                self._supply(stage, operand, self.courses[interval].events)
-        self._limit_pressure(stage)
+                self._supply(part, operand, self.courses[interval].events)
+        self._limit_pressure(part)
 
     def _add_variant(self, step: Step, variant: Variant, chosen: Variable) -> Option:
         """Note what it needs and what it gives. The intervals make the rules of that."""
@@ -190,9 +190,9 @@ class AllocationModel:
 
     # Values.
 
-    def _add_interval(self, stage: Stage, interval: Interval) -> None:
+    def _add_interval(self, part: BlockProblem, interval: LocalInterval) -> None:
         require, course, point = self._require, self.courses[interval], 2 * interval.start + 1
-        steps = sorted({*course.needed, *interval.gaps, *[stage.end] * interval.is_live_out})
+        steps = sorted({*course.needed, *interval.gaps, *[part.end] * interval.is_live_out})
         if interval.before is not None:
             # A value enters its block in any registers, in its slot, or both. `_connect` makes that true.
             course.born = _as_counts(self._in_pools(interval.free(point, point), 0.0))
@@ -201,7 +201,7 @@ class AllocationModel:
         for slot in interval.slots.items() if interval.spill is not None else ():
             # It is stored from a register, unless it is rematerialized into its slot.
             stores = [
-                self._variable(stage.frequency * price)
+                self._variable(part.frequency * price)
                 for price in (interval.spill, interval.remat_spill)
                 if price is not None
             ]
@@ -210,14 +210,14 @@ class AllocationModel:
             course.spills += stores
         stored = course.stored + course.spills
         for variable in stored:
-            require([variable], [self._has_slots[stage.runs]])
+            require([variable], [self._has_slots[part.runs]])
         for variants in course.folded.values():
             require(variants, stored)
 
         counts, held, overwritten = course.born, course.held, Counts()
         for step in steps:
-            stays, kept = self._stay(stage, interval, point, step, counts, held, overwritten)
-            event = self._arrive(stage, interval, Event(point, step, stays, kept, {}, [], []), stored)
+            stays, kept = self._stay(part, interval, point, step, counts, held, overwritten)
+            event = self._arrive(part, interval, IntervalEvent(point, step, stays, kept, {}, [], []), stored)
             course.events.append(event)
             counts = _as_counts(stays)
             for pool, variable in event.arrives.items():
@@ -238,8 +238,8 @@ class AllocationModel:
 
     def _stay(
         self,
-        stage: Stage,
-        interval: Interval,
+        part: BlockProblem,
+        interval: LocalInterval,
         first: Point,
         step: Step,
         counts: Counts,
@@ -266,15 +266,17 @@ class AllocationModel:
             pool for pool in counts if pool & interval.free(first, first) & ~self.problem.frames.optional
         ]
         if all(pool & self.problem.frames.always_saved for pool in plain):
-            require([kept], [self._has_saves[stage.runs], *(each for pool in plain for each in counts[pool])])
+            require([kept], [self._has_saves[part.runs], *(each for pool in plain for each in counts[pool])])
         self._take(first, 2 * step - 1, taken)
         return stays, [kept]
 
-    def _arrive(self, stage: Stage, interval: Interval, event: Event, stored: Sum) -> Event:
+    def _arrive(
+        self, part: BlockProblem, interval: LocalInterval, event: IntervalEvent, stored: Sum
+    ) -> IntervalEvent:
         """Each arrival costs a copy, and a reload or a rematerialization pays the rest of its price on top."""
         if event.step not in interval.gaps:
             return event
-        require, frequency = self._require, stage.frequency
+        require, frequency = self._require, part.frequency
         remat = interval.remat if event.first < 2 * interval.remat_until else None
         least = min(self.problem.copy, interval.reload, interval.reload if remat is None else remat)
         point = 2 * event.step
@@ -291,15 +293,15 @@ class AllocationModel:
         require(arrivals, (event.kept + fills) * (colors.bit_count() if self.problem.is_relaxed else 2))
         return event
 
-    def _supply(self, stage: Stage, operand: Interval, events: list[Event]) -> None:
+    def _supply(self, part: BlockProblem, operand: LocalInterval, events: list[IntervalEvent]) -> None:
         """A rematerialization needs its operand in a register at some time since the event before."""
         course = self.courses[operand]
         if course.borrowed is None:
             # It may be fetched for that alone, which is taken to need no register.
-            course.borrowed = [self._variable(stage.frequency * operand.reload)]
+            course.borrowed = [self._variable(part.frequency * operand.reload)]
             self._require(course.borrowed, course.stored + course.spills)
             if operand.remat is not None:
-                course.borrowed.append(self._variable(stage.frequency * operand.remat))
+                course.borrowed.append(self._variable(part.frequency * operand.remat))
         for event in (event for event in events if event.remats):
             present = course.held
             for own in course.events:
@@ -314,10 +316,10 @@ class AllocationModel:
         pools = (pool for pool in self.problem.pools if pool & colors)
         return {pool: self._variable(price, pool.bit_count() if is_relaxed else 1) for pool in pools}
 
-    def _connect(self, stage: Stage) -> None:
+    def _connect(self, part: BlockProblem) -> None:
         """No instruction stands on an edge: what a block expects, each of its predecessors must leave there."""
-        heirs: dict[Interval, list[Course]] = {}
-        for interval in stage.intervals:
+        heirs: dict[LocalInterval, list[Course]] = {}
+        for interval in part.intervals:
             for earlier in interval.before or ():
                 heirs.setdefault(earlier, []).append(self.courses[interval])
         for earlier, courses in heirs.items():
@@ -336,7 +338,7 @@ class AllocationModel:
         for point in points[bisect.bisect_left(points, first) : bisect.bisect_right(points, last)]:
             self._taken[point].append(counts)
 
-    def _limit_pressure(self, stage: Stage) -> None:
+    def _limit_pressure(self, part: BlockProblem) -> None:
         """At no point does a pool, or a bank, hold more values than it has registers."""
         problem, frames = self.problem, self.problem.frames
         rules: dict[tuple[tuple[Variable, ...], tuple[Variable, ...]], None] = {}
@@ -349,12 +351,12 @@ class AllocationModel:
                 used = {
                     pool: tuple(each for counts in present for each in counts.get(pool, ())) for pool in pools
                 }
-                saves, plain = (self._saves[stage.runs, bank],), bank & ~frames.optional
+                saves, plain = (self._saves[part.runs, bank],), bank & ~frames.optional
                 for pool in pools:
                     if pool & frames.optional:
                         rules[used[pool], (self.saved[pool],)] = None
                     elif pool & frames.always_saved:
-                        rules[used[pool], (self._has_frame[stage.runs],) * pool.bit_count()] = None
+                        rules[used[pool], (self._has_frame[part.runs],) * pool.bit_count()] = None
                     elif len(present) >= pool.bit_count():
                         rules[used[pool], (ONE,) * pool.bit_count()] = None
                 rules[sum((used[pool] for pool in pools if pool & frames.optional), ()), saves] = None

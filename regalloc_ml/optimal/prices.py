@@ -9,7 +9,7 @@ from regalloc_ml.refine.model.prices import Prices
 
 
 class FormPrices(dict[Form, float]):
-    """By form, and for one call of the function, by block: how often an instruction there counts."""
+    """By form. `frequency` is by block: how often an instruction there counts in one call of the function."""
 
     def __init__(self, function: Function, cost: CostModel) -> None:
         self.function, self.cost, self.rounded = function, cost, Prices(function, cost)

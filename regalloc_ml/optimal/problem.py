@@ -16,7 +16,7 @@ from regalloc_ml.refine.model.timeline import Point, Step
 
 
 @dataclass(eq=False)
-class Interval:
+class LocalInterval:
     """One value within one block, from its definition or the block's entry to its last read or the block's exit."""
 
     start: Step
@@ -32,12 +32,12 @@ class Interval:
     remat: float | None = None
     remat_until: Step = 0
     # What a rematerialization reads, and the price of one whose result goes straight to the slot.
-    remat_inputs: "list[Interval]" = field(default_factory=list)
+    remat_inputs: "list[LocalInterval]" = field(default_factory=list)
     remat_spill: float | None = None
     # The virtual registers whose slots it may be stored in, and the bytes of each.
     slots: dict[VirtReg, int] = field(default_factory=dict)
     # If it is live into the block: what it continues in the predecessors. Where one is missing, it can be anywhere.
-    before: "list[Interval] | None" = None
+    before: "list[LocalInterval] | None" = None
     is_live_out: bool = False
 
     def free(self, first: Point, last: Point) -> ColorSet:
@@ -49,9 +49,9 @@ class Interval:
 class Access(NamedTuple):
     """An operand in a register. A result with a `tied` interval overwrites the register in which that is read."""
 
-    interval: Interval
+    interval: LocalInterval
     colors: ColorSet
-    tied: Interval | None = None
+    tied: LocalInterval | None = None
     is_early_clobber: bool = False
 
 
@@ -62,35 +62,35 @@ class Variant:
     price: float
     reads: list[Access] = field(default_factory=list)
     writes: list[Access] = field(default_factory=list)
-    loads: list[Interval] = field(default_factory=list)
-    stores: list[Interval] = field(default_factory=list)
+    loads: list[LocalInterval] = field(default_factory=list)
+    stores: list[LocalInterval] = field(default_factory=list)
     # A copy whose two sides are tied. It stays right if they get two registers after all.
     is_identity: bool = False
     # For refining's rewriter: the use that is in no register, and how it is served.
     service: tuple[int, int] | None = None
 
-    def operands(self) -> list[Interval]:
+    def operands(self) -> list[LocalInterval]:
         """Those that it needs in registers."""
         tied = [write.tied for write in self.writes if write.tied]
         return list(dict.fromkeys([read.interval for read in self.reads] + tied))
 
 
 @dataclass
-class Stage:
+class BlockProblem:
     """A block between its two boundaries. `runs` is how often the prologue runs if the block needs the frame."""
 
     start: Step
     end: Step
     frequency: float
     runs: float
-    intervals: list[Interval] = field(default_factory=list)
+    intervals: list[LocalInterval] = field(default_factory=list)
     instructions: dict[Step, list[Variant]] = field(default_factory=dict)
 
 
 class Problem(NamedTuple):
     """`pools` divide the colors into sets of interchangeable ones, and `banks` into general and floating-point."""
 
-    stages: list[Stage]
+    parts: list[BlockProblem]
     pools: list[ColorSet]
     banks: list[ColorSet]
     frames: FrameChoices

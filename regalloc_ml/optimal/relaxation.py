@@ -20,7 +20,7 @@ from regalloc_ml.machine.numbers import NONE, Block, Form, Operand, Row
 from regalloc_ml.optimal.flow import FIRST_VIRTUAL, PHYSICAL, Flow, Fold, Name, Names, Role
 from regalloc_ml.optimal.frames import ColorSet, FrameChoices, members
 from regalloc_ml.optimal.prices import FormPrices
-from regalloc_ml.optimal.problem import Access, Interval, Problem, Stage, Variant, divided
+from regalloc_ml.optimal.problem import Access, BlockProblem, LocalInterval, Problem, Variant, divided
 from regalloc_ml.refine.model.colors import EVERY_COLOR, MAX_COLORS
 
 
@@ -132,7 +132,7 @@ class Relaxation:
 
     def problem(self, chosen: Collection[Block], naming: Naming) -> Problem:
         blocks, frames = self.function.blocks, self.frames
-        walks = {block: _Walk(self, block) for block in self.flow.rows if block in chosen}
+        walks = {block: _BlockWalk(self, block) for block in self.flow.rows if block in chosen}
         for block, walk in walks.items():
             for earlier in (walks[each] for each in blocks.predecessors[block] if each in walks):
                 for interval, name in walk.entering.items():
@@ -149,22 +149,22 @@ class Relaxation:
         pools = divided([bank for bank in frames.banks if bank], apart)
         copy = self.prices[self.function.forms.copy]
         return Problem(
-            [walk.stage for walk in walks.values()], pools, frames.banks, frames, copy, True, counts_slots
+            [walk.part for walk in walks.values()], pools, frames.banks, frames, copy, True, counts_slots
         )
 
 
-class _Walk:
+class _BlockWalk:
     """Describes one block. A variable that `current` lacks is undefined, and can be anywhere at no cost."""
 
     def __init__(self, whole: Relaxation, block: Block) -> None:
         self.whole, self.flow, self.code, self.block = whole, whole.flow, whole.function.code, block
         blocks = whole.function.blocks
-        self.stage = Stage(
+        self.part = BlockProblem(
             blocks.start[block], blocks.end[block], whole.prices.frequency[block], whole.frames.runs[block]
         )
-        self.current: dict[Name, Interval] = {}
+        self.current: dict[Name, LocalInterval] = {}
         # The intervals that are live into the block, each with one of its variables.
-        self.entering: dict[Interval, Name] = {}
+        self.entering: dict[LocalInterval, Name] = {}
         # By variable: the one instruction that defines it, if that may be repeated or folded, and up to which row.
         self._sources: dict[Name, tuple[Row, Row]] = {}
         self.named: ColorSet = 0
@@ -173,13 +173,13 @@ class _Walk:
         for row in self.flow.rows[block]:
             self._add(row)
 
-    def _interval(self, start: Row, name: Name) -> Interval:
+    def _interval(self, start: Row, name: Name) -> LocalInterval:
         whole = self.whole
-        interval = Interval(start, 0, whole.blocked, spill=whole.spill, reload=whole.reload)
-        self.stage.intervals.append(interval)
+        interval = LocalInterval(start, 0, whole.blocked, spill=whole.spill, reload=whole.reload)
+        self.part.intervals.append(interval)
         return self._widen(interval, name)
 
-    def _widen(self, interval: Interval, name: Name) -> Interval:
+    def _widen(self, interval: LocalInterval, name: Name) -> LocalInterval:
         interval.colors |= self.whole.bank_of(name)
         if name >= FIRST_VIRTUAL:
             described = self.whole.function.registers.classes[self.code.register_class[name - FIRST_VIRTUAL]]
@@ -187,16 +187,16 @@ class _Walk:
         return interval
 
     def _enter(self) -> None:
-        flow, whole, block, start = self.flow, self.whole, self.block, self.stage.start
+        flow, whole, block, start = self.flow, self.whole, self.block, self.part.start
         blocks, aliases = whole.function.blocks, whole.aliases.get(block, {})
         if len(blocks.predecessors[block]) == 0 or blocks.flags[block] & LANDING_PAD:
             given = {flow.colors.overlapped[register] for register in blocks.live_in_registers[block]}
             arguments = [name for name in members(flow.live_in[block] & PHYSICAL) if 1 << name in given]
             self.current = {name: self._interval(start, name) for name in arguments}
-            self.stage.instructions[start] = [
+            self.part.instructions[start] = [
                 Variant(0.0, writes=[self._access(name, self.current[name]) for name in arguments])
             ]
-        groups: dict[int, Interval] = {}
+        groups: dict[int, LocalInterval] = {}
         sources: dict[Name, Row] = {}
         for name in members(flow.live_in[block] & ~PHYSICAL):
             if not (reaching := flow.reaching(block, name)):
@@ -226,11 +226,11 @@ class _Walk:
             return
         needed: Names = effect.reads | 1 << name
         until = start
-        for row in (row for row in [*flow.rows[self.block], self.stage.end] if row > start):
-            if needed & ~(flow.live_out[self.block] if row == self.stage.end else flow.live[row]):
+        for row in (row for row in [*flow.rows[self.block], self.part.end] if row > start):
+            if needed & ~(flow.live_out[self.block] if row == self.part.end else flow.live[row]):
                 break
             until = row
-            if row != self.stage.end and (
+            if row != self.part.end and (
                 flow.effects[row].writes & needed or (sinks and flow.effects[row].lost)
             ):
                 break
@@ -245,7 +245,7 @@ class _Walk:
             interval.remat, interval.remat_spill, interval.remat_inputs = price, stored, inputs
             interval.remat_until = max(until, interval.remat_until)
 
-    def _access(self, name: Name, interval: Interval, tied: Interval | None = None) -> Access:
+    def _access(self, name: Name, interval: LocalInterval, tied: LocalInterval | None = None) -> Access:
         if name >= FIRST_VIRTUAL:
             return Access(interval, EVERY_COLOR if tied is None else self.whole.bank_of(name), tied)
         self.named |= 1 << name
@@ -253,7 +253,7 @@ class _Walk:
 
     def _add(self, row: Row) -> None:
         flow, effect, current = self.flow, self.flow.effects[row], self.current
-        results: dict[Name, Interval] = {}
+        results: dict[Name, LocalInterval] = {}
         if effect.role is Role.ALIAS:
             if source := current.get(effect.reads.bit_length() - 1):
                 results = {name: self._widen(source, name) for name in members(effect.writes)}
@@ -263,7 +263,7 @@ class _Walk:
             else:
                 results = {name: self._interval(row, name) for name in members(effect.writes)}
                 variants = self._variants(row, results)
-            self.stage.instructions[row] = variants + [Variant(0.0)] * (row in flow.erasable)
+            self.part.instructions[row] = variants + [Variant(0.0)] * (row in flow.erasable)
         if effect.role is Role.PLAIN and row not in flow.erasable:
             for name in members(effect.reads & PHYSICAL):
                 self._reserve(name, row)
@@ -284,7 +284,7 @@ class _Walk:
                 self.whole.blocked[point] |= 1 << name
                 shared[point] = shared.get(point, 0) | 1 << name
 
-    def _variants(self, row: Row, results: dict[Name, Interval]) -> list[Variant]:
+    def _variants(self, row: Row, results: dict[Name, LocalInterval]) -> list[Variant]:
         flow, whole, effect = self.flow, self.whole, self.flow.effects[row]
         plain = self._variant(row, results, Fold(0, NONE, row))
         plain.price = whole.prices.of_remat(row)
@@ -305,7 +305,7 @@ class _Walk:
                 plain.price = 0.0
         return variants
 
-    def _variant(self, row: Row, results: dict[Name, Interval], fold: Fold) -> Variant:
+    def _variant(self, row: Row, results: dict[Name, LocalInterval], fold: Fold) -> Variant:
         """The input's operands that the template lacks have gone to memory, or are gone."""
         flow, code, current = self.flow, self.code, self.current
         first, end = code.first_operand[row], code.operand_end[row]
@@ -356,13 +356,13 @@ class _Walk:
 
     def add_gaps(self) -> None:
         """A value arrives just before it is read, before a call, or at the block's exit."""
-        stage = self.stage
-        for step, variants in stage.instructions.items():
+        part = self.part
+        for step, variants in part.instructions.items():
             for variant in variants:
                 for interval in variant.operands():
                     interval.gaps.add(step)
         calls = [row for row in self.flow.rows[self.block] if self.flow.effects[row].lost]
-        for interval in stage.intervals:
-            interval.gaps |= {stage.end} if interval.is_live_out else set()
+        for interval in part.intervals:
+            interval.gaps |= {part.end} if interval.is_live_out else set()
             last = max(interval.gaps, default=0)
             interval.gaps.update(row for row in calls if interval.start < row < last)

@@ -8,14 +8,13 @@ from typing import Final
 from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from regalloc_ml.cost.model import CostModel
 from regalloc_ml.machine.code import Code
 from regalloc_ml.machine.flags import CALL
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block
 from regalloc_ml.optimal.frames import ColorSet, FrameChoices
 from regalloc_ml.optimal.prices import FormPrices
-from regalloc_ml.optimal.problem import Access, Interval, Problem, Stage, Variant, divided
+from regalloc_ml.optimal.problem import Access, BlockProblem, LocalInterval, Problem, Variant, divided
 from regalloc_ml.refine.model.colors import MAX_COLORS, colors_of
 from regalloc_ml.refine.model.importer import Importer
 from regalloc_ml.refine.model.pinning import Pinning, why_left_alone
@@ -56,18 +55,20 @@ def import_allocation(function: Function, allocated: Code, prices: FormPrices) -
 
 
 class Restriction:
-    """Attributes:
-    read, written: By use, the interval that it reads and the one that it begins.
-    origins: By interval, its live block and the first of its segments.
+    """Describes the values that the importer has not pinned.
+
+    Attributes:
+        read, written: By use, the interval that it reads and the one that it begins.
+        origins: By interval, its live block and the first of its segments.
     """
 
     def __init__(self, importer: Importer, prices: FormPrices) -> None:
         self.values, self.timeline, self.prices = importer.values, importer.timeline, prices
         function, timeline = self.values.function, self.timeline
-        cost: CostModel = prices.cost
+        cost = prices.cost
         self.frames = FrameChoices(function, cost, importer.solution.prologue.always_saved, 0, errs_low=False)
-        self.stages = {
-            block: Stage(
+        self.parts = {
+            block: BlockProblem(
                 timeline.start[block],
                 timeline.end[block],
                 prices.frequency[block],
@@ -75,9 +76,9 @@ class Restriction:
             )
             for block in function.blocks.layout
         }
-        self.read: dict[int, Interval] = {}
-        self.written: dict[int, Interval] = {}
-        self.origins: dict[Interval, tuple[LiveBlock, Segment | None]] = {}
+        self.read: dict[int, LocalInterval] = {}
+        self.written: dict[int, LocalInterval] = {}
+        self.origins: dict[LocalInterval, tuple[LiveBlock, Segment | None]] = {}
         self.uses: dict[Step, list[Use]] = {}
         self._apart: set[ColorSet] = {self.frames.optional, self.frames.always_saved}
         self._blocked: dict[int, list[ColorSet]] = {}
@@ -85,14 +86,14 @@ class Restriction:
             if value.live_blocks:
                 self._add_value(value)
         for step, uses in sorted(self.uses.items()):
-            self.stages[timeline.block[step]].instructions[step] = self._variants(step, uses)
+            self.parts[timeline.block[step]].instructions[step] = self._variants(step, uses)
 
     def problem(self, names_registers: bool) -> Problem:
         """If it `names_registers`, each is a pool of its own. That is far slower, but can always be colored."""
         apart = {1 << color for color in range(MAX_COLORS)} if names_registers else self._apart
         pools = divided([bank for bank in self.frames.banks if bank], apart)
         copy = self.prices[self.values.function.forms.copy]
-        return Problem(list(self.stages.values()), pools, self.frames.banks, self.frames, copy, False, True)
+        return Problem(list(self.parts.values()), pools, self.frames.banks, self.frames, copy, False, True)
 
     def _add_value(self, value: Value) -> None:
         values = self.values
@@ -101,8 +102,8 @@ class Restriction:
         if value.register_class not in self._blocked:
             self._blocked[value.register_class] = list(self.timeline.blocked_for(value.register_class))
             self._apart.update(self._blocked[value.register_class], [value.colors])
-        entering: dict[Block, Interval] = {}
-        leaving: dict[Block, Interval] = {}
+        entering: dict[Block, LocalInterval] = {}
+        leaving: dict[Block, LocalInterval] = {}
         for live_block in value.live_blocks:
             block = live_block.block
             interval = (
@@ -125,17 +126,17 @@ class Restriction:
         for block, interval in entering.items():
             interval.before = [leaving[each] for each in values.function.blocks.predecessors[block]]
 
-    def _interval(self, value: Value, live_block: LiveBlock, start: Step) -> Interval:
+    def _interval(self, value: Value, live_block: LiveBlock, start: Step) -> LocalInterval:
         size = self.values.function.registers.classes[value.register_class].spill_size
         blocked = self._blocked[value.register_class]
-        interval = Interval(
+        interval = LocalInterval(
             start, value.colors, blocked, reload=self.prices[value.reload], slots={value.number: size}
         )
-        self.stages[live_block.block].intervals.append(interval)
+        self.parts[live_block.block].intervals.append(interval)
         self.origins[interval] = live_block, None
         return interval
 
-    def _extend(self, interval: Interval, value: Value, segment: Segment) -> Interval:
+    def _extend(self, interval: LocalInterval, value: Value, segment: Segment) -> LocalInterval:
         live_block, first = self.origins[interval]
         gaps = range(segment.first_gap, segment.last_gap + 1)
         if first is None:
@@ -149,7 +150,6 @@ class Restriction:
         return interval
 
     def _variants(self, step: Step, uses: list[Use]) -> list[Variant]:
-        """Each says in `services` how it serves the use that is not in a register."""
         prices, row = self.prices, self.timeline.row[step]
         is_free = any(use.is_copy() and not use.copy_price for use in uses)
         variants = [self._variant(0.0 if is_free else prices[row], uses)]

@@ -9,7 +9,7 @@ from cc_runs import cc, run
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
-from regalloc_ml.commands.compare.gap import Limits, measure_gap
+from regalloc_ml.commands.compare.gap import GapEnds, measure_gap
 from regalloc_ml.optimal.child import MAX_BYTES, yielded_until
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
@@ -81,9 +81,9 @@ def test_compare_shows_the_gap_in_tables_markdown_and_json(function, tmp_path):
 
 
 def test_the_gap_by_heat_follows_the_hot_function():
-    gap = measure_gap(0, [Limits(100, 50, [50]), Limits(1000, 900, [1000])], heats=[1, 9])
+    gap = measure_gap(0, [GapEnds(100, 50, [50]), GapEnds(1000, 900, [1000])], heats=[1, 9])
     assert gap == pytest.approx((950, 0.3, 0.14, 5 / 6, 5 / 14, 1))
-    assert measure_gap(0, [Limits(7, 7, [7])], [1]).gap_closed is None
+    assert measure_gap(0, [GapEnds(7, 7, [7])], [1]).gap_closed is None
 
 
 @needs_solver

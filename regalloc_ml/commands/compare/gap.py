@@ -7,7 +7,7 @@ from typing import NamedTuple
 from regalloc_ml.optimal.solve import TOLERANCE, is_proved
 
 
-class Limits(NamedTuple):
+class GapEnds(NamedTuple):
     """What one function costs under LLVM's heuristic, at the least, and under each policy. The twin prices all."""
 
     llvm: float
@@ -33,7 +33,7 @@ class Gap(NamedTuple):
     proved: int
 
 
-def measure_gap(policy: int, limits: Sequence[Limits], heats: Sequence[float]) -> Gap:
+def measure_gap(policy: int, limits: Sequence[GapEnds], heats: Sequence[float]) -> Gap:
     def mean_saving(ends: Sequence[float], weights: Sequence[float]) -> float:
         terms = zip(ends, limits, weights, strict=True)
         saved = math.fsum(weight * (1 - end / own.llvm) for end, own, weight in terms if own.llvm)

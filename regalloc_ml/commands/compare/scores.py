@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.commands.backends import LLVM
-from regalloc_ml.commands.compare.gap import Gap, Limits, measure_gap
+from regalloc_ml.commands.compare.gap import Gap, GapEnds, measure_gap
 from regalloc_ml.commands.compare.origins import Subject
 from regalloc_ml.commands.report.changes import ratio
 from regalloc_ml.commands.report.statistics import TIE_TOLERANCE, Figures, Floats, Spread, figures, spread
@@ -73,7 +73,7 @@ class ScoredFunction(NamedTuple):
     # Why its results mean nothing: under some policy, LLVM's allocator breaks it.
     fault: str | None = None
     # By measure, where a bound was asked for and there is one.
-    limits: Mapping[str, Limits] | None = None
+    limits: Mapping[str, GapEnds] | None = None
     # A worker does not know the rest.
     project: str = ""
     module: str = ""

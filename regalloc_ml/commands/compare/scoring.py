@@ -6,7 +6,7 @@ from pathlib import Path
 from regalloc_ml.checker import InheritedFaultError, check
 from regalloc_ml.commands.backends import compiled_costs
 from regalloc_ml.commands.cc.routes import why_not_on_channel
-from regalloc_ml.commands.compare.gap import Limits
+from regalloc_ml.commands.compare.gap import GapEnds
 from regalloc_ml.commands.compare.scores import SCORE, WORK, WORK_MODEL, PolicyResult, ScoredFunction
 from regalloc_ml.commands.serving import Server
 from regalloc_ml.cost.heat import heat_of
@@ -85,7 +85,7 @@ class Scorer:
             function.name, own.decisions > 0, results, resident.stored.identity, heat, fault, limits
         )
 
-    def _limits(self, function: Function, outcomes: list[Outcome], seconds: float) -> dict[str, Limits]:
+    def _limits(self, function: Function, outcomes: list[Outcome], seconds: float) -> dict[str, GapEnds]:
         """The heuristic's outcome is the first. What a policy has found spares the solver, and so does its bound."""
         by_cost = {}
         for cost in filter(has_bound, {self.settings.weights, WORK_MODEL}):
@@ -95,7 +95,7 @@ class Scorer:
             ]
             best = outcomes[prices.index(min(prices))].code
             bound = max(known) if known else solve(function, best, cost, seconds, improves=False).bound
-            by_cost[cost] = Limits(prices[0], bound or 0.0, prices[1:])
+            by_cost[cost] = GapEnds(prices[0], bound or 0.0, prices[1:])
         measures = {SCORE: self.settings.weights, WORK: WORK_MODEL}
         return {measure: by_cost[cost] for measure, cost in measures.items() if cost in by_cost}
 
