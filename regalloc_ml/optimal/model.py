@@ -198,14 +198,14 @@ class AllocationModel:
             course.born = _as_counts(self._in_pools(interval.free(point, point), 0.0))
             course.held, course.stored = [self._up_to(_total(course.born))], [self._variable()]
         self._take(point, point, course.born)
+        from_registers = []
         for slot in interval.slots.items() if interval.spill is not None else ():
-            # It is stored from a register, unless it is rematerialized into its slot.
             stores = [
                 self._variable(part.frequency * price)
                 for price in (interval.spill, interval.remat_spill)
                 if price is not None
             ]
-            require(stores[:1], course.held)
+            from_registers.append(stores[0])
             self._stores[slot] += stores
             course.spills += stores
         stored = course.stored + course.spills
@@ -235,6 +235,10 @@ class AllocationModel:
                     require(counts.get(pool, ()), (), 1)
             point = 2 * step + 1
         course.last, course.last_held = counts, held
+        # It is stored from a register, unless it is rematerialized into its slot. Real code may store it later on.
+        later = [each for event in course.events for each in event.remats] if self.problem.is_relaxed else []
+        for variable in from_registers:
+            require([variable], course.held + later)
 
     def _stay(
         self,
@@ -297,11 +301,11 @@ class AllocationModel:
         """A rematerialization needs its operand in a register at some time since the event before."""
         course = self.courses[operand]
         if course.borrowed is None:
-            # It may be fetched for that alone, which is taken to need no register.
+            # It may be fetched for that alone or for a store, which is taken to need no register.
             course.borrowed = [self._variable(part.frequency * operand.reload)]
             self._require(course.borrowed, course.stored + course.spills)
             if operand.remat is not None:
-                course.borrowed.append(self._variable(part.frequency * operand.remat))
+                course.borrowed += [self._variable(part.frequency * operand.remat), *course.spills[1::2]]
         for event in (event for event in events if event.remats):
             present = course.held
             for own in course.events:
