@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regalloc_ml.commands.backends import LLVM
+from regalloc_ml.commands.compare.gap import Gap, GapEnds, measure_gap
 from regalloc_ml.commands.compare.origins import Subject
 from regalloc_ml.commands.report.changes import ratio
 from regalloc_ml.commands.report.statistics import TIE_TOLERANCE, Figures, Floats, Spread, figures, spread
@@ -71,6 +72,8 @@ class ScoredFunction(NamedTuple):
     heat: float = 0.0
     # Why its results mean nothing: under some policy, LLVM's allocator breaks it.
     fault: str | None = None
+    # By measure, where a bound was asked for and there is one.
+    limits: Mapping[str, GapEnds] | None = None
     # A worker does not know the rest.
     project: str = ""
     module: str = ""
@@ -219,6 +222,14 @@ class Scores:
         is_counted = self.backend == LLVM and WORK in self.measures
         return self.figures(policy, scope, project, WORK) if is_counted else None
 
+    def gap(
+        self, policy: str, scope: str = ALL, project: str | None = None, measure: str = SCORE
+    ) -> Gap | None:
+        """How much of the gap between LLVM and the bound the policy closes. None if there is no bound."""
+        chosen = [self._functions[at] for at in np.flatnonzero(self._selection(scope, project)).tolist()]
+        limits = [each.limits[measure] for each in chosen if each.limits and measure in each.limits]
+        return measure_gap(self._number(policy), limits, [each.heat for each in chosen]) if limits else None
+
     def spread(
         self, group: str, scope: str = DECIDING, project: str | None = None, measure: str = SCORE
     ) -> Spread | None:
@@ -324,6 +335,7 @@ class Scores:
                 "cost": self.cost.name,
                 **self._fields(policy, scope, project, SCORE),
                 **self._work_fields(policy, scope, project),
+                **self._gap_fields(policy, scope, project),
                 "repeats": self.repeats(scope, project),
                 "stale": self.stale_share(policy, scope, project),
                 "seen": sum(self.seen(policy, scope, project).values()),
@@ -354,6 +366,13 @@ class Scores:
         fields = self._fields(policy, scope, project, WORK) if WORK in self.measures else {}
         work = self._work_field
         return {work if name == SCORE else f"{work}_{name}": value for name, value in fields.items()}
+
+    def _gap_fields(self, policy: str, scope: str, project: str | None) -> dict[str, Any]:
+        """They are in the twin's prices on either backend, so none is called final work."""
+        gaps = {"": self.gap(policy, scope, project), "work_": self.gap(policy, scope, project, WORK)}
+        return {
+            start + name: gap and getattr(gap, name) for start, gap in gaps.items() for name in Gap._fields
+        }
 
     def _furthest(
         self, policy: str, count: int, selection: NDArray[np.bool_], by_ratio: bool, direction: int
