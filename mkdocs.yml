@@ -71,6 +71,7 @@ nav:
   - Explanation:
       - Register allocation: register-allocation.md
       - The search: search.md
+      - The optimum and the lower bound: optimal.md
       - Refining: refine.md
       - Results: results.md
       - Fidelity: fidelity.md

@@ -7,9 +7,9 @@ It prints a Markdown table. Give it training or validation functions only, since
 
 import argparse
 import math
+import os
 import random
 import statistics
-import time
 from collections.abc import Callable
 from typing import Final
 
@@ -17,6 +17,7 @@ import regalloc_ml as ra
 from regalloc_ml.greedy.allocator import prepare
 from regalloc_ml.search.guide import guide_for
 from regalloc_ml.search.loop import Search, Step
+from regalloc_ml.search.optimal import Solve
 from regalloc_ml.search.race.race import Race
 from regalloc_ml.search.schedule import first_steps, refining_rounds
 from regalloc_ml.search.steps import Refine, TryStrategies
@@ -49,6 +50,10 @@ ROWS: Final[dict[str, Steps]] = {
     "Then rounds of refining": after_search(0, False, 160),
     "Then strategies and rounds": after_search(0, True, 128),
     "The same, with twice the rounds' budget": after_search(0, True, 256),
+    "Strategies and rounds, then the solver for a second": lambda search: [
+        *after_search(0, True, 128)(search),
+        Solve(1.0),
+    ],
     "Then a race, strategies and rounds": after_search(64, True, 64),
 }
 
@@ -62,13 +67,18 @@ def sample(traces: list[str], count: int) -> list[ra.Function]:
     return functions[:count]
 
 
+def cpu_seconds() -> float:
+    """The solver runs in child processes."""
+    return sum(os.times()[:4])
+
+
 def measure(functions: list[ra.Function], settings: ra.Settings, steps: Steps) -> str:
-    started, ratios = time.process_time(), []
+    started, ratios = cpu_seconds(), []
     for function in functions:
         search = Search(prepare(function), settings, guide_for(function, settings.weights))
         search.run(steps(search))
         ratios.append(log_ratio(search.best.score, search.heuristic.score))
-    return f"{math.expm1(statistics.fmean(ratios)):+.2%} in {time.process_time() - started:.1f} s"
+    return f"{math.expm1(statistics.fmean(ratios)):+.2%} in {cpu_seconds() - started:.1f} s"
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from .commands.collect.regrets import CollectedRegrets as CollectedRegrets
 from .commands.collect.regrets import collect_regrets as collect_regrets
 from .commands.compare.compare import compare as compare
 from .commands.compare.comparison import Comparison as Comparison
+from .commands.compare.gap import Gap as Gap
 from .commands.compare.scores import Regression as Regression
 from .commands.corpus.build import CorpusProject as CorpusProject
 from .commands.corpus.build import corpus as corpus

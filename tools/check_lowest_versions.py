@@ -37,6 +37,8 @@ _TESTS: Final = (
     # platformdirs and filelock
     "tests/support/test_cache.py::test_a_network_runs_natively_without_a_home_to_write_to",
     "tests/support/test_outputs.py::test_a_second_run_is_refused_until_the_first_is_killed",
+    # HiGHS
+    "tests/optimal/test_bounds.py::test_a_value_is_in_two_registers_at_once",
     # Zstandard and msgspec
     "tests/trace/test_trace_files.py::test_functions_of_several_traces_can_be_written_together",
     # pypi-simple, Requests, urllib3 and packaging, and the standard library's tarfile

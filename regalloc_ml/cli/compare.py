@@ -56,6 +56,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     absl_flags.DEFINE_string(
         "validation_of", None, "Take only this run's validation functions", flag_values=flags
     )
+    text = "Show how much of the gap between LLVM and the bound each policy closes, with so many seconds for a bound"
+    absl_flags.DEFINE_float("bound", None, text, flag_values=flags)
     define_backend_flag(flags)
     define_cluster_flag(flags)
     define_run_flags(flags)
@@ -79,6 +81,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         groups=_groups(flags.group),
         resample=flags.resample,
         validation_of=flags.validation_of,
+        bound=flags.bound,
         baseline=flags.baseline,
         on_note=report,
         **run_options(flags, errors),

@@ -5,7 +5,8 @@ from typing import Final
 from absl import flags as absl_flags
 
 POLICY_HELP: Final = (
-    "heuristic, random[:SEED], search[:EFFORT], unguided, fixed, a shipped model, a path or file.py:name"
+    "heuristic, random[:SEED], search[:EFFORT], unguided, fixed, optimal[:SECONDS], "
+    "a shipped model, a path or file.py:name"
 )
 
 

@@ -35,6 +35,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         MAX_SECONDS,
         flag_values=flags,
     )
+    text = "Then give each function to the solver for at most so many seconds"
+    absl_flags.DEFINE_float("solve", None, text, flag_values=flags)
     absl_flags.DEFINE_integer("seed", 0, "The search's seed", flag_values=flags)
     absl_flags.DEFINE_boolean(
         "prune", False, "Drop the plan's entries that match none of TRACES", flag_values=flags
@@ -57,6 +59,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         flags.output,
         flags.budget,
         seconds=flags.seconds,
+        solve=flags.solve,
         seed=flags.seed,
         prune=flags.prune,
         only_new=flags.only_new,

@@ -21,6 +21,7 @@ from regalloc_ml.episode.episode import run_episode
 from regalloc_ml.episode.settings import Settings
 from regalloc_ml.episode.spool import Spool
 from regalloc_ml.episode.work import Resident, Work
+from regalloc_ml.optimal.solve import require_solver
 from regalloc_ml.plan.entry import Entry
 from regalloc_ml.plan.folder import check_free_for_plan
 from regalloc_ml.plan.storage import PLAN_FILE, load_plan, save_plan, trace_keys
@@ -188,6 +189,7 @@ def tune(
     *,
     seconds: float | None = None,
     by_heat: bool = False,
+    solve: float | None = None,
     seed: int = 0,
     prune: bool = False,
     only_new: bool = False,
@@ -206,6 +208,7 @@ def tune(
         budget: For each function, beyond what `search` does and earlier runs included. A unit is about an episode.
         seconds: Instead, spend about this long on further episodes, most of it on hot functions.
         by_heat: Only the hottest function gets the whole budget, and the others less, as they do of `seconds`.
+        solve: Then give each function to the solver for at most so many seconds, as `optimal` does.
         seed: With a budget, the same seed gives the same plan.
         prune: Drop the entries that match none of these traces' functions, unless a trace cannot be read.
         only_new: Leave alone the functions that the plan has. The others get only their share of `seconds`.
@@ -229,8 +232,14 @@ def tune(
         raise RegallocError("a plan must be one that LLVM can follow, so only the cost model may change")
     check_number("the budget", budget, whole=True)
     check_seed(seed)
+    if solve is not None:
+        require_solver(solve)
     if seconds is not None:
         check_number("seconds", seconds, high=MAX_SECONDS)
+        if solve is not None:
+            raise RegallocError(
+                "the solver's time is for each function, so it cannot share the seconds; give a budget"
+            )
         if budget != DEFAULT_BUDGET:
             raise RegallocError("a budget has no effect beside seconds; give one of them")
 
@@ -279,7 +288,7 @@ def tune(
             for (key, function), episodes in zip(functions.items(), budgets, strict=True)
             if key not in priced
             or priced[key].trace != key
-            or not (only_new or (trusts_entries and is_finished(priced[key], episodes)))
+            or not (only_new or (trusts_entries and is_finished(priced[key], episodes, solve)))
         ]
         # Should the time run out, it is the coldest functions that go without.
         ordered = (
@@ -296,7 +305,7 @@ def tune(
                     enter(entry)
 
             pool.on_interim = enter_interim
-            for _, result in pool.map(TuningTask(settings, seed), in_time(queue)):
+            for _, result in pool.map(TuningTask(settings, seed, solve), in_time(queue)):
                 if isinstance(result, Failure):
                     reporter.error(result.message)
                 else:

@@ -6,6 +6,7 @@ of recoloring, the step's start is rebuilt from the last checkpoint and the answ
 """
 
 import copy
+import resource
 import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -299,7 +300,7 @@ def run_episode(
         agent: By default the heuristic.
         listener: Hears each decision's kind, observation and answer as it is carried out.
     """
-    agent, started = agent if isinstance(agent, Agent) else Agent(agent), time.process_time()
+    agent, started = agent if isinstance(agent, Agent) else Agent(agent), _cpu_seconds()
 
     def greedy() -> Outcome:
         return Episode(function, agent, (), listener=listener).finish()
@@ -307,6 +308,10 @@ def run_episode(
     if listener or agent.allocator.is_greedy:
         return greedy()
     own = function.function if isinstance(function, State) else function
-    return agent.allocator.allocate(own, agent.settings, greedy)._replace(
-        seconds=time.process_time() - started
-    )
+    return agent.allocator.allocate(own, agent.settings, greedy)._replace(seconds=_cpu_seconds() - started)
+
+
+def _cpu_seconds() -> float:
+    """The solver runs in a child process."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
         code: The rewritten code.
         parts: What the score is the sum of, in the order of the cost model's `part_names`.
         moves: How a search got from the heuristic's allocation to this one, or refining from greedy's.
+        bound: A cost that no allocation of the function goes below, if the solver has found one.
     """
 
     score: float
@@ -32,6 +33,7 @@ class Outcome(NamedTuple):
     code: Code
     parts: tuple[float, ...]
     moves: "tuple[Move, ...]" = ()
+    bound: float | None = None
 
     @classmethod
     def of(

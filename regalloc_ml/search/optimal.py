@@ -45,13 +45,18 @@ class OptimalAllocator(Allocator):
     A compiler reports none, and there it lowers work, as the search does.
     """
 
-    may_be_refused = True
-
     def __init__(self, seconds: float | None = None) -> None:
         super().__init__(name="optimal" + ("" if seconds is None else f":{seconds:g}"))
         self.seconds = DEFAULT_SECONDS if seconds is None else seconds
         self._version = require_solver(self.seconds)
         self._search = SearchAllocator()
+
+    @property
+    def only_improves(self) -> bool:
+        return True
+
+    def needs_trial(self, function: Function) -> bool:
+        return True
 
     def identity(self) -> str:
         """Where time runs out, the clock has a say too. A cache then keeps one of several right results."""

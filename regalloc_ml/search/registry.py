@@ -11,19 +11,30 @@ from regalloc_ml.policy.registry import as_policy, default_policy, locate_policy
 
 PolicyLike = Allocator | Policy | str | os.PathLike[str] | None
 
-_ALLOCATORS: Final = re.compile(r"fixed|(search|unguided)(?::([0-9]{1,30}))?")
-_NAMES: Final = ("search", "search:EFFORT", "unguided", "unguided:EFFORT", "fixed")
+_ALLOCATORS: Final = re.compile(
+    r"fixed|(search|unguided)(?::([0-9]{1,30}))?|(optimal)(?::([0-9]{0,30}\.?[0-9]{1,30}))?"
+)
+_NAMES: Final = (
+    "search",
+    "search:EFFORT",
+    "unguided",
+    "unguided:EFFORT",
+    "fixed",
+    "optimal",
+    "optimal:SECONDS",
+)
 
 
 def resolve_policy(
     name_or_folder: str | os.PathLike[str] | None, target: str | None = None
 ) -> Policy | Allocator:
-    """Find or load what `--policy` names. `search`, `unguided` and `fixed` are allocators, and all others policies.
+    """Find or load what `--policy` names. `search`, `unguided`, `fixed` and `optimal` are allocators.
 
     Args:
-        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `unguided`, `fixed`, a
-            shipped model, a policy's or plan's folder, an ONNX, TFLite or SavedModel's file or folder, or
-            `file.py:name`. A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
+        name_or_folder: `heuristic`, `random`, `random:SEED`, `search`, `search:EFFORT`, `unguided`, `fixed`,
+            `optimal`, `optimal:SECONDS`, a shipped model, a policy's or plan's folder, an ONNX, TFLite or
+            SavedModel's file or folder, or `file.py:name`.
+            A name wins over a folder of that name, which `./linear` or a `Path` still reaches.
         target: Whose default policy None stands for.
     """
     if name_or_folder is None:
@@ -34,6 +45,10 @@ def resolve_policy(
             return as_policy(found, name_or_folder, file)
         found.policy.file = file
         return found
+    if match[3]:
+        from regalloc_ml.search.optimal import OptimalAllocator
+
+        return OptimalAllocator(float(match[4]) if match[4] else None)
     from regalloc_ml.search.allocators import FixedAllocator, SearchAllocator
 
     if match[1] is None:

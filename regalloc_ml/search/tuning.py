@@ -21,6 +21,7 @@ from regalloc_ml.policy.replay import PlanReplay
 from regalloc_ml.search.allocators import DEFAULT_EFFORT
 from regalloc_ml.search.guide import guide_for
 from regalloc_ml.search.loop import Search
+from regalloc_ml.search.optimal import Solve
 from regalloc_ml.search.race.race import Race
 from regalloc_ml.search.race.record import steering_from, steering_record
 from regalloc_ml.search.race.trial import Trial
@@ -41,17 +42,23 @@ def cost_of(entry: Entry) -> str:
     return repr(model) if (model := parse_cost(text)) else text
 
 
-def is_finished(entry: Entry, budget: int) -> bool:
+def is_finished(entry: Entry, budget: int, solve: float | None = None) -> bool:
     """Only a search that ran to its end records why it stopped."""
-    return entry.episodes >= budget and "stopped" in entry.search
+    return entry.episodes >= budget and "stopped" in entry.search and _solved(entry) >= (solve or 0)
+
+
+def _solved(entry: Entry) -> float:
+    """The seconds that the solver has had."""
+    return float(str(entry.search.get("solved", 0)))
 
 
 class TuningTask:
     """The argument is the function's entry so far, if any, and the budget that it should have had in all."""
 
-    def __init__(self, settings: Settings, seed: int) -> None:
+    def __init__(self, settings: Settings, seed: int, solve: float | None = None) -> None:
         self.settings = settings
         self.seed = seed
+        self.solve = solve
 
     def __call__(self, resident: Resident, argument: tuple[Entry | None, int]) -> Entry:
         (earlier, budget), function, cost = argument, resident.function, self.settings.weights
@@ -76,7 +83,11 @@ class TuningTask:
             stopped = search.run(further_steps(budget - spent, cost, seed, race))
             # The two refer to each other, which would keep whole allocations in memory.
             search.on_progress = lambda: None
+        solved = _solved(earlier) if earlier and is_comparable else 0.0
+        if self.solve and self.solve > solved:
+            search.run([Solve(solved := self.solve)])
         entry = writer.entry(max(budget, spent))
+        entry.search.update({"solved": solved} if solved else {})
         entry.search["stopped"] = str(stopped)
         # Results go back in order, so this one may wait long behind another function's.
         resident.report(entry)

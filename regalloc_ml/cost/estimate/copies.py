@@ -247,5 +247,8 @@ class LateCode:
             return False
         self.block[row], self._has_copies[target] = target, 1
         self._sunk[target] = append(self._sunk[target], row)
+        # The target may come earlier in the layout, and so be clean already.
+        self._written[target] |= self.writes[row]
+        self.named[target] |= self.reads[row] | self.writes[row]
         self._live_in[target] = self._live_in[target] & ~self.writes[row] | self.reads[row]
         return True

@@ -21,7 +21,7 @@ _JUMP: Final = 0.3
 _LENGTHS: Final = {"JMP_1": _JUMP, "B": _JUMP, "PseudoBR": _JUMP, "MOVaddr": 2.0, "LOADgot": 2.0}
 
 
-def _length(opcode: str) -> float:
+def length_of(opcode: str) -> float:
     return 0.0 if opcode.startswith("ADJCALLSTACK") else _LENGTHS.get(opcode, 1.0)
 
 
@@ -32,7 +32,7 @@ class _Estimator:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.frame = Frame(function)
-        self.lengths = vec[float]([_length(name) for name in function.forms.opcode_names])
+        self.lengths = vec[float]([length_of(name) for name in function.forms.opcode_names])
 
     def estimate(self, code: Code) -> ExecutedWork:
         function, frame = self.function, self.frame
