@@ -17,6 +17,7 @@ from gin.config_parser import ConfigParser
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main as regalloc_ml
 from regalloc_ml.commands.corpus.manifest import read_manifest
+from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.files import bundled
@@ -85,15 +86,18 @@ def naming_splits(policy: FrozenPolicy, training: list[Path], validation: list[P
 
 
 def main() -> None:
-    configs = bundled("configs")
-    models = [each.stem for each in sorted(configs.glob("*.gin")) if (bundled("models") / each.stem).is_dir()]
+    models = [target + ending for target in TARGET_FLAGS for ending in ("", "-full")]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", choices=models)
     parser.add_argument("--output", type=Path, default=Path("models"), help="default: models")
     parser.add_argument("--workers", type=int, help="default: one for each core")
     arguments = parser.parse_args()
     model, workers = arguments.model, [f"--workers={arguments.workers}"] if arguments.workers else []
-    gin_file, folder, output = configs / f"{model}.gin", Path("runs", model), arguments.output / model
+    gin_file, folder, output = (
+        bundled("configs") / f"{model}.gin",
+        Path("runs", model),
+        arguments.output / model,
+    )
     training, validation = data_of(gin_file)
     for traces in (*training, *validation):
         build(traces, workers)
