@@ -1,6 +1,7 @@
 """`benchmark`, on tiny programs of a user's own."""
 
 import json
+import os
 import shutil
 import uuid
 import xml.etree.ElementTree as ElementTree
@@ -15,6 +16,7 @@ from regalloc_ml.commands.benchmark.benchmark import benchmark
 from regalloc_ml.commands.benchmark.builds import CompileTime, ProgramBuild
 from regalloc_ml.commands.benchmark.programs import list_sources, read_programs, select
 from regalloc_ml.commands.benchmark.results import Benchmark, Built, JudgedProgram, Setup
+from regalloc_ml.commands.benchmark.store import Store
 from regalloc_ml.commands.corpus.manifest import read_manifest
 from regalloc_ml.commands.measure.measurement import Executed, Interval
 from regalloc_ml.commands.optimize.orders import OrderTimes
@@ -264,3 +266,17 @@ def test_the_overall_figures_and_the_picture(tmp_path):
     assert r"| \<b\>\| | -20.00% | b +0.00% |" in (tmp_path / "page.md").read_text()
     result.write_svg(tmp_path / "gain.svg")
     assert "<b>| (20.0%)" in ElementTree.parse(tmp_path / "gain.svg").getroot().itertext()
+
+
+@builds
+@pytest.mark.needs("llvm-profdata", "libclang-rt")
+def test_files_of_the_cache_that_are_cut_short_are_made_again(describe, tmp_path, monkeypatch):
+    (files := tmp_path / "files").mkdir()
+    monkeypatch.setattr(Store, "path", lambda _, key, suffix: files / f"{key}{suffix}")
+    options = {"manifest": describe(profile_arguments=["7"]), "profile": True, "compile_time": False}
+    first = benchmark("heuristic", **options).records()
+    cut = [path for path in files.iterdir() if path.suffix != ".json"]
+    assert {path.suffix for path in cut} == {".o", ".program", ".so", ".profdata"}
+    for path in cut:
+        os.truncate(path, 0 if path.suffix == ".o" else path.stat().st_size - 1)
+    assert benchmark("heuristic", **options).records() == first

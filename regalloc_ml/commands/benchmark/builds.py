@@ -78,7 +78,7 @@ class ProgramBuild:
         self._keys = {each: self._source_key(each) for each in sources}
         self.sources = list(sources)
         for source in sources:
-            if not self._object(source).exists():
+            if not store.is_whole(self._object(source)):
                 self._compile(source)
         # The linker leaves out what the program does not use of its projects, so no policy need compile that.
         is_optional = [bool(each.pin and program.described.sources) for each in sources]
@@ -103,7 +103,7 @@ class ProgramBuild:
 
     def program(self, plugin: PolicyPlugin | None = None) -> Path:
         """Linked from what `compile_under` has left."""
-        if not (path := self._store.path(self.key(plugin), ".program")).exists():
+        if not self._store.is_whole(path := self._store.path(self.key(plugin), ".program")):
             with atomic_path(path) as scratch:
                 self.link(plugin, scratch)
         return path
@@ -134,7 +134,7 @@ class ProgramBuild:
                 for plugin, host in hosts.items():
                     if plugin in untimed:
                         untimed[plugin] += self._compile(source, plugin, host.variables)
-                    elif not self._object(source, plugin).exists():
+                    elif not self._store.is_whole(self._object(source, plugin)):
                         self._compile(source, plugin, host.variables)
             for plugin, seconds in untimed.items():
                 hosted = hosts[plugin].seconds()

@@ -84,7 +84,7 @@ def make_plugins(
         # The library holds the way to its host's Python and modules.
         library = store.path(key_of(identity, sys.executable, __file__, sys.path), ".so")
         has_users_code = brings_users_code(allocator, settings)
-        if has_users_code or not library.exists():
+        if has_users_code or not store.is_whole(library):
             with atomic_path(library) as fresh:
                 plugin(allocator, fresh, settings)
                 # What a first compile adds to the cache is no part of a build's time.

@@ -114,8 +114,10 @@ class Workload:
     def profile(self, instrumented: Path, toolchain: Toolchain) -> Path:
         """Its name covers its content, and it is made only once, since not all programs count the same each time."""
         key = key_of(digest(instrumented), self.key)
-        if (known := self._store.read(key, str)) and (path := self._store.path(known, ".profdata")).exists():
-            return path
+        if known := self._store.read(key, str):
+            path = self._store.path(known, ".profdata")
+            if path.exists() and digest(path).startswith(known):
+                return path
         with supervise() as supervisor:
             folder = supervisor.folder
             ended = self._run(instrumented, [], {"LLVM_PROFILE_FILE": "../%m.profraw"}, folder)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import struct
 from pathlib import Path
 from typing import Final, TypeVar
 
@@ -14,6 +15,9 @@ Record = TypeVar("Record")
 
 # Raise it when the same key would come to mean something else.
 _VERSION: Final = 1
+# Where the tables of segments and of sections start, and then the size and the number of each one's entries.
+_ELF_HEADER: Final = struct.Struct("<6s26xQQ6x4H")
+_ELF_MAGIC: Final = b"\x7fELF\x02\x01"
 _NOTE: Final = b"The builds and results of `regalloc-ml benchmark`. It makes again whatever you delete.\n"
 
 
@@ -43,6 +47,20 @@ class Store:
 
     def path(self, key: str, suffix: str) -> Path:
         return self._files / f"{key}{suffix}"
+
+    @staticmethod
+    def is_whole(path: Path) -> bool:
+        """For an object, a program or a library, which a crash or a copy of the cache may have cut short.
+
+        Each ends with a table of headers. The linker would take an empty object for a script, and say nothing.
+        """
+        try:
+            with path.open("rb") as stream:
+                magic, segments, sections, *sizes = _ELF_HEADER.unpack(stream.read(_ELF_HEADER.size))
+                end = max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
+                return bool(magic == _ELF_MAGIC and end <= stream.seek(0, os.SEEK_END))
+        except (FileNotFoundError, struct.error):
+            return False
 
     def read(self, key: str, schema: type[Record]) -> Record | None:
         try:
