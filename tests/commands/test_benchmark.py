@@ -227,6 +227,7 @@ def test_a_missing_tool_is_named_before_any_work(describe, compiles, monkeypatch
         ({}, {"orders": 2, "target": "riscv64"}, "cannot be timed"),
         ({}, {"profile": True}, "needs profile_arguments"),
         ({"stdin": "missing.txt"}, {}, "needs missing.txt"),
+        *(({"stdin": name}, {}, "must be one file") for name in (".", "*.[ch]", "/dev/zero", "/dev/stdin")),
     ],
 )
 def test_a_bad_request_names_its_cause(describe, fields, options, cause):
@@ -280,3 +281,65 @@ def test_files_of_the_cache_that_are_cut_short_are_made_again(describe, tmp_path
     for path in cut:
         os.truncate(path, 0 if path.suffix == ".o" else path.stat().st_size - 1)
     assert benchmark("heuristic", **options).records() == first
+
+
+def workload(manifest):
+    (program,) = read_programs(manifest, read_manifest())
+    return runs.Workload(Store(), program)
+
+
+def run_script(manifest, script, tmp_path):
+    """A shell script stands in for a build."""
+    (binary := tmp_path / "script").write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\nset -e\n{script}\n")
+    binary.chmod(0o755)
+    (scratch := tmp_path / uuid.uuid4().hex).mkdir()
+    ended = workload(manifest)._run(binary, [], {}, scratch)
+    assert ended.status == 0, ended.errors
+    return ended.outputs
+
+
+@pytest.mark.parametrize("place", ["data", "../data", "{}/data", "{}/bench/data", "linked"])
+@pytest.mark.parametrize("option", ["", "--at="])
+def test_a_program_works_on_copies_wherever_its_paths_lead(describe, tmp_path, place, option):
+    (home := tmp_path / "bench").mkdir()
+    (home / "linked").symlink_to(tmp_path / "data")
+    place = place.format(tmp_path)
+    (data := (home / place).resolve()).mkdir()
+    (data / "in").write_text("1")
+
+    def manifest(*names):
+        return describe(arguments=[f"{option}{place}{name}" for name in names]).replace(home / "p.toml")
+
+    script = f'mv "${{1#{option}}}" "${{2#{option}}}"'
+    outputs = run_script(manifest("/in", "/out"), script, tmp_path)
+    assert [Path(name).name for name in outputs if "file" in name] == ["out"]
+    assert [path.name for path in data.iterdir()] == ["in"]
+    before = [workload(manifest(name)).key for name in ("", "/in")]
+    (data / "in").write_text("2")
+    assert not {workload(manifest(name)).key for name in ("", "/in")} & {*before}
+
+
+def test_listed_folders_come_whole_and_other_arguments_stay_as_they_are(describe, tmp_path):
+    for name in ("data/empty", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "elsewhere" / "in").touch()
+    (tmp_path / "data" / "linked").symlink_to("../elsewhere")
+    (tmp_path / "data" / "around").symlink_to("..")
+    words = ["", ".", "..", "/", "/pointer", "/dev/null", "/dev/stdin", "a/b", "n=", "x" * 300]
+    manifest = describe(files=["data"], arguments=words)
+    script = f'test -d data/empty -a -f data/linked/in; test "$*" = "{" ".join(words)}"'
+    assert len(run_script(manifest, script, tmp_path)) == 2
+
+
+def test_no_input_takes_the_place_of_the_build(describe, tmp_path):
+    (tmp_path / "program").touch()
+    with pytest.raises(ra.RegallocError, match="can be named program"):
+        workload(describe(files=["."]))
+
+
+@pytest.mark.parametrize("fields", [{"arguments": ["step.h"]}, {"stdin": "step.h"}])
+def test_an_input_that_is_edited_meanwhile_is_an_error(describe, tmp_path, fields):
+    started = workload(describe(**fields))
+    (tmp_path / "step.h").write_text("")
+    with pytest.raises(ra.RegallocError, match=r"step\.h has changed"):
+        started._fill(tmp_path / "run", tmp_path / "main.c")

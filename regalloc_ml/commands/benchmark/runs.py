@@ -11,6 +11,7 @@ import os
 import re
 import select
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -19,7 +20,7 @@ import msgspec
 
 from regalloc_ml.commands.benchmark.builds import PolicyPlugin, ProgramBuild, run_tool
 from regalloc_ml.commands.benchmark.programs import Program, matching
-from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
+from regalloc_ml.commands.benchmark.store import Store, changed_meanwhile, digest, key_of, stamp
 from regalloc_ml.commands.measure import counting
 from regalloc_ml.commands.measure.measurement import Executed
 from regalloc_ml.commands.measure.shell import children_seconds, how_ended
@@ -27,7 +28,7 @@ from regalloc_ml.commands.optimize.orders import OrderTimes, shuffling_flag, tim
 from regalloc_ml.commands.report.formats import printable
 from regalloc_ml.llvm.toolchain import Toolchain
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_path
+from regalloc_ml.support.files import atomic_path, is_stream
 from regalloc_ml.support.process import run_supervised, supervise
 from regalloc_ml.support.reporter import Reporter
 
@@ -38,6 +39,7 @@ PATIENCE_SECONDS = 60.0
 _PROGRAM: Final = "./program"
 _PRINTED: Final = "its standard output"
 _TAIL_BYTES: Final = 2000
+_OPTION: Final = re.compile(r"[\w-]+=")
 
 
 class CountedRun(msgspec.Struct, frozen=True):
@@ -71,27 +73,68 @@ class Workload:
                 )
             arguments = arguments if described.profile_arguments is None else described.profile_arguments
             stdin = described.profile_stdin or stdin
-        self._stdin = program.folder / matching(program, [stdin])[0] if stdin else Path(os.devnull)
-        self._inputs: dict[Path, Path] = {}
+        self._home = program.folder.resolve()
+        self._stdin = self._standard_input(stdin)
+        # By their names from `_home`: each file's digest, and nothing for a folder.
+        self._inputs: dict[Path, str] = {}
         self._arguments = list(map(self._argument, arguments))
         for path in matching(program, described.files):
-            self._add_input(path)
-        contents = [(str(name), digest(path)) for name, path in sorted(self._inputs.items())]
-        self.key = key_of(self._arguments, digest(self._stdin), contents, described.status)
+            self._add_input(self._relative(path))
+        contents = [(str(name), content) for name, content in sorted(self._inputs.items())]
+        self._stdin_digest = digest(self._stdin)
+        self.key = key_of(self._arguments, self._stdin_digest, contents, described.status)
+
+    def _standard_input(self, pattern: str) -> Path:
+        if pattern in ("", os.devnull):
+            return Path(os.devnull)
+        path, *others = (self._program.folder / each for each in matching(self._program, [pattern]))
+        if others or is_stream(path) or not path.is_file():
+            raise RegallocError(
+                f"the standard input of the program {self._program.name} must be one file, which {pattern} is not"
+            )
+        return path
 
     def _argument(self, word: str) -> str:
-        """One that names a file is an input. Outside the program's folder, that is read where it is."""
-        if not os.path.isfile(self._program.folder / word):
+        """One that is a path, alone or after `OPTION=`, is made to lead to the run's copy."""
+        match = _OPTION.match(word)
+        option = match[0] if match and not os.path.exists(self._home / word) else ""
+        given = Path(word.removeprefix(option))
+        path = self._home / given
+        if os.path.isfile(path) and not is_stream(path):
+            self._add_input(name := self._relative(given))
+        elif os.path.isdir(path):
+            # Such as `.` and `/tmp`, which stand for a place to work in.
+            if any(each.is_relative_to(path.resolve()) for each in (self._home, Path(tempfile.gettempdir()))):
+                return word
+            self._add_input(name := self._relative(given))
+        elif os.path.isdir(path.parent) and path.parent.name and not os.path.lexists(path):
+            # The program may write it.
+            if (name := self._relative(given)).parent != Path():
+                self._inputs[name.parent] = ""
+        else:
             return word
-        self._add_input(Path(word))
-        return os.path.abspath(self._program.folder / word) if ".." in Path(word).parts else word
+        return word if name == given else f"{option}{name}"
+
+    def _relative(self, path: Path) -> Path:
+        if not path.is_absolute() and ".." not in path.parts:
+            return path
+        whole = self._home / path
+        return Path(os.path.relpath(whole.parent.resolve() / whole.name, self._home))
 
     def _add_input(self, name: Path) -> None:
-        path = self._program.folder / name
-        if name == Path(_PROGRAM):
-            raise RegallocError(f"no input can be named {name}, as the program is")
-        for each in filter(Path.is_file, (path, *path.rglob("*")) if path.is_dir() else [path]):
-            self._inputs[name / each.relative_to(path)] = each
+        path = self._home / name
+        for each in (path, *path.rglob("*")) if path.is_dir() else [path]:
+            own = self._relative(name / each.relative_to(path))
+            if own == Path(_PROGRAM):
+                raise RegallocError(f"no input of {self._program.name} can be named {own}, as the program is")
+            if each.is_file():
+                self._inputs[own] = digest(each)
+            elif each.is_symlink() and each != path and each.is_dir():
+                # A link to a folder around it would lead on for ever.
+                if not any(parent.resolve().is_relative_to(each.resolve()) for parent in each.parents):
+                    self._add_input(own)
+            elif each.is_dir():
+                self._inputs[own] = ""
 
     def stock_run(self, binary: Path, target: str) -> CountedRun:
         return self._counted(binary, target, None)
@@ -120,7 +163,8 @@ class Workload:
                 return path
         with supervise() as supervisor:
             folder = supervisor.folder
-            ended = self._run(instrumented, [], {"LLVM_PROFILE_FILE": "../%m.profraw"}, folder)
+            place = "../" * (self._depth() + 1)
+            ended = self._run(instrumented, [], {"LLVM_PROFILE_FILE": f"{place}%m.profraw"}, folder)
             self._require_status(ended, "the run for the profile")
             if not (raw := sorted(folder.glob("*.profraw"))):
                 raise RegallocError("the run for the profile has written none; it must end through `exit`")
@@ -198,14 +242,23 @@ class Workload:
             how = how_ended(ended.status)
             raise RegallocError(f"{name} ended {how}" + (f":\n{ended.errors}" if ended.errors else ""))
 
-    def _fill(self, folder: Path, binary: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+    def _depth(self) -> int:
+        return max((name.parts.count("..") for name in self._inputs), default=0)
+
+    def _fill(self, top: Path, binary: Path) -> Path:
+        """Returns the folder to run in. It lies deep enough for `top` to hold the inputs outside `_home` too."""
+        shutil.rmtree(top, ignore_errors=True)
+        folder = top.joinpath(*self._home.parts[len(self._home.parts) - self._depth() :])
+        folder.mkdir(parents=True)
         shutil.copy(binary, folder / _PROGRAM)
-        for name, path in self._inputs.items():
-            if not name.is_absolute() and ".." not in name.parts:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / name)
+        for name, content in self._inputs.items():
+            copy = folder / name
+            (copy.parent if content else copy).mkdir(parents=True, exist_ok=True)
+            if content and digest(shutil.copyfile(self._home / name, copy)) != content:
+                raise changed_meanwhile(self._home / name)
+        if digest(self._stdin) != self._stdin_digest:
+            raise changed_meanwhile(self._stdin)
+        return folder
 
     def _run(
         self,
@@ -217,8 +270,8 @@ class Workload:
         name: str = "",
     ) -> _Ended:
         timeout = None if expected is None else PATIENCE_FACTOR * expected.seconds + PATIENCE_SECONDS
-        folder, printed, errors = (scratch / name for name in ("run", "stdout", "stderr"))
-        self._fill(folder, binary)
+        top, printed, errors = (scratch / name for name in ("run", "stdout", "stderr"))
+        folder = self._fill(top, binary)
         with contextlib.ExitStack() as stack:
             stdin = stack.enter_context(self._stdin.open("rb"))
             stdout, stderr = (stack.enter_context(each.open("wb")) for each in (printed, errors))
@@ -234,8 +287,8 @@ class Workload:
             status, seconds = process.wait(), children_seconds() - before
         (folder / _PROGRAM).unlink(missing_ok=True)
         outputs = {_PRINTED: digest(printed)}
-        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
-            outputs[f"its file {printable(str(path.relative_to(folder)))}"] = digest(path)
+        for path in sorted(filter(Path.is_file, top.rglob("*"))):
+            outputs[f"its file {printable(os.path.relpath(path, folder))}"] = digest(path)
         return _Ended(
             status, outputs, seconds, errors.read_bytes()[-_TAIL_BYTES:].decode(errors="replace").strip()
         )

@@ -9,6 +9,7 @@ from typing import Final, TypeVar
 import msgspec
 
 from regalloc_ml.support.cache import cached_library
+from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import atomic_write, remove_leftovers
 
 Record = TypeVar("Record")
@@ -34,6 +35,11 @@ def stamp(path: str | Path) -> tuple[str, int, int]:
     """For the system's tools and libraries, which are too large to read each time."""
     found = os.stat(path)
     return os.path.realpath(path), found.st_size, found.st_mtime_ns
+
+
+def changed_meanwhile(path: Path) -> RegallocError:
+    """What came of it would be kept under the name of its earlier content."""
+    return RegallocError(f"{path} has changed during the benchmark; run it again")
 
 
 class Store:
