@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import uuid
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
@@ -11,9 +12,11 @@ import pytest
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
+from regalloc_ml.commands.benchmark import builds as building
 from regalloc_ml.commands.benchmark import runs
 from regalloc_ml.commands.benchmark.benchmark import benchmark
 from regalloc_ml.commands.benchmark.builds import CompileTime, ProgramBuild
+from regalloc_ml.commands.benchmark.judge import NATIVE_TARGET
 from regalloc_ml.commands.benchmark.programs import list_sources, read_programs, select
 from regalloc_ml.commands.benchmark.results import Benchmark, Built, JudgedProgram, Setup
 from regalloc_ml.commands.benchmark.store import Store
@@ -133,16 +136,13 @@ def test_nothing_of_a_users_is_stale_and_counts_repeat_in_any_environment(descri
     ],
 )
 def test_a_build_that_does_something_else_gives_no_figure(describe, monkeypatch, extra, cause):
-    usual = ProgramBuild._compile
+    usual = building.run_tool
 
-    def miscompile(build, source, plugin=None, *rest):
-        with monkeypatch.context() as patch:
-            if plugin:
-                command = build.command(source)
-                patch.setattr(build, "command", lambda _: [*command, f"-DEXTRA={extra}"])
-            return usual(build, source, plugin, *rest)
+    def miscompile(words, *rest, **variables):
+        has_plugin = any(str(word).startswith("-fplugin") for word in words)
+        return usual([*words, *[f"-DEXTRA={extra}"] * has_plugin], *rest, **variables)
 
-    monkeypatch.setattr(ProgramBuild, "_compile", miscompile)
+    monkeypatch.setattr(building, "run_tool", miscompile)
     if "pause" in extra:
         monkeypatch.setattr(runs, "PATIENCE_FACTOR", 0)
         monkeypatch.setattr(runs, "PATIENCE_SECONDS", 1.0)
@@ -343,3 +343,32 @@ def test_an_input_that_is_edited_meanwhile_is_an_error(describe, tmp_path, field
     (tmp_path / "step.h").write_text("")
     with pytest.raises(ra.RegallocError, match=r"step\.h has changed"):
         started._fill(tmp_path / "run", tmp_path / "main.c")
+
+
+def stock_build(manifest, llvm):
+    projects = read_manifest()
+    (program,) = read_programs(manifest, projects)
+    sources = list_sources(program, projects, manifest.parent / "corpus", SILENT)
+    return ProgramBuild(Store(), llvm, program, sources, NATIVE_TARGET, ["-O2"])
+
+
+@builds
+def test_a_header_that_is_edited_during_a_build_leaves_nothing_in_the_cache(describe, tmp_path, llvm):
+    build = stock_build(describe(flags=[unique_flag()]), llvm)
+    (source,) = build.sources
+    build._object(source).unlink()
+    (tmp_path / "step.h").write_text("#define STEP 2\n#define EXTRA\n")
+    with pytest.raises(ra.RegallocError, match=r"main\.c has changed"):
+        build._compile(source)
+    assert not build._object(source).exists()
+
+
+@builds
+def test_a_users_header_in_a_projects_source_is_not_stale(describe, tmp_path, llvm):
+    folder = tmp_path / "corpus" / "sources" / f"lz4-{read_manifest().packages['lz4'].version}" / "lz4libs"
+    folder.mkdir(parents=True)
+    (folder / "all.c").write_text("int main(void) { return STATUS; }")
+    manifest = describe(sources=[], projects=["lz4"], flags=["-include", str(tmp_path / "own.h")])
+    for status in (3, 4):
+        (tmp_path / "own.h").write_text(f"#define STATUS {status}")
+        assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == status

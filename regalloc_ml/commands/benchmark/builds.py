@@ -13,7 +13,7 @@ import msgspec
 
 from regalloc_ml.commands.benchmark.hosts import PrivateHost, stop_hosts_in
 from regalloc_ml.commands.benchmark.programs import Program, SourceFile
-from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
+from regalloc_ml.commands.benchmark.store import Store, changed_meanwhile, digest, key_of, stamp
 from regalloc_ml.commands.measure.shell import children_seconds
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
 from regalloc_ml.support.errors import RegallocError
@@ -25,6 +25,8 @@ _COMMON_FLAGS: Final = ("-fPIC", "-w", "-ffunction-sections", "-fno-crash-diagno
 # Debian 12's valgrind gives up on clang's debug information.
 _LINK_FLAGS: Final = ("-fuse-ld=lld", "-Wl,--strip-debug")
 _C_SUFFIXES: Final = (".c", ".i")
+# A flag that may bring a file of the user's into a project's sources.
+_OUTSIDE: Final = re.compile(r"(@|-[\w-]+=?)?(/|(.*/)?\.\.(/|$))")
 _MESSAGE_LENGTH: Final = 2000
 
 
@@ -146,7 +148,7 @@ class ProgramBuild:
     def _source_key(self, source: SourceFile) -> str:
         """A project's headers are pinned. Any other source is preprocessed, which notices every change to those."""
         content = digest(source.root / source.path)
-        if not source.pin:
+        if not source.pin or any(map(_OUTSIDE.match, self._program.described.flags)):
             text = run_tool([*self.command(source), "-E", "-o", "-"], source.root, self._failure(source))
             # Such as a profile, or a response file.
             named = [source.root / re.sub("^@|^-[^=]*=", "", flag) for flag in source.flags]
@@ -171,7 +173,10 @@ class ProgramBuild:
         with atomic_path(self._object(source, plugin)) as scratch:
             before = children_seconds()
             run_tool([*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {})
-        return children_seconds() - before
+            seconds = children_seconds() - before
+            if self._source_key(source) != self._keys[source]:
+                raise changed_meanwhile(source.root / source.path)
+        return seconds
 
     def _failure(self, source: SourceFile, plugin: PolicyPlugin | None = None) -> str:
         return f"{source.root / source.path} does not compile{f' under {plugin.name}' if plugin else ''}"
