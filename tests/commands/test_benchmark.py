@@ -218,6 +218,7 @@ def test_a_missing_tool_is_named_before_any_work(describe, compiles, monkeypatch
         ({"sources": []}, {}, "tiny has no sources"),
         ({"projects": ["lua", "lz4"]}, {}, "different splits"),
         ({"projects": ["nothing"]}, {}, "nothing, which is no project"),
+        ({"exclude": ["main.c"]}, {}, "`exclude` is only for"),
         ({"flags": ["-flto=thin"]}, {}, "has -flto"),
         ({"projects": ["hmmer"]}, {"target": "riscv64"}, "tiny cannot be compiled for riscv64"),
         ({}, {"programs": ["other"]}, "there is no program other; the programs are tiny"),
@@ -372,3 +373,13 @@ def test_a_users_header_in_a_projects_source_is_not_stale(describe, tmp_path, ll
     for status in (3, 4):
         (tmp_path / "own.h").write_text(f"#define STATUS {status}")
         assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == status
+
+
+@builds
+def test_each_language_gets_its_own_standard(describe, tmp_path, llvm):
+    (tmp_path / "ä b.c").write_text("int version(void) { return __STDC_VERSION__ / 100 % 100; }")
+    (tmp_path / "b.cpp").write_text(
+        'extern "C" int version(); int main() { return version() + __cplusplus / 100 % 100; }'
+    )
+    manifest = describe(sources=["ä b.c", "b.cpp"], flags=["-std=c11", "-std=c++20"])
+    assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == 11 + 20

@@ -24,7 +24,6 @@ from regalloc_ml.support.process import run_supervised
 _COMMON_FLAGS: Final = ("-fPIC", "-w", "-ffunction-sections", "-fno-crash-diagnostics")
 # Debian 12's valgrind gives up on clang's debug information.
 _LINK_FLAGS: Final = ("-fuse-ld=lld", "-Wl,--strip-debug")
-_C_SUFFIXES: Final = (".c", ".i")
 # A flag that may bring a file of the user's into a project's sources.
 _OUTSIDE: Final = re.compile(r"(@|-[\w-]+=?)?(/|(.*/)?\.\.(/|$))")
 _MESSAGE_LENGTH: Final = 2000
@@ -47,7 +46,7 @@ class CompileTime(msgspec.Struct, frozen=True):
 
 
 def has_cxx(sources: Sequence[SourceFile]) -> bool:
-    return any(each.path.suffix not in _C_SUFFIXES for each in sources)
+    return any(each.is_cxx for each in sources)
 
 
 def run_tool(words: Sequence[str | Path], cwd: Path, failure: str, **variables: str) -> bytes:
@@ -97,7 +96,7 @@ class ProgramBuild:
         path = f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
         # Where the programs are installed must not reach the code through __FILE__.
         unplaced = f"-fmacro-prefix-map={self._program.folder}/="
-        flags = [*self._target, *_COMMON_FLAGS, unplaced, *source.flags, *self._flags]
+        flags = [*self._target, *_COMMON_FLAGS, unplaced, *source.own_flags(), *self._flags]
         return [str(self._toolchain.clang), *flags, path]
 
     def key(self, plugin: PolicyPlugin | None = None) -> str:

@@ -63,6 +63,16 @@ class SourceFile(NamedTuple):
     flags: tuple[str, ...]
     pin: str = ""
 
+    @property
+    def is_cxx(self) -> bool:
+        return self.path.suffix not in (".c", ".i")
+
+    def own_flags(self) -> list[str]:
+        """Without the other language's standard, which clang refuses."""
+        if any(flag.startswith("-x") for flag in self.flags):
+            return list(self.flags)
+        return [flag for flag in self.flags if not flag.startswith("-std=") or ("++" in flag) == self.is_cxx]
+
 
 def read_programs(path: Path | None, manifest: Manifest) -> list[Program]:
     path = path or bundled("configs") / "programs.toml"
@@ -82,6 +92,8 @@ def _program(name: str, described: Description, folder: Path, manifest: Manifest
         raise RegallocError(f"the name {name!r} must be made of letters, digits and `_.+-`")
     if not (described.sources or described.projects):
         raise RegallocError(f"the program {name} has no sources")
+    if described.exclude and not described.projects:
+        raise RegallocError(f"the program {name} has no projects, and `exclude` is only for their sources")
     if unknown := [each for each in described.projects if each not in manifest.projects]:
         raise RegallocError(f"the program {name} needs {unknown[0]}, which is no project of the corpus")
     if any(flag.startswith("-flto") for flag in described.flags):
