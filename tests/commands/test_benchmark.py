@@ -219,6 +219,7 @@ def test_a_missing_tool_is_named_before_any_work(describe, compiles, monkeypatch
         ({"projects": ["lua", "lz4"]}, {}, "different splits"),
         ({"projects": ["nothing"]}, {}, "nothing, which is no project"),
         ({"exclude": ["main.c"]}, {}, "`exclude` is only for"),
+        ({"timeout": 0}, {}, "timeout"),
         ({"flags": ["-flto=thin"]}, {}, "has -flto"),
         ({"projects": ["hmmer"]}, {"target": "riscv64"}, "tiny cannot be compiled for riscv64"),
         ({}, {"programs": ["other"]}, "there is no program other; the programs are tiny"),
@@ -383,3 +384,14 @@ def test_each_language_gets_its_own_standard(describe, tmp_path, llvm):
     )
     manifest = describe(sources=["ä b.c", "b.cpp"], flags=["-std=c11", "-std=c++20"])
     assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == 11 + 20
+
+
+def test_a_program_that_never_ends_is_an_error(describe, tmp_path):
+    with pytest.raises(ra.RegallocError, match=r"stock's build did not end within 0\.01 seconds"):
+        run_script(describe(timeout=0.01), "sleep 3600", tmp_path)
+
+
+def test_standard_error_is_compared_if_it_is_all_that_is_printed(describe, tmp_path):
+    for start, is_compared in (("", True), ("echo result;", False)):
+        first, second = (run_script(describe(), f"{start} echo {each} >&2", tmp_path) for each in "12")
+        assert (first != second) == is_compared

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
@@ -39,6 +39,7 @@ class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     profile_stdin: str = ""
     files: list[str] = []
     status: int = 0
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=1_000_000)] = 900
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):

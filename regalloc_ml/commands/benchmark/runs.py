@@ -269,7 +269,9 @@ class Workload:
         expected: CountedRun | _Ended | None = None,
         name: str = "",
     ) -> _Ended:
-        timeout = None if expected is None else PATIENCE_FACTOR * expected.seconds + PATIENCE_SECONDS
+        timeout = self._program.described.timeout
+        if expected is not None:
+            timeout = PATIENCE_FACTOR * expected.seconds + PATIENCE_SECONDS
         top, printed, errors = (scratch / name for name in ("run", "stdout", "stderr"))
         folder = self._fill(top, binary)
         with contextlib.ExitStack() as stack:
@@ -281,12 +283,19 @@ class Workload:
             )
             poller = select.poll()
             poller.register(ended, select.POLLIN)
-            if not poller.poll(timeout and 1000 * timeout):
+            if not poller.poll(1000 * timeout):
+                if expected is None:
+                    raise RegallocError(
+                        f"stock's build did not end within {timeout:g} seconds; `timeout` can allow it more"
+                    )
                 raise RegallocError(f"WRONG RESULT: {name} did not end within {timeout:.0f} seconds")
             # Now, so that the supervisor's own process does not count.
             status, seconds = process.wait(), children_seconds() - before
         (folder / _PROGRAM).unlink(missing_ok=True)
         outputs = {_PRINTED: digest(printed)}
+        # Beside other output it holds progress and times. Alone, it is what the program has to say.
+        if errors.stat().st_size and not printed.stat().st_size:
+            outputs["its standard error"] = digest(errors)
         for path in sorted(filter(Path.is_file, top.rglob("*"))):
             outputs[f"its file {printable(os.path.relpath(path, folder))}"] = digest(path)
         return _Ended(
