@@ -23,6 +23,7 @@ from regalloc_ml.commands.benchmark.store import Store
 from regalloc_ml.commands.corpus.manifest import read_manifest
 from regalloc_ml.commands.measure.measurement import Executed, Interval
 from regalloc_ml.commands.optimize.orders import OrderTimes
+from regalloc_ml.support.files import bundled
 from regalloc_ml.support.reporter import SILENT
 from regalloc_ml.trace.corpus_layout import is_for_testing
 
@@ -395,3 +396,17 @@ def test_standard_error_is_compared_if_it_is_all_that_is_printed(describe, tmp_p
     for start, is_compared in (("", True), ("echo result;", False)):
         first, second = (run_script(describe(), f"{start} echo {each} >&2", tmp_path) for each in "12")
         assert (first != second) == is_compared
+
+
+@builds
+def test_a_plan_that_does_not_match_is_noted_also_from_the_cache(describe, tmp_path):
+    ra.tune([bundled("traces") / "x86-64" / "parser.trace"], tmp_path / "plan", 0, workers=1)
+    for _ in range(2):
+        notes = []
+        benchmark(tmp_path / "plan", manifest=describe(), compile_time=False, on_note=notes.append)
+        assert any("the plan does not match 2 of the 2 functions" in each for each in notes)
+
+
+def test_a_long_failure_keeps_its_start_and_its_end(tmp_path):
+    with pytest.raises(ra.RegallocError, match=r"(?s)failed:\n1\n.{,3100}\n9999$"):
+        building.run_tool(["sh", "-c", "seq 9999 >&2; exit 1"], tmp_path, "failed")

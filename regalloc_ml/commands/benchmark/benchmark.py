@@ -159,10 +159,14 @@ def _judge_all(
             reporter.track(range(1, len(jobs) + 1), "Building and counting"), finished, strict=True
         ):
             if isinstance(result, Failure):
-                failures.append(result.message)
+                failures.append(f"{program.name}: {result.message.removeprefix(f'{program.name}: ')}")
                 reporter.note(f"{number}/{len(jobs)} {program.name}: failed")
                 continue
-            judged, _ = done[program.name] = result
+            judged, build = done[program.name] = result
+            for plugin in judge.plugins:
+                if notes := build.notes(plugin):
+                    more = f" (and {len(notes) - 1:,} more)" if notes[1:] else ""
+                    reporter.note(f"{program.name} under {plugin.name}: {notes[0]}{more}")
             work = judged.stock.count("work")
             changes = [
                 f"{name} {format_change(each.count('work') / work - 1)}"

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Final, NamedTuple
 
 import msgspec
@@ -26,7 +27,8 @@ _COMMON_FLAGS: Final = ("-fPIC", "-w", "-ffunction-sections", "-fno-crash-diagno
 _LINK_FLAGS: Final = ("-fuse-ld=lld", "-Wl,--strip-debug")
 # A flag that may bring a file of the user's into a project's sources.
 _OUTSIDE: Final = re.compile(r"(@|-[\w-]+=?)?(/|(.*/)?\.\.(/|$))")
-_MESSAGE_LENGTH: Final = 2000
+_MESSAGE_LENGTH: Final = 1500
+_NOTE: Final = re.compile(r"^regalloc-ml: (?:note: )?(.*)", re.MULTILINE)
 
 
 class PolicyPlugin(NamedTuple):
@@ -49,13 +51,18 @@ def has_cxx(sources: Sequence[SourceFile]) -> bool:
     return any(each.is_cxx for each in sources)
 
 
-def run_tool(words: Sequence[str | Path], cwd: Path, failure: str, **variables: str) -> bytes:
+def run_tool(
+    words: Sequence[str | Path], cwd: Path, failure: str, **variables: str
+) -> "CompletedProcess[bytes]":
     # __DATE__ and __TIME__ must be the same in all builds.
     result = run_supervised(list(map(str, words)), b"", cwd, SOURCE_DATE_EPOCH="0", **variables)
     if result.returncode:
         cause = result.stderr.decode(errors="replace").strip() or f"status {result.returncode}"
-        raise RegallocError(f"{failure}:\n{cause[:_MESSAGE_LENGTH]}")
-    return result.stdout
+        if len(cause) > 2 * _MESSAGE_LENGTH:
+            # A compiler's first error is at the start, and a traceback's cause at the end.
+            cause = f"{cause[:_MESSAGE_LENGTH]}\n...\n{cause[-_MESSAGE_LENGTH:]}"
+        raise RegallocError(f"{failure}:\n{cause}")
+    return result
 
 
 class ProgramBuild:
@@ -114,7 +121,7 @@ class ProgramBuild:
 
     def code_size(self, program: Path) -> int:
         tool = self._toolchain.llc.with_name("llvm-size")
-        listing = run_tool([tool, "-A", program], program.parent, "llvm-size failed")
+        listing = run_tool([tool, "-A", program], program.parent, "llvm-size failed").stdout
         return sum(int(line.split()[1]) for line in listing.splitlines() if line.startswith(b".text"))
 
     def compile_under(
@@ -144,11 +151,18 @@ class ProgramBuild:
                 )
         return [known.get(each) for each in plugins]
 
+    def notes(self, plugin: PolicyPlugin) -> list[str]:
+        """What the plugin has said while it compiled, such as that a plan does not match."""
+        kept = (self._store.read(self._object(each, plugin).stem, list[str]) for each in self.sources)
+        return [note for notes in kept for note in notes or ()]
+
     def _source_key(self, source: SourceFile) -> str:
         """A project's headers are pinned. Any other source is preprocessed, which notices every change to those."""
         content = digest(source.root / source.path)
         if not source.pin or any(map(_OUTSIDE.match, self._program.described.flags)):
-            text = run_tool([*self.command(source), "-E", "-o", "-"], source.root, self._failure(source))
+            text = run_tool(
+                [*self.command(source), "-E", "-o", "-"], source.root, self._failure(source)
+            ).stdout
             # Such as a profile, or a response file.
             named = [source.root / re.sub("^@|^-[^=]*=", "", flag) for flag in source.flags]
             unplaced = hashlib.sha256(text.replace(bytes(self._program.folder), b"")).hexdigest()
@@ -171,10 +185,16 @@ class ProgramBuild:
         words = [*self.command(source), "-c", *([f"-fplugin={plugin.library}"] if plugin else [])]
         with atomic_path(self._object(source, plugin)) as scratch:
             before = children_seconds()
-            run_tool([*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {})
+            result = run_tool(
+                [*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {}
+            )
             seconds = children_seconds() - before
             if self._source_key(source) != self._keys[source]:
                 raise changed_meanwhile(source.root / source.path)
+            if notes := _NOTE.findall(result.stderr.decode(errors="replace")):
+                self._store.write(self._object(source, plugin).stem, notes)
+            else:
+                self._store.forget(self._object(source, plugin).stem)
         return seconds
 
     def _failure(self, source: SourceFile, plugin: PolicyPlugin | None = None) -> str:
@@ -186,4 +206,4 @@ class ProgramBuild:
         threads = [flag for flag in described.flags if flag in ("-pthread", "-fopenmp")]
         flags = [*self._target, *_LINK_FLAGS, "-w", *threads, *self._flags]
         command = [str(driver), *flags, *words, *described.libraries, "-o", str(output)]
-        return run_tool(command, self._program.folder, "it does not link")
+        return run_tool(command, self._program.folder, "it does not link").stdout
