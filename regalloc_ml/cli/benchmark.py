@@ -20,8 +20,11 @@ from regalloc_ml.cli.flags import POLICY_HELP, changes_settings, define_batch_fl
 from regalloc_ml.cli.main import PROGRAM, UsageError, report
 from regalloc_ml.cli.settings import settings_from
 from regalloc_ml.commands.benchmark.benchmark import benchmark
+from regalloc_ml.commands.benchmark.results import PAGE_TITLE
 from regalloc_ml.commands.corpus.manifest import LEVELS, SPLITS
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
+from regalloc_ml.support.errors import RegallocError
+from regalloc_ml.support.files import is_stream
 from regalloc_ml.support.outputs import check_replaceable
 
 _OPTIONS: Final = (
@@ -64,6 +67,15 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     define_settings_flags(flags)
 
 
+def _check_report(path: Path, suffixes: tuple[str, ...], start: str) -> None:
+    """A slip of the hand must not cost the manifest, a source or an input."""
+    check_replaceable(path)
+    if path.suffix.lower() not in suffixes and path.is_file() and not is_stream(path):
+        with path.open("rb") as stream:
+            if stream.read(len(start)) not in (b"", start.encode()):
+                raise RegallocError(f"{path} is not replaced, since it is no {suffixes[0]} file")
+
+
 def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[str]) -> int:
     if arguments or passthrough:
         raise UsageError("benchmark takes no arguments; name programs with --program or --manifest")
@@ -75,9 +87,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError("--policy and the flags that name a file or a folder cannot be empty")
     if flags.markdown and flags.svg and Path(flags.markdown).resolve() == Path(flags.svg).resolve():
         raise UsageError("--markdown and --svg name the same file")
-    for path in (flags.markdown, flags.svg):
-        if path is not None:
-            check_replaceable(Path(path))
+    if flags.markdown:
+        _check_report(Path(flags.markdown), (".md", ".markdown"), f"# {PAGE_TITLE}")
+    if flags.svg:
+        _check_report(Path(flags.svg), (".svg",), "<svg")
     options: dict[str, Any] = {name: flags[name].value for name in _OPTIONS}
     result = benchmark(
         flags.policy,

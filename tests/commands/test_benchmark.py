@@ -410,3 +410,24 @@ def test_a_plan_that_does_not_match_is_noted_also_from_the_cache(describe, tmp_p
 def test_a_long_failure_keeps_its_start_and_its_end(tmp_path):
     with pytest.raises(ra.RegallocError, match=r"(?s)failed:\n1\n.{,3100}\n9999$"):
         building.run_tool(["sh", "-c", "seq 9999 >&2; exit 1"], tmp_path, "failed")
+
+
+@pytest.mark.parametrize("flag", ["markdown", "svg"])
+def test_a_report_replaces_no_file_of_another_kind(describe, tmp_path, capsys, flag):
+    words = ["benchmark", f"--manifest={describe()}", "--policy=search", "--program=other"]
+    (tmp_path / "earlier").write_text("<svg>" if flag == "svg" else "# Whole programs\n")
+    for name, cause in (
+        ("programs.toml", "not replaced"),
+        ("main.c", "not replaced"),
+        ("earlier", "no program"),
+    ):
+        assert main([*words, f"--{flag}={tmp_path / name}"]) == 1
+        assert cause in capsys.readouterr().err
+
+
+@pytest.mark.llvm
+def test_traces_of_others_are_not_replaced(describe, tmp_path):
+    (folder := tmp_path / "x86-64-O2" / "own" / "tiny").mkdir(parents=True)
+    (folder / "main.trace").touch()
+    with pytest.raises(ra.RegallocError, match="holds traces that `benchmark` has not written"):
+        benchmark(manifest=describe(), capture=tmp_path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from regalloc_ml.commands.benchmark.builds import ProgramBuild, has_cxx
 from regalloc_ml.commands.benchmark.hosts import stop_hosts_in
-from regalloc_ml.commands.benchmark.judge import Judge, capture_build
+from regalloc_ml.commands.benchmark.judge import Judge, capture_build, check_free_for_traces
 from regalloc_ml.commands.benchmark.preparation import make_plugins, require_tools
 from regalloc_ml.commands.benchmark.programs import Program, SourceFile, list_sources, read_programs, select
 from regalloc_ml.commands.benchmark.results import STOCK, Benchmark, JudgedProgram, Setup
@@ -87,9 +87,13 @@ def benchmark(
     for program in chosen if profile else ():
         Workload(store, program, is_for_profile=True)
     toolchain = find_toolchain()
+    places = {}
     if capture is not None:
+        top = Path(capture, f"{target}-{level}{'-profile' * profile}")
+        places = {each.name: top / each.split / each.name for each in chosen}
         with own_folder(Path(capture)):
-            pass
+            for place in places.values():
+                check_free_for_traces(place)
     with _scratch_folder() as scratch:
         require_tools(toolchain, setup, False, scratch)
         plugins = make_plugins(store, toolchain, one_or_more(policies), settings, target, scratch, reporter)
@@ -101,9 +105,8 @@ def benchmark(
         done = _judge_all(judge, jobs, workers, reporter)
     for program in chosen:
         judged, build = done[program.name]
-        if capture is not None:
-            place = Path(capture, f"{target}-{level}{'-profile' * profile}", program.split, program.name)
-            capture_build(build, place, workers, reporter)
+        if places:
+            capture_build(build, places[program.name], workers, reporter)
         # One at a time, after all else, since any other work would disturb the times.
         for plugin in plugins if orders else ():
             times = workloads[program.name].time_orders(build, plugin, orders, reporter)

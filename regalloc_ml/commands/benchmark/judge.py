@@ -66,6 +66,12 @@ class Judge(NamedTuple):
         return Workload(self.store, program, is_for_profile=True).profile(instrumented, self.toolchain)
 
 
+def check_free_for_traces(folder: Path) -> None:
+    """A later capture deletes all traces in it. `corpus` lays its own out in the same way."""
+    if not (folder / _BUILD_FILE).exists() and any(folder.glob(f"*{SUFFIX}")):
+        raise RegallocError(f"{folder} holds traces that `benchmark` has not written; choose another folder")
+
+
 def capture_build(build: ProgramBuild, folder: Path, workers: int | None, reporter: Reporter) -> None:
     """Make `folder` hold the traces of the sources that are linked, and none of an earlier build."""
     with own_folder(folder):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas
 
 STOCK: Final = "stock"
+PAGE_TITLE: Final = "Whole programs"
 
 # A function with less of its program's work, under both, is not listed.
 _LEAST_SHARE: Final = 1e-4
@@ -114,7 +115,7 @@ class Benchmark(Printable):
 
     def write_markdown(self, path: str | os.PathLike[str], command: str = "") -> None:
         """Write the tables to `path`, with the `command` that makes them again."""
-        write_output(path, markdown("Whole programs", self._blocks(), command).encode())
+        write_output(path, markdown(PAGE_TITLE, self._blocks(), command).encode())
 
     def write_svg(self, path: str | os.PathLike[str]) -> None:
         """Write the picture of the gain in real work against compile time to `path`."""
