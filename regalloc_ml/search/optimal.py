@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Final, NamedTuple
 
 from regalloc_ml.cost.model import CostModel
@@ -46,7 +47,9 @@ class OptimalAllocator(Allocator):
     """
 
     def __init__(self, seconds: float | None = None) -> None:
-        super().__init__(name="optimal" + ("" if seconds is None else f":{seconds:g}"))
+        super().__init__(
+            name="optimal" + ("" if seconds is None else f":{Decimal(repr(seconds)).normalize():f}")
+        )
         self.seconds = DEFAULT_SECONDS if seconds is None else seconds
         self._version = require_solver(self.seconds)
         self._search = SearchAllocator()

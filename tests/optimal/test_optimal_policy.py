@@ -149,3 +149,9 @@ def test_a_program_that_it_compiles_runs_right(tmp_path):
     built = cc(OPTIMAL, "clang-22", "-O2", "a.c", "-o", "a", cwd=tmp_path)
     assert (built.returncode, built.stderr) == (0, "")
     assert run(tmp_path / "a").returncode == 23
+
+
+@needs_solver
+def test_a_hurried_policy_does_not_weaken_the_bound_of_compare(function):
+    comparison = ra.compare([function], ["optimal:0.000001"], settings=WORK, bound=600, workers=1)
+    assert comparison.gap("optimal:0.000001").bound == 105

@@ -22,7 +22,7 @@ from regalloc_ml.llvm.apply.session import NOT_IN_PLAN
 from regalloc_ml.llvm.backend import apply_job, compile_job
 from regalloc_ml.llvm.jobs import Job, job_from_origin
 from regalloc_ml.machine.function import Function
-from regalloc_ml.optimal.solve import has_bound, solve
+from regalloc_ml.optimal.solve import has_bound, is_proved, solve
 from regalloc_ml.policy.priority_order import lost_orders
 from regalloc_ml.search.registry import AllocatorChoice
 from regalloc_ml.support.errors import RegallocError
@@ -86,7 +86,7 @@ class Scorer:
         )
 
     def _limits(self, function: Function, outcomes: list[Outcome], seconds: float) -> dict[str, GapEnds]:
-        """The heuristic's outcome is the first. What a policy has found spares the solver, and so does its bound."""
+        """The heuristic's outcome is the first. What a policy has found spares the solver, and so does its proof."""
         by_cost = {}
         for cost in filter(has_bound, {self.settings.weights, WORK_MODEL}):
             prices = [cost.price(function, each.code).score for each in outcomes]
@@ -94,8 +94,10 @@ class Scorer:
                 each.bound for each in outcomes if each.bound is not None and cost == self.settings.weights
             ]
             best = outcomes[prices.index(min(prices))].code
-            bound = max(known) if known else solve(function, best, cost, seconds, improves=False).bound
-            by_cost[cost] = GapEnds(prices[0], bound or 0.0, prices[1:])
+            # That policy may have had far less time.
+            if not is_proved(min(prices), max(known, default=None)):
+                known.append(solve(function, best, cost, seconds, improves=False).bound or 0.0)
+            by_cost[cost] = GapEnds(prices[0], max(known), prices[1:])
         measures = {SCORE: self.settings.weights, WORK: WORK_MODEL}
         return {measure: by_cost[cost] for measure, cost in measures.items() if cost in by_cost}
 
