@@ -135,9 +135,10 @@ class _Attempts:
                     limit = _GROWTH * size
             if size > _FIRST_SIZE:
                 yield from self._raise_bound(relaxation, blocks, Naming.NONE, 1.0, False)
-            if size > _FIRST_SIZE / 3:
+            tries_whole = size <= _WHOLE_SIZE * self.seconds
+            if size > _FIRST_SIZE / 3 or not tries_whole:
                 yield from self._raise_bound(relaxation, blocks, Naming.FIXED, 1.0, False)
-            if size <= _WHOLE_SIZE * self.seconds:
+            if tries_whole:
                 is_finished = yield from self._raise_bound(
                     relaxation, blocks, Naming.FIXED, 0.6 if improves else 0.9
                 )

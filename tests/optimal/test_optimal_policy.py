@@ -10,6 +10,7 @@ from cc_runs import cc, run
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.compare.gap import GapEnds, measure_gap
+from regalloc_ml.optimal import solve as solving
 from regalloc_ml.optimal.child import MAX_BYTES, yielded_until
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
@@ -155,3 +156,11 @@ def test_a_program_that_it_compiles_runs_right(tmp_path):
 def test_a_hurried_policy_does_not_weaken_the_bound_of_compare(function):
     comparison = ra.compare([function], ["optimal:0.000001"], settings=WORK, bound=600, workers=1)
     assert comparison.gap("optimal:0.000001").bound == 105
+
+
+@needs_solver
+def test_a_function_too_large_for_whole_numbers_is_bounded_in_fractions(function, monkeypatch):
+    code, cost = ra.run_episode(function).code, ra.WorkWeights()
+    floor = solving.solve(function, code, cost, 600, spent=600).bound
+    monkeypatch.setattr(solving, "_WHOLE_SIZE", 0)
+    assert floor < solving.solve(function, code, cost, 600, improves=False).bound <= 105
