@@ -61,8 +61,8 @@ class Tuning(NamedTuple):
 
     @property
     def searched(self) -> list[Entry]:
-        """Those that had episodes."""
-        return [entry for entry in self.entries if entry.episodes]
+        """Those that had episodes, or the solver."""
+        return [entry for entry in self.entries if entry.episodes or "solved" in entry.search]
 
     @property
     def gain(self) -> float:

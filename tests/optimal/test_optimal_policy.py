@@ -90,7 +90,7 @@ def test_the_gap_by_heat_follows_the_hot_function():
 @needs_solver
 def test_a_plan_keeps_the_solvers_allocation(function, tmp_path):
     (plain,) = ra.tune([function], tmp_path / "plan", 0, workers=1).entries
-    (entry,) = ra.tune([function], tmp_path / "plan", 0, solve=600, workers=1).entries
+    (entry,) = ra.tune([function], tmp_path / "plan", 0, solve=600, workers=1).searched
     (replayed,) = ra.allocate([function], tmp_path / "plan", settings=WORK, workers=1)
     assert plain.score > entry.score == replayed.score == 105 and replayed.valid
 
