@@ -215,7 +215,8 @@ def test_a_missing_tool_is_named_before_any_work(describe, compiles, monkeypatch
 @pytest.mark.parametrize(
     ("fields", "options", "cause"),
     [
-        ({"source": []}, {}, "unknown field `source`"),
+        ({"source": []}, {}, r"in \[programs.tiny\]: .* unknown field `source`"),
+        ({"flags": ["-DA=1 -DB"]}, {}, "a string of its own"),
         ({"sources": []}, {}, "tiny has no sources"),
         ({"projects": ["lua", "lz4"]}, {}, "different splits"),
         ({"projects": ["nothing"]}, {}, "nothing, which is no project"),
@@ -383,8 +384,9 @@ def test_each_language_gets_its_own_standard(describe, tmp_path, llvm):
     (tmp_path / "b.cpp").write_text(
         'extern "C" int version(); int main() { return version() + __cplusplus / 100 % 100; }'
     )
-    manifest = describe(sources=["ä b.c", "b.cpp"], flags=["-std=c11", "-std=c++20"])
+    manifest = describe(sources=["ä b.c", "b.cpp"], flags=["-std=c11", "-std=c++20", "-MMD"])
     assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == 11 + 20
+    assert not list(tmp_path.glob("*.d"))
 
 
 def test_a_program_that_never_ends_is_an_error(describe, tmp_path):

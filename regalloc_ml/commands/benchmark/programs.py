@@ -15,7 +15,7 @@ from regalloc_ml.commands.corpus.sources import prepare_sources
 from regalloc_ml.llvm.jobs import SOURCE_SUFFIXES
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
-from regalloc_ml.support.reading import read_text, system_text
+from regalloc_ml.support.reading import read_text, system_text, validated
 from regalloc_ml.support.reporter import Reporter
 
 # The split of a program that names no project.
@@ -24,6 +24,9 @@ OWN_SPLIT: Final = "own"
 _MAX_FILE_SIZE: Final = 2**20
 # A program's name becomes a folder's.
 _NAME: Final = re.compile(r"\w[\w.+-]*")
+# clang would take `-DA -DB` for one macro, without a word.
+_SEVERAL_FLAGS: Final = re.compile(r"-.*\s-[A-Za-z]")
+_DEPENDENCY_FLAGS: Final = ("-MD", "-MMD")
 
 
 class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,7 +46,7 @@ class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    programs: dict[str, Description] = {}
+    programs: dict[str, object] = {}
 
 
 class Program(NamedTuple):
@@ -69,10 +72,11 @@ class SourceFile(NamedTuple):
         return self.path.suffix not in (".c", ".i")
 
     def own_flags(self) -> list[str]:
-        """Without the other language's standard, which clang refuses."""
-        if any(flag.startswith("-x") for flag in self.flags):
-            return list(self.flags)
-        return [flag for flag in self.flags if not flag.startswith("-std=") or ("++" in flag) == self.is_cxx]
+        """Without the other language's standard, which clang refuses, and those that leave files among the sources."""
+        flags = [flag for flag in self.flags if flag not in _DEPENDENCY_FLAGS]
+        if any(flag.startswith("-x") for flag in flags):
+            return flags
+        return [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == self.is_cxx]
 
 
 def read_programs(path: Path | None, manifest: Manifest) -> list[Program]:
@@ -88,7 +92,11 @@ def read_programs(path: Path | None, manifest: Manifest) -> list[Program]:
         raise RegallocError(f"{path} does not describe programs: {error}") from None
 
 
-def _program(name: str, described: Description, folder: Path, manifest: Manifest) -> Program:
+def _program(name: str, table: object, folder: Path, manifest: Manifest) -> Program:
+    try:
+        described = validated(table, Description)
+    except RegallocError as error:
+        raise RegallocError(f"in [programs.{name}]: {error}") from None
     if not _NAME.fullmatch(name):
         raise RegallocError(f"the name {name!r} must be made of letters, digits and `_.+-`")
     if not (described.sources or described.projects):
@@ -97,6 +105,8 @@ def _program(name: str, described: Description, folder: Path, manifest: Manifest
         raise RegallocError(f"the program {name} has no projects, and `exclude` is only for their sources")
     if unknown := [each for each in described.projects if each not in manifest.projects]:
         raise RegallocError(f"the program {name} needs {unknown[0]}, which is no project of the corpus")
+    if joined := next(filter(_SEVERAL_FLAGS.match, (*described.flags, *described.libraries)), None):
+        raise RegallocError(f"the program {name} has {joined!r}; give each flag a string of its own")
     if any(flag.startswith("-flto") for flag in described.flags):
         raise RegallocError(f"the program {name} has -flto, under which a compile allocates no registers")
     projects = [manifest.projects[each] for each in described.projects]

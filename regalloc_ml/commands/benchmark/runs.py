@@ -238,8 +238,8 @@ class Workload:
         return self._store.write(key, CountedRun(ended.status, ended.outputs, functions, ended.seconds))
 
     def _require_status(self, ended: _Ended, name: str) -> None:
-        if ended.status != self._program.described.status:
-            how = how_ended(ended.status)
+        if ended.status != (status := self._program.described.status):
+            how = how_ended(ended.status) + (f", but its `status` is {status}" if status else "")
             raise RegallocError(f"{name} ended {how}" + (f":\n{ended.errors}" if ended.errors else ""))
 
     def _depth(self) -> int:
