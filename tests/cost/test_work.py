@@ -48,6 +48,30 @@ def test_a_callee_saved_register_costs_a_save_and_a_restore():
     assert work_of(builder.build()) == (5, 1, 1)
 
 
+def sinking(layout):
+    """The copy into the callee-saved register sinks from `test` into `rare`, and nothing else writes that register."""
+    builder = FunctionBuilder("f")
+    entry = builder.block("entry", to="test")
+    entry.op("MAKE", "given")
+    entry.branch()
+    for name in layout:
+        if name == "test":
+            block = builder.block("test", to="rare, end")
+            block.copy("kept", "given")
+            block.branch()
+        else:
+            block = builder.block("rare", frequency=0.25)
+            block.call()
+            block.ret("kept")
+    builder.block("end", frequency=0.75).ret("given")
+    return builder.build()
+
+
+@pytest.mark.parametrize("layout", [("test", "rare"), ("rare", "test")])
+def test_a_sunk_copy_makes_its_register_saved_wherever_its_block_lies(layout):
+    assert work_of(sinking(layout)) == (5, 0.25, 0.25)
+
+
 @pytest.mark.parametrize(("entry_count", "calls"), [(None, 1), (0, 1), (7, 7)])
 def test_the_profiles_calls_multiply_it(entry_count, calls):
     function = looping()
