@@ -35,7 +35,7 @@ PAGES = [
 ]
 
 
-def run_page(page, with_llvm):
+def run_page(page, with_llvm, shorten=str):
     """In order. A block that starts with a file's name is also saved under it."""
     names, ran = {}, 0
     text = (ROOT / "docs" / f"{page}.md").read_text()
@@ -47,8 +47,8 @@ def run_page(page, with_llvm):
             exec(compile(block, f"{page}.md", "exec"), names)
             ran += 1
         for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
-            if ("--backend llvm" in line) == with_llvm:
-                program, *words = shlex.split(line, comments=True)
+            if ("--backend llvm" in line) == with_llvm and not line.startswith("pip install"):
+                program, *words = shlex.split(shorten(line), comments=True)
                 try:
                     assert program == "regalloc-ml" and main(words) == 0, line
                 finally:
@@ -67,6 +67,14 @@ def _in_a_checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES)
 def test_the_examples_run(page):
     run_page(page, with_llvm=False)
+
+
+@pytest.mark.needs("import highspy")
+@pytest.mark.usefixtures("_in_a_checkout")
+def test_the_solvers_examples_run(capsys):
+    run_page("optimal", False, lambda line: re.sub(r"(optimal:|--bound )[\d.]+", r"\g<1>0.05", line))
+    printed = capsys.readouterr().out
+    assert "Proved" in printed and "Gap closed" in printed
 
 
 @pytest.mark.needs("import tensorflow")
