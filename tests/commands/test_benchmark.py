@@ -433,3 +433,9 @@ def test_traces_of_others_are_not_replaced(describe, tmp_path):
     (folder / "main.trace").touch()
     with pytest.raises(ra.RegallocError, match="holds traces that `benchmark` has not written"):
         benchmark(manifest=describe(), capture=tmp_path)
+
+
+def test_only_a_path_out_of_a_project_has_its_sources_preprocessed():
+    outside = ["/a.h", "-I/a", "-I..", "-Ia/../../b", "-isystem/a", "@/a", "--include=../a.h"]
+    inside = ["-Ia/b", "-I.", "-includea/b.h", "a..b/c", "-DA=1"]
+    assert list(filter(building._OUTSIDE.match, outside + inside)) == outside

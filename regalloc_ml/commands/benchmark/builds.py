@@ -26,7 +26,7 @@ _COMMON_FLAGS: Final = ("-fPIC", "-w", "-ffunction-sections", "-fno-crash-diagno
 # Debian 12's valgrind gives up on clang's debug information.
 _LINK_FLAGS: Final = ("-fuse-ld=lld", "-Wl,--strip-debug")
 # A flag that may bring a file of the user's into a project's sources.
-_OUTSIDE: Final = re.compile(r"(@|-[\w-]+=?)?(/|(.*/)?\.\.(/|$))")
+_OUTSIDE: Final = re.compile(r"(@|-I|-i(nclude|macros|system|quote|dirafter)|-[\w-]+=)?(/|(.*/)?\.\.(/|$))")
 _MESSAGE_LENGTH: Final = 1500
 _NOTE: Final = re.compile(r"^regalloc-ml: (?:note: )?(.*)", re.MULTILINE)
 
