@@ -1,7 +1,9 @@
 """`benchmark`, on tiny programs of a user's own."""
 
 import json
+import os
 import shutil
+import subprocess
 import uuid
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
@@ -10,14 +12,18 @@ import pytest
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
+from regalloc_ml.commands.benchmark import builds as building
 from regalloc_ml.commands.benchmark import runs
 from regalloc_ml.commands.benchmark.benchmark import benchmark
 from regalloc_ml.commands.benchmark.builds import CompileTime, ProgramBuild
+from regalloc_ml.commands.benchmark.judge import NATIVE_TARGET
 from regalloc_ml.commands.benchmark.programs import list_sources, read_programs, select
 from regalloc_ml.commands.benchmark.results import Benchmark, Built, JudgedProgram, Setup
+from regalloc_ml.commands.benchmark.store import Store
 from regalloc_ml.commands.corpus.manifest import read_manifest
 from regalloc_ml.commands.measure.measurement import Executed, Interval
 from regalloc_ml.commands.optimize.orders import OrderTimes
+from regalloc_ml.support.files import bundled
 from regalloc_ml.support.reporter import SILENT
 from regalloc_ml.trace.corpus_layout import is_for_testing
 
@@ -131,16 +137,13 @@ def test_nothing_of_a_users_is_stale_and_counts_repeat_in_any_environment(descri
     ],
 )
 def test_a_build_that_does_something_else_gives_no_figure(describe, monkeypatch, extra, cause):
-    usual = ProgramBuild._compile
+    usual = building.run_tool
 
-    def miscompile(build, source, plugin=None, *rest):
-        with monkeypatch.context() as patch:
-            if plugin:
-                command = build.command(source)
-                patch.setattr(build, "command", lambda _: [*command, f"-DEXTRA={extra}"])
-            return usual(build, source, plugin, *rest)
+    def miscompile(words, *rest, **variables):
+        has_plugin = any(str(word).startswith("-fplugin") for word in words)
+        return usual([*words, *[f"-DEXTRA={extra}"] * has_plugin], *rest, **variables)
 
-    monkeypatch.setattr(ProgramBuild, "_compile", miscompile)
+    monkeypatch.setattr(building, "run_tool", miscompile)
     if "pause" in extra:
         monkeypatch.setattr(runs, "PATIENCE_FACTOR", 0)
         monkeypatch.setattr(runs, "PATIENCE_SECONDS", 1.0)
@@ -212,10 +215,13 @@ def test_a_missing_tool_is_named_before_any_work(describe, compiles, monkeypatch
 @pytest.mark.parametrize(
     ("fields", "options", "cause"),
     [
-        ({"source": []}, {}, "unknown field `source`"),
+        ({"source": []}, {}, r"in \[programs.tiny\]: .* unknown field `source`"),
+        ({"flags": ["-DA=1 -DB"]}, {}, "a string of its own"),
         ({"sources": []}, {}, "tiny has no sources"),
         ({"projects": ["lua", "lz4"]}, {}, "different splits"),
         ({"projects": ["nothing"]}, {}, "nothing, which is no project"),
+        ({"exclude": ["main.c"]}, {}, "`exclude` is only for"),
+        ({"timeout": 0}, {}, "timeout"),
         ({"flags": ["-flto=thin"]}, {}, "has -flto"),
         ({"projects": ["hmmer"]}, {"target": "riscv64"}, "tiny cannot be compiled for riscv64"),
         ({}, {"programs": ["other"]}, "there is no program other; the programs are tiny"),
@@ -225,6 +231,7 @@ def test_a_missing_tool_is_named_before_any_work(describe, compiles, monkeypatch
         ({}, {"orders": 2, "target": "riscv64"}, "cannot be timed"),
         ({}, {"profile": True}, "needs profile_arguments"),
         ({"stdin": "missing.txt"}, {}, "needs missing.txt"),
+        *(({"stdin": name}, {}, "must be one file") for name in (".", "*.[ch]", "/dev/zero", "/dev/stdin")),
     ],
 )
 def test_a_bad_request_names_its_cause(describe, fields, options, cause):
@@ -264,3 +271,171 @@ def test_the_overall_figures_and_the_picture(tmp_path):
     assert r"| \<b\>\| | -20.00% | b +0.00% |" in (tmp_path / "page.md").read_text()
     result.write_svg(tmp_path / "gain.svg")
     assert "<b>| (20.0%)" in ElementTree.parse(tmp_path / "gain.svg").getroot().itertext()
+
+
+@builds
+@pytest.mark.needs("llvm-profdata", "libclang-rt")
+def test_files_of_the_cache_that_are_cut_short_are_made_again(describe, tmp_path, monkeypatch):
+    (files := tmp_path / "files").mkdir()
+    monkeypatch.setattr(Store, "path", lambda _, key, suffix: files / f"{key}{suffix}")
+    options = {"manifest": describe(profile_arguments=["7"]), "profile": True, "compile_time": False}
+    first = benchmark("heuristic", **options).records()
+    cut = [path for path in files.iterdir() if path.suffix != ".json"]
+    assert {path.suffix for path in cut} == {".o", ".program", ".so", ".profdata"}
+    for path in cut:
+        os.truncate(path, 0 if path.suffix == ".o" else path.stat().st_size - 1)
+    assert benchmark("heuristic", **options).records() == first
+
+
+def workload(manifest):
+    (program,) = read_programs(manifest, read_manifest())
+    return runs.Workload(Store(), program)
+
+
+def run_script(manifest, script, tmp_path):
+    """A shell script stands in for a build."""
+    (binary := tmp_path / "script").write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\nset -e\n{script}\n")
+    binary.chmod(0o755)
+    (scratch := tmp_path / uuid.uuid4().hex).mkdir()
+    ended = workload(manifest)._run(binary, [], {}, scratch)
+    assert ended.status == 0, ended.errors
+    return ended.outputs
+
+
+@pytest.mark.parametrize("place", ["data", "../data", "{}/data", "{}/bench/data", "linked"])
+@pytest.mark.parametrize("option", ["", "--at="])
+def test_a_program_works_on_copies_wherever_its_paths_lead(describe, tmp_path, place, option):
+    (home := tmp_path / "bench").mkdir()
+    (home / "linked").symlink_to(tmp_path / "data")
+    place = place.format(tmp_path)
+    (data := (home / place).resolve()).mkdir()
+    (data / "in").write_text("1")
+
+    def manifest(*names):
+        return describe(arguments=[f"{option}{place}{name}" for name in names]).replace(home / "p.toml")
+
+    script = f'mv "${{1#{option}}}" "${{2#{option}}}"'
+    outputs = run_script(manifest("/in", "/out"), script, tmp_path)
+    assert [Path(name).name for name in outputs if "file" in name] == ["out"]
+    assert [path.name for path in data.iterdir()] == ["in"]
+    before = [workload(manifest(name)).key for name in ("", "/in")]
+    (data / "in").write_text("2")
+    assert not {workload(manifest(name)).key for name in ("", "/in")} & {*before}
+
+
+def test_listed_folders_come_whole_and_other_arguments_stay_as_they_are(describe, tmp_path):
+    for name in ("data/empty", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "elsewhere" / "in").touch()
+    (tmp_path / "data" / "linked").symlink_to("../elsewhere")
+    (tmp_path / "data" / "around").symlink_to("..")
+    words = ["", ".", "..", "/", "/pointer", "/dev/null", "/dev/stdin", "a/b", "n=", "x" * 300]
+    manifest = describe(files=["data"], arguments=words)
+    script = f'test -d data/empty -a -f data/linked/in; test "$*" = "{" ".join(words)}"'
+    assert len(run_script(manifest, script, tmp_path)) == 2
+
+
+def test_no_input_takes_the_place_of_the_build(describe, tmp_path):
+    (tmp_path / "program").touch()
+    with pytest.raises(ra.RegallocError, match="can be named program"):
+        workload(describe(files=["."]))
+
+
+@pytest.mark.parametrize("fields", [{"arguments": ["step.h"]}, {"stdin": "step.h"}])
+def test_an_input_that_is_edited_meanwhile_is_an_error(describe, tmp_path, fields):
+    started = workload(describe(**fields))
+    (tmp_path / "step.h").write_text("")
+    with pytest.raises(ra.RegallocError, match=r"step\.h has changed"):
+        started._fill(tmp_path / "run", tmp_path / "main.c")
+
+
+def stock_build(manifest, llvm):
+    projects = read_manifest()
+    (program,) = read_programs(manifest, projects)
+    sources = list_sources(program, projects, manifest.parent / "corpus", SILENT)
+    return ProgramBuild(Store(), llvm, program, sources, NATIVE_TARGET, ["-O2"])
+
+
+@builds
+def test_a_header_that_is_edited_during_a_build_leaves_nothing_in_the_cache(describe, tmp_path, llvm):
+    build = stock_build(describe(flags=[unique_flag()]), llvm)
+    (source,) = build.sources
+    build._object(source).unlink()
+    (tmp_path / "step.h").write_text("#define STEP 2\n#define EXTRA\n")
+    with pytest.raises(ra.RegallocError, match=r"main\.c has changed"):
+        build._compile(source)
+    assert not build._object(source).exists()
+
+
+@builds
+def test_a_users_header_in_a_projects_source_is_not_stale(describe, tmp_path, llvm):
+    folder = tmp_path / "corpus" / "sources" / f"lz4-{read_manifest().packages['lz4'].version}" / "lz4libs"
+    folder.mkdir(parents=True)
+    (folder / "all.c").write_text("int main(void) { return STATUS; }")
+    manifest = describe(sources=[], projects=["lz4"], flags=["-include", str(tmp_path / "own.h")])
+    for status in (3, 4):
+        (tmp_path / "own.h").write_text(f"#define STATUS {status}")
+        assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == status
+
+
+@builds
+def test_each_language_gets_its_own_standard(describe, tmp_path, llvm):
+    (tmp_path / "ä b.c").write_text("int version(void) { return __STDC_VERSION__ / 100 % 100; }")
+    (tmp_path / "b.cpp").write_text(
+        'extern "C" int version(); int main() { return version() + __cplusplus / 100 % 100; }'
+    )
+    manifest = describe(sources=["ä b.c", "b.cpp"], flags=["-std=c11", "-std=c++20", "-MMD"])
+    assert subprocess.run([stock_build(manifest, llvm).program()]).returncode == 11 + 20
+    assert not list(tmp_path.glob("*.d"))
+
+
+def test_a_program_that_never_ends_is_an_error(describe, tmp_path):
+    with pytest.raises(ra.RegallocError, match=r"stock's build did not end within 0\.01 seconds"):
+        run_script(describe(timeout=0.01), "sleep 3600", tmp_path)
+
+
+def test_standard_error_is_compared_if_it_is_all_that_is_printed(describe, tmp_path):
+    for start, is_compared in (("", True), ("echo result;", False)):
+        first, second = (run_script(describe(), f"{start} echo {each} >&2", tmp_path) for each in "12")
+        assert (first != second) == is_compared
+
+
+@builds
+def test_a_plan_that_does_not_match_is_noted_also_from_the_cache(describe, tmp_path):
+    ra.tune([bundled("traces") / "x86-64" / "parser.trace"], tmp_path / "plan", 0, workers=1)
+    for _ in range(2):
+        notes = []
+        benchmark(tmp_path / "plan", manifest=describe(), compile_time=False, on_note=notes.append)
+        assert any("the plan does not match 2 of the 2 functions" in each for each in notes)
+
+
+def test_a_long_failure_keeps_its_start_and_its_end(tmp_path):
+    with pytest.raises(ra.RegallocError, match=r"(?s)failed:\n1\n.{,3100}\n9999$"):
+        building.run_tool(["sh", "-c", "seq 9999 >&2; exit 1"], tmp_path, "failed")
+
+
+@pytest.mark.parametrize("flag", ["markdown", "svg"])
+def test_a_report_replaces_no_file_of_another_kind(describe, tmp_path, capsys, flag):
+    words = ["benchmark", f"--manifest={describe()}", "--policy=search", "--program=other"]
+    (tmp_path / "earlier").write_text("<svg>" if flag == "svg" else "# Whole programs\n")
+    for name, cause in (
+        ("programs.toml", "not replaced"),
+        ("main.c", "not replaced"),
+        ("earlier", "no program"),
+    ):
+        assert main([*words, f"--{flag}={tmp_path / name}"]) == 1
+        assert cause in capsys.readouterr().err
+
+
+@pytest.mark.llvm
+def test_traces_of_others_are_not_replaced(describe, tmp_path):
+    (folder := tmp_path / "x86-64-O2" / "own" / "tiny").mkdir(parents=True)
+    (folder / "main.trace").touch()
+    with pytest.raises(ra.RegallocError, match="holds traces that `benchmark` has not written"):
+        benchmark(manifest=describe(), capture=tmp_path)
+
+
+def test_only_a_path_out_of_a_project_has_its_sources_preprocessed():
+    outside = ["/a.h", "-I/a", "-I..", "-Ia/../../b", "-isystem/a", "@/a", "--include=../a.h"]
+    inside = ["-Ia/b", "-I.", "-includea/b.h", "a..b/c", "-DA=1"]
+    assert list(filter(building._OUTSIDE.match, outside + inside)) == outside

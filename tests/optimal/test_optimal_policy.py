@@ -10,6 +10,7 @@ from cc_runs import cc, run
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.compare.gap import GapEnds, measure_gap
+from regalloc_ml.optimal import solve as solving
 from regalloc_ml.optimal.child import MAX_BYTES, yielded_until
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
@@ -89,7 +90,7 @@ def test_the_gap_by_heat_follows_the_hot_function():
 @needs_solver
 def test_a_plan_keeps_the_solvers_allocation(function, tmp_path):
     (plain,) = ra.tune([function], tmp_path / "plan", 0, workers=1).entries
-    (entry,) = ra.tune([function], tmp_path / "plan", 0, solve=600, workers=1).entries
+    (entry,) = ra.tune([function], tmp_path / "plan", 0, solve=600, workers=1).searched
     (replayed,) = ra.allocate([function], tmp_path / "plan", settings=WORK, workers=1)
     assert plain.score > entry.score == replayed.score == 105 and replayed.valid
 
@@ -149,3 +150,17 @@ def test_a_program_that_it_compiles_runs_right(tmp_path):
     built = cc(OPTIMAL, "clang-22", "-O2", "a.c", "-o", "a", cwd=tmp_path)
     assert (built.returncode, built.stderr) == (0, "")
     assert run(tmp_path / "a").returncode == 23
+
+
+@needs_solver
+def test_a_hurried_policy_does_not_weaken_the_bound_of_compare(function):
+    comparison = ra.compare([function], ["optimal:0.000001"], settings=WORK, bound=600, workers=1)
+    assert comparison.gap("optimal:0.000001").bound == 105
+
+
+@needs_solver
+def test_a_function_too_large_for_whole_numbers_is_bounded_in_fractions(function, monkeypatch):
+    code, cost = ra.run_episode(function).code, ra.WorkWeights()
+    floor = solving.solve(function, code, cost, 600, spent=600).bound
+    monkeypatch.setattr(solving, "_WHOLE_SIZE", 0)
+    assert floor < solving.solve(function, code, cost, 600, improves=False).bound <= 105

@@ -7,13 +7,14 @@ import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Final, NamedTuple
 
 import msgspec
 
 from regalloc_ml.commands.benchmark.hosts import PrivateHost, stop_hosts_in
 from regalloc_ml.commands.benchmark.programs import Program, SourceFile
-from regalloc_ml.commands.benchmark.store import Store, digest, key_of, stamp
+from regalloc_ml.commands.benchmark.store import Store, changed_meanwhile, digest, key_of, stamp
 from regalloc_ml.commands.measure.shell import children_seconds
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS, Toolchain
 from regalloc_ml.support.errors import RegallocError
@@ -24,8 +25,10 @@ from regalloc_ml.support.process import run_supervised
 _COMMON_FLAGS: Final = ("-fPIC", "-w", "-ffunction-sections", "-fno-crash-diagnostics")
 # Debian 12's valgrind gives up on clang's debug information.
 _LINK_FLAGS: Final = ("-fuse-ld=lld", "-Wl,--strip-debug")
-_C_SUFFIXES: Final = (".c", ".i")
-_MESSAGE_LENGTH: Final = 2000
+# A flag that may bring a file of the user's into a project's sources.
+_OUTSIDE: Final = re.compile(r"(@|-I|-i(nclude|macros|system|quote|dirafter)|-[\w-]+=)?(/|(.*/)?\.\.(/|$))")
+_MESSAGE_LENGTH: Final = 1500
+_NOTE: Final = re.compile(r"^regalloc-ml: (?:note: )?(.*)", re.MULTILINE)
 
 
 class PolicyPlugin(NamedTuple):
@@ -45,16 +48,21 @@ class CompileTime(msgspec.Struct, frozen=True):
 
 
 def has_cxx(sources: Sequence[SourceFile]) -> bool:
-    return any(each.path.suffix not in _C_SUFFIXES for each in sources)
+    return any(each.is_cxx for each in sources)
 
 
-def run_tool(words: Sequence[str | Path], cwd: Path, failure: str, **variables: str) -> bytes:
+def run_tool(
+    words: Sequence[str | Path], cwd: Path, failure: str, **variables: str
+) -> "CompletedProcess[bytes]":
     # __DATE__ and __TIME__ must be the same in all builds.
     result = run_supervised(list(map(str, words)), b"", cwd, SOURCE_DATE_EPOCH="0", **variables)
     if result.returncode:
         cause = result.stderr.decode(errors="replace").strip() or f"status {result.returncode}"
-        raise RegallocError(f"{failure}:\n{cause[:_MESSAGE_LENGTH]}")
-    return result.stdout
+        if len(cause) > 2 * _MESSAGE_LENGTH:
+            # A compiler's first error is at the start, and a traceback's cause at the end.
+            cause = f"{cause[:_MESSAGE_LENGTH]}\n...\n{cause[-_MESSAGE_LENGTH:]}"
+        raise RegallocError(f"{failure}:\n{cause}")
+    return result
 
 
 class ProgramBuild:
@@ -78,7 +86,7 @@ class ProgramBuild:
         self._keys = {each: self._source_key(each) for each in sources}
         self.sources = list(sources)
         for source in sources:
-            if not self._object(source).exists():
+            if not store.is_whole(self._object(source)):
                 self._compile(source)
         # The linker leaves out what the program does not use of its projects, so no policy need compile that.
         is_optional = [bool(each.pin and program.described.sources) for each in sources]
@@ -95,7 +103,7 @@ class ProgramBuild:
         path = f"./{source.path}" if str(source.path).startswith(("-", "@")) else str(source.path)
         # Where the programs are installed must not reach the code through __FILE__.
         unplaced = f"-fmacro-prefix-map={self._program.folder}/="
-        flags = [*self._target, *_COMMON_FLAGS, unplaced, *source.flags, *self._flags]
+        flags = [*self._target, *_COMMON_FLAGS, unplaced, *source.own_flags(), *self._flags]
         return [str(self._toolchain.clang), *flags, path]
 
     def key(self, plugin: PolicyPlugin | None = None) -> str:
@@ -103,7 +111,7 @@ class ProgramBuild:
 
     def program(self, plugin: PolicyPlugin | None = None) -> Path:
         """Linked from what `compile_under` has left."""
-        if not (path := self._store.path(self.key(plugin), ".program")).exists():
+        if not self._store.is_whole(path := self._store.path(self.key(plugin), ".program")):
             with atomic_path(path) as scratch:
                 self.link(plugin, scratch)
         return path
@@ -113,7 +121,7 @@ class ProgramBuild:
 
     def code_size(self, program: Path) -> int:
         tool = self._toolchain.llc.with_name("llvm-size")
-        listing = run_tool([tool, "-A", program], program.parent, "llvm-size failed")
+        listing = run_tool([tool, "-A", program], program.parent, "llvm-size failed").stdout
         return sum(int(line.split()[1]) for line in listing.splitlines() if line.startswith(b".text"))
 
     def compile_under(
@@ -134,7 +142,7 @@ class ProgramBuild:
                 for plugin, host in hosts.items():
                     if plugin in untimed:
                         untimed[plugin] += self._compile(source, plugin, host.variables)
-                    elif not self._object(source, plugin).exists():
+                    elif not self._store.is_whole(self._object(source, plugin)):
                         self._compile(source, plugin, host.variables)
             for plugin, seconds in untimed.items():
                 hosted = hosts[plugin].seconds()
@@ -143,11 +151,18 @@ class ProgramBuild:
                 )
         return [known.get(each) for each in plugins]
 
+    def notes(self, plugin: PolicyPlugin) -> list[str]:
+        """What the plugin has said while it compiled, such as that a plan does not match."""
+        kept = (self._store.read(self._object(each, plugin).stem, list[str]) for each in self.sources)
+        return [note for notes in kept for note in notes or ()]
+
     def _source_key(self, source: SourceFile) -> str:
         """A project's headers are pinned. Any other source is preprocessed, which notices every change to those."""
         content = digest(source.root / source.path)
-        if not source.pin:
-            text = run_tool([*self.command(source), "-E", "-o", "-"], source.root, self._failure(source))
+        if not source.pin or any(map(_OUTSIDE.match, self._program.described.flags)):
+            text = run_tool(
+                [*self.command(source), "-E", "-o", "-"], source.root, self._failure(source)
+            ).stdout
             # Such as a profile, or a response file.
             named = [source.root / re.sub("^@|^-[^=]*=", "", flag) for flag in source.flags]
             unplaced = hashlib.sha256(text.replace(bytes(self._program.folder), b"")).hexdigest()
@@ -170,8 +185,17 @@ class ProgramBuild:
         words = [*self.command(source), "-c", *([f"-fplugin={plugin.library}"] if plugin else [])]
         with atomic_path(self._object(source, plugin)) as scratch:
             before = children_seconds()
-            run_tool([*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {})
-        return children_seconds() - before
+            result = run_tool(
+                [*words, "-o", scratch], source.root, self._failure(source, plugin), **variables or {}
+            )
+            seconds = children_seconds() - before
+            if self._source_key(source) != self._keys[source]:
+                raise changed_meanwhile(source.root / source.path)
+            if notes := _NOTE.findall(result.stderr.decode(errors="replace")):
+                self._store.write(self._object(source, plugin).stem, notes)
+            else:
+                self._store.forget(self._object(source, plugin).stem)
+        return seconds
 
     def _failure(self, source: SourceFile, plugin: PolicyPlugin | None = None) -> str:
         return f"{source.root / source.path} does not compile{f' under {plugin.name}' if plugin else ''}"
@@ -182,4 +206,4 @@ class ProgramBuild:
         threads = [flag for flag in described.flags if flag in ("-pthread", "-fopenmp")]
         flags = [*self._target, *_LINK_FLAGS, "-w", *threads, *self._flags]
         command = [str(driver), *flags, *words, *described.libraries, "-o", str(output)]
-        return run_tool(command, self._program.folder, "it does not link")
+        return run_tool(command, self._program.folder, "it does not link").stdout
