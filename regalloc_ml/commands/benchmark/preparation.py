@@ -74,6 +74,8 @@ def make_plugins(
     passes = hash_files(PLUGIN_SOURCES, ".h"), hash_files(PLUGIN_SOURCES, ".cpp"), stamp(toolchain.clang)
     for given in policies:
         allocator = resolve_allocator(given, target)
+        if note := allocator.policy.target_note(target):
+            reporter.note(note)
         identity = key_of(cache_identity(allocator, settings, reporter.note, APPLY), passes)
         # Two runs' folders may hold policies of one name.
         name = base = str(given) if isinstance(given, str | Path) else allocator.name

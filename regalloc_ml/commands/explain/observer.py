@@ -57,7 +57,9 @@ class _Observer(Events):
             if each.physical and not state.is_unused(each.register)
         }
         if outcome.code is not state.code:
-            written.searched = history.Searched(outcome.score, outcome.code, outcome.moves, written.cost.noun)
+            written.searched = history.Searched(
+                outcome.score, outcome.code, outcome.moves, written.agent.lowered.noun
+            )
 
     # Decisions.
 

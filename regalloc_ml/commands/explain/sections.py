@@ -32,6 +32,7 @@ from regalloc_ml.commands.report.statistics import TIE_TOLERANCE
 from regalloc_ml.commands.report.tables import Block, TextTable
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
+from regalloc_ml.decisions.registry import REFINING
 from regalloc_ml.support.errors import RegallocError
 
 _KIND_HEADERS: Final = ["Spills", "Reloads", "Copies", "Remats"]
@@ -307,6 +308,9 @@ def priorities(history: History, limit: int) -> TextTable:
 def other_decisions(history: History, limit: int | None) -> Iterator[TextTable]:
     """A table for each kind that has no section of its own."""
     for kind in dict.fromkeys(each.kind for each in history.others):
+        # The table of moves tells what came of refining's many turns.
+        if kind in REFINING and limit is not None and history.searched:
+            continue
         own = [each for each in history.others if each.kind == kind]
         rows = [
             [
