@@ -21,7 +21,7 @@ from regalloc_ml.llvm.launch.stand_in import inherited_environment, stand_in
 
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
-    text = f"{POLICY_HELP} (default: search; the target's model where there is just the channel)"
+    text = f"{POLICY_HELP} (default: search; with just the channel, x86-64 or else LLVM's heuristic)"
     absl_flags.DEFINE_string("policy", None, text, flag_values=flags)
     absl_flags.DEFINE_enum("route", AUTO, ROUTES, "How the policy enters the compiler", flag_values=flags)
     absl_flags.DEFINE_boolean(

@@ -304,5 +304,9 @@ def test_cc_searches_by_default_and_takes_the_model_on_the_channel(build):
     assert "route plugin: search served 3 of 3" in summary()
     assert Path("several.o").read_bytes() == build.by_cc("search")
     assert "route channel: x86-64" in summary("--route=channel")
-    build.command.append("-m32")
+    build.command.append("--target=riscv64-linux-gnu")
+    assert "warning: no policy is the default for riscv64" in summary("--route=channel")
+    assert Path("several.o").read_bytes() == build.by_cc("heuristic")
+    assert "route channel: riscv64" in summary("--route=channel", "--policy=riscv64")
+    build.command[-1] = "-m32"
     assert "warning: no policy is the default for i386" in summary()

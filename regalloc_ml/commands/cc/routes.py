@@ -13,6 +13,7 @@ from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.llvm.cpp.build import build_plugin, require_loadable
 from regalloc_ml.llvm.launch.route import APPLY, CHANNEL, PLUGIN, Launch, Route
 from regalloc_ml.llvm.plugin.route import PluginRoute
+from regalloc_ml.policy.policy import HEURISTIC
 from regalloc_ml.search.registry import resolve_allocator
 from regalloc_ml.support.errors import RegallocError
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 AUTO: Final = "auto"
 ROUTES: Final = (AUTO, APPLY, PLUGIN, CHANNEL)
+# Nothing checks an allocation on the channel, so only a model that lowers both LLVM's score and work is worth it.
+_DEFAULT_ON_CHANNEL: Final = ("x86-64",)
 
 
 def needs_twin(settings: "Settings | None") -> bool:
@@ -48,8 +51,8 @@ def why_not_in_linker(invocation: Invocation, wanted: str) -> str | None:
 
 
 def default_allocator(invocation: Invocation, wanted: str, complain: Callable[[str], None]) -> Allocator:
-    """`search`, or the target's model where there is just the channel. `complain` hears if that may be by accident."""
-    toolchain = None
+    """`search`; or with just the channel, a model or the heuristic. `complain` hears if that may be by accident."""
+    toolchain, model = None, invocation.target if invocation.target in _DEFAULT_ON_CHANNEL else HEURISTIC
     if wanted != CHANNEL and not (invocation.pipeline_options or invocation.compiler.remote_wrapper):
         with contextlib.suppress(RegallocError):
             toolchain = toolchain_of(invocation)
@@ -59,8 +62,8 @@ def default_allocator(invocation: Invocation, wanted: str, complain: Callable[[s
             return resolve_allocator("search")
         except RegallocError as error:
             if toolchain.has_headers:
-                complain(f"the target's model takes the place of `search`, since {error}")
-    return resolve_allocator(None, invocation.target)
+                complain(f"`{model}` takes the place of `search`, since {error}")
+    return resolve_allocator(model)
 
 
 def choose_route(launch: Launch, allocator: Allocator, settings: "Settings | None", wanted: str) -> Route:
