@@ -8,6 +8,7 @@ is exported. If it is stopped, the same command goes on where it was.
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from typing import Final
@@ -37,7 +38,9 @@ def run(*words: object) -> None:
 
 def data_of(gin_file: Path) -> tuple[list[Path], list[Path]]:
     """Each folder is corpus/traces/TARGET-LEVEL/SPLIT, or corpus/programs/TARGET-LEVEL-profile/SPLIT."""
-    lines = [line for line in gin_file.read_text().splitlines() if line.startswith("Data.")]
+    text = gin_file.read_text()
+    if not (lines := re.findall(r"^Data\..*", text, re.MULTILINE)):
+        return data_of(gin_file.with_name(re.findall(r"^include '(.*)'", text, re.MULTILINE)[0]))
     bindings = {each.arg_name: each.value for each in ConfigParser("\n".join(lines), None)}
     return [*map(Path, bindings["traces"])], [*map(Path, bindings["validation"])]
 
