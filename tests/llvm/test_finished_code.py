@@ -12,20 +12,21 @@ import regalloc_ml as ra
 
 pytestmark = pytest.mark.llvm
 
-# `search` keeps a value in r11 up to the late prologue, whose loop of probes counts in r11.
+# With as many values as caller-saved registers, `search` keeps one in r11 up to the late prologue, whose loop of probes counts in r11.
 PROBED = """
 int printf(const char *, ...);
-volatile long seed = 7;
+volatile long seed = 7, zero, sink;
 __attribute__((weak)) long touch(char *bytes, long x) { return bytes[x] = x; }
 """
 PROBED += "".join(
     f"""
 __attribute__((weak)) long probed{number}(long a, long b) {{
-  long kept = seed * a;
-  if (!a) return kept ^ (a - b);
+  long kept = seed, c = zero, d = zero, e = zero, f = zero, g = zero, h = zero;
+  if (__builtin_expect(!a, 1)) return sink = c, sink = d, sink = e, sink = f, sink = g, sink = h, kept ^ b;
   char bytes[{70000 + number}];
   touch(bytes, kept + a - b);
-  return kept - b;
+  sink = c, sink = d, sink = e, sink = f, sink = g, sink = h;
+  return kept * a - b + c + d + e + f + g + h;
 }}"""
     for number in range(2)
 )

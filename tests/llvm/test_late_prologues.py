@@ -1,4 +1,4 @@
-"""Programs that LLVM gets wrong once `search` has moved their prologue off the entry, run under qemu."""
+"""Programs that LLVM gets wrong once the search has moved their prologue off the entry, run under qemu."""
 
 import subprocess
 
@@ -106,9 +106,9 @@ def test_only_the_check_keeps_it_right(llvm, tmp_path, target, code, flags, righ
         except subprocess.TimeoutExpired:
             return None
 
-    assert cause in cc("search", *command, cwd=tmp_path, check=True).stderr
+    assert cause in cc("unguided", *command, cwd=tmp_path, check=True).stderr
     assert output(300) == right
-    cc("search", *command, "-Xclang=-mllvm", "-Xclang=-regalloc-ml-unchecked", cwd=tmp_path, check=True)
+    cc("unguided", *command, "-Xclang=-mllvm", "-Xclang=-regalloc-ml-unchecked", cwd=tmp_path, check=True)
     # An unwinder that is misled may never end.
     assert output(2) != right
 

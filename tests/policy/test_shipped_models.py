@@ -22,7 +22,7 @@ def test_a_full_model_gains_most_of_what_the_search_does_and_never_loses(target)
     traces = [bundled("traces") / target]
     comparison = ra.compare(traces, [name, "search:1", "search"], settings=WORK, workers=1)
     full, lightest, search = map(comparison.figures, (name, "search:1", "search"))
-    assert full.losses == 0 and full.geomean < min(lightest.geomean, 0.7 * search.geomean)
+    assert full.losses == 0 and full.geomean < min(lightest.geomean, 0.5 * search.geomean)
 
 
 def test_a_full_model_lowers_work_unless_another_cost_is_chosen():
