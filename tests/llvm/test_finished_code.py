@@ -12,7 +12,8 @@ import regalloc_ml as ra
 
 pytestmark = pytest.mark.llvm
 
-# With as many values as caller-saved registers, `search` keeps one in r11 up to the late prologue, whose loop of probes counts in r11.
+# With as many values as caller-saved registers, `search` keeps one in r11 up to the late prologue, whose loop of
+# probes counts in r11.
 PROBED = """
 int printf(const char *, ...);
 volatile long seed = 7, zero, sink;
