@@ -49,7 +49,7 @@ def launch(
 
     Args:
         command: The compiler and its arguments.
-        policy: By default `search`, or the target's model where there is just the channel. It is an error if it or the
+        policy: By default `search`, or with just the channel `x86-64` or the heuristic. It is an error if it or the
             compiler keeps it from taking effect.
         env, cwd: The compiler's environment and folder; by default the caller's.
         note: Hears if the command keeps the policy from taking effect, and of functions that get LLVM's own allocation.
