@@ -45,6 +45,7 @@ nav:
       - Explain an allocation: explain.md
       - Tune a plan: tune.md
       - Collect training logs: development.md
+      - Lower code size or your own cost: costs.md
       - Train: training.md
       - Learn offline from regrets: regrets.md
       - Sweep hyperparameters: sweeps.md
@@ -62,7 +63,6 @@ nav:
       - Decisions: decisions.md
       - Features: features.md
       - Scores and options: allocator.md
-      - Code size and your own cost: costs.md
       - Formats: formats.md
       - Traces: traces.md
       - Logs: logs.md
