@@ -214,6 +214,15 @@ def test_exactly_the_modules_with_an_exclusive_store_fall_back(llvm, update, fla
     assert ("xr\t" in result.stdout, "update has an exclusive" in result.stderr) == (falls_back, falls_back)
 
 
+@pytest.mark.parametrize("flag", ["-mtriple=aarch64-linux-gnu", "-march=aarch64"])
+def test_llcs_target_counts_and_not_that_of_its_input(llvm, flag):
+    Path("atomic.ll").write_text(
+        'target triple = "x86_64-unknown-linux-gnu"\n'
+        "define i64 @update(ptr %p) {\n  %old = atomicrmw add ptr %p, i64 1 seq_cst\n  ret i64 %old\n}\n"
+    )
+    assert_falls_back([llvm.llc, flag, "atomic.ll", "-o", "-"], "update has an exclusive load and store")
+
+
 def test_a_compile_that_fails_only_under_the_policy(llvm):
     command = [llvm.clang, *crowded_assembly("QQrrRrRRrrrrRrR"), "-mllvm", "-lcr-max-depth=0"]
     assert_falls_back(command, "the compiler failed under the policy", "random:1")

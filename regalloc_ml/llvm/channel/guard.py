@@ -130,7 +130,7 @@ def _llc_modules(invocation: Invocation) -> Iterator[bytes]:
         modules.append(os.pread(STDIN, os.fstat(STDIN).st_size, 0))
     for module in modules:
         is_ir = not re.search(rb"^(---|name:)", module, re.MULTILINE)
-        if module.startswith(BITCODE_STARTS) or (is_ir and is_suspect(module)):
+        if module.startswith(BITCODE_STARTS) or (is_ir and is_suspect(module, invocation.target or "")):
             printing = ("-O0", "-stop-after=pre-isel-intrinsic-lowering", "-o", "-")
             module = invocation.compiler.ask(*invocation.target_flags, *printing, given=module).stdout
             if b"; ModuleID" not in module:

@@ -53,10 +53,15 @@ class Hazard(NamedTuple):
         return f"{printable_name(self.function)} {self.cause}"
 
 
-def is_suspect(text: bytes) -> bool:
-    """False only if this IR or MIR, in any layout, has no hazard. Much faster than `find_hazards`."""
-    has_atomics = (b"cmpxchg" in text or b"atomicrmw" in text) and not _OTHER_TARGET.search(text)
-    return has_atomics or any(keyword in text for keyword in _KEYWORDS)
+def is_suspect(text: bytes, target: str = "") -> bool:
+    """False only if this IR or MIR, in any layout, has no hazard for its own target or for `target`.
+
+    It is much faster than `find_hazards`.
+    """
+    has_atomics = b"cmpxchg" in text or b"atomicrmw" in text
+    if has_atomics and (target.startswith("aarch64") or not _OTHER_TARGET.search(text)):
+        return True
+    return any(keyword in text for keyword in _KEYWORDS)
 
 
 def find_hazards(text: bytes, flags: Sequence[str] = (), target: str = "") -> list[Hazard]:
