@@ -121,6 +121,7 @@ def test_a_module_name_is_one_visible_file_name() -> None:
         ("compile_commands.json", '[{"file": "a.c", "command": "cc @gone.rsp"}]', "gone.rsp"),
         ("compile_commands.json", '[{"file": "a.c", "command": "clang -O0 a.c"}]', "`-- -O2`"),
         ("corpus_description.json", '{"modules": "a"}', "got `str` - at `$.modules`"),
+        ("corpus_description.json", r'{"modules": [], "\ud800": 1}', "not valid Unicode"),
         ("corpus_description.json", '{"modules": ["a"]}', "a.cmd: No such file"),
         (
             "corpus_description.json",

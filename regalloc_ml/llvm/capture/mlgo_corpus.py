@@ -17,7 +17,7 @@ from regalloc_ml.llvm.capture.profiles import ProfileMap, bitcode_profiles
 from regalloc_ml.llvm.command.flags import clang_flags
 from regalloc_ml.llvm.jobs import CLANG, Job
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.reading import system_text
+from regalloc_ml.support.reading import system_text, validated
 
 DESCRIPTION_NAME: Final = "corpus_description.json"
 
@@ -31,8 +31,8 @@ class _CorpusDescription(msgspec.Struct):
 class MlgoCorpus:
     def __init__(self, description: object, folder: Path) -> None:
         try:
-            fields = msgspec.convert(description, _CorpusDescription)
-        except msgspec.ValidationError as error:
+            fields = validated(description, _CorpusDescription)
+        except RegallocError as error:
             raise RegallocError(f"it does not describe a corpus: {error}") from None
         self.folder, self.has_thinlto = folder, bool(fields.has_thinlto)
         self.modules = list(map(system_text, fields.modules))
