@@ -14,14 +14,14 @@ def identity() -> dict[str, str]:
     """All that must be the same on two machines for them to give the same results."""
     import numpy
 
-    from regalloc_ml import support
+    from regalloc_ml.support import files
 
-    package = Path(support.__file__).parent.parent
-    # Where a wheel has the models, and where a checkout has them.
-    models = (package / "data" if (package / "data").is_dir() else package.parent) / "models"
+    package, models = Path(files.__file__).parent.parent, files.bundled("models")
     sources = (path for path in package.rglob("*.py") if not path.is_relative_to(package / "data"))
+    # Networks, rules and the search's guide. No worker reads the exports beside them.
+    weights = [*models.glob("*/*.json"), *models.glob("*/*.rule")]
     digest = hashlib.sha256()
-    for folder, paths in ((package, sources), (models, models.glob("*/policy.json"))):
+    for folder, paths in ((package, sources), (models, weights)):
         for path in sorted(paths):
             digest.update(path.relative_to(folder).as_posix().encode())
             digest.update(hashlib.sha256(path.read_bytes()).digest())

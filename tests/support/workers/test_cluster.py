@@ -29,6 +29,7 @@ from regalloc_ml.features.tensor_spec import FLOAT, TensorSpec
 from regalloc_ml.policy.frozen import load_policy, save_policy
 from regalloc_ml.policy.policy import FrozenPolicy
 from regalloc_ml.support.files import bundled
+from regalloc_ml.support.workers import actor
 from regalloc_ml.support.workers.cluster import WAIT_VARIABLE
 
 PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
@@ -186,6 +187,17 @@ def test_the_llvm_backend_is_refused(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main([*command, str(PARSER), "--policy=random", "--backend=llvm", f"--ray_address={ADDRESS}"]) == 1
     assert "the llvm backend cannot run on a cluster" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("changed", ["x86-64/policy.json", "x86-64-rule/policy.rule", "guide/guide.json"])
+def test_a_node_is_known_by_every_shipped_model(changed, tmp_path, monkeypatch):
+    installed = actor.identity()
+    models = shutil.copytree(bundled("models"), tmp_path / "models")
+    monkeypatch.setattr("regalloc_ml.support.files.bundled", tmp_path.joinpath)
+    assert actor.identity() == installed
+    with (models / changed).open("a") as model:
+        model.write("\n")
+    assert actor.identity()["code"] != installed["code"]
 
 
 def test_collect_compare_and_tune_give_the_local_results_without_the_users_files(site):
