@@ -19,7 +19,7 @@ from regalloc_ml.plan.folder import PLAN_FILE as PLAN_FILE
 from regalloc_ml.plan.folder import check_free_for_plan
 from regalloc_ml.plan.table import Table, pack_table
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.files import atomic_write
+from regalloc_ml.support.files import atomic_write, write_if_changed
 from regalloc_ml.support.reading import read_json
 from regalloc_ml.support.symbols import logged_name
 
@@ -109,11 +109,8 @@ def save_plan(entries: Sequence[Entry], folder: Path) -> None:
             stream.write(table.data)
     facts = {name: getattr(plan, name) for name in ("target", "has_answers_only", "needs_capture")}
     document = {"format": FORMAT, "version": VERSION, "functions": len(entries), **facts, **files}
-    text = json.dumps(document, indent=1).encode() + b"\n"
     # Builds depend on this file, so it keeps its time unless the plan has changed.
-    if not (folder / PLAN_FILE).exists() or (folder / PLAN_FILE).read_bytes() != text:
-        with atomic_write(folder / PLAN_FILE) as stream:
-            stream.write(text)
+    write_if_changed(folder / PLAN_FILE, json.dumps(document, indent=1).encode() + b"\n")
     for path in folder.iterdir():
         if _TABLE_FILE.fullmatch(path.name) and path.name not in files.values():
             path.unlink()

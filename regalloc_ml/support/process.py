@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Final
 
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.support.signals import uninterrupted
+from regalloc_ml.support.signals import start_thread, uninterrupted
 
 # How long a compiler may take to remove its partial outputs.
 _GRACE_SECONDS: Final = 2.0
@@ -78,8 +78,7 @@ class Supervisor:
             self._watchdog.stdin.write(b"%d\n" % process.pid)
             ended, notify = os.pipe()
             self._stack.callback(os.close, ended)
-            waiter = threading.Thread(target=_await_end, args=(process, notify), daemon=True)
-            waiter.start()
+            waiter = start_thread(lambda: _await_end(process, notify))
             self._stack.callback(_stop, process, waiter, all_ended)
         return process, ended
 
@@ -120,8 +119,6 @@ def run_supervised(
 
 
 def _await_end(process: "subprocess.Popen[bytes]", notify: int) -> None:
-    # Signals must wake the main thread, which alone can run their handlers.
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         if hasattr(os, "waitid"):
             # While the process is not reaped, nobody else can be given its group's number.

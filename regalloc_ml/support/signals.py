@@ -4,7 +4,7 @@ import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
 from regalloc_ml.support.errors import RegallocError
@@ -82,6 +82,17 @@ def uninterrupted() -> Iterator[None]:
 
 def check_signals() -> None:
     """For compiled loops. Handlers run only when the interpreter does, so the call itself is all that it takes."""
+
+
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    def run() -> None:
+        # Signals must wake the main thread, which alone can run their handlers.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        work()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
 
 
 def _is_main_thread() -> bool:

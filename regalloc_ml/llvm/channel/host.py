@@ -17,7 +17,6 @@ from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.decisions.registry import find_kind
 from regalloc_ml.decisions.runner import Runner
 from regalloc_ml.features.tensor_spec import TensorSpec
-from regalloc_ml.llvm.launch.streams import open_fifo
 from regalloc_ml.logs.format import HEADER_START, MAX_LINE_SIZE, OBSERVATION_START, parse_event, parse_header
 from regalloc_ml.policy.policy import Policy
 from regalloc_ml.policy.priority_order import WatchedRunner
@@ -102,6 +101,17 @@ def serve_channels(channels: Sequence["ChannelHost"], ended: int) -> None:
             return
 
 
+def _open_fifo(path: str, files: contextlib.ExitStack) -> int:
+    """Make a FIFO, and hold it open for both reading and writing.
+
+    Then no open blocks, in whatever order a compiler makes them, and the end of one job does not look like that of all.
+    """
+    os.mkfifo(path, 0o600)
+    descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    files.callback(os.close, descriptor)
+    return descriptor
+
+
 class ChannelHost:
     """One decision's pair of FIFOs, which `files` closes, and the state of the stream on it."""
 
@@ -122,7 +132,7 @@ class ChannelHost:
             )
         self.options = (kind.channel.enable, f"{kind.channel.base}={base}")
         self.modules = self.decisions = 0
-        self.questions, self._answers = open_fifo(f"{base}.out", files), open_fifo(f"{base}.in", files)
+        self.questions, self._answers = _open_fifo(f"{base}.out", files), _open_fifo(f"{base}.in", files)
         self._answerer, self._on_context, self._on_answer = answerer, on_context, on_answer
         self._pending = b""
         self._signature: tuple[TensorSpec, ...] = ()

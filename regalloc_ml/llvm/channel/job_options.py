@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
-from regalloc_ml.llvm.launch.streams import start_thread
+from regalloc_ml.support.signals import start_thread
 
 _RETRY_SECONDS: Final = 0.05
 

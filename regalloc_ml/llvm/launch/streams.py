@@ -1,42 +1,20 @@
-"""A compiler's streams: our FIFOs to it, input that can be rewound, and output that is held back."""
+"""A compiler's streams: input that can be rewound, and output that is held back."""
 
 import contextlib
 import os
 import shutil
-import signal
 import tempfile
-import threading
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO, Final
+
+from regalloc_ml.support.signals import start_thread
 
 STDIN: Final = 0
 STDOUT: Final = 1
 STDERR: Final = 2
 
 _CHUNK_SIZE: Final = 2**16
-
-
-def start_thread(work: Callable[[], None]) -> threading.Thread:
-    def run() -> None:
-        # Signals must wake the main thread, which alone can run their handlers.
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        work()
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return thread
-
-
-def open_fifo(path: str, files: contextlib.ExitStack) -> int:
-    """Make a FIFO, and hold it open for both reading and writing.
-
-    Then no open blocks, in whatever order a compiler makes them, and the end of one job does not look like that of all.
-    """
-    os.mkfifo(path, 0o600)
-    descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-    files.callback(os.close, descriptor)
-    return descriptor
 
 
 @contextlib.contextmanager

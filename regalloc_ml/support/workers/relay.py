@@ -108,7 +108,7 @@ class _Relay:
         while (state := self._actors.get(worker)) and state.awaited and state.awaited[0][1].done():
             _, future = state.awaited.popleft()
             if future.exception() is not None:
-                self._remove_actor(worker, future.exception())
+                self._remove_actor(worker)
             elif state.node is None:
                 state.node, identity = future.result()
                 self._check_identity(state.node, identity)
@@ -133,7 +133,7 @@ class _Relay:
             f"the Ray node {host} {problem}; install the same on every node, and restart Ray there"
         )
 
-    def _remove_actor(self, worker: int, error: BaseException | None) -> None:
+    def _remove_actor(self, worker: int) -> None:
         state = self._actors.pop(worker)
         # It may only be out of reach, but what it holds is now unknown.
         ray.kill(state.handle)
