@@ -26,6 +26,7 @@ from regalloc_ml.trace.decode import MAX_ROWS
 from regalloc_ml.trace.module import RecordedScore, Trace
 from regalloc_ml.trace.raw import convert, read_scores
 
+# The tag of the record with a function's final work, as in Record.h.
 _WORK: Final = 7
 _PRICING: Final = ("score", "work")
 
@@ -64,7 +65,7 @@ def compile_job(
 def apply_job(
     job: Job, serve: Serve, passes: Sequence[str], spared: Sequence[Part] = ()
 ) -> tuple[list[tuple[str, Priced]], list[Unserved]]:
-    """The same for the allocations that `serve` gives. As in a build, some functions may keep LLVM's own."""
+    """`compile_job` for the allocations that `serve` gives. As in a build, some functions may keep LLVM's own."""
     session = Session(serve)
     try:
         with _prepared(job) as (command, scratch), (scratch / "messages").open("wb") as messages:

@@ -20,6 +20,7 @@ _STORED_SUFFIXES: Final = (".trace", ".log", ".json", ".jsonl", ".npz", ".parque
 def check_writable(path: Path) -> None:
     """For a file that `atomic_write` is to write."""
     try:
+        # The probe has another name, so it would not show that this one is too long.
         with contextlib.suppress(FileNotFoundError):
             path.lstat()
         if not is_stream(path):

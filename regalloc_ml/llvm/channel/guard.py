@@ -28,7 +28,7 @@ from regalloc_ml.llvm.launch.streams import STDIN
 from regalloc_ml.policy.replay import mismatch_note
 
 # A pass over the whole module, which every optimizing pipeline has after the last that could add a hazard.
-_DUMP_OPTIONS: Final = ("-print-after=constmerge", "-ir-dump-directory=")
+_DUMP_OPTION: Final = "-print-after=constmerge"
 # LLVM options that would send the user's dumps to us, or hide functions from us.
 _OWN_DUMP: Final = (
     r"--?(ir-dump-directory|filter-print-funcs|print-(before|after)(?!=(greedy|virtregrewriter)$))\b.*"
@@ -91,7 +91,7 @@ class GuardedRun:
     def _job_options(self, channel_options: Sequence[str], job: int) -> list[str]:
         if job in self._attempt.spared:
             return []
-        return [*channel_options, _DUMP_OPTIONS[0], f"{_DUMP_OPTIONS[1]}{self._folder}/ir/{job}"]
+        return [*channel_options, _DUMP_OPTION, f"-ir-dump-directory={self._folder}/ir/{job}"]
 
     def _check_new_module(self, context: Context) -> None:
         """This module's IR is complete by now. A later job's may not be, and is read again when it has grown."""

@@ -72,7 +72,10 @@ class ChannelRoute(Route):
 
 
 def _explain_silence(invocation: Invocation, policy: Policy, compilation: Compilation) -> str | None:
-    """None if it did open one, or if the module gave greedy nothing to do. Raises if it has no channels."""
+    """Why the compiler opened no channel. Raises if it has none.
+
+    None if it did open one, or if the module gave greedy nothing to do.
+    """
     optimizes = invocation.level is not None or invocation.kind == "llc"
     if compilation.modules or compilation.status < 0 or not (optimizes or compilation.status > 0):
         return None

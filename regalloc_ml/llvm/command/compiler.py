@@ -16,7 +16,8 @@ from regalloc_ml.support.cache import cached_library
 from regalloc_ml.support.errors import RegallocError
 
 _PROGRAM: Final = re.compile(r"(?:.*-)?(clang|llc)(?:\+\+)?(?:-[\d.]+)?")
-_WRAPPERS: Final = ("ccache", "sccache", "distcc", "icecc")
+_REMOTE_WRAPPERS: Final = ("sccache", "distcc", "icecc")
+_WRAPPERS: Final = ("ccache", *_REMOTE_WRAPPERS)
 _QUERY_SECONDS: Final = 30
 _CONFIG_FOLDER: Final = re.compile(rb"^(?:System|User) configuration file directory: (.+)", re.MULTILINE)
 
@@ -47,7 +48,7 @@ class Compiler:
     @property
     def remote_wrapper(self) -> str | None:
         """One that hands the compile to a server or to another machine."""
-        return next((name for name in self._wrappers if name in _WRAPPERS[1:]), None)
+        return next((name for name in self._wrappers if name in _REMOTE_WRAPPERS), None)
 
     @functools.cached_property
     def folder(self) -> Path | None:

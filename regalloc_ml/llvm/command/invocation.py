@@ -233,7 +233,7 @@ class Invocation:
 
     @property
     def alone(self) -> list[str]:
-        """The command for a run without the policy. It is still noted as a dependency."""
+        """The command for a run without the policy, whose files still go into the dependency file."""
         return self.with_llvm_options([]) if self._dependency_flags else self.command
 
     @property

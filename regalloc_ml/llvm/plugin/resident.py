@@ -108,7 +108,7 @@ def _ending_with(connection: socket.socket) -> Iterator[None]:
 
 
 def _answer(serve: Serve, request: bytes) -> tuple[bytes, str]:
-    """Or else why the compile must fail."""
+    """The reply, or else an empty one and why the compile must fail."""
     try:
         return answer_request(serve, request), ""
     except RegallocError as error:

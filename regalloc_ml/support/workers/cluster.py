@@ -54,6 +54,7 @@ class RayTransport(Transport):
     def __init__(self, address: str, workers: int | None) -> None:
         self._address = _checked_address(address)
         self._timeout = _timeout()
+        # `require` alone would load Ray into this process.
         if importlib.util.find_spec("ray") is None:
             require("ray", "ray", "a cluster")
         self._task: bytes | None = None
