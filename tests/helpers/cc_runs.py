@@ -1,19 +1,12 @@
 """Run `regalloc-ml cc` as a build system does."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
 SOURCES = Path(__file__).parents[2] / "traces" / "src"
 HASH = SOURCES / "hash.c"
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
 
 
 def launcher(policy, *flags):

@@ -7,12 +7,12 @@ import shlex
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
-from cc_runs import HASH, PROGRAM, SOURCES, cc, launcher, needs, outcome, run
+from cc_runs import HASH, PROGRAM, SOURCES, cc, launcher, outcome, run
 from policy_samples import random_model
+from processes import is_running, wait_until
 
 from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
@@ -35,13 +35,6 @@ def scratch(tmp_path, monkeypatch):
     wait_until(lambda: not list(folder.glob("regalloc-ml*")))
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def mock_clang(body):
     """A script that passes for clang; `$base` names its eviction channel."""
     path = Path("mock-clang").absolute()
@@ -55,14 +48,7 @@ def mock_clang(body):
     return path
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-@pytest.mark.parametrize("version", ["22", pytest.param("19", marks=needs("clang-19"))])
+@pytest.mark.parametrize("version", ["22", pytest.param("19", marks=pytest.mark.needs("clang-19"))])
 @pytest.mark.parametrize("policy", ["linear", "random:7"])
 def test_a_real_program_computes_the_same(llvm, policy, version):
     clang = llvm.clang if version == "22" else "clang-19"
@@ -96,7 +82,7 @@ def test_llc_from_standard_input_and_the_front_end_alone(llvm):
         assert steered.stdout not in ("", run(*command, input=module).stdout)
 
 
-@needs("make")
+@pytest.mark.needs("make")
 def test_as_cc_for_a_parallel_make_with_a_cold_cache(llvm, tmp_path):
     names = ["hash", "parser", "compressor", "sparse"]
     Path("Makefile").write_text(
@@ -111,7 +97,7 @@ def test_as_cc_for_a_parallel_make_with_a_cold_cache(llvm, tmp_path):
         assert run(f"./{name}", check=True).stdout == run("./plain").stdout
 
 
-@needs("cmake")
+@pytest.mark.needs("cmake")
 def test_as_a_cmake_launcher(llvm):
     Path("CMakeLists.txt").write_text(
         f'cmake_minimum_required(VERSION 3.16)\nproject(sample C)\nadd_executable(hash "{HASH}")\n'

@@ -58,7 +58,7 @@ def test_a_refined_program_computes_the_same(llvm, tmp_path, target, kind):
 
 
 @pytest.mark.parametrize("target", ["x86-64", "aarch64"])
-def test_so_does_one_under_a_full_model(llvm, tmp_path, target):
+def test_a_program_computes_the_same_under_a_full_model(llvm, tmp_path, target):
     builds = case_for(llvm, target, "exceptions").builds(tmp_path)
     verdict, served, _ = builds.check(["-O2"], "apply", f"{target}-full")
     assert (verdict, served.functions > 0) == (RIGHT, True)

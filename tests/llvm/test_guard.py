@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cc_runs
 import pytest
-from cc_runs import needs, outcome, run
+from cc_runs import outcome, run
 from hazard_samples import BUSY, HEADER, RISKY, X86, crowded_assembly
 
 from regalloc_ml import RegallocError, fidelity
@@ -38,7 +38,7 @@ def sources(tmp_path, monkeypatch):
     assert not list(scratch.iterdir())
 
 
-@pytest.fixture(params=["22", pytest.param("19", marks=needs("clang-19"))])
+@pytest.fixture(params=["22", pytest.param("19", marks=pytest.mark.needs("clang-19"))])
 def clang(request, llvm):
     return llvm.clang if request.param == "22" else "clang-19"
 
@@ -94,7 +94,7 @@ def test_precompiled_headers_and_modules_hide_nothing(clang, tmp_path):
     )
 
 
-@needs("ccache")
+@pytest.mark.needs("ccache")
 def test_behind_ccache(llvm, tmp_path, monkeypatch):
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
     monkeypatch.setenv("CCACHE_TEMPDIR", str(tmp_path / "ccache"))
@@ -183,7 +183,7 @@ def test_ir_that_cannot_be_seen_is_not_trusted(llvm, flags, cause):
     assert_falls_back([llvm.clang, "-O2", "-c", "risky.c", *flags.split()], cause)
 
 
-@needs("bash")
+@pytest.mark.needs("bash")
 def test_a_source_in_a_pipe_is_not_used_up(llvm):
     script = '"$@" -O2 -I. -S -x c <(cat risky.c) -o -'
     guarded = run("bash", "-c", script, "bash", *launcher("random"), llvm.clang)

@@ -1,7 +1,6 @@
 """The cache of native code: damage is mended, a home is not needed, and nobody else may write to it."""
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from processes import ending, running
 
 from regalloc_ml.support.cache import NoCacheError, cached_library
 from regalloc_ml.support.errors import RegallocError
-
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +51,7 @@ def test_what_is_damaged_is_built_again_and_only_that(damage):
     assert sorted(os.listdir(path.parent)) == ["name.sha256", "name.so"]
 
 
-@needs_compiler
+@pytest.mark.needs("cc")
 def test_a_cut_runner_does_not_kill_later_runs():
     allocate_natively()
     (built,) = Path("home").rglob("*.so")
@@ -62,7 +59,7 @@ def test_a_cut_runner_does_not_kill_later_runs():
     allocate_natively()
 
 
-@needs_compiler
+@pytest.mark.needs("cc")
 def test_a_network_runs_natively_without_a_home_to_write_to(monkeypatch):
     monkeypatch.setenv("HOME", os.devnull)
     allocate_natively()

@@ -19,6 +19,7 @@ import pytest
 from episode_samples import PARSER
 from namespace_cluster import ADDRESS, NamespaceCluster, NoNamespaceError
 from policy_samples import random_model
+from processes import PROGRAM
 
 import regalloc_ml
 from regalloc_ml.cli.main import main
@@ -32,7 +33,6 @@ from regalloc_ml.support.files import bundled
 from regalloc_ml.support.workers import actor
 from regalloc_ml.support.workers.cluster import WAIT_VARIABLE
 
-PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
 SPARSE = PARSER.with_name("sparse.trace")
 
 # For the scripts below. A worker that calls `hold` says which node it is on, and stays there.
