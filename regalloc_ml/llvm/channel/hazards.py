@@ -59,23 +59,27 @@ def is_suspect(text: bytes, target: str = "") -> bool:
     It is much faster than `find_hazards`.
     """
     has_atomics = b"cmpxchg" in text or b"atomicrmw" in text
-    if has_atomics and (target.startswith("aarch64") or not _OTHER_TARGET.search(text)):
+    if has_atomics and _may_be_for_aarch64(text, target):
         return True
     return any(keyword in text for keyword in _KEYWORDS)
+
+
+def _may_be_for_aarch64(text: bytes, target: str) -> bool:
+    return target.startswith("aarch64") or not _OTHER_TARGET.search(text)
 
 
 def find_hazards(text: bytes, flags: Sequence[str] = (), target: str = "") -> list[Hazard]:
     """In IR as LLVM prints it, or in MIR; one for each function. `target` overrides the IR's own."""
     command = os.fsencode(f" {' '.join(flags)} ").replace(b"\n", b" ")
-    if not (is_suspect(text) or is_suspect(command)):
+    if not (is_suspect(text, target) or is_suspect(command)):
         return []
     triple = target.replace("x86-64", "x86_64").encode() or b"".join(_TRIPLE.findall(text)[:1])
     setting = triple + command + b"".join(_IDENTIFICATION.findall(text)[:1])
-    causes = dict([*_in_ir(text, setting), *_in_machine_code(text)])
+    causes = dict([*_in_ir(text, setting, target), *_in_machine_code(text)])
     return [Hazard(_unquoted(name), cause) for name, cause in causes.items()]
 
 
-def _in_ir(text: bytes, setting: bytes) -> Iterator[tuple[bytes, str]]:
+def _in_ir(text: bytes, setting: bytes, target: str) -> Iterator[tuple[bytes, str]]:
     attribute = rb" (?:%b)\b" % b"|".join([b"returns_twice", *_RETURNS_TWICE_GROUP.findall(text)])
     callees = [_name(line) for line in _SIGNATURE.findall(text) if re.search(attribute, line)]
     names = b"|".join(map(re.escape, [*_KNOWN_TO_RETURN_TWICE, *callees]))
@@ -94,7 +98,7 @@ def _in_ir(text: bytes, setting: bytes) -> Iterator[tuple[bytes, str]]:
         elif re.search(rb"invoke .*@llvm\.experimental\.gc\.statepoint", body):
             yield _name(signature), _STATEPOINT
         elif re.search(rb"@llvm\.aarch64\.stl?x[rp]\b", body) or _expands_to_exclusives(
-            text, attributes, body
+            text, target, attributes, body
         ):
             yield _name(signature), _EXCLUSIVE
         elif cause := late_hazards.find_late_hazard(
@@ -103,9 +107,9 @@ def _in_ir(text: bytes, setting: bytes) -> Iterator[tuple[bytes, str]]:
             yield _name(signature), cause
 
 
-def _expands_to_exclusives(text: bytes, attributes: bytes, body: bytes) -> bool:
+def _expands_to_exclusives(text: bytes, target: str, attributes: bytes, body: bytes) -> bool:
     updates = _ATOMIC_UPDATE.findall(body)
-    if not updates or _OTHER_TARGET.search(text):
+    if not updates or not _may_be_for_aarch64(text, target):
         return False
     features = re.split(rb'[",]', attributes)
     is_outlined = all(kind == b"cmpxchg" or operation in _OUTLINED for kind, operation in updates)
