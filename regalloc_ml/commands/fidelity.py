@@ -82,7 +82,10 @@ def fidelity(
     chosen = []
     for allocator in map(resolve_allocator, policies):
         if cause := why_not_on_channel(allocator):
-            raise RegallocError(f"LLVM's own greedy cannot run {allocator.name}: {cause}")
+            raise RegallocError(
+                f"LLVM's own greedy cannot run {allocator.name}: {cause}. "
+                "`compare --backend llvm` has the compiler score the twin's allocations instead"
+            )
         chosen.append(allocator.policy)
     build_plugin(find_toolchain())
     with supervise() as supervisor:

@@ -181,3 +181,10 @@ def test_the_command_reports_shares_and_can_fail(tmp_path, capsys):
     assert main(["fidelity", str(result.trace), "--policy=linear", "--min_share=95", "--json"]) == 1
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert any(not row["agrees"] and row["difference"].startswith("evict decision") for row in rows)
+
+
+@pytest.mark.parametrize("policy", ["x86-64-full", "search"])
+def test_a_policy_that_no_channel_carries_is_pointed_to_compare(capsys, policy):
+    assert main(["fidelity", f"--policy={policy}"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"cannot run {policy}" in line and "`compare --backend llvm`" in line
