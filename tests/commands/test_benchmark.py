@@ -13,7 +13,7 @@ import pytest
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
 from regalloc_ml.commands.benchmark import builds as building
-from regalloc_ml.commands.benchmark import runs
+from regalloc_ml.commands.benchmark import picture, runs
 from regalloc_ml.commands.benchmark.benchmark import benchmark
 from regalloc_ml.commands.benchmark.builds import CompileTime, ProgramBuild
 from regalloc_ml.commands.benchmark.judge import NATIVE_TARGET
@@ -271,6 +271,17 @@ def test_the_overall_figures_and_the_picture(tmp_path):
     assert r"| \<b\>\| | -20.00% | b +0.00% |" in (tmp_path / "page.md").read_text()
     result.write_svg(tmp_path / "gain.svg")
     assert "<b>| (20.0%)" in ElementTree.parse(tmp_path / "gain.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize("work", [-0.003, -0.001, 0.0, 0.001])
+def test_the_axis_strikes_through_no_label(work):
+    policies = [
+        {"policy": "search", "compile_time": 1.87, "work": -0.04},
+        {"policy": "near", "compile_time": 1.05, "work": work},
+    ]
+    texts = ElementTree.fromstring(picture.draw("", policies)).iterfind(".//{*}text")
+    heights = {each.text.split()[0]: float(each.get("y")) for each in texts}
+    assert all(abs(heights[name] - heights["0%"]) > 6 for name in ("stock", "near"))
 
 
 @builds

@@ -70,7 +70,7 @@ def draw(subtitle: str, policies: Sequence[Mapping[str, Any]]) -> str:
     for name, time, gain, fill in sorted(points, key=lambda point: (point[3] == _POINT, -point[2])):
         x, y = across.place(time), up.place(gain)
         label = f"{path_end(name, _NAME_LENGTH)} ({gain:z.1f}%)" if fill == _POINT else name
-        area = _free_area(x, y, len(label) * _LABEL_SIZE * LETTER_WIDTH, taken)
+        area = _free_area(x, y, len(label) * _LABEL_SIZE * LETTER_WIDTH, taken, up.place(0))
         taken.append(area)
         if abs(area.middle - y) > _LABEL_SIZE:
             near = area.left - 2 if area.left > x else area.left + area.width + 2
@@ -82,13 +82,14 @@ def draw(subtitle: str, policies: Sequence[Mapping[str, Any]]) -> str:
     return canvas.svg()
 
 
-def _free_area(x: float, y: float, width: float, taken: Sequence[_Area]) -> _Area:
-    """Beside the point, and else ever further above or below it."""
+def _free_area(x: float, y: float, width: float, taken: Sequence[_Area], axis: float) -> _Area:
+    """Beside the point, and else ever further above or below it; never on the dark line at the height `axis`."""
     gap = 2 * _RADIUS
     shifts = [-9, 0, 9, *(sign * 15 * count for count in range(2, 20) for sign in (-1, 1))]
     areas = [
         _Area(left, y + shift, width)
         for shift, left in itertools.product(shifts, (x + gap, x - gap - width))
         if _LEFT <= left <= _WIDTH - width and _TOP - 8 <= y + shift <= _BOTTOM - 4
+        if abs(y + shift - axis) > _LABEL_SIZE / 2
     ]
     return next((each for each in areas if not any(map(each.meets, taken))), areas[0])
