@@ -7,7 +7,7 @@ import pytest
 from page_samples import HOSTILE, read_page
 
 from regalloc_ml.commands.report.changes import geomean_change
-from regalloc_ml.commands.report.formats import format_change
+from regalloc_ml.commands.report.formats import format_change, format_frequency
 from regalloc_ml.commands.report.pages import Details, write_page
 from regalloc_ml.commands.report.tables import TextTable, as_text, print_blocks, table_lines
 
@@ -68,3 +68,8 @@ def test_only_a_pair_with_a_zero_is_offset(scores, baselines, ratio):
 
 def test_no_scores_have_no_mean():
     assert format_change(geomean_change([], [])) == "-"
+
+
+def test_a_frequency_takes_the_unit_of_its_rounded_value():
+    texts = {0.25: "0.25", 9999: "9999", 12_345: "12.3k", 999_999: "1M", 2.5e9: "2.5G", 999.9e9: "1e+12"}
+    assert {frequency: format_frequency(frequency) for frequency in texts} == texts

@@ -28,11 +28,13 @@ def format_feature(value: float, digits: int = 4) -> str:
 
 def format_frequency(frequency: float) -> str:
     """Short, from 0.001 to 18e18."""
-    if frequency >= 1e12 or 0 < frequency < 0.001:
+    # The unit follows the rounded number, or 999,999 would be `1e+03k`.
+    rounded = float(f"{frequency:.3g}")
+    if rounded >= 1e12 or 0 < frequency < 0.001:
         return f"{frequency:.0e}"
-    for limit, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if frequency >= limit:
-            return f"{frequency / (1e3 if suffix == 'k' else limit):.3g}{suffix}"
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if frequency >= 1e4 and rounded >= unit:
+            return f"{rounded / unit:g}{suffix}"
     return f"{frequency:.0f}" if frequency >= 10 else f"{frequency:.2g}"
 
 
