@@ -121,6 +121,8 @@ _PARTS: Final = {
     "extra onnx": _extra("onnx", onnx="onnx", onnxruntime="onnxruntime"),
     "extra tflite": _extra("tflite", ai_edge_litert="ai-edge-litert"),
     "extra ray": _extra("ray", ray="ray"),
+    "extra optimal": _extra("optimal", highspy="highspy"),
+    "extra parquet": _extra("parquet", pyarrow="pyarrow"),
 }
 _WITH_HEADERS: Final = (_LLVM, "LLVM's headers")
 _USES: Final[dict[str, tuple[str, ...]]] = {
@@ -131,6 +133,7 @@ _USES: Final[dict[str, tuple[str, ...]]] = {
     "cc, by the route channel": (f"clang {_OLDEST_CHANNEL} or later",),
     "cc and optimize under LTO": (*_WITH_HEADERS, "lld"),
     "optimize": (*_WITH_HEADERS, "llvm-profdata", "profile runtime"),
+    "benchmark": (*_WITH_HEADERS, "lld", "valgrind"),
     "measure: times": (),
     "measure: real work": ("valgrind",),
     "train, export": ("extra train",),
@@ -139,6 +142,8 @@ _USES: Final[dict[str, tuple[str, ...]]] = {
     "ONNX models": ("extra onnx",),
     "TFLite and Keras models": ("extra tflite",),
     "Clusters": ("extra ray",),
+    "The optimum and its bounds": ("extra optimal",),
+    "Data sets of regrets": ("extra parquet",),
 }
 
 

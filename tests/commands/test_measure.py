@@ -3,8 +3,10 @@
 import json
 import shutil
 import subprocess
+import tomllib
 
 import pytest
+from episode_samples import ROOT
 
 import regalloc_ml as ra
 from regalloc_ml.cli.main import main
@@ -105,6 +107,12 @@ def test_info_says_what_to_install(tmp_path, monkeypatch, capsys):
     ]
     assert "llvm-22-dev" in record["install"]["apt"] and "llvmdev=22" in record["install"]["conda"]
     assert "no, without LLVM 22, LLVM's headers" in str(ra.info())
+
+
+def test_info_knows_every_extra_that_is_for_users():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    known = {name.removeprefix("extra ") for name in ra.info().found if name.startswith("extra ")}
+    assert known == extras.keys() - {"test", "dev", "docs", "wheels"}
 
 
 @pytest.mark.needs("libclang-rt", "llvm-profdata")
