@@ -118,8 +118,6 @@ class Eviction:
     # The register that was cleared, or 0.
     physical: int
     victims: list[int]
-    # What the policy said; None leaves it to the heuristic.
-    answer: int | None
     # None, without candidates, where the eviction cap masks every answer and only the heuristic can go on.
     observation: Observation | None
     candidates: list[Candidate]
@@ -138,7 +136,6 @@ class Priority(NamedTuple):
     ordinal: int
     register: int
     value: int
-    answer: float | None
     observation: Observation
 
 

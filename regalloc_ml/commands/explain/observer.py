@@ -78,10 +78,7 @@ class _Observer(Events):
 
     def queued(self, interval: LiveInterval, priority: i64) -> None:
         ordinal = self._queued[interval.register] = len(self.written.priorities)
-        answer = self.written.answers[PRIORITY, ordinal]
-        self.written.priorities.append(
-            history.Priority(ordinal, interval.register, priority, answer, self._seen)
-        )
+        self.written.priorities.append(history.Priority(ordinal, interval.register, priority, self._seen))
 
     def advised(self, interval: LiveInterval, order: AllocationOrder, physical: i64) -> None:
         register, ordinal = interval.register, len(self.written.evictions)
@@ -90,9 +87,9 @@ class _Observer(Events):
             self._note(history.REFUSED, interval, decision=ordinal if is_decision else None)
         if not is_decision:
             return
-        decision = history.Eviction(ordinal, register, physical, [], None, None, [])
+        decision = history.Eviction(ordinal, register, physical, [], None, [])
         if (EVICT, ordinal) in self.written.answers:
-            decision.answer, decision.observation = self.written.answers[EVICT, ordinal], self._seen
+            decision.observation = self._seen
             observer = self.episode.greedy.advisors.by_kind[EVICT].observer
             for at, column in enumerate(observer.legal):
                 cleared = 0 if column == observer.columns - 1 else order.registers[column]
