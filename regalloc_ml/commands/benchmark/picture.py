@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from regalloc_ml.commands.explain.canvas import INK, LETTER_WIDTH, Canvas
+from regalloc_ml.commands.report.canvas import INK, LETTER_WIDTH, Canvas
 from regalloc_ml.commands.report.formats import path_end
 
 _WIDTH: Final = 720

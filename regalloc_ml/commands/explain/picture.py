@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
-from regalloc_ml.commands.explain.canvas import INK, LETTER_WIDTH, Canvas
 from regalloc_ml.commands.explain.history import (
     COPY,
     RELOAD,
@@ -22,6 +21,7 @@ from regalloc_ml.commands.explain.history import (
 )
 from regalloc_ml.commands.explain.layout import Axis, Lanes
 from regalloc_ml.commands.explain.wording import describe_added
+from regalloc_ml.commands.report.canvas import INK, LETTER_WIDTH, Canvas
 from regalloc_ml.commands.report.changes import change
 from regalloc_ml.commands.report.formats import format_change, format_frequency, format_score, shortened
 from regalloc_ml.machine.flags import DEF
