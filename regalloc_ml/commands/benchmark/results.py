@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from regalloc_ml.commands.benchmark.builds import CompileTime
 from regalloc_ml.commands.benchmark.picture import draw
 from regalloc_ml.commands.measure.counting import is_native
-from regalloc_ml.commands.measure.measurement import Executed, Interval, total
+from regalloc_ml.commands.measure.measurement import Executed, Interval, interval_fields, total
 from regalloc_ml.commands.optimize.orders import OrderTimes
 from regalloc_ml.commands.report.changes import geomean_change
 from regalloc_ml.commands.report.demangle import demangle
@@ -219,8 +219,7 @@ def _time_fields(times: Sequence[OrderTimes | None]) -> dict[str, float | None]:
     fields: dict[str, float | None] = {}
     for name in _TIMES:
         intervals = [getattr(each, name) for each in times if each]
-        ends = _mean_interval(intervals) if intervals else (None, None, None)
-        fields |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
+        fields |= interval_fields(name, _mean_interval(intervals) if intervals else None)
     return fields
 
 

@@ -67,6 +67,11 @@ class Interval(NamedTuple):
     high: float
 
 
+def interval_fields(name: str, interval: Interval | None) -> dict[str, float | None]:
+    """As JSON: NAME, NAME_low and NAME_high; all None without an interval."""
+    return dict(itertools.zip_longest((name, f"{name}_low", f"{name}_high"), interval or ()))
+
+
 def median_change(ratios: Sequence[float]) -> Interval:
     """The sign test's interval, which assumes nothing about the noise."""
     ordered, count = sorted(ratio - 1 for ratio in ratios), len(ratios)
@@ -143,8 +148,7 @@ class Measurement(Printable):
         record: dict[str, Any] = dict(zip(_SIDES, self.commands, strict=True))
         record |= {name: getattr(self, name) for name in (*_COUNTS, *_NOISE_FIELDS, *_OUTPUT_FIELDS)}
         for name in ("time", "control"):
-            ends = self._intervals.get(name) or (None, None, None)
-            record |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
+            record |= interval_fields(name, self._intervals.get(name))
         for at, side in enumerate(_SIDES):
             record[f"{side}_seconds"] = self._median_seconds(at) if self._times else None
         return record | {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from regalloc_ml.commands.measure.measurement import Measurement
+from regalloc_ml.commands.measure.measurement import Measurement, interval_fields
 from regalloc_ml.commands.optimize.orders import OrderTimes
 from regalloc_ml.commands.report.formats import counted, format_change
 from regalloc_ml.commands.report.pages import Printable, write_page
@@ -56,10 +56,7 @@ class Optimized(Printable):
             "orders_within_noise": orders and orders.within_noise,
         }
         for name in ("time", "control"):
-            ends = getattr(orders, name, (None, None, None))
-            record |= dict(
-                zip((f"orders_{name}", f"orders_{name}_low", f"orders_{name}_high"), ends, strict=True)
-            )
+            record |= interval_fields(f"orders_{name}", getattr(orders, name, None))
         return record
 
     def write_report(self, path: Path, preface: str) -> None:
