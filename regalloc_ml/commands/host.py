@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Final, cast
 
 from regalloc_ml.commands.cc.identity import brings_users_code
 from regalloc_ml.commands.cc.surroundings import Surroundings
-from regalloc_ml.commands.serving import Server
+from regalloc_ml.commands.serving import Server, needs_twin
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.llvm.apply.messages import receive
 from regalloc_ml.llvm.apply.session import Answer, Request
@@ -36,7 +36,7 @@ _PROGRAM: Final = (
 
 def policy_library(allocator: Allocator, settings: "Settings | None") -> Library:
     """One that answers inside the compiler if the policy can, and else one that asks a host."""
-    if (settings is None or settings.is_as_in_llvm) and (library := allocator.library()):
+    if not needs_twin(settings) and (library := allocator.library()):
         return library
     from regalloc_ml.support.workers.shipping import pack_task
 

@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from regalloc_ml.episode.settings import Settings
 
 
+def needs_twin(settings: "Settings | None") -> bool:
+    """Whether the settings change greedy or what a policy sees."""
+    return settings is not None and not settings.is_as_in_llvm
+
+
 class Server:
     """It imports the twin only once it needs it, which a plan of allocations never does.
 
@@ -35,7 +40,7 @@ class Server:
     @functools.cached_property
     def _is_as_in_llvm(self) -> bool:
         """Under what-if settings, LLVM's own allocation is no alternative. The policy's own kinds do not count."""
-        return self._settings is None or self._settings.is_as_in_llvm
+        return not needs_twin(self._settings)
 
     def load_twin(self) -> None:
         """Import what every allocation needs, so that processes that are forked from this one need not."""

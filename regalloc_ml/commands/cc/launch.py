@@ -8,14 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from regalloc_ml.commands.cc.identity import brings_users_code, cache_identity
-from regalloc_ml.commands.cc.routes import (
-    AUTO,
-    ROUTES,
-    choose_route,
-    default_allocator,
-    needs_twin,
-    why_not_in_linker,
-)
+from regalloc_ml.commands.cc.routes import AUTO, ROUTES, choose_route, default_allocator, why_not_in_linker
+from regalloc_ml.commands.serving import needs_twin
 from regalloc_ml.llvm.apply.route import ApplyRoute
 from regalloc_ml.llvm.command.invocation import Invocation
 from regalloc_ml.llvm.launch.route import APPLY, Launch, warn

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 from regalloc_ml.commands.cc.identity import brings_users_code
 from regalloc_ml.commands.host import policy_library
-from regalloc_ml.commands.serving import Server
+from regalloc_ml.commands.serving import Server, needs_twin
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.llvm.apply.route import ApplyRoute, toolchain_of
 from regalloc_ml.llvm.command.invocation import Invocation
@@ -24,11 +24,6 @@ AUTO: Final = "auto"
 ROUTES: Final = (AUTO, APPLY, PLUGIN, CHANNEL)
 # Nothing checks an allocation on the channel, so only a model that lowers both LLVM's score and work is worth it.
 _DEFAULT_ON_CHANNEL: Final = ("x86-64",)
-
-
-def needs_twin(settings: "Settings | None") -> bool:
-    """Whether the settings change greedy or what a policy sees."""
-    return settings is not None and not settings.is_as_in_llvm
 
 
 def why_not_on_channel(allocator: Allocator) -> str | None:
