@@ -13,70 +13,27 @@ from typing import Final
 from regalloc_ml.support.user_imports import is_users_module
 from regalloc_ml.support.workers.shipping import pack_task
 
-_PURE_LIBRARIES: Final = frozenset(
-    {
-        *(
-            "abc",
-            "array",
-            "bisect",
-            "builtins",
-            "cmath",
-            "collections",
-            "copy",
-            "dataclasses",
-            "enum",
-            "fractions",
-        ),
-        *(
-            "functools",
-            "heapq",
-            "itertools",
-            "json",
-            "math",
-            "numbers",
-            "numpy",
-            "operator",
-            "re",
-            "statistics",
-        ),
-        *("string", "struct", "types", "typing", "future__", "cloudpickle", "copyreg"),
-    }
-)
+_PURE_LIBRARIES: Final = frozenset({
+    "abc", "array", "bisect", "builtins", "cloudpickle", "cmath", "collections", "copy", "copyreg",
+    "dataclasses", "enum", "fractions", "functools", "future__", "heapq", "itertools", "json", "math",
+    "numbers", "numpy", "operator", "re", "statistics", "string", "struct", "types", "typing",
+})  # fmt: skip
 # Our own functions that load nothing. Of the others, only classes are taken.
 _PURE_PACKAGES: Final = tuple(
     f"regalloc_ml.{name}."
     for name in (
-        *(
-            "checker",
-            "decisions",
-            "features",
-            "greedy",
-            "machine",
-            "refine",
-            "cost.estimate",
-        ),
-        *("policy.network", "policy.binding", "support.workers.shipping"),
+        "checker", "decisions", "features", "greedy", "machine", "refine", "cost.estimate",
+        "policy.network", "policy.binding", "support.workers.shipping",
     )
-)
+)  # fmt: skip
 # What leads out of those libraries, or hides from this search.
-_IMPURE_NAMES: Final = frozenset(
-    {
-        *("open", "input", "read_text", "read_bytes", "os", "sys", "random"),
-        *("eval", "exec", "getattr", "globals", "vars", "__import__", "__builtins__", "__dict__"),
-        *("__getstate__", "__reduce__", "__reduce_ex__"),
-        *(
-            "load",
-            "loadtxt",
-            "genfromtxt",
-            "fromfile",
-            "fromregex",
-            "memmap",
-            "lib",
-            "ctypeslib",
-            "DataSource",
-        ),
-    }
-)
+_IMPURE_NAMES: Final = frozenset({
+    "open", "input", "read_text", "read_bytes", "os", "sys", "random",
+    "eval", "exec", "getattr", "globals", "vars", "__import__", "__builtins__", "__dict__",
+    "__getstate__", "__reduce__", "__reduce_ex__",
+    # NumPy's.
+    "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "lib", "ctypeslib", "DataSource",
+})  # fmt: skip
 
 
 class ImpureError(Exception):
