@@ -9,15 +9,13 @@ Example:
 """
 
 import json
-import shlex
-import sys
 from pathlib import Path
 from typing import Any, Final
 
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import POLICY_HELP, changes_settings, define_batch_flags, define_settings_flags
-from regalloc_ml.cli.main import PROGRAM, UsageError, report
+from regalloc_ml.cli.main import UsageError, command_line, refuse_same_file, report
 from regalloc_ml.cli.settings import settings_from
 from regalloc_ml.commands.benchmark.benchmark import benchmark
 from regalloc_ml.commands.benchmark.results import PAGE_TITLE
@@ -85,8 +83,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError("--orders needs a --policy")
     if "" in (*flags.policy, flags.manifest, flags.corpus, flags.capture, flags.markdown, flags.svg):
         raise UsageError("--policy and the flags that name a file or a folder cannot be empty")
-    if flags.markdown and flags.svg and Path(flags.markdown).resolve() == Path(flags.svg).resolve():
-        raise UsageError("--markdown and --svg name the same file")
+    refuse_same_file(flags, ["markdown", "svg"])
     if flags.markdown:
         _check_report(Path(flags.markdown), (".md", ".markdown"), f"# {PAGE_TITLE}")
     if flags.svg:
@@ -102,7 +99,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         **options,
     )
     if flags.markdown:
-        result.write_markdown(flags.markdown, shlex.join([PROGRAM, *sys.argv[1:]]))
+        result.write_markdown(flags.markdown, command_line())
     if flags.svg:
         result.write_svg(flags.svg)
     if not flags.json:

@@ -7,16 +7,13 @@ Example:
   regalloc-ml compare my-traces --policy linear --policy my-model --min_gain 1
 """
 
-import itertools
 import json
-import shlex
-import sys
 from pathlib import Path
 
 from absl import flags as absl_flags
 
 from regalloc_ml.cli.flags import POLICY_HELP, define_backend_flag, define_cluster_flag
-from regalloc_ml.cli.main import Errors, UsageError, report
+from regalloc_ml.cli.main import Errors, UsageError, command_line, refuse_same_file, report
 from regalloc_ml.cli.settings import define_run_flags, run_options
 from regalloc_ml.commands.compare.compare import compare
 from regalloc_ml.commands.compare.page import missing_plots
@@ -68,11 +65,8 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
         raise UsageError(
             "--policy, --baseline, --csv and --html cannot be empty, nor --markdown and --validation_of"
         )
-    outputs = {f"--{name}": path for name in ("csv", "html", "markdown") if (path := getattr(flags, name))}
-    for (first, one), (second, other) in itertools.combinations(outputs.items(), 2):
-        if Path(one).resolve() == Path(other).resolve():
-            raise UsageError(f"{first} and {second} name the same file")
-    for output in outputs.values():
+    refuse_same_file(flags, ["csv", "html", "markdown"])
+    for output in filter(None, (flags.csv, flags.html, flags.markdown)):
         check_replaceable(Path(output))
     errors = Errors()
     comparison = compare(
@@ -92,7 +86,7 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     if flags.csv:
         comparison.write_csv(flags.csv)
     if flags.markdown:
-        comparison.write_markdown(flags.markdown, shlex.join(["regalloc-ml", *sys.argv[1:]]))
+        comparison.write_markdown(flags.markdown, command_line())
     if flags.html:
         comparison.write_html(flags.html)
         if reason := missing_plots():

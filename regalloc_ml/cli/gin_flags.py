@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from absl import flags as absl_flags
 
@@ -34,10 +34,7 @@ def apply_gin_flags(flags: absl_flags.FlagValues, after_files: str = "") -> None
 
 def unused_bindings(flags: absl_flags.FlagValues, names: Collection[str]) -> list[str]:
     """Those for these configurables that no reference to one gets. An included file's do not count: it serves many."""
-    import gin
-
-    bound = gin.config._CONFIG
-    references = [each for bindings in bound.values() for each in gin.config.iterate_references(bindings)]
+    bound, references = _bindings()
     used = set()
     for reference in references:
         selector = reference.configurable.selector
@@ -55,12 +52,19 @@ def unused_bindings(flags: absl_flags.FlagValues, names: Collection[str]) -> lis
     return [binding for binding in unused if binding in written]
 
 
+def _bindings() -> tuple[dict[tuple[str, str], dict[str, Any]], list[Any]]:
+    """All of them, by scope and configurable, and the references in their values. gin has no public list."""
+    import gin
+
+    bound = gin.config._CONFIG
+    return bound, [each for bindings in bound.values() for each in gin.config.iterate_references(bindings)]
+
+
 def _check_bindings() -> None:
     """gin says nothing of a scope that nothing enters, and looks at `%NAME` and `@name()` only on a call."""
     import gin
 
-    bound = gin.config._CONFIG  # gin has no public list of its bindings.
-    references = [each for bindings in bound.values() for each in gin.config.iterate_references(bindings)]
+    bound, references = _bindings()
     for reference in references:
         if reference.configurable.selector == "gin.macro" and reference.config_key not in bound:
             raise RegallocError(f"a gin binding uses the macro {reference!r}, which is not defined")

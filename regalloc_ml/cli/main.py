@@ -12,14 +12,17 @@ Only the chosen command is imported, because `cc` starts once for every file of 
 import contextlib
 import importlib
 import io
+import itertools
 import math
 import os
 import re
+import shlex
 import signal
 import sys
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Final
 
@@ -126,6 +129,18 @@ def refuse_flags(flags: absl_flags.FlagValues, names: Iterable[str], reason: str
     for name in names:
         if flags[name].present:
             raise UsageError(f"--{name} {reason}")
+
+
+def refuse_same_file(flags: absl_flags.FlagValues, names: Iterable[str]) -> None:
+    """For flags that each name an output."""
+    for first, second in itertools.combinations((name for name in names if flags[name].value), 2):
+        if Path(flags[first].value).resolve() == Path(flags[second].value).resolve():
+            raise UsageError(f"--{first} and --{second} name the same file")
+
+
+def command_line() -> str:
+    """For a page that says how to make it again."""
+    return shlex.join([PROGRAM, *sys.argv[1:]])
 
 
 def _prepare_streams() -> None:

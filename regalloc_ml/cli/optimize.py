@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from absl import flags as absl_flags
 
-from regalloc_ml.cli.main import Errors, UsageError, note_ignored_flags, report
+from regalloc_ml.cli.main import UsageError, note_ignored_flags, report
 from regalloc_ml.cli.measure import define_measuring_flags, measuring_options
 from regalloc_ml.commands.optimize.optimize import DEFAULT_SECONDS, optimize, restore_tuning
 
@@ -72,11 +72,10 @@ def run(flags: absl_flags.FlagValues, arguments: list[str], passthrough: list[st
     else:
         result.print()
     if result.flag is None:
-        errors = Errors()
-        errors(
+        report(
             f"{' and '.join(result.shortfalls)}, so the plain one is back in place. The report is {result.report}"
         )
-        return errors.status
+        return 1
     report(
         f"the tuned build is in place. {result.searched:,} of {result.functions:,} functions were searched, "
         f"and the plan changes {result.improved:,}. The report is {result.report}"

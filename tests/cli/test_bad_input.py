@@ -57,6 +57,7 @@ def binding(text):
         (["allocate", "--policy=" + "x" * 300], "unknown policy"),
         (["allocate", "--workers=two"], "--workers=two: it is not a whole number"),
         (["capture", "a.c", "-o", "out", "-O2"], "the compiler's flags go after `--`"),
+        (["compare", "--csv=out", "--markdown=./out"], "--csv and --markdown name the same file"),
         (["log", "empty.log"], "empty.log: the log is empty"),
         (["log", str(FIXTURES / "log-v1.evict.log"), "--function=nobody"], "no function named nobody"),
         (binding("Options.register_limit = six"), "'six' is not a value; put text in quotes"),
