@@ -190,7 +190,6 @@ def test_two_runs_do_not_share_a_tree(project, monkeypatch):
 STOPPING = """
 import pkgutil, sys, time, pathlib
 import regalloc_ml as ra
-from regalloc_ml.commands.measure.watch import why_unwatchable
 from regalloc_ml.support.signals import stoppable
 owner, name, count = pkgutil.resolve_name("regalloc_ml.commands.optimize." + sys.argv[1]), sys.argv[2], int(sys.argv[3])
 original, calls = getattr(owner, name), []

@@ -144,9 +144,8 @@ class Evidence:
         workload = self._commands.workload
         try:
             if self.counts:
-                return measurement.record()["baseline_work"] / total(
-                    self.count(workload, Build.PLAIN)
-                ).work - 1, None
+                plain = total(self.count(workload, Build.PLAIN))
+                return measurement.record()["baseline_work"] / plain.work - 1, None
             sides = self._pair(workload, Build.PLAIN, Build.BASELINE)
             return None, measure_sides(*sides, self._measuring.pairs, False, False, self._reporter).time
         except RegallocError as error:

@@ -89,7 +89,7 @@ class Tree:
         return Path(journal.root) if journal.trusted and journal.folder == str(folder) else None
 
     def begin(self) -> None:
-        self.settle()
+        """Store what the tree holds, as the build to end with until a better one is trusted. It must be settled."""
         self._take_over_first_version()
         self.store(Build.EARLIER)
         if self.compilers.folder.exists():
@@ -225,7 +225,7 @@ class Tree:
                 yield self.root / name, self._stored / build / str(number)
 
     def _take_over_first_version(self) -> None:
-        """It listed the compilers' outputs by their whole paths."""
+        """A folder of version 1 has no journal, but a list of the compilers' outputs by their whole paths."""
         if (listing := self.folder / "outputs.txt").exists():
             paths = (Path(os.fsdecode(name)) for name in listing.read_bytes().split(b"\0"))
             self._journal.compiled |= self._names(path for path in paths if path.is_relative_to(self.root))
