@@ -16,7 +16,7 @@ from regalloc_ml.training import config
 
 
 @pytest.fixture(autouse=True)
-def nothing_is_written(tmp_path, monkeypatch):
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
