@@ -133,8 +133,9 @@ def refuse_flags(flags: absl_flags.FlagValues, names: Iterable[str], reason: str
 
 def refuse_same_file(flags: absl_flags.FlagValues, names: Iterable[str]) -> None:
     """For flags that each name an output."""
-    for first, second in itertools.combinations((name for name in names if flags[name].value), 2):
-        if Path(flags[first].value).resolve() == Path(flags[second].value).resolve():
+    paths = {name: Path(value).resolve() for name in names if (value := flags[name].value)}
+    for first, second in itertools.combinations(paths, 2):
+        if paths[first] == paths[second]:
             raise UsageError(f"--{first} and --{second} name the same file")
 
 
