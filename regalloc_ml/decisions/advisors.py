@@ -1,13 +1,13 @@
 """The advisors that kinds share. Each shows a decision to an `Asker`, and falls back on a default advisor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 from mypy_extensions import i64
 
 from regalloc_ml.decisions.asker import Asker
 from regalloc_ml.decisions.kind import DecisionKind, RangeRule
-from regalloc_ml.features.tensor_spec import INT64, pack
+from regalloc_ml.features.tensor_spec import INT64, TensorSpec, pack
 from regalloc_ml.greedy.advisors import DecisionAdvisor, RangeAdvisor, SplitAdvisor
 from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.split.planner import SplitPlanner
@@ -89,17 +89,25 @@ class _RuleAdvisor(RangeAdvisor):
         return float(self._rule(state, interval))
 
 
+def _observer(rule: RangeRule, signature: Sequence[TensorSpec]) -> Callable[[State, LiveInterval], bytes]:
+    def observe(state: State, interval: LiveInterval) -> bytes:
+        return pack(signature, rule.observe(state, interval))
+
+    return observe
+
+
 def advisor_factory(kind: DecisionKind) -> Callable[[Asker | None], DecisionAdvisor]:
     """It takes the episode's asker; or None if nobody answers or listens, and then makes the default's advisor."""
     if not isinstance(kind.advisor, RangeRule):
         return kind.advisor
-    rule, signature = kind.advisor, kind.signature()
-
-    def observe(state: State, interval: LiveInterval) -> bytes:
-        return pack(signature, rule.observe(state, interval))
+    rule = kind.advisor
 
     def make(asker: Asker | None) -> DecisionAdvisor:
         default = _RuleAdvisor(rule.default)
-        return default if asker is None else AskingRangeAdvisor(asker, observe, default)
+        if asker is None:
+            return default
+        return AskingRangeAdvisor(
+            asker, _observer(rule, asker.layout.signature[: len(kind.features)]), default
+        )
 
     return make

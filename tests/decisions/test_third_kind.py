@@ -2,6 +2,7 @@
 
 import pytest
 import rehome
+from episode_samples import crowded
 
 import regalloc_ml as ra
 from regalloc_ml.support.files import bundled
@@ -72,3 +73,18 @@ def test_it_reaches_a_stock_compiler_but_not_by_the_channel(llvm, tmp_path):
     assert (tmp_path / "own.o").read_bytes() != (tmp_path / "moved.o").read_bytes()
     with pytest.raises(ra.RegallocError, match="no channel for rehoming"):
         ra.launch([*command, str(tmp_path / "a.o")], ra.Advisor(rehome=last_home), route="channel")
+
+
+def test_a_choice_among_registers_has_the_columns_of_the_settings():
+    def observe(state, interval):
+        return {"mask": [0, 1, 0, 0, 1], "size": 7}
+
+    def ask_once(allocator):
+        allocator.advisors.advise("among_registers", allocator.state, allocator.state.intervals.all[0])
+
+    features = (ra.Feature("mask", "int64_t", ""), ra.Feature("size", "int64_t", "", per_column=False))
+    rule = ra.RangeRule(observe, default=lambda state, interval: 1)
+    kind = ra.DecisionKind("among_registers", "choice", features, ra.Choice("register"), rule, ask_once)
+    agent = ra.Agent(None, ra.Settings(columns=5, decisions=[kind]))
+    seen = ra.Episode(crowded().build(), agent, [kind.name]).features()
+    assert (seen.legal, seen["size"]) == ([1, 4], 7)
