@@ -10,9 +10,13 @@ from mypy_extensions import i64, u64
 
 from regalloc_ml.support.errors import RegallocError
 
+# The tags of records.
 REGISTER_FILE: Final = 1
 FUNCTION: Final = 2
 SCORE: Final = 3
+SOURCE: Final = 4
+REFUSAL: Final = 5  # Only the plugin writes it. A trace has its refusals in its header.
+DIGEST: Final = 6
 
 LOWEST: Final = -(1 << 31)
 HIGHEST: Final = 1 << 31

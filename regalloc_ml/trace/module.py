@@ -10,9 +10,11 @@ from typing import Final, NamedTuple, TypeVar
 from regalloc_ml.machine.flags import FOLLOWS_EARLIER_RUN, TRACKS_LANES
 from regalloc_ml.machine.function import Function
 from regalloc_ml.trace.columns import (
+    DIGEST,
     FUNCTION,
     REGISTER_FILE,
     SCORE,
+    SOURCE,
     ColumnReader,
     ColumnWriter,
     TraceError,
@@ -27,7 +29,7 @@ from regalloc_ml.trace.decode import (
     peek_flags,
     peek_function,
 )
-from regalloc_ml.trace.source import SOURCE, Source, decode_source
+from regalloc_ml.trace.source import Source, decode_source
 
 MAX_FUNCTIONS: Final = 250_000
 # One for each set of target features, calling convention and reserved registers in a module.
@@ -40,7 +42,6 @@ _TOO_MANY_REGISTER_FILES: Final = f"it has more than the limit of {MAX_REGISTER_
 _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
 
 DIGEST_BYTES: Final = 16
-_DIGEST: Final = 6
 # A function's first number is the position of its register file, which depends on the rest of its module.
 _POSITION_BYTES: Final = 4
 _ENTRY_COUNT_OFFSET: Final = 24
@@ -250,7 +251,7 @@ def parse_records(data: bytes) -> list[StoredFunction]:
             is_due = bool(functions) and functions[-1].name == name and not functions[-1].source
             require(is_due, f"{name} has source names but was not captured")
             functions[-1] = replace(functions[-1], source=body)
-        elif tag == _DIGEST:
+        elif tag == DIGEST:
             digest = ColumnReader(body).raw()
             is_due = bool(functions) and not functions[-1].llvm_digest and len(digest) == DIGEST_BYTES
             require(is_due, "a digest is damaged, or belongs to no function")
@@ -278,7 +279,7 @@ def pack_records(functions: list[StoredFunction]) -> bytes:
         if function.llvm_digest:
             writer = ColumnWriter()
             writer.raw(function.llvm_digest)
-            records.append(pack_record(_DIGEST, bytes(writer.body)))
+            records.append(pack_record(DIGEST, bytes(writer.body)))
         if function.source:
             records.append(pack_record(SOURCE, function.source))
         if function.llvm_score:

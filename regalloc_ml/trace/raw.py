@@ -2,10 +2,9 @@
 
 from typing import Final
 
-from regalloc_ml.trace.columns import FUNCTION, SCORE, ColumnReader, pack_record, split_records
+from regalloc_ml.trace.columns import FUNCTION, REFUSAL, SCORE, ColumnReader, pack_record, split_records
 from regalloc_ml.trace.module import RecordedScore, Refusal, Trace, parse_records
 
-_REFUSAL: Final = 5
 _STARTED_LATE: Final = (
     "llc starts after the point of capture; use -start-before=machine-scheduler or an earlier pass"
 )
@@ -19,7 +18,7 @@ def convert(raw: bytes, *, module: str, origin: dict[str, object]) -> Trace:
     # Why the function whose score comes next is not in the trace.
     cause: str | None = _STARTED_LATE
     for tag, body in split_records(raw):
-        if tag == _REFUSAL:
+        if tag == REFUSAL:
             reader = ColumnReader(body)
             _, cause = reader.text(), reader.text()
         elif tag == SCORE and cause is not None:

@@ -10,7 +10,6 @@ from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.trace.columns import HIGHEST, LOWEST, ColumnReader, require
 
-SOURCE: Final = 4
 CODE_SUFFIXES: Final = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp")
 
 _VARIABLE_FIELDS: Final = 5

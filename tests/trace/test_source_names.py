@@ -17,10 +17,9 @@ from regalloc_ml.llvm.toolchain import TARGET_FLAGS
 from regalloc_ml.machine.flags import DEF
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import bundled
-from regalloc_ml.trace.columns import pack_record
+from regalloc_ml.trace.columns import SOURCE, pack_record
 from regalloc_ml.trace.files import read_trace, write_trace
 from regalloc_ml.trace.module import parse_records
-from regalloc_ml.trace.source import SOURCE
 
 PROGRAM = """\
 long next(long);
