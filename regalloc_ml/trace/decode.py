@@ -102,9 +102,17 @@ def peek_function(body: bytes) -> tuple[str, int, int]:
 
 
 def peek_flags(body: bytes) -> int:
+    return _peek_scalars(body)[3]
+
+
+def peek_entry_count(body: bytes) -> int | None:
+    return _entry_count(_peek_scalars(body))
+
+
+def _peek_scalars(body: bytes) -> vec[i64]:
     reader = ColumnReader(body)
-    reader.text()
-    return reader.numbers(8)[3]
+    reader.raw()
+    return reader.numbers(8)
 
 
 def decode_function(body: bytes, registers: RegisterFile) -> Function:
@@ -121,8 +129,7 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
     function.has_win64_unwinder = scalars[3] & WIN64_UNWINDER != 0
     function.blocks.entry_frequency = _wide(scalars[4], scalars[5])
     require(function.blocks.entry_frequency != 0, "the entry block has no frequency")
-    if scalars[6] != -1 or scalars[7] != -1:
-        function.entry_count = _wide(scalars[6], scalars[7])
+    function.entry_count = _entry_count(scalars)
     _decode_blocks(reader, function)
     _decode_instructions(reader, function)
     _link_rows(function)
@@ -132,6 +139,12 @@ def decode_function(body: bytes, registers: RegisterFile) -> Function:
         _decode_encodings(reader, function)
     require_consistent(function)
     return function
+
+
+def _entry_count(scalars: vec[i64]) -> int | None:
+    if scalars[6] == -1 and scalars[7] == -1:
+        return None
+    return _wide(scalars[6], scalars[7])
 
 
 def _wide(low: int, high: int) -> int:

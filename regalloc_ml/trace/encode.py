@@ -26,7 +26,7 @@ from regalloc_ml.machine.flags import (
     TIED_SHIFT,
     UNDEF,
 )
-from regalloc_ml.machine.numbers import NONE
+from regalloc_ml.machine.numbers import MAX_FREQUENCY, NONE
 from regalloc_ml.trace.columns import ColumnWriter
 from regalloc_ml.trace.draft import DraftBlock, DraftInstruction, DraftOperand
 from regalloc_ml.trace.graph import ControlFlowGraph
@@ -42,7 +42,6 @@ from regalloc_ml.trace.toy import (
 )
 
 _ENTRY_FREQUENCY: Final = 1 << 20
-_MAX_FREQUENCY: Final = (1 << 64) - 1
 
 
 class Encoder:
@@ -189,7 +188,7 @@ class Encoder:
         blocks, graph = self.blocks, self.graph
         headers, depths, loop_flags = graph.loops()
         scaled = [block.frequency / blocks[0].frequency * _ENTRY_FREQUENCY for block in blocks]
-        frequencies = [max(1, round(min(frequency, _MAX_FREQUENCY))) for frequency in scaled]
+        frequencies = [max(1, round(min(frequency, int(MAX_FREQUENCY)))) for frequency in scaled]
         writer.numbers([block.start for block in blocks])
         writer.numbers([block.end for block in blocks])
         writer.numbers([half for frequency in frequencies for half in (frequency, frequency >> 32)])

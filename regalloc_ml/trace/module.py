@@ -26,6 +26,7 @@ from regalloc_ml.trace.decode import (
     MAX_ROWS,
     decode_function,
     decode_register_file,
+    peek_entry_count,
     peek_flags,
     peek_function,
 )
@@ -44,7 +45,6 @@ _register_file = functools.lru_cache(maxsize=32)(decode_register_file)
 DIGEST_BYTES: Final = 16
 # A function's first number is the position of its register file, which depends on the rest of its module.
 _POSITION_BYTES: Final = 4
-_ENTRY_COUNT_OFFSET: Final = 24
 # The source lines depend on -g, and on which header first declared an inlined function.
 _COLUMNS_BEFORE_LINES: Final = 19
 # The encodings that follow these are left out, so that a function is the same in traces of all versions.
@@ -121,10 +121,7 @@ class StoredFunction:
     @property
     def entry_count(self) -> int | None:
         """How often the profile saw it called."""
-        reader = ColumnReader(self.body)
-        reader.raw()
-        count = struct.unpack_from("<q", reader.raw(), _ENTRY_COUNT_OFFSET)[0]
-        return None if count == -1 else int(count % 2**64)
+        return peek_entry_count(self.body)
 
     @property
     def identity(self) -> bytes:
