@@ -7,7 +7,7 @@ from typing import NamedTuple
 from regalloc_ml.cost.counts import Counts, ExecutedWork
 from regalloc_ml.cost.estimate.banks import Banks, banks_of
 from regalloc_ml.cost.estimate.emitted import estimate_size
-from regalloc_ml.cost.estimate.executed import estimate_work
+from regalloc_ml.cost.estimate.executed import EMITS_NOTHING, estimate_work, length_of
 from regalloc_ml.cost.estimate.instructions import count_instructions
 from regalloc_ml.machine import flags
 from regalloc_ml.machine.code import Code
@@ -15,8 +15,6 @@ from regalloc_ml.machine.encodings import encodings_of
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.machine.printer import format_function, format_instruction
-
-_EMITS_NOTHING = flags.IDENTITY | flags.IMPLICIT_DEF | flags.KILL | flags.LABEL
 
 
 class InstructionView:
@@ -196,7 +194,7 @@ class AllocationView:
             is_in_place = code.flags[row] & flags.SUBREG_TO_REG and registers.overlap(
                 code.physical[first], code.physical[first + 1]
             )
-            is_marker = self.function.forms.name(code.form[row]).startswith("ADJCALLSTACK")
-            if not (code.flags[row] & _EMITS_NOTHING or is_in_place or is_marker):
+            is_marker = length_of(self.function.forms.name(code.form[row])) == 0
+            if not (code.flags[row] & (flags.IDENTITY | EMITS_NOTHING) or is_in_place or is_marker):
                 yield InstructionView(self.function, code, row, block, frequency)
             row = code.following(row)

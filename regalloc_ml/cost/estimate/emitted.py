@@ -7,6 +7,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from regalloc_ml.cost.estimate.copies import LateCode
+from regalloc_ml.cost.estimate.executed import JUMPS
 from regalloc_ml.cost.estimate.frame import Frame
 from regalloc_ml.cost.estimate.frame_size import FrameSize
 from regalloc_ml.cost.estimate.slots import shared_bytes
@@ -16,8 +17,6 @@ from regalloc_ml.machine.flags import SUBREG_TO_REG
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, Row, filled
 
-# Block placement turns most of these into fall-throughs.
-_JUMPS: Final = ("JMP_1", "B", "PseudoBR")
 # For hashing. Their product fits in 63 bits.
 _MODULUS: Final = (1 << 40) - 87
 _FACTOR: Final = 1_000_003
@@ -32,7 +31,7 @@ class _SizeEstimator:
         self.encodings: Encodings = encodings_of(function)
         self.frame = Frame(function)
         self.frame_size = FrameSize(function, self.frame)
-        self.is_jump = vec[i64]([int(name in _JUMPS) for name in function.forms.opcode_names])
+        self.is_jump = vec[i64]([int(name in JUMPS) for name in function.forms.opcode_names])
 
     def estimate(self, code: Code) -> float:
         function, frame, blocks = self.function, self.frame, self.function.blocks

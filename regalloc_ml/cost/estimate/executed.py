@@ -15,13 +15,17 @@ from regalloc_ml.machine.flags import IMPLICIT_DEF, KILL, LABEL, MAY_LOAD, MAY_S
 from regalloc_ml.machine.function import Function
 from regalloc_ml.machine.numbers import NONE, Block, filled
 
-_EMITS_NOTHING: Final = IMPLICIT_DEF | KILL | LABEL
-# How many instructions these opcodes become, on average. Block placement turns most jumps into fall-throughs.
-_JUMP: Final = 0.3
-_LENGTHS: Final = {"JMP_1": _JUMP, "B": _JUMP, "PseudoBR": _JUMP, "MOVaddr": 2.0, "LOADgot": 2.0}
+EMITS_NOTHING: Final = IMPLICIT_DEF | KILL | LABEL
+# Block placement turns most of these into fall-throughs.
+JUMPS: Final = ("JMP_1", "B", "PseudoBR")
+_SHARE_OF_JUMPS_KEPT: Final = 0.3
+_LENGTHS: Final = {"MOVaddr": 2.0, "LOADgot": 2.0}
 
 
 def length_of(opcode: str) -> float:
+    """How many instructions an opcode becomes, on average."""
+    if opcode in JUMPS:
+        return _SHARE_OF_JUMPS_KEPT
     return 0.0 if opcode.startswith("ADJCALLSTACK") else _LENGTHS.get(opcode, 1.0)
 
 
@@ -52,7 +56,7 @@ class _Estimator:
             if slot != NONE and not is_slot_used[slot]:
                 is_slot_used[slot] = 1
                 slot_bytes += code.slot_size[slot]
-            if flags & _EMITS_NOTHING:
+            if flags & EMITS_NOTHING:
                 continue
             if flags & SUBREG_TO_REG and late.reads[row] & late.writes[row]:
                 continue
