@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 
 class Runner:
-    """It may keep its place within a function. Whoever asks checks the answers."""
+    """Answers one kind of decision. It may keep state within a function. Whoever asks checks the answers."""
 
-    # Whether to call `show`.
+    # Whether it may want a `View` of the allocation, so that `show` must be called.
     reads_scene = False
     # Whether it brings a number within its bounds by itself.
     saturates = False

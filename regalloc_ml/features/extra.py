@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
 Computation = Callable[["Column"], Any]
 
-# Those of the package's modules that have been imported so far.
+# The features that come with the package, as far as their modules have been imported.
 SHIPPED: dict[str, "ExtraFeature"] = {}
 
 
 @dataclass(frozen=True)
 class ExtraFeature:
+    """A declared feature. `feature` describes its fields."""
+
     name: str
     meaning: str
     compute: Computation = field(repr=False)

@@ -20,7 +20,7 @@ NAN_STAND_IN: Final = 1.0
 # Infinity is the weight of a range that cannot be spilled. No true weight is negative, and a large stand-in would
 # flatten all others under normalization.
 INFINITY_STAND_IN: Final = -1.0
-# In these features, this number stands for an infinite weight.
+# In these features, this number stands for an infinite weight. It is `HEAVIEST` in ranges.py.
 _CAPPED_WEIGHTS: Final = {"use_density": 1e9, "heaviest_rival": 1e9}
 
 

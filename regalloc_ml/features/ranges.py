@@ -10,6 +10,7 @@ from regalloc_ml.greedy.liveness.indexes import INSTRUCTION_DISTANCE, row_of
 from regalloc_ml.greedy.liveness.ranges import END, SEGMENT, START, LiveInterval
 from regalloc_ml.greedy.state import State
 
+# Shown in place of an infinite weight. observation.py knows it by its value.
 HEAVIEST: Final = 1e9
 
 RANGE_FEATURES: Final = tuple(

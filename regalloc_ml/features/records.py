@@ -55,6 +55,7 @@ def offsets_of(counts: Any) -> NDArray[np.int64]:
 
 
 def record_type(signature: Sequence[TensorSpec]) -> np.dtype[np.void]:
+    """Unlike its namesake in observation.py, it has the tables too, and keeps each tensor's whole shape."""
     return _record_type(tuple(signature))
 
 

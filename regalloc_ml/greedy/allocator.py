@@ -68,7 +68,7 @@ _COST_OF_SAVING: Final = 1
 
 
 def _hinted_register(interval: LiveInterval) -> PhysReg:
-    """The physical register that its best hint names, or 0. Such a hint is stored negated."""
+    """The physical register that its best hint names, or NO_REGISTER."""
     return hinted_physical(interval.hints[0]) if len(interval.hints) else NO_REGISTER
 
 

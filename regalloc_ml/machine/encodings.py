@@ -65,7 +65,7 @@ def has_encodings(function: Function) -> bool:
 
 @final
 class Encodings:
-    """One function's."""
+    """The sizes of one function's instructions."""
 
     def __init__(self, function: Function) -> None:
         if not has_encodings(function):

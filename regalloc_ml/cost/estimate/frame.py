@@ -25,7 +25,7 @@ _OBJECT_BYTES: Final = 32
 
 @final
 class Frame:
-    """One function's. Make it once, and ask it about any number of allocations.
+    """One function's stack frame. Make it once, and ask it about any number of allocations.
 
     Sets of callee-saved registers are bits: OR together what `saves` gives for each register that is written.
     Work is a triple of instructions, reads and writes.

@@ -24,7 +24,7 @@ from regalloc_ml.machine.numbers import (
     truncated,
 )
 
-# A segment is three numbers in a flat list; "at" is the offset of the first. Accessor functions cost 2.7%.
+# A segment is three numbers in a flat list; "at" is the offset of the first. Accessor functions would be slower.
 START: Final = 0
 END: Final = 1
 VALUE: Final = 2

@@ -25,9 +25,10 @@ from regalloc_ml.greedy.weights import Weigher
 from regalloc_ml.machine.numbers import NONE
 
 _FIRST_PIECE: Final = 1
-# What a region or block split expects of its complement, as LLVM numbers it.
-_PARTITION: Final = 0  # Nothing: it overlaps no other piece.
-_SPEED: Final = 2  # That it will be spilled. Between the two is the same, but with the fewest spills.
+# The values of -split-spill-mode, which shapes the complement of a region or block split. The one between these two,
+# `size`, is like `speed`, but merges the copies back into the complement even where that makes them run more often.
+_PARTITION: Final = 0  # The complement overlaps no other piece.
+_SPEED: Final = 2  # It is expected to be spilled, and may overlap the others to save copies.
 
 
 @final

@@ -13,7 +13,7 @@ from regalloc_ml.greedy.eviction import DefaultEvictionAdvisor, EvictionHeuristi
 from regalloc_ml.greedy.liveness.ranges import LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.state import State
-from regalloc_ml.machine.numbers import NO_REGISTER
+from regalloc_ml.machine.numbers import NO_REGISTER, PhysReg, VirtReg
 
 
 @final
@@ -32,13 +32,18 @@ class AskingEvictionAdvisor(EvictionAdvisor):
         return clone
 
     def choose(
-        self, state: State, interval: LiveInterval, order: AllocationOrder, cost_limit: i64, pinned: vec[i64]
-    ) -> i64:
+        self,
+        state: State,
+        interval: LiveInterval,
+        order: AllocationOrder,
+        cost_limit: i64,
+        pinned: vec[VirtReg],
+    ) -> PhysReg:
         asker, observer = self.asker, self.observer
         is_heard = asker.is_heard()
         if not (is_heard and observer.find_candidates(state, interval, order, cost_limit, pinned)):
             if is_heard and self._is_capped:
-                return 0
+                return NO_REGISTER
             physical = self._heuristic.choose(state, interval, order, cost_limit, pinned)
             self.decisions += 1 if self._heuristic.had_choice else 0
             return physical
