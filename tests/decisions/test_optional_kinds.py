@@ -104,7 +104,7 @@ def test_a_fork_ends_as_a_whole_episode_with_that_answer_does(kind, functions):
 
 
 @pytest.mark.parametrize("kind", OPTIONAL)
-def test_it_is_explained(kind, functions):
+def test_it_is_explained(kind):
     path, function = next(
         (path, each)
         for path in ra.find_traces([TRACES / "x86-64"])

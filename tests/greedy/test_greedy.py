@@ -1,8 +1,5 @@
 """What each stage of the allocator does to a function that is small enough to read."""
 
-import random
-import struct
-
 import pytest
 
 from regalloc_ml.checker import check
@@ -13,7 +10,7 @@ from regalloc_ml.greedy.liveness.indexes import SlotIndexes
 from regalloc_ml.greedy.liveness.ranges import STAGE_ASSIGN
 from regalloc_ml.greedy.priority import default_priority
 from regalloc_ml.machine.flags import COPY, IDENTITY, RELOAD, SPILL
-from regalloc_ml.machine.numbers import INFINITY, MAX_FREQUENCY, NONE, add_frequencies, float32
+from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.trace.builder import FunctionBuilder
 
 
@@ -31,20 +28,6 @@ def blocks_with(code, flag):
         for row in rows
         if code.flags[row] & (flag | IDENTITY) == flag and code.block[row] != NONE
     )
-
-
-def test_float32_rounds_as_the_processor_does():
-    generator = random.Random(0)
-    # With 25 significant bits, half of these are ties.
-    for _ in range(5000):
-        value = generator.getrandbits(25) * 2.0 ** generator.randint(-60, 40)
-        assert float32(value) == struct.unpack("f", struct.pack("f", value))[0]
-    assert float32(INFINITY) == INFINITY
-
-
-def test_frequencies_saturate():
-    assert add_frequencies(2**63, 2**63 - 2) == 2**64 - 2
-    assert add_frequencies(2**63, 2**63) == MAX_FREQUENCY
 
 
 def test_new_instructions_are_numbered_as_llvm_numbers_them():

@@ -41,6 +41,18 @@ def test_the_second_version_still_opens_whole():
     assert outcome.score == pytest.approx(644.2) == trace.stored[0].llvm_score.total
 
 
+@pytest.mark.parametrize(
+    ("written", "count"), [(2**64 - 1, None), (0, 0), (2**32 - 1, 2**32 - 1), (2**63, 2**63)]
+)
+def test_the_entry_count_is_unsigned_before_and_after_decoding(written, count):
+    stored = read_trace(FIRST_VERSION).stored[0]
+    body = bytearray(stored.body)
+    # After the name's column, the scalars' length and six of the scalars.
+    struct.pack_into("<Q", body, 4 + len(stored.name) + 4 + 24, written)
+    stored = dataclasses.replace(stored, body=bytes(body))
+    assert stored.entry_count == stored.decode().entry_count == count
+
+
 def test_functions_of_several_traces_can_be_written_together(tmp_path):
     stored = [read_trace(path).stored[0] for path in find_traces()[::5]]
     write_trace(Trace("größe", {"flags": ["-O2"]}, stored), tmp_path / "mixed.trace")
