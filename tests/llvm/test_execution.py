@@ -1,6 +1,7 @@
 """Generated programs compute the same under a policy. `tools/check_execution.py` makes longer runs."""
 
 import itertools
+import random
 import shlex
 import sys
 
@@ -11,7 +12,7 @@ from execution.builds import BROKEN, RIGHT, STOCK_IS_WRONG, Builds
 from execution.cases import ROUTES, Case
 from execution.kinds import KINDS
 from execution.platforms import Platform
-from execution.policies import shipped_for
+from execution.policies import draw_for_plugin, draw_network, shipped_for
 from execution.program import PRELUDE, Program
 
 from regalloc_ml.llvm.toolchain import TARGET_FLAGS
@@ -66,6 +67,14 @@ def test_so_does_one_under_a_full_model(llvm, tmp_path, target):
 
 def test_only_the_targets_own_models_are_drawn():
     assert shipped_for("aarch64") == ["aarch64", "aarch64-full", "densest", "linear"]
+
+
+def test_a_model_that_needs_the_twin_is_drawn_for_a_plugin_and_never_for_the_channel():
+    def shipped(draw):
+        return {draw(random.Random(seed), "x86-64") for seed in range(200)} & set(shipped_for("x86-64"))
+
+    assert shipped(draw_network) == {"densest", "linear", "x86-64"}
+    assert shipped(draw_for_plugin) >= {"x86-64-full", "x86-64-rule"}
 
 
 LATE_PASS_FAULTS = [

@@ -8,6 +8,7 @@ from regalloc_ml.decisions.kinds.evict import EVICT
 from regalloc_ml.decisions.kinds.priority import PRIORITY
 from regalloc_ml.episode.allocator import Allocator
 from regalloc_ml.features.specs import llvm_signature
+from regalloc_ml.llvm.channel.route import why_not_carried
 from regalloc_ml.policy.network.dense import DenseNetwork
 from regalloc_ml.policy.network.layers import COLUMN, IS_CANDIDATE, NetworkInput, dense
 from regalloc_ml.policy.policy import FrozenPolicy
@@ -47,15 +48,13 @@ def draw_for_plugin(draws: random.Random, target: str) -> str:
     """Half are linked into the compiler, and half need a resident host."""
     if draws.random() < 0.5:
         return draw_network(draws, target)
-    return draws.choice(
-        ["search", "search:1", *(name for name in shipped_for(target) if name.endswith("-full"))]
-    )
+    return draws.choice(["search", "search:1", *filter(_needs_twin, shipped_for(target))])
 
 
 def draw_network(draws: random.Random, target: str) -> str:
     if draws.random() < 0.8:
         return f"{UNTRAINED}:{draws.randrange(_NETWORKS)}"
-    return draws.choice([name for name in shipped_for(target) if not name.endswith("-full")])
+    return draws.choice([name for name in shipped_for(target) if not _needs_twin(name)])
 
 
 def draw_budget(draws: random.Random, target: str) -> str:
@@ -83,6 +82,11 @@ def load(name: str) -> Allocator:
         last = dense([weights(1) for _ in range(_HIDDEN)], [0.0])
         models.append(DenseNetwork(decision, llvm_signature(decision), inputs, (hidden, last)))
     return Allocator(FrozenPolicy(name, models))
+
+
+def _needs_twin(name: str) -> bool:
+    """Whether it answers or reads more than LLVM offers, so that the channel refuses it."""
+    return why_not_carried(load(name).policy) is not None
 
 
 def _random(draws: random.Random) -> str:
