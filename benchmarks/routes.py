@@ -87,11 +87,10 @@ def bitcode_commands(arguments: argparse.Namespace, target: str) -> Iterator[lis
 
 def check_objects(arguments: argparse.Namespace, scratch: Path) -> None:
     for target in arguments.target or ["x86-64"]:
-        model = target if target != "riscv64" else "linear"
         pairs = {
             "heuristic": ("apply", subprocess.call),
             "random": ("apply", over_channel("random")),
-            model: ("plugin", over_channel(model)),
+            target: ("plugin", over_channel(target)),
         }
         for policy, (route, reference) in pairs.items():
             if policy not in (arguments.policy or [policy]):
@@ -114,24 +113,13 @@ def check_objects(arguments: argparse.Namespace, scratch: Path) -> None:
             print(f"{target}, {policy} by {route}: {dict(counts)}", flush=True)
 
 
-def source_commands(arguments: argparse.Namespace, target: str) -> Iterator[tuple[Project, list[str | Path]]]:
+def source_commands(arguments: argparse.Namespace, target: str) -> Iterator[list[str | Path]]:
+    clang: list[str | Path] = [find_toolchain().clang, *TARGET_FLAGS[target], "-O2", "-fPIC", "-w"]
     for project in projects(arguments):
         root, files, relative = prepare_sources(read_manifest(), project, arguments.corpus)
         flags = [re.sub("^-I(?!/)", f"-I{root}/", flag) for flag in relative]
         for source in files.values():
-            yield (
-                project,
-                [
-                    find_toolchain().clang,
-                    *TARGET_FLAGS[target],
-                    "-O2",
-                    "-fPIC",
-                    "-w",
-                    *flags,
-                    "-c",
-                    root / source,
-                ],
-            )
+            yield [*clang, *flags, "-c", root / source]
 
 
 def check_debug(arguments: argparse.Namespace, scratch: Path) -> None:
@@ -148,7 +136,7 @@ def check_debug(arguments: argparse.Namespace, scratch: Path) -> None:
 
     for target in arguments.target or ["x86-64"]:
         counts: collections.Counter[str] = collections.Counter()
-        for _, command in source_commands(arguments, target):
+        for command in source_commands(arguments, target):
             stock, ours = (
                 inspect(subprocess.call, command),
                 inspect(through("apply", "heuristic", []), command),
@@ -177,7 +165,7 @@ def check_finished(arguments: argparse.Namespace, scratch: Path) -> None:
             continue
         plugin(target, scratch / "policy.so")
         seconds = [0.0, 0.0]
-        for _, command in source_commands(arguments, target):
+        for command in source_commands(arguments, target):
             checked = [*command, f"-fplugin={scratch / 'policy.so'}", "-o", scratch / "out.o"]
             unchecked = [*checked, "-Xclang=-mllvm", "-Xclang=-regalloc-ml-unchecked"]
             for way, words in ((0, unchecked), (1, checked), (1, checked), (0, unchecked)):
@@ -290,7 +278,6 @@ def check_rust(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--corpus", type=Path, default=Path("corpus"), help="default: corpus")
-    parser.add_argument("--target", action="append", choices=TARGET_FLAGS, help="repeatable; default: x86-64")
     parser.add_argument("--split", action="append", choices=SPLITS, help="repeatable; default: validation")
     parser.add_argument("--project", action="append", help="repeatable; default: all")
     parser.add_argument("--policy", action="append", help="repeatable; these in place of the check's own")
@@ -302,6 +289,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=checks)
     add_corpus_arguments(parser)
+    parser.add_argument("--target", action="append", choices=TARGET_FLAGS, help="repeatable; default: x86-64")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         checks[arguments.check](arguments, Path(scratch))

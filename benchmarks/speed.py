@@ -9,7 +9,6 @@ import argparse
 import functools
 import random
 import re
-import resource
 import statistics
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from typing import Any, NamedTuple
 
 from regalloc_ml.checker import check
 from regalloc_ml.commands.capture import capture
+from regalloc_ml.commands.measure.shell import children_seconds
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.decisions.asker import Asker, Script
 from regalloc_ml.decisions.kinds.evict import EVICT
@@ -55,13 +55,9 @@ class Pair(NamedTuple):
 def cpu_seconds(work: Callable[[], object]) -> float:
     """Ours and our children's."""
 
-    def total() -> float:
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.process_time() + children.ru_utime + children.ru_stime
-
-    before = total()
+    before = time.process_time() + children_seconds()
     work()
-    return total() - before
+    return time.process_time() + children_seconds() - before
 
 
 def greedy_seconds(report: str) -> float:
