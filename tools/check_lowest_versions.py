@@ -15,8 +15,7 @@ import tomllib
 from pathlib import Path
 from typing import Final
 
-CHECKOUT: Final = Path(__file__).resolve().parent.parent
-UV: Final = (sys.executable, "-m", "uv", "--quiet")
+from check_package import CHECKOUT, UV
 
 # These hold tools that the package never imports.
 _SKIPPED_EXTRAS: Final = ("dev", "docs", "wheels")
@@ -37,6 +36,9 @@ _TESTS: Final = (
     # platformdirs and filelock
     "tests/support/test_cache.py::test_a_network_runs_natively_without_a_home_to_write_to",
     "tests/support/test_outputs.py::test_a_second_run_is_refused_until_the_first_is_killed",
+    # PyArrow
+    "tests/commands/test_regrets.py::test_odd_names_and_empty_modules_reach_pandas",
+    "tests/commands/test_regrets.py::test_the_stored_fixture_opens",
     # HiGHS
     "tests/optimal/test_bounds.py::test_a_value_is_in_two_registers_at_once",
     # Zstandard and msgspec
