@@ -1,1 +1,1 @@
-"""MLGO's training log format."""
+"""What `collect` writes: MLGO's training logs, and data sets of regrets."""

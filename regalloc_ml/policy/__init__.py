@@ -1,1 +1,1 @@
-"""Frozen policies: their format, their compiler and their runners."""
+"""Who answers greedy's questions: networks, rules, models from elsewhere, Python advisors and a plan's replay."""

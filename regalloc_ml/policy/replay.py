@@ -23,6 +23,7 @@ from regalloc_ml.support.terminal import printable_name
 if TYPE_CHECKING:
     from regalloc_ml.machine.function import Function
 
+# greedy's STAGE_SPLIT. It is not imported, so that a compile under a plan does not load the twin.
 _DEFERRED_STAGE = 2
 
 

@@ -42,7 +42,7 @@ class Member(NamedTuple):
     project: str
     module: str
     digest: bytes
-    trace: Path = Path()
+    trace: Path
     # Under the heuristic.
     score: float = 0.0
     decisions: int = 0

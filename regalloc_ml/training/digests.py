@@ -48,7 +48,6 @@ def digests_of_code(training: Training, settings: Settings, networks: Sequence[s
     digests = {}
     for number, teacher in teachers.items():
         if teacher.policy.has_users_code:
-            # Its name and its file are left out, since the file may move.
             parts[f"the code of stage {number}'s teacher"] = _class_and_fields(teacher.policy, "name", "file")
         else:
             digests[f"stage {number}'s teacher"] = _hashed(teacher.identity().encode())
@@ -83,6 +82,7 @@ def _code_of(settings: Settings) -> dict[str, object]:
 
 
 def _class_and_fields(value: object, *left_out: str) -> object:
+    """Callers leave out a name and a file, since the file may move."""
     return type(value), tuple((name, each) for name, each in vars(value).items() if name not in left_out)
 
 

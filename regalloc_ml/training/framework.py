@@ -11,7 +11,10 @@ from typing import Any
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.files import NO_ROOM
 
-__all__ = ["keras", "quiet", "tf", "tf_writing", "without_variables"]
+__all__ = ["Tensor", "keras", "quiet", "tf", "tf_writing", "without_variables"]
+
+# TensorFlow has no annotations.
+Tensor = Any
 
 
 @contextlib.contextmanager

@@ -14,11 +14,10 @@ from regalloc_ml.policy.network.keras_network import ROWS, TABLE, WEIGHTS, Facto
 from regalloc_ml.policy.network.layers import NetworkInput, elements
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.export.conversion import function_to_tflite
-from regalloc_ml.training.framework import keras, tf
+from regalloc_ml.training.framework import Tensor, keras, tf
 from regalloc_ml.training.inputs import fit_inputs, preprocess
 from regalloc_ml.training.links import DECISIONS, OFFSETS
 
-Tensor = Any
 # A table's rows, its offsets, and each row's decision.
 BatchedTable = tuple[Tensor, Tensor, Tensor]
 

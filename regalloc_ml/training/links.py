@@ -1,13 +1,9 @@
 """Move values along the references between tables, in a Keras model."""
 
-from typing import Any
-
 from regalloc_ml.decisions.extra_features import table_fields
 from regalloc_ml.features.tensor_spec import MASK
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.framework import keras, tf
-
-Tensor = Any
+from regalloc_ml.training.framework import Tensor, keras, tf
 
 # With a table's name, these name a factory's further inputs for it.
 OFFSETS = "{}_offsets"

@@ -16,11 +16,9 @@ from regalloc_ml.policy.network.keras_network import KerasNetwork
 from regalloc_ml.policy.network.layers import Layer
 from regalloc_ml.policy.network.rows import RowNetwork
 from regalloc_ml.support.errors import RegallocError
-from regalloc_ml.training.framework import keras, tf
+from regalloc_ml.training.framework import Tensor, keras, tf
 from regalloc_ml.training.inputs import RowsWithTables, fit_inputs
 from regalloc_ml.training.keras_models import KerasBody
-
-Tensor = Any
 
 # Finite, so that its product with a probability of zero is zero.
 _MASKED: Final = -1e9

@@ -1,6 +1,7 @@
 """A run on disk.
 
 policy.json                   the best policy by validation, which makes the run itself a frozen policy
+policy.rule                   its rules as text, if it has any
 run.json, config.gin          the format's version, the configuration with its seed, and the corpus fingerprints
 validation.json               the functions that it validates on
 checkpoints/round-000010/     a frozen policy; the latest also has the method's state.npz

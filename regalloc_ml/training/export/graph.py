@@ -19,8 +19,7 @@ from regalloc_ml.policy.network.graphs import SIGNATURE
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.support.extras import require
 from regalloc_ml.training.export.conversion import to_tflite
-from regalloc_ml.training.framework import quiet, tf
-from regalloc_ml.training.network import Tensor
+from regalloc_ml.training.framework import Tensor, quiet, tf
 
 # NumPy's functions, in operators that both TFLite and XLA have.
 _TENSORS: Final = SimpleNamespace(

@@ -13,10 +13,10 @@ import numpy as np
 from regalloc_ml.decisions.turns import COLUMNS, STOP
 from regalloc_ml.features.records import as_records
 from regalloc_ml.training.config import Bandit
-from regalloc_ml.training.framework import tf
+from regalloc_ml.training.framework import Tensor, tf
 from regalloc_ml.training.methods.method import Metrics, seeds
 from regalloc_ml.training.methods.remembering import RememberingMethod
-from regalloc_ml.training.network import Network, Tensor
+from regalloc_ml.training.network import Network
 from regalloc_ml.training.tasks import TakeTurns, log_ratio
 
 # The observation and the network take about as long as so many steps.

@@ -14,10 +14,10 @@ from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.training.config import Cloning
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.demonstrations import Demonstration, Demonstrations
-from regalloc_ml.training.framework import tf
+from regalloc_ml.training.framework import Tensor, tf
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.methods.method import GradientMethod, Metrics, averaged, seeds
-from regalloc_ml.training.network import Network, Tensor
+from regalloc_ml.training.network import Network
 from regalloc_ml.training.tasks import Models
 
 # Decisions are preprocessed and shuffled this many at a time, with at most `_FUNCTION_SHARE` of one function.

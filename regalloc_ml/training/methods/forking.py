@@ -9,10 +9,10 @@ import numpy as np
 from regalloc_ml.episode.forks import ForkedEpisode
 from regalloc_ml.features.records import as_records
 from regalloc_ml.training.config import Forking
-from regalloc_ml.training.framework import tf
+from regalloc_ml.training.framework import Tensor, tf
 from regalloc_ml.training.methods.method import Metrics, seeds
 from regalloc_ml.training.methods.remembering import RememberingMethod
-from regalloc_ml.training.network import Network, Tensor, entropy
+from regalloc_ml.training.network import Network, entropy
 from regalloc_ml.training.tasks import Fork, log_ratio, relative_costs
 
 

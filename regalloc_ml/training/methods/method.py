@@ -12,8 +12,9 @@ from regalloc_ml.features.records import as_records
 from regalloc_ml.policy.network.arrays import Floats
 from regalloc_ml.training.config import Stage
 from regalloc_ml.training.corpus import Corpus, Member
+from regalloc_ml.training.framework import Tensor
 from regalloc_ml.training.inputs import Choices, preprocess
-from regalloc_ml.training.network import Network, Tensor
+from regalloc_ml.training.network import Network
 from regalloc_ml.training.tasks import Models, Record, log_ratio
 
 Arrays = dict[str, NDArray[Any]]

@@ -11,11 +11,11 @@ import numpy as np
 from regalloc_ml.training.config import Offline
 from regalloc_ml.training.corpus import Corpus
 from regalloc_ml.training.demonstrations import stored_regrets
-from regalloc_ml.training.framework import tf
+from regalloc_ml.training.framework import Tensor, tf
 from regalloc_ml.training.inputs import preprocess
 from regalloc_ml.training.methods.forking import expected_cost
 from regalloc_ml.training.methods.method import GradientMethod, Metrics, averaged
-from regalloc_ml.training.network import Network, Tensor
+from regalloc_ml.training.network import Network
 from regalloc_ml.training.tasks import Models
 
 # Batches are read and preprocessed together until they have this many decisions.

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from regalloc_ml.training.config import Ppo
-from regalloc_ml.training.framework import tf
+from regalloc_ml.training.framework import Tensor, tf
 from regalloc_ml.training.methods.method import GradientMethod, Metrics, averaged
-from regalloc_ml.training.network import Network, Tensor, entropy
+from regalloc_ml.training.network import Network, entropy
 
 
 class PpoMethod(GradientMethod[Ppo]):
