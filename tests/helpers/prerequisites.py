@@ -16,7 +16,11 @@ LLVM = "llvm"
 
 @functools.cache
 def why_missing(name: str) -> str | None:
-    """`name` is `llvm`, `libclang-rt`, `TARGET headers`, `import MODULE`, or a program: LLVM's, or one on PATH."""
+    """None if it is there.
+
+    `name` is `llvm`, `libclang-rt`, `cargo with LLVM 22`, `TARGET headers`, `import MODULE`, or a program: LLVM's, or
+    one on PATH.
+    """
     if name == LLVM:
         return _why_no_llvm()
     if name == "cargo with LLVM 22":

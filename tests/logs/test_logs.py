@@ -1,7 +1,6 @@
 """Writing and reading MLGO's log format."""
 
 import contextlib
-import importlib.util
 import io
 import json
 import pickle
@@ -35,10 +34,7 @@ def log_bytes(features, functions):
     stream = io.BytesIO()
     writer = LogWriter(stream, features)
     for name, records, score in functions:
-        writer.begin_function(name)
-        for record in records:
-            writer.write_observation(record)
-        writer.end_function(score)
+        writer.write_function(name, records, score)
     return stream.getvalue()
 
 
@@ -114,10 +110,7 @@ for record in log_reader.read_log(sys.argv[1]):
 """
 
 
-@pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ["compiler_opt", "tensorflow"])),
-    reason="Google's reader needs ml-compiler-opt and TensorFlow",
-)
+@pytest.mark.needs("import compiler_opt", "import tensorflow")
 def test_googles_reader_gets_the_same_values(path, read):
     functions = read(log_bytes(EVICTION, random_functions(EVICTION, [12, 0, 1])))
     output = subprocess.run([sys.executable, "-c", GOOGLE_PROGRAM, path], stdout=subprocess.PIPE, check=True)
@@ -260,8 +253,8 @@ def eviction_log(path):
     return path
 
 
+@pytest.mark.needs("import pandas")
 def test_dataframes(eviction_log):
-    pytest.importorskip("pandas")
     table = read_dataframe(eviction_log)
     scalars = table[["function", "observation", "index_to_evict", "reward"]]
     assert scalars.values.tolist() == [["busy", 0, 3, 0], ["busy", 1, 3, 12.5]]

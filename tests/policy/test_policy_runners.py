@@ -4,7 +4,6 @@ import collections
 import math
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 
@@ -30,7 +29,7 @@ from regalloc_ml.support.errors import RegallocError
 EVICTION = llvm_signature(EVICT)
 PRIORITIES = llvm_signature(PRIORITY)
 
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+needs_compiler = pytest.mark.needs("cc")
 
 
 @pytest.fixture(params=[pytest.param("native", marks=needs_compiler), "numpy"])

@@ -1,18 +1,14 @@
 """Our passes over mypyc's IR keep Python's meaning: a small package gives the same results compiled and plain."""
 
-import importlib.util
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 from episode_samples import ROOT
 
-pytestmark = pytest.mark.skipif(
-    not (importlib.util.find_spec("mypyc") and shutil.which("cc")), reason="needs mypy and a C compiler"
-)
+pytestmark = pytest.mark.needs("import mypyc", "cc")
 
 # Each function that replaces something allocates again at once, so that a dangling reference would see other data.
 SAMPLE = """

@@ -6,11 +6,11 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from processes import PROGRAM
 from training_samples import DATA, FEW, last_checkpoint, rounds_of, run
 
 from regalloc_ml.cli.main import main
@@ -29,7 +29,6 @@ from regalloc_ml.training.framework import tf
 from regalloc_ml.training.run_folder import RunFolder, progress_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-PROGRAM = [sys.executable, "-m", "regalloc_ml.cli"]
 TINY = Evolution(rounds=2, validate_every=1, perturbations=4)
 STAGES = (
     Cloning(rounds=2, validate_every=1, steps=5),
@@ -97,7 +96,7 @@ def test_the_command_says_whether_a_round_beat_the_start(tmp_path, start, stage,
         *(f"Training.start = {start}", f"Training.stages = [@{stage}()]", f"{stage}.rounds = 1"),
         *("Evolution.perturbations = 4", "Evolution.deviation = 100", "Evolution.learning_rate = 1000"),
     ]
-    command = [sys.executable, "-m", "regalloc_ml.cli", "train", f"--output={tmp_path}", "--workers=1"]
+    command = [*PROGRAM, "train", f"--output={tmp_path}", "--workers=1"]
     command += [f"--gin_param={binding}" for binding in bindings]
     messages = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert verdict.format(tmp_path) in messages
