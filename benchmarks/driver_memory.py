@@ -42,7 +42,7 @@ def run(command: str, traces: str) -> None:
             tune(traces, output, 0, workers=2)
         else:
             with open_pool(2) as pool:
-                load_corpora(Data((traces,)), pool, Settings(), Reporter(print))[1].cost({})
+                load_corpora(Data((traces,)), pool, Settings(), Reporter())[1].cost({})
     # Unlike getrusage's figure, this one does not inherit the parent's.
     print(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024)
 
