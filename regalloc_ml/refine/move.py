@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 # Plans store the kinds as text, and `explain --json` gives them.
 REASSIGNED: Final = "rerouted"
 DISPLACED: Final = "displaced"
+SHARED_SAVE: Final = "shared a save"
 VACATED: Final = "vacated"
 SANK_PROLOGUE: Final = "sank the prologue"
 
@@ -14,6 +15,7 @@ class Move(NamedTuple):
 
     Attributes:
         kind: `REASSIGNED` to free registers; `DISPLACED`, where the first value took a register from the others;
+            `SHARED_SAVE`, where spilled values took turns in one more callee-saved register;
             `VACATED`, where all left some callee-saved registers; or `SANK_PROLOGUE`, where they left
             the callee-saved registers and slots in the blocks that kept the prologue from running less often.
         values: Virtual registers of the input, as `format_virtual` takes them.

@@ -3,6 +3,7 @@
 import pytest
 from virtual_code import require_sound_virtual_code
 
+import regalloc_ml as ra
 from regalloc_ml.cost.score import ScoreWeights
 from regalloc_ml.cost.work import WorkWeights
 from regalloc_ml.greedy.allocator import allocate
@@ -10,7 +11,7 @@ from regalloc_ml.machine.flags import COPY, IDENTITY
 from regalloc_ml.machine.numbers import NONE, filled
 from regalloc_ml.plan.edits import write_edits
 from regalloc_ml.refine import refine
-from regalloc_ml.refine.move import DISPLACED, VACATED
+from regalloc_ml.refine.move import DISPLACED, SHARED_SAVE, VACATED
 from regalloc_ml.support.errors import RegallocError
 from regalloc_ml.trace.builder import FunctionBuilder
 
@@ -142,6 +143,42 @@ def test_only_the_search_moves_a_value_that_costs_nothing():
     assert [(move.kind, move.values, move.register) for move in refinement.moves] == [
         (DISPLACED, (0, 1), "r0")
     ]
+
+
+def test_two_values_share_a_save_that_neither_pays_for_alone():
+    builder = FunctionBuilder("taking_turns", registers=4, callee_saved=1)
+    builder.block("entry", to="first, between").call()
+    for name, following in (("first", "between"), ("second", "done")):
+        block = builder.block(name, frequency=0.75, to=following)
+        block.load(name)
+        block.call()
+        block.store(name)
+        if name == "first":
+            builder.block("between", to="second, done").branch()
+    builder.block("done").ret()
+    function = builder.build()
+    spilled = ra.run_episode(function, ra.Agent(ra.Advisor(callee_saved=lambda seen: 2))).code
+    assert len(blocks_with_slots(spilled)) == 4
+    assert refined(function, spilled, WorkWeights(), 1).code is spilled
+    refinement = refined(function, spilled, WorkWeights(), 8)
+    assert blocks_with_slots(refinement.code) == []
+    assert [(move.kind, sorted(move.values), move.register) for move in refinement.moves] == [
+        (SHARED_SAVE, [0, 1], "r3")
+    ]
+
+
+def test_an_argument_that_is_passed_on_and_kept_is_copied_once():
+    builder = FunctionBuilder("passed_on", registers=4, callee_saved=1)
+    entry = builder.block("entry")
+    entry.copy("x", "$r0")
+    entry.copy("$r0", "x")
+    entry.call(uses="$r0")
+    entry.store("x")
+    entry.ret()
+    function = builder.build()
+    code = assigned(function, "r3")
+    assert blocks_with_copies(code) == [0, 0]
+    assert blocks_with_copies(refined(function, code, ScoreWeights()).code) == [0]
 
 
 def test_a_handler_finds_its_value_where_it_was_during_the_call():

@@ -60,6 +60,9 @@ class Prologue:
             self.slot_bytes, self._price = self.slot_bytes + change * described.spill_size, NONE
         self._count_need(block, change)
 
+    def has_slot(self, value: VirtReg) -> bool:
+        return self._uses_of_slot[value] > 0
+
     def _count_need(self, block: Block, change: i64) -> None:
         self.needs[block] += change
         if self.needs[block] == max(change, 0):

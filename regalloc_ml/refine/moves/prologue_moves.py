@@ -1,4 +1,4 @@
-"""Moves for the prologue's sake: vacate callee-saved registers, or clear the blocks that keep it from sinking."""
+"""Moves that change the prologue: save fewer registers or one more, or clear the blocks that keep it from sinking."""
 
 from typing import Final, final
 
@@ -7,8 +7,8 @@ from mypy_extensions import i64
 
 from regalloc_ml.machine.numbers import NONE
 from regalloc_ml.refine.model.colors import MAX_COLORS, Color, ColorSet, lowest, only
-from regalloc_ml.refine.model.ranges import FOLDS_SLOT, OCCUPY, RECORD, RELOAD, SPILL, LiveBlock
-from regalloc_ml.refine.move import SANK_PROLOGUE, VACATED
+from regalloc_ml.refine.model.ranges import FOLDS_SLOT, OCCUPY, RECORD, RELOAD, SPILL, LiveBlock, Value
+from regalloc_ml.refine.move import SANK_PROLOGUE, SHARED_SAVE, VACATED
 from regalloc_ml.refine.moves.annealer import Annealer
 from regalloc_ml.refine.placement.availability import Constraints
 
@@ -18,6 +18,9 @@ _MAX_OCCUPANTS: Final = 12
 _REACH: Final = 64
 # How many places for the prologue are tried, and how many failures end a pass.
 _TRIES: Final = 3
+# How many spilled values try to share a save, and the least share of its cost that each is expected to keep.
+_SHARING_VALUES: Final = 4
+_KEPT_COST: Final = 0.5
 
 
 @final
@@ -54,6 +57,34 @@ class PrologueMoves:
             while random.below(3) == 0:
                 chosen |= only(colors[min(random.below(len(colors)), random.below(len(colors)))])
             self._vacate(chosen, cascades, self.annealer.rounding + temperature * self.prologue.runs())
+
+    def share_save(self, first: Value, slack: float) -> bool:
+        """Save one more register for `first` and a few spilled values, of which none may pay for it alone.
+
+        Returns False if there is no such move to try.
+        """
+        annealer, constraints = self.annealer, self.annealer.constraints()
+        unsaved = first.colors & constraints.banned
+        if not unsaved or not self.prologue.slot_bytes:
+            return False
+        color = lowest(unsaved)
+        self.solution.steps += len(self.values.all) >> 3
+        spilled = [
+            value
+            for value in self.values.all
+            if self.prologue.has_slot(value.number) and value.colors & only(color) and value is not first
+        ]
+        if not spilled:
+            return False
+        chosen = [first]
+        while spilled and len(chosen) < _SHARING_VALUES:
+            chosen.append(spilled.pop(self.random.below(len(spilled))))
+        constraints.banned &= ~only(color)
+        annealer.transaction.begin()
+        for value in chosen:
+            annealer.transaction.unassign(value, value.live_blocks, constraints).old_cost *= _KEPT_COST
+        annealer.conclude(SHARED_SAVE, color, slack, 0)
+        return True
 
     def _by_use(self) -> list[Color]:
         """The vacatable colors, by how often instructions name them."""

@@ -39,6 +39,8 @@ _TAKES_PARTNER: Final = 0.3
 _CLAIMS_HINT: Final = 0.6
 _ALLOWS_SAVE: Final = 0.3
 _NARROWS: Final = 0.75
+# How likely an attempt at a spill or a reload is to share a save, if it runs no more often than the function.
+_SHARES_SAVE: Final = 0.3
 # How often the values that leave a callee-saved register may evict others in their turn.
 _PROLOGUE_CASCADES: Final = 2
 # The share of the prologue's cost with which it competes against the sites.
@@ -136,7 +138,7 @@ class Refiner:
                     self._prologue_failures = 0.0 if has_gained else self._prologue_failures + 1.0
                 else:
                     site = sites.draw()
-                    self._displace(site, temperature)
+                    self._attempt(site, temperature)
                     sites.note(site, annealer.total < to_beat)
             if self.solution.mark() > _MAX_UNDO:
                 annealer.return_to_best()
@@ -153,7 +155,7 @@ class Refiner:
             drawn -= site.cost
             if drawn <= 0.0:
                 self.annealer.placer.backtrace.is_randomized = self.random.fraction() < _RANDOMIZES
-                self._displace(site, 0.0)
+                self._attempt(site, 0.0)
                 return
 
     def explore_prologue(self) -> None:
@@ -167,10 +169,25 @@ class Refiner:
             self.solution.prologue.cost(), self._prologue_failures, 2 * patience
         )
 
-    def _displace(self, site: Site, temperature: float) -> None:
-        """Let the site's value claim a color around it. The move may cost `temperature` times the site's cost more."""
+    def _attempt(self, site: Site, temperature: float) -> None:
+        """The move may cost `temperature` times the site's cost more."""
+        value, slack = (
+            self.values.all[site.live_block.value],
+            self.annealer.rounding + temperature * site.cost,
+        )
+        # A site that runs more often can pay for a save alone.
+        may_share = not site.is_copy and self.solution.prices.frequency[site.live_block.block] <= 1.0
+        if (
+            may_share
+            and self.random.fraction() < _SHARES_SAVE
+            and self.prologue_moves.share_save(value, slack)
+        ):
+            return
+        self._displace(site, value, slack)
+
+    def _displace(self, site: Site, value: Value, slack: float) -> None:
+        """Let the site's value claim a color around it."""
         random, transaction, use = self.random, self.transaction, site.use
-        value = self.values.all[site.live_block.value]
         constraints = self._draw_constraints(site, value)
         frequency = constraints.claimed_frequency
         is_local = constraints.last_claimed - constraints.first_claimed < _UNBOUNDED
@@ -198,7 +215,6 @@ class Refiner:
             constraints.claimed = hint
         else:
             constraints.claimed = color_to_claim(self.solution, value, among, region, constraints, random)
-        slack = self.annealer.rounding + temperature * site.cost
         self.annealer.conclude(DISPLACED, constraints.claimed, slack, 1)
 
     def _draw_constraints(self, site: Site, value: Value) -> Constraints:

@@ -94,7 +94,7 @@ class Sites:
         return sites
 
     def _could_vanish(self, use: Use) -> bool:
-        """A copy cannot, if its source lives on beside it, or if its two sides have no color in common."""
+        """A copy cannot, if its two sides have no color in common. If its source lives on, it can only be reversed."""
         if use.partner == NONE:
             return 0 <= use.fixed_partner < ELSEWHERE and (use.allowed >> use.fixed_partner) & 1 != 0
         partner = self.values.uses[use.partner]

@@ -118,8 +118,9 @@ class Backtrace:
         """Or update."""
         sweep, placement = self.sweep, self._placement
         if location > STORED:
-            placement.add(SERVE, color_of(location), use.number, 0)
-            return location
+            served = self._reverse_copy(use, location) if use.hint & use.serving & ~use.lasting else location
+            placement.add(SERVE, color_of(served), use.number, 0)
+            return served
         sweep.cross(use.segment)
         price, colors = sweep.serve(use, use.serving, True)
         stored = STORED
@@ -140,6 +141,26 @@ class Backtrace:
         if use.kind != READS:
             placement.add(OCCUPY, color, 2 * use.step + 1, 2 * use.step + 1)
         return in_color(color) | stored
+
+    def _reverse_copy(self, use: Use, location: Location) -> Location:
+        """The value comes in the color of its copy's result, if that is the cheapest way to `location`."""
+        sweep, color, gap = self.sweep, color_of(location), use.segment.last_gap
+        sweep.cross(use.segment)
+        plain, price, stored = (
+            sweep.serve(use, only(color), True)[0],
+            sweep.reversing_price(use, True),
+            STORED,
+        )
+        if not location & STORED:
+            plain = min(plain, sweep.serve(use, only(color), False)[0])
+            unstored = sweep.reversing_price(use, False)
+            if unstored <= price:
+                price, stored = unstored, NOWHERE
+        if price >= min(plain, IMPOSSIBLE // 2) or not sweep.late & only(color):
+            return location
+        self._placement.add(OCCUPY, color, 2 * gap, use.segment.last)
+        self._placement.add(COPY_TO, color, gap, lowest(use.hint))
+        return in_color(lowest(use.hint)) | stored
 
     def _segment(self, segment: Segment, location: Location, last: Point) -> Location:
         if location <= STORED:

@@ -169,9 +169,30 @@ class Sweep:
             return hint_price, use.hint
         return price, colors | (use.hint if hint_price <= price + 1 else i64(0))
 
+    def reversing_price(self, use: Use, is_stored: bool) -> i64:
+        """Of leaving the value's color to the result of its copy, and going on in one of the `late` colors.
+
+        That copy then vanishes, and one of the value's own comes before it. In between, the value is in both colors.
+        """
+        segment = use.segment
+        if not use.hint & use.serving & ~use.lasting & segment.through or not self.late & use.lasting:
+            return IMPOSSIBLE
+        price, colors = (
+            self.after_spilling(segment) if is_stored else (segment.unstored_price, segment.unstored_colors)
+        )
+        return price + self.copy_price if colors & use.hint else IMPOSSIBLE
+
+    def _serve_and_last(self, use: Use, is_stored: bool) -> tuple[i64, ColorSet]:
+        price, colors = self.serve(use, use.lasting, is_stored)
+        reversing = self.reversing_price(use, is_stored)
+        # As in `serve`, a copy of the placement's own ties with the input's.
+        if reversing >= IMPOSSIBLE // 2 or reversing > price + 1:
+            return price, colors
+        return min(price, reversing), self.late & use.lasting | (colors if price <= reversing else i64(0))
+
     def _read(self, use: Use) -> None:
-        unstored, unstored_colors = self.serve(use, use.lasting, False)
-        stored, stored_colors = self.serve(use, use.lasting, True)
+        unstored, unstored_colors = self._serve_and_last(use, False)
+        stored, stored_colors = self._serve_and_last(use, True)
         last_unstored, last_stored = unstored, stored
         if use.lasting != use.serving:
             last_unstored = self.serve(use, use.serving, False)[0]
