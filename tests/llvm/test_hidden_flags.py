@@ -214,8 +214,11 @@ def test_bitcode_is_found_in_an_archive(llvm):
     run(llvm.clang, "-flto", "-c", "busy.c", "-o", "bitcode.o", check=True)
     run(llvm.llc.with_name("llvm-ar"), "rc", "native.a", "odd.txt", "native.o", check=True)
     run(llvm.llc.with_name("llvm-ar"), "rc", "mixed.a", "odd.txt", "native.o", "bitcode.o", check=True)
-    names = ["native.o", "native.a", "missing", ".", "bitcode.o", "mixed.a"]
-    assert [name for name in names if holds_bitcode(Path(name))] == ["bitcode.o", "mixed.a"]
+    Path("thin").mkdir()
+    run(llvm.llc.with_name("llvm-ar"), "rcT", "thin/native.a", "native.o", check=True)
+    run(llvm.llc.with_name("llvm-ar"), "rcT", "thin/mixed.a", "native.o", "bitcode.o", check=True)
+    names = ["native.o", "native.a", "thin/native.a", "missing", ".", "bitcode.o", "mixed.a", "thin/mixed.a"]
+    assert [name for name in names if holds_bitcode(Path(name))] == ["bitcode.o", "mixed.a", "thin/mixed.a"]
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,13 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Final
 
 BITCODE_STARTS: Final = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 _ARCHIVE_START: Final = b"!<arch>\n"
+_THIN_ARCHIVE_START: Final = b"!<thin>\n"
 _MEMBER_HEADER_BYTES: Final = 60
 _MEMBER_SIZE: Final = slice(48, 58)
 
@@ -29,25 +30,35 @@ def bitcode_input(link: Sequence[str], cwd: Path) -> str | None:
     return None
 
 
-def holds_bitcode(path: Path) -> bool:
-    """Whether it is a bitcode file, or an archive that has one. False if it cannot be read."""
+def holds_bitcode(path: Path, follows_names: bool = True) -> bool:
+    """Whether it is a bitcode file, or an archive that has or names one. False if it cannot be read."""
     try:
         if not path.is_file():
             return False
         with path.open("rb") as stream:
             start = stream.read(len(_ARCHIVE_START))
-            return start.startswith(BITCODE_STARTS) or (
-                start == _ARCHIVE_START and _has_bitcode_member(stream)
-            )
+            if start == _ARCHIVE_START:
+                return any(stream.read(min(size, 4)) in BITCODE_STARTS for _, size in _members(stream))
+            if start == _THIN_ARCHIVE_START and follows_names:
+                # An archiver flattens a thin archive that is added to another.
+                return any(holds_bitcode(path.parent / name, False) for name in _named_files(stream))
+            return start.startswith(BITCODE_STARTS)
     except OSError:
         return False
 
 
-def _has_bitcode_member(archive: BinaryIO) -> bool:
-    while (size := archive.read(_MEMBER_HEADER_BYTES)[_MEMBER_SIZE].strip()).isdigit():
-        start = archive.read(min(len(BITCODE_STARTS[0]), int(size)))
-        if start in BITCODE_STARTS:
-            return True
+def _members(archive: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """Each one's header and size, with the stream at its contents."""
+    while (size := (header := archive.read(_MEMBER_HEADER_BYTES))[_MEMBER_SIZE].strip()).isdigit():
         # Members start at even offsets.
-        archive.seek(int(size) + int(size) % 2 - len(start), os.SEEK_CUR)
-    return False
+        following = archive.tell() + int(size) + int(size) % 2
+        yield header, int(size)
+        archive.seek(following)
+
+
+def _named_files(thin_archive: BinaryIO) -> list[str]:
+    """Its table of names comes before the members, whose contents it does not hold."""
+    for header, size in _members(thin_archive):
+        if header.startswith(b"// "):
+            return [os.fsdecode(name) for name in thin_archive.read(size).split(b"/\n")[:-1]]
+    return []
