@@ -10,6 +10,7 @@ from episode_samples import ROOT
 
 import regalloc_ml as ra
 from regalloc_ml.commands.optimize.folder import TuningFolder
+from regalloc_ml.commands.optimize.tree import Tree
 
 pytestmark = [
     pytest.mark.llvm,
@@ -141,6 +142,17 @@ def test_a_folder_of_version_1_keeps_its_search(project):
     optimize(project)
     record = json.loads((project / "my tuning/optimize.json").read_text())
     assert (record["version"], record["seconds"]) == (2, 5)
+
+
+def test_a_folder_of_version_1_still_knows_what_was_compiled_in_its_tree(llvm, project):
+    folder, ours, elsewhere = project / "my tuning", project / "hash.o", project.parent / "other.o"
+    (folder / "work").mkdir(parents=True)
+    ours.touch()
+    elsewhere.touch()
+    (folder / "outputs.txt").write_bytes(bytes(ours) + b"\0" + bytes(elsewhere))
+    Tree(project, folder, llvm).begin()
+    assert Tree(project, folder, llvm).compiled() == [ours]
+    assert not (folder / "outputs.txt").exists()
 
 
 def test_the_workload_reads_our_input_and_a_crash_in_its_pipeline_takes_the_tuned_build_out(
