@@ -213,6 +213,8 @@ class Benchmark:
                 episode.fork()
                 forking.append(time.process_time() - reached)
                 fresh.append(reached - started)
+        if not forking:
+            raise SystemExit("No function of these traces meets a decision, so there is nothing to fork.")
         means = 1e6 * statistics.fmean(forking), 1e6 * statistics.fmean(fresh)
         yield Pair("A fork, against a fresh episode to its decision", *means, "µs")
         speedup = statistics.geometric_mean(slow / fast for slow, fast in zip(fresh, forking, strict=True))

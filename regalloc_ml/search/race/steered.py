@@ -20,6 +20,7 @@ from regalloc_ml.greedy.liveness.ranges import STAGE_SPLIT, LiveInterval
 from regalloc_ml.greedy.order import AllocationOrder
 from regalloc_ml.greedy.priority import default_priority
 from regalloc_ml.greedy.state import State
+from regalloc_ml.greedy.weights import SIZE_PADDING
 from regalloc_ml.machine.numbers import NO_REGISTER, NONE, PhysReg, VirtReg
 
 # An override's key is an input register and one of these kinds.
@@ -60,8 +61,6 @@ DEFERRED_FORMULAS: Final[list[tuple[float, float, int] | None]] = [
     (1.0, 0.0, _AT_ONCE),
     (0.0, 1.0, _AT_ONCE),
 ]
-# LLVM divides a range's uses by its size plus this.
-_SIZE_OFFSET: Final = 400
 # What doubling a range's weight takes from a model's output for its column.
 _LOGITS_PER_DOUBLING: Final = 1.5
 
@@ -261,7 +260,7 @@ def _least_used(state: State, ranges: list[list[LiveInterval]], judge: EvictionH
     for at, members in enumerate(ranges):
         uses = 0.0
         for member in members:
-            uses += judge.weight_of(member) * float(state.intervals.size(member) + _SIZE_OFFSET)
+            uses += judge.weight_of(member) * float(state.intervals.size(member) + SIZE_PADDING)
         if uses <= least:
             best, least = at, uses
     return best
