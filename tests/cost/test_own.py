@@ -184,12 +184,14 @@ def test_prices_steer_refining_and_the_cost_has_the_last_word():
         refine(function, code, ra.CostModel(work, lambda *_: -1, "work of mine"))
 
 
-def test_a_search_follows_a_cost_that_no_built_in_model_agrees_with():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_follows_a_cost_that_no_built_in_model_agrees_with(seed):
     trace = ra.read_trace(PARSER)
     busy = [each for each in trace.stored if each.name == "main"]
     write_trace(dataclasses.replace(trace, stored=busy), "main.trace")
     settings = ra.Settings(cost=lambda allocation: 1e9 - allocation.counts.loads)
-    (entry,) = ra.tune(["main.trace"], "plan", 8, settings=settings, workers=1).entries
+    # Only the race follows such a cost, and with a few episodes it finds a gain by luck alone.
+    (entry,) = ra.tune(["main.trace"], "plan", 64, seed=seed, settings=settings, workers=1).entries
     assert entry.score < entry.heuristic_score
 
 

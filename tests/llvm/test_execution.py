@@ -84,7 +84,7 @@ LATE_PASS_FAULTS = [
     # An epilogue puts the address that it authenticates with into x16.
     ("aarch64", "early-exits", 0, "-O2 -mbranch-protection=pac-ret+pc"),
     # The reload of a result is taken for that of a fake use, and removed.
-    ("x86-64", "floats", 13, "-Og -mavx2"),
+    ("x86-64", "floats", 21, "-Og -mavx2"),
 ]
 
 
